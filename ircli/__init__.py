@@ -223,8 +223,13 @@ def _whole(program: Program) -> Program:
 def complete_ranks(ranks: Sequence[Program], program: Program | None = None) -> list[Program]:
     """Rank programs, whoever made them, with calls inlined, writes resolved, and files as inputs and outputs.
 
-    An input or output that names no piece takes the one that the whole `program` gives it.
+    An input or output that names no piece takes the one that the whole `program` gives it. Raises CheckFailed if a
+    write races with communication.
     """
+    from ircli.runtime.races import early_writes
+
+    for fault in early_writes(ranks):
+        raise fault
     return _completed([*map(inlined, expanded(ranks))], program, program and meaning(program))
 
 
@@ -293,10 +298,11 @@ def verify_ranks(
     inputs: Mapping[str, NDArray[Any]] | None = None,
 ) -> Verdict:
     """Checks that rank programs cannot hang and, given the whole `program`, that they compute what it does."""
+    from ircli.runtime.races import early_writes
     from ircli.verify import verify
 
     its_meaning = program and meaning(program)
-    return verify(its_meaning, _completed(ranks, program, its_meaning), checks, inputs)
+    return verify(its_meaning, _completed(ranks, program, its_meaning), checks, inputs, races=early_writes(ranks))
 
 
 def report_partition(

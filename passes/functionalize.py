@@ -26,6 +26,7 @@ from collections.abc import Iterable
 from ircli.ir import Block, InputError, Literal, Op, Output, Program, Rewriter, Value, walk
 from ircli.ir.calls import inlined
 from ircli.ir.vectors import without_vectors
+from ircli.ops.aliasing import owners
 from ircli.ops.control import assign_out_
 from ircli.ops.storage import files_as_ports
 from ircli.ops.structure import reshard
@@ -56,12 +57,7 @@ def _with_one_name_per_tensor(program: Program) -> Program:
 class _Resolver(Rewriter):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        first: dict[object, Value] = {}  # copies of one outside tensor share its buffer
-        self.owners = {e.value: first.setdefault((e.name, e.piece), e.value) for e in program.inputs}
-        for op in program.walk():
-            if op.kind.writes is not None or op.kind.moves:
-                source = op.operands[op.kind.writes or 0]
-                self.owners[op.results[0]] = self.owner(source)
+        self.owners = owners(program)
         self.contents: dict[Value, Value] = {}  # of the buffers written so far, by owner
         # What the buffer held when each view of it was made.
         self.views = {entry.value: self.owner(entry.value) for entry in program.inputs}
@@ -117,8 +113,8 @@ class _Resolver(Rewriter):
         inner = list(walk([op]))[1:]
         local = {value for each in inner for value in each.results}
         local.update(arg for each in (op, *inner) for region in each.regions for arg in region.args)
-        owners = dict.fromkeys(self.owner(each.results[0]) for each in inner if each.kind.writes is not None)
-        written = [owner for owner in owners if owner not in local]
+        targets = dict.fromkeys(self.owner(each.results[0]) for each in inner if each.kind.writes is not None)
+        written = [owner for owner in targets if owner not in local]
         before = {owner: self.contents.get(owner, owner) for owner in written}
 
         def versions() -> dict[Value, Value]:

@@ -1,4 +1,4 @@
-"""Which results need no memory of their own. The report predicts by these rules, and the simulator measures by them."""
+"""Which values share memory. The report predicts by these rules, and the simulator measures by them."""
 
 from __future__ import annotations
 
@@ -17,6 +17,17 @@ def viewed(op: Op) -> tuple[Value, ...]:
     if kind in _VIEWS or kind.forwards or (kind is cast and op.operands[0].dtype == op.results[0].dtype):
         return op.operands
     return ()
+
+
+def owners(program: Program) -> dict[Value, Value]:
+    """The first value in the buffer of each input, and of each result of a write or a reshard."""
+    first: dict[object, Value] = {}  # copies of one outside tensor share its buffer
+    found = {entry.value: first.setdefault((entry.name, entry.piece), entry.value) for entry in program.inputs}
+    for op in program.walk():
+        if op.kind.writes is not None or op.kind.moves:
+            source = op.operands[op.kind.writes or 0]
+            found[op.results[0]] = found.get(source, source)
+    return found
 
 
 def written_in_place(program: Program) -> set[Value]:

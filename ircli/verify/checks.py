@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ircli.formats import IllFormedRank
@@ -10,6 +10,7 @@ from ircli.ir import IllFormed, InputError, Program, suggest
 from ircli.ir.activity import activity
 from ircli.ir.calls import inlined
 from ircli.ir.limits import available_memory, spell_bytes
+from ircli.runtime.faults import RankFault
 from ircli.runtime.footprint import memory_to_compare
 from ircli.verify.classes import ill_formed_members
 from ircli.verify.structure import first_findings, interface_findings, local_findings, stale_parameters
@@ -39,12 +40,14 @@ def verify(
     tolerance: float = TOLERANCE,
     max_memory: int | None = None,
     by_class: bool | None = None,
+    races: Iterable[RankFault] = (),
 ) -> Verdict:
     """Checks rank programs, and with `meaning` holds them against that one-device program.
 
     A check that was not asked for still runs if a later one rests on it, and is reported only if it fails.
     `tolerance` is relative to each tensor's scale. `max_memory` is the bytes that `numeric` may take.
     `by_class` follows one program for each class of ranks; by default that is done in worlds of over 32.
+    `races` are those of the programs as they were before their writes were resolved.
     """
     for name in checks or ():
         if name not in CHECKS:
@@ -52,14 +55,19 @@ def verify(
     wanted = tuple(checks or CHECKS)
     outcomes = dict.fromkeys(CHECKS, Outcome("skipped"))
     settings = _Numeric(inputs or {}, tolerance, max_memory)
-    for name, outcome in _outcomes(meaning, ranks, wanted, by_class, settings):
+    for name, outcome in _outcomes(meaning, ranks, wanted, by_class, races, settings):
         if name in wanted or outcome.status == "failed":
             outcomes[name] = outcome
     return Verdict(outcomes, meaning is not None, tuple(checks) if checks else None)
 
 
 def _outcomes(
-    meaning: Program | None, ranks: Sequence[Program], wanted: Sequence[str], by_class: bool | None, numeric: _Numeric
+    meaning: Program | None,
+    ranks: Sequence[Program],
+    wanted: Sequence[str],
+    by_class: bool | None,
+    races: Iterable[RankFault],
+    numeric: _Numeric,
 ) -> Iterator[tuple[str, Outcome]]:
     """Those of the `wanted` checks, and of the checks that they rest on."""
     malformed = local_findings(ranks) or first_findings(ill_formed_members(ranks, every=False))
@@ -75,7 +83,10 @@ def _outcomes(
     yield "structure", Outcome("failed", faults) if faults else Outcome("passed", notes=notes)
     if set(wanted) == {"structure"}:
         return
-    yield "comm", (comm := world.check_comm(meaning))
+    comm = world.check_comm(meaning)
+    if comm.status != "failed" and (raced := first_findings(map(Finding.of, races))):
+        comm = Outcome("failed", raced)
+    yield "comm", comm
     for name in filter(wanted.__contains__, OF_VALUES):
         if meaning is None:
             yield name, _skipped("there is no whole program to compare with")

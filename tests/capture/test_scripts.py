@@ -87,6 +87,30 @@ def test_a_read_before_the_wait(capfd):
 
 
 @needs_torch
+@pytest.mark.parametrize(
+    "call",
+    [
+        "dist.isend(x[0], 0) if rank else dist.irecv(torch.ones(3), 1)",
+        "dist.all_gather_into_tensor(torch.ones(6), x[0], async_op=True)",
+    ],
+)
+def test_a_write_before_the_wait(capfd, call):
+    body = f"""
+        work = {call}
+        x[1].zero_()
+        x.zero_()
+        work.wait()
+        x.zero_()
+    """
+    assert capture(body) == 0
+    found = finding(capfd, "ranks")
+    assert found["code"] == "write-before-wait"
+    file, line = found["location"].split(":")
+    text = Path(file).read_text()
+    assert text.splitlines()[int(line) - 1].endswith("train.py:6") and text.count("assign_out_") == 1
+
+
+@needs_torch
 def test_a_script_that_raises_writes_nothing(capfd):
     assert capture("def step():\n    1 / (rank - 1)\nstep()\ndist.barrier()") == 2
     error = capfd.readouterr().err

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from runtime.spelling import alike, ranks, span, whole
 
+import ircli
 from ircli.ir import CheckFailed
 from ircli.runtime import simulate
 from ircli.verify import verify
@@ -238,6 +239,35 @@ def test_a_loop_must_start_together():
 def test_results_of_loops_that_ranks_run_alone(step, same):
     programs = alike(2, lambda rank: f"{loop(rank, step, inside='')}; c = less(last, 20); {branch(BARRIER)}")
     assert outcome(programs) == (("passed", []) if same else MAY_DIFFER)
+
+
+LATER = f"{PAIR}, use_calc_stream=false"
+GATHER = f"s = all_gather(x, {LATER})"
+WRITE = "w = assign_out_(e, x)"
+
+
+@pytest.mark.parametrize(
+    ("body", "line"),
+    [
+        (f"{GATHER}; {WRITE}; wait(s)", 5),
+        (f"{GATHER}; {WRITE}", 5),
+        (f"{GATHER}; wait(s); {WRITE}", None),
+        (f"s = all_gather(x, {PAIR}); {WRITE}", None),
+        (f"s = all_gather(e, {LATER}); {WRITE}; wait(s)", None),
+        (f"v = assign_out_(e, x); s = all_gather(v, {LATER}); {WRITE}; wait(s)", 6),
+        (f"s = all_reduce(x, {LATER}); w = assign_out_(s, x); wait(s)", None),
+        (f"{GATHER}; t = all_reduce(e, {LATER}); w = assign_out_(t, x); wait()", None),
+        (f"{GATHER}; t = all_reduce(e, {LATER}, comm=1); w = assign_out_(t, x); wait()", 6),
+        (f"t = sum(x); c = less(t, 0); {GATHER}; if(c) then {{; {WRITE}; }} else {{; }}", 8),
+    ],
+)
+def test_an_operand_is_not_overwritten_before_the_wait(body, line):
+    programs = alike(2, lambda rank: f"input x : f32[4] piece[0:4 of 4]; e = exp(x); {body}")
+    found = [(finding.code, str(finding.location)) for finding in ircli.verify_ranks(programs).findings]
+    assert found == [("write-before-wait", f"rank{rank}.ir:{line}") for rank in (0, 1) if line]
+    if line:
+        with pytest.raises(CheckFailed, match="x is overwritten while all_gather"):
+            ircli.run(programs, {}, seed=0)
 
 
 def test_the_check_does_not_import_numpy():

@@ -74,7 +74,7 @@ class Compute:
         arguments = {name: self._read(value, operator) for name, value in given.items() if name not in operator.outs}
         metas = list(map(_meta, made))
         for tensor, contents in zip(made, self._lowered(operator.target, arguments, metas, readable)):
-            self._memory.write(tensor, contents)
+            self._memory.overwrite(tensor, contents)
 
     def _record_views(self, operator: _Operator, given: dict[str, Any], base: Any, views: list[Any]) -> None:
         name = next((name for name, value in given.items() if value is base), None)

@@ -52,6 +52,11 @@ class Flight:
     queues: bool = False  # even if it blocks, it goes behind what is under way on its channel
     addresses: list[Address] = field(default_factory=list)
 
+    @property
+    def sent(self) -> Iterator[torch.Tensor]:
+        for tensors in {id(tensors): tensors for _, tensors in self.outgoing}.values():
+            yield from tensors
+
     def __str__(self) -> str:
         op = self.ops[-1]
         peers = sorted({message.peer for side in (self.outgoing, self.incoming) for message in side})
@@ -78,6 +83,8 @@ class Flights:
 
     def start(self, flight: Flight) -> None:
         self._flying[flight] = None
+        for tensor in flight.sent:
+            self._memory.lend(tensor, flight.ops[-1])
         for result, tensors in flight.results:
             for tensor in tensors:
                 self._memory.expect(tensor, result)
@@ -97,6 +104,8 @@ class Flights:
         if flight not in self._flying:
             return
         del self._flying[flight]
+        for tensor in flight.sent:
+            self._memory.release(tensor, flight.ops[-1])
         self._record_wait(flight)
         if self._link is not None and flight.incoming:
             arrived = list(self._receive(self._link, flight))

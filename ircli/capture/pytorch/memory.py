@@ -12,7 +12,8 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ircli.capture.pytorch.tensors import Window, has_storage, type_of
-from ircli.ir import Builder, Sym, TensorType
+from ircli.ir import Builder, Op, Sym, TensorType
+from ircli.ops.control import assign_out_
 from ircli.ops.unread import opaque
 
 
@@ -32,6 +33,7 @@ class _Storage:
         self.current: dict[Window, Sym] = {}  # what has been read or written, with no write to it since
         self.views: dict[Window, _View | None] = {}  # a forest: a window keeps the first base that it is seen with
         self.arriving: dict[Window, Sym] = {}  # results of communication that has not been waited for
+        self.leaving: dict[Op, set[Window]] = {}  # what such communication reads
 
 
 class Memory:
@@ -44,7 +46,7 @@ class Memory:
             return unread(self._builder, "data", [], [type_of(tensor)])[0]
         storage, window = self._storage(tensor), Window.of(tensor)
         for target, result in () if type_only else storage.arriving.items():
-            if window.overlaps(target) and (window == target or (window.is_dense and target.is_dense)):
+            if _surely_overlap(window, target):
                 return unread(self._builder, "early read", [result], [window.type])[0]
         return self._contents(storage, window)
 
@@ -55,6 +57,21 @@ class Memory:
             storage.current = {old: x for old, x in storage.current.items() if not window.overlaps(old)}
             storage.written[window] = storage.current[window] = contents
             storage.arriving.pop(window, None)
+
+    def overwrite(self, tensor: torch.Tensor, contents: Sym) -> None:
+        """A write by the script. One that races with communication stays a write, for `verify` to find."""
+        for op, windows in self._storage(tensor).leaving.items() if has_storage(tensor) else ():
+            if any(_surely_overlap(Window.of(tensor), window) for window in windows):
+                operand = self._builder.sym(op.operands[0])
+                assign_out_(*unread(self._builder, "early write", [contents], [operand.type]), operand)
+        self.write(tensor, contents)
+
+    def lend(self, tensor: torch.Tensor, op: Op) -> None:
+        """Until `release`, the op may be reading the tensor."""
+        self._storage(tensor).leaving.setdefault(op, set()).add(Window.of(tensor))
+
+    def release(self, tensor: torch.Tensor, op: Op) -> None:
+        self._storage(tensor).leaving.pop(op, None)
 
     def expect(self, tensor: torch.Tensor, result: Sym) -> None:
         """Until the tensor is written, to read it is to read `result` too early."""
@@ -86,6 +103,10 @@ class Memory:
         if view := storage.views.get(window):
             return view.of(self._contents(storage, view.base))
         return unread(self._builder, "memory" if writes else "data", [x for _, x in writes], [window.type])[0]
+
+
+def _surely_overlap(first: Window, second: Window) -> bool:
+    return first.overlaps(second) and (first == second or (first.is_dense and second.is_dense))
 
 
 def _is_reshape(old: Window, new: Window) -> bool:
