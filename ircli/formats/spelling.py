@@ -41,12 +41,13 @@ def _escaped(character: str) -> str:
     return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
 
 
-def flow(value: Any, scalar: Callable[[Any], str]) -> str:
-    """Plain data on one line. The two forms differ only in how they spell scalars."""
+def flow(value: Any, scalar: Callable[[Any], str], key: Callable[[Any], str] | None = None) -> str:
+    """Plain data on one line. The two forms differ only in how they spell scalars and keys."""
     if isinstance(value, list | tuple):
-        return f"[{', '.join([flow(entry, scalar) for entry in value])}]"
+        return f"[{', '.join([flow(entry, scalar, key) for entry in value])}]"
     if isinstance(value, dict | Mapping):
-        return f"{{{', '.join([f'{scalar(key)}: {flow(entry, scalar)}' for key, entry in value.items()])}}}"
+        entries = [f"{(key or scalar)(name)}: {flow(entry, scalar, key)}" for name, entry in value.items()]
+        return f"{{{', '.join(entries)}}}"
     return scalar(value)
 
 

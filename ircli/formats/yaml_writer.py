@@ -17,7 +17,7 @@ from ircli.ir.layout import OPEN
 
 _is_plain = re.compile(r"[A-Za-z_][A-Za-z0-9_./-]*").fullmatch
 _RESERVED = frozenset(("y", "n", "yes", "no", "on", "off", "true", "false", "null"))
-_LONGEST_SIMPLE_KEY = 1000  # YAML wants a `?` before a key of over 1024 characters
+_LONGEST_SIMPLE_KEY = 250  # YAML wants a `?` before a key of over 1024 bytes, and a character takes up to four
 
 
 def _scalar(value: Any) -> str:
@@ -31,8 +31,20 @@ def _scalar(value: Any) -> str:
     return text if "." in text else text.replace("e", ".0e")  # YAML 1.1 takes 1e-05 for a string
 
 
+def _key(name: Any) -> str:
+    text = _scalar(name)
+    return f"? {text}" if len(text) > _LONGEST_SIMPLE_KEY else text
+
+
 def _flow(value: Any) -> str:
-    return flow(value, _scalar)
+    return flow(value, _scalar, _key)
+
+
+def _entry(name: Any, value: Any, bullet: str = "  ") -> str:
+    """An entry of a mapping that has a line for each."""
+    key = _key(name)
+    gap = "\n" + " " * len(bullet) if key.startswith("?") else ""
+    return f"{bullet}{key}{gap}: {_flow(value)}"
 
 
 def _fields(fields: dict[str, Any]) -> str:
@@ -94,11 +106,7 @@ def _section(key: str, entries: Sequence[tuple[str, dict[str, Any]]]) -> Iterato
         return
     yield f"{key}:"
     bullet = "  " if len(set(names)) == len(names) else "  - "
-    for name, fields in entries:
-        text = _scalar(name)
-        if len(text) > _LONGEST_SIMPLE_KEY // 4:  # a character takes up to four bytes
-            text = f"? {text}\n{' ' * len(bullet)}"
-        yield f"{bullet}{text}: {_flow(fields)}"
+    yield from (_entry(name, fields, bullet) for name, fields in entries)
 
 
 def write_yaml(program: Program, origins: bool) -> str:
@@ -130,7 +138,7 @@ class _Writer:
         yield from _ports(outputs, partial(output_order, program)) if outputs else ["outputs: []"]
         for key, value in program.plan.items():
             yield f"{key}:" if value else f"{key}: {{}}"
-            yield from (f"  {_scalar(inner)}: {_flow(entry)}" for inner, entry in value.items())
+            yield from (_entry(inner, entry) for inner, entry in value.items())
         yield YAML_CLOSING
 
     def header(self) -> dict[str, Any]:

@@ -30,6 +30,7 @@ def check_interface(program: Program) -> None:
     """The part of `check` that a program made through a `Builder` still needs."""
     check_calls(program)
     outside: dict[str, TensorType] = {}
+    inits: dict[str, float] = {}
     for entry in program.inputs:
         whole = _global_type(entry)
         if isinstance(entry.init, float) and not entry.init.is_integer() and not is_float(whole.dtype):
@@ -38,6 +39,9 @@ def check_interface(program: Program) -> None:
             first = outside.setdefault(name, whole)
             if first is not whole:
                 message = f"inputs named {name!r} are fed one tensor, but have types {first} and {whole}"
+                raise IllFormed(message, entry.location, "give them different names")
+            if entry.init is not None and repr(inits.setdefault(name, entry.init) + 0.0) != repr(entry.init + 0.0):
+                message = f"inputs named {name!r} are one tensor, but start as {inits[name]} and {entry.init}"
                 raise IllFormed(message, entry.location, "give them different names")
     seen = set()
     for output in program.outputs:

@@ -100,12 +100,13 @@ def _convolution_factors(y: TensorType, x: TensorType, groups: int, transposed: 
     outs: Dim = "o" if groups == 1 else ("g", "o")
     weight: list[Dim] = [ins, "o"] if transposed else [outs, "c"]
     operands: list[list[Dim]] = [["n", ins, *space], [*weight, *space]]
-    return Factors(operands, [["n", outs, *space]], [[0], [1]], sizes=sizes, whole="co" if groups > 1 else ())
+    whole = "" if groups == 1 else "co" if x.shape[1] else "gco"  # a rank tells its groups by its channels
+    return Factors(operands, [["n", outs, *space]], [[0], [1]], sizes=sizes, whole=whole)
 
 
 def _local_groups(site: Site, groups: int, **attrs: Any) -> dict[str, Any]:
-    start, stop = site.operands[0][1]
-    return {"groups": groups * (stop - start) // site.shapes[0][1]} if groups > 1 else {}
+    (start, stop), channels = site.operands[0][1], site.shapes[0][1]
+    return {"groups": groups * (stop - start) // channels} if groups > 1 and channels else {}
 
 
 conv = OpDef(

@@ -88,6 +88,7 @@ ILL_FORMED = [
     (text("y = exp(x)", "update x", "update x = y"), 5, "'x' is updated twice"),
     (text("param w : f32[4, 2] aliases(v)", "update w", "update v = x"), 5, "'v' is updated twice"),
     (text("param n : i32[] init(0.5)"), 3, "cannot start as 0.5"),
+    (text("param a : f32[] init(1)", "param b : f32[] name(a) init(2)"), 4, "one tensor, but start as 1 and 2"),
     (text("update w = x"), 3, "no input of that name"),
     (text("y = exp(z) | from old.ir:9"), 3, "not defined"),
     (text("dim n = 2", "y = layer_norm(x, eps=n)"), 4, "cannot take the named size n"),

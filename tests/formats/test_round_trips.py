@@ -46,6 +46,17 @@ def test_every_field_round_trips(file):
     assert_round_trips(program)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "mesh(tp=2) {\n plan shard = {LONG: [tp]}\n input LONG : f32[4]\n output LONG\n}",
+        "rank(0) world(1) {\n group LONG = [0]\n}",
+    ],
+)
+def test_long_keys_round_trip(body):
+    assert_round_trips(parse_program(f"program p {body}".replace("LONG", "k" * 2000)))
+
+
 @pytest.mark.parametrize("file", ["whole.ir", "rank.ir"])
 def test_the_printer_writes_what_was_read(file):
     text = (HERE / file).read_text()

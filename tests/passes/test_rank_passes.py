@@ -126,3 +126,11 @@ def test_an_op_that_yields_nothing_has_no_place(first):
     saving = program('input x : f32[4@a]\nsave_combine(x, path="f", names=[x])', "a=2")
     with pytest.raises(ircli.InputError, match=r"p\.ir:4: save_combine yields nothing"):
         ircli.optimize(saving, [first])
+
+
+def test_a_grouped_convolution_of_no_channels():
+    body = """input x : f32[2@dp, 0, 4]
+        input w : f32[0, 3, 2]
+        y = conv_transpose(x, w, groups=4)
+        output y"""
+    assert len(checked_ranks(program(body, "dp=2"))) == 2
