@@ -19,7 +19,7 @@ _ASSUMED_TRIPS = 4
 class LayoutGraph:
     """The program as nodes that choose layouts. Each takes a first choice as it is added."""
 
-    def __init__(self, program: Program, detours: bool = False) -> None:
+    def __init__(self, program: Program, detours: bool = False, stitches: bool = False) -> None:
         self.home = home_mesh(program)
         self.builder = builder_for(program)
         self.nodes: list[Node] = []
@@ -36,6 +36,7 @@ class LayoutGraph:
         self.batch_axes = {axis.name for layout in data for axes in layout.cuts[:1] for axis in axes}
         self.accumulates = program.plan.get("train", {}).get("micro_batches", 1) > 1
         self.detours_from = int(self.accumulates) if detours else None  # micro-batches cut dimension 0
+        self.stitches, self.could_stitch = stitches, False
         self.program = program.replace(ops=self.add_all(program.ops))
         owners = {entry.name: node for entry, node in reversed(list(zip(program.inputs, inputs)))}
         self.outputs = [self.add_output(output, owners) for output in program.outputs]
@@ -94,6 +95,8 @@ class LayoutGraph:
         return tuple(added)
 
     def needs_its_inside(self, op: Op) -> bool:
+        if self.stitches_seam(op):
+            return False
         if op.kind.selects:  # an all-reduce of what it selects must be cheaper than one gather for all readers
             (x,), (y,) = op.operands, op.results
             if 2 * y.tensor.size * self.readers[x] >= x.tensor.size:
@@ -105,6 +108,14 @@ class LayoutGraph:
             value in self.edges and lost_dims(rule, i, self.layout(value)) for i, value in enumerate(op.operands)
         )
 
+    def stitches_seam(self, op: Op) -> bool:
+        seam = rule_of(op).seam
+        if seam is None or seam.axis < self.accumulates:
+            return False
+        is_cut = any(self.layout(value).cuts[seam.axis] for value in op.operands)
+        self.could_stitch |= is_cut
+        return self.stitches and is_cut
+
     def add_computation(self, op: Op) -> None:
         """Beside `needs`, the layouts of the results are a dump's wishes. Without, they are the user's pins."""
         rule, mesh = rule_of(op), op.mesh or self.home
@@ -114,7 +125,10 @@ class LayoutGraph:
         limit = least_work(rule, mesh, tuple([e and e.held for e in operands])) if op.kind.flop_rule else None
         pinned = op.needs is None and any(_is_pin(value.layout) for value in op.results)
         results = [Edge(value.tensor.bare, 1, self.repeats) if pinned else self.edge(value) for value in op.results]
-        choices = Computes(rule, mesh, linear_groups(op, rule), wishes, limit, self.stays(op), self.detours_from)
+        stitches = rule.seam is not None and self.stitches_seam(op)
+        choices = Computes(
+            rule, mesh, linear_groups(op, rule), wishes, limit, self.stays(op), self.detours_from, stitches
+        )
         self.node_of[op.results] = self.add_node(Node(choices, operands, results))
         for value, made in zip(op.results, results) if pinned else ():
             self.add_node(Node(Ties(value.layout or Layout(mesh)), [made], [self.edge(value)]))

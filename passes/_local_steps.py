@@ -1,16 +1,18 @@
-"""One rank's part in each step of a lowered reshard."""
+"""One rank's part in each step of a lowered reshard, and in an op whose seam is cut."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from ircli.ir import Box, Builder, Layout, Literal, Op, OpDef, TensorType, Transfer, Value, lookup
-from ircli.ir.boxes import extent, relative, whole
+from ircli.ir import Box, Builder, Layout, Literal, Op, OpDef, Strip, TensorType, Transfer, Value, lookup, rule_of
+from ircli.ir.boxes import extent, relative, whole, with_span
+from ircli.ir.layout import spell
 from ircli.ir.mesh import count
 from ircli.ops import collectives, creation, elementwise, shape, structure
 from ircli.sharding.axes import canonical, refined
 from ircli.sharding.pieces import piece_of, splits_evenly
+from ircli.sharding.stitching import Move, moves_of, stitched_over
 from ircli.sharding.transfers import plan_transfers
 
 _NEUTRAL = {"sum": 0, "prod": 1}  # for the other reductions, every term may be the value itself
@@ -94,6 +96,49 @@ class LocalSteps:
         attrs = {"sends": sends, "recvs": recvs}
         made = self.builder.emit(collectives.exchange, [local] if sends else [], attrs, types=result)
         return made[0] if made else local
+
+    def stitch(self, op: Op, pieces: Sequence[Value]) -> list[Value]:
+        """One exchange brings the strips that other ranks hold. Then each result is joined, even of one part."""
+        seam, axes, mesh = rule_of(op).seam, stitched_over(op), _layout(op.results[0].tensor).mesh
+        assert seam is not None
+        own, moves = mesh.index(axes, self.rank), moves_of(seam, axes, [value.tensor for value in op.operands])
+        reason = f"{op.kind.name} moves elements between the pieces of dimension {seam.axis}, cut over {spell(axes)}"
+        self.builder.origin = op.origin._replace(reason=reason)
+        arrived = iter(self.fetch(moves, mesh.group(axes, self.rank), pieces, seam.axis))
+        self.builder.origin = op.origin
+
+        def held(strip: Strip) -> Value:
+            box = _box_of(strip, pieces, seam.axis)
+            if strip.operand is None:
+                return self.emit(creation.full, shape=extent(box), value=seam.fill, dtype=pieces[0].dtype)
+            return self.cut_out(pieces[strip.operand], box)
+
+        results: list[Value] = []
+        for index, result in enumerate(op.results):
+            needed = [move for move in moves if move.receiver == own and move.result == index]
+            parts = [held(move.strip) if move.sender == own else next(arrived) for move in needed]
+            parts = parts or [held(Strip(None, 0, 0))]
+            results += self.builder.emit(shape.concat, parts, {"axis": seam.axis}, names=[result.name])
+        return results
+
+    def fetch(self, moves: Sequence[Move], group: Sequence[int], pieces: Sequence[Value], axis: int) -> Sequence[Value]:
+        own = group.index(self.rank)
+        arriving = [move for move in moves if move.receiver == own != move.sender]
+        types = [pieces[0].tensor.reshaped(extent(_box_of(move.strip, pieces, axis))) for move in arriving]
+        recvs = [Transfer(group[move.sender], whole(types[index].shape), index) for index, move in enumerate(arriving)]
+        sends = [
+            Transfer(group[move.receiver], _box_of(move.strip, pieces, axis), move.strip.operand or 0)
+            for move in moves
+            if move.sender == own != move.receiver
+        ]
+        if not sends and not recvs:
+            return []
+        attrs = {"sends": sends, "recvs": recvs}
+        return self.builder.emit(collectives.exchange, pieces if sends else [], attrs, types=types)
+
+
+def _box_of(strip: Strip, pieces: Sequence[Value], axis: int) -> Box:
+    return with_span(whole(pieces[0].shape), axis, (strip.start, strip.stop))
 
 
 def _layout(tensor: TensorType) -> Layout:

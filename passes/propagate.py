@@ -35,14 +35,17 @@ class Propagate(Pass):
     def run(self, program: Program) -> Program:
         require_placeable(program)
         placed = place(without_unread(without_vectors(program)))
-        graph = _searched(placed, detours=False)
-        if any(node.has_detour() for node in graph.nodes):  # several readers must take one together, so start afresh
-            graph = min(graph, _searched(placed, detours=True), key=lambda each: moved_bytes(each.nodes))
-        return _Annotator(graph).run()
+        graphs = [plain := _searched(placed)]
+        # Several readers must leave a gather together, so each other way starts afresh.
+        if any(node.has_detour() for node in plain.nodes):
+            graphs.append(_searched(placed, detours=True))
+        if plain.could_stitch:
+            graphs.append(_searched(placed, detours=True, stitches=True))
+        return _Annotator(min(graphs, key=lambda each: moved_bytes(each.nodes)) if graphs[1:] else plain).run()
 
 
-def _searched(program: Program, detours: bool) -> LayoutGraph:
-    graph = LayoutGraph(program, detours)
+def _searched(program: Program, detours: bool = False, stitches: bool = False) -> LayoutGraph:
+    graph = LayoutGraph(program, detours, stitches)
     refine(graph.nodes, graph.loop_ends)
     return graph
 

@@ -2,7 +2,7 @@
 
 Needs a partitioned, lowered program that holds only this rank's ops. The result stands alone: no layout is left,
 and each input and output says which piece of the global tensor it is. An op whose layouts its factor rule does
-not allow is an error, never a guess.
+not allow is an error, never a guess. One whose seam is cut becomes an exchange and a concatenation.
 
 Before:
     program p mesh(tp=2) {
@@ -51,6 +51,7 @@ from ircli.ops.structure import remote, reshard
 from ircli.pipeline import RankPass
 from ircli.sharding.axes import canonical
 from ircli.sharding.pieces import piece_of
+from ircli.sharding.stitching import stitched_over
 from ircli.sharding.strategies import linear_groups, settle
 
 from ._local_steps import LocalSteps
@@ -114,6 +115,10 @@ class _Localizer(Rewriter):
             if op.kind.moves and op.kind is not reshard:
                 self.stand_at(op)
                 self.replace(op.results, self.steps.lower(op, operands))
+            elif stitched_over(op):
+                self.check_layouts(op, tuple([value.type for value in op.operands + op.results]))
+                self.stand_at(op)
+                self.replace(op.results, self.steps.stitch(op, operands))
             elif op.kind is not remote:
                 self.keep(self.on_pieces(op, operands))
 

@@ -11,6 +11,7 @@ from collections import Counter
 import numpy as np
 from distributed_programs import random_program
 from planned_models import random_plan
+from seam_programs import random_seams
 
 import ircli
 from ircli.ir import REGISTRY, Attrs, IllFormed, Literal, Op, Transfer, check
@@ -157,11 +158,13 @@ def agrees(meaning, ranks, seed):
     return True
 
 
-def campaign(seed, by_class=False, scheduled=False):
+def campaign(seed, by_class=False, scheduled=False, seams=False):
     """Counts the verdicts on one program's mutants. A proved mutant that computes something else is a failure."""
     program = random_program(seed, control=seed % 3 == 0, train=seed % 4 == 0, even=by_class)
     if scheduled:
         program = random_plan(seed, even=True)
+    elif seams:
+        program = random_seams(seed)
     meaning, counts = ircli.meaning(program), Counter()
     ranks = ircli.partition(program, distinct=by_class)
     assert verify(meaning, ranks, ["proof"], by_class=by_class).checks["proof"] == "passed", seed
@@ -181,6 +184,6 @@ if __name__ == "__main__":
     first, wanted = map(int, sys.argv[1:])
     total = Counter()
     while total.total() < wanted:
-        total += campaign(first, by_class=first % 5 == 0, scheduled=first % 25 == 0)
+        total += campaign(first, by_class=first % 5 == 0, scheduled=first % 25 == 0, seams=first % 7 == 0)
         first += 1
     print(f"{total.total()} cases, up to seed {first - 1}: {dict(total)}")

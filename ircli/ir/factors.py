@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ircli.ir.boxes import Shape
 from ircli.ir.layout import REDUCTIONS
+from ircli.ir.seams import Seam
 
 Label = int | str
 Dim = Label | tuple[Label, ...] | None
@@ -23,6 +24,8 @@ class Factors(NamedTuple):
 
     Each entry of `linear` is a set of operands in which the op is jointly linear: a sum pending on all of
     them may stay pending on the results.
+
+    With a `seam`, that dimension may be cut too, though it has no label: ranks then exchange what they lack.
     """
 
     operands: Sequence[Sequence[Dim]]
@@ -31,12 +34,13 @@ class Factors(NamedTuple):
     reduction: str = "sum"
     sizes: Mapping[Label, int] | None = None
     whole: Collection[Label] = ()
+    seam: Seam | None = None
 
 
 class Rule:
     """`Factors` applied to shapes, with the factors numbered. Equal ops share one Rule."""
 
-    __slots__ = ("compound", "linear", "operands", "reduced", "reduction", "results", "sizes", "whole")
+    __slots__ = ("compound", "linear", "operands", "reduced", "reduction", "results", "seam", "sizes", "whole")
 
     def __init__(self, factors: Factors, operands: Sequence[Shape], results: Sequence[Shape]) -> None:
         numbers: dict[Label, int] = {}
@@ -67,7 +71,7 @@ class Rule:
         )
         kept = {factor for dims in self.results for dim in dims for factor in dim}
         self.reduced = frozenset(range(len(numbers))) - kept
-        self.reduction = factors.reduction
+        self.reduction, self.seam = factors.reduction, factors.seam
         self.linear = tuple(tuple(group) for group in factors.linear)
 
 

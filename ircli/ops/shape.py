@@ -7,7 +7,7 @@ from itertools import accumulate
 from math import gcd, prod
 from typing import Any
 
-from ircli.ir import Factors, IllFormed, Number, OpDef, Shape, Sym, TensorType, dtypes, lookup
+from ircli.ir import Factors, IllFormed, Number, OpDef, Seam, Shape, Strip, Sym, TensorType, dtypes, lookup
 from ircli.ir.attrs import AXES, AXIS, INT, INTS, NUMBER, ORDERED_AXES, PAIRS, SIZES, Attr
 from ircli.ir.factors import Label, broadcast_dims, every_dim
 from ircli.ir.limits import few_parts
@@ -21,10 +21,10 @@ def resized(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def needs_whole(x: TensorType, axes: Sequence[int], linear: bool = True) -> Factors:
+def needs_whole(x: TensorType, axes: Sequence[int], linear: bool = True, seam: Seam | None = None) -> Factors:
     """The factors of an op on one tensor that mixes positions along `axes`."""
     dims = every_dim(x.ndim, but=axes)
-    return Factors([dims], [dims], [[0]] if linear else ())
+    return Factors([dims], [dims], [[0]] if linear else (), seam=seam)
 
 
 reshape = OpDef("reshape", "x", "The same elements in another shape. One size may be -1.", {"shape": INTS})
@@ -118,7 +118,10 @@ def _(*xs: TensorType, axis: int) -> TensorType:
 @concat.factors
 def _(y: TensorType, *xs: TensorType, axis: int) -> Factors:
     dims = every_dim(y.ndim, but=[axis])
-    return Factors([dims] * len(xs), [dims], [range(len(xs))])
+    seam = Seam(axis, (tuple(Strip(index, 0, x.shape[axis]) for index, x in enumerate(xs)),))
+    return Factors(
+        [dims] * len(xs), [dims], [range(len(xs))], seam=seam if all(x.dtype == y.dtype for x in xs) else None
+    )
 
 
 @concat.gradient
@@ -166,7 +169,8 @@ def _(x: TensorType, sections: int | Shape, axis: int) -> list[TensorType]:
 @split.factors
 def _(ys: list[TensorType], x: TensorType, sections: int | Shape, axis: int) -> Factors:
     dims = every_dim(x.ndim, but=[axis])
-    return Factors([dims], [dims] * len(ys), [[0]])
+    seam = Seam(axis, tuple((Strip(0, *span),) for span in split_bounds(x.shape[axis], sections)))
+    return Factors([dims], [dims] * len(ys), [[0]], seam=seam)
 
 
 slice_ = OpDef(
@@ -191,7 +195,10 @@ def _(x: TensorType, axis: int, **bounds: Any) -> TensorType:
 
 @slice_.factors
 def _(y: TensorType, x: TensorType, axis: int, step: int, **bounds: Any) -> Factors:
-    return needs_whole(x, [] if y.shape == x.shape and step == 1 else [axis])
+    if step != 1 or y.shape == x.shape:
+        return needs_whole(x, [axis] * (step != 1))
+    start = _taken(x.shape[axis], step=step, **bounds).start
+    return needs_whole(x, [axis], seam=Seam(axis, ((Strip(0, start, start + y.shape[axis]),),)))
 
 
 @slice_.decomposition
@@ -247,8 +254,13 @@ def _(x: TensorType, widths: Pairs, value: Number, interior: Shape | None) -> Te
 
 @pad.factors
 def _(y: TensorType, x: TensorType, widths: Pairs, value: Number, interior: Shape | None) -> Factors:
-    padded = [dim for dim, added in enumerate(padding(x.ndim, widths, interior)) if any(added)]
-    return needs_whole(x, padded, linear=value == 0)
+    padded = {dim: added for dim, added in enumerate(padding(x.ndim, widths, interior)) if any(added)}
+    seam = None
+    if len(padded) == 1 and (value == 0 or dtypes.is_float(x.dtype)):
+        ((axis, (before, after, between)),) = padded.items()
+        strips = Strip(None, 0, before), Strip(0, 0, x.shape[axis]), Strip(None, 0, after)
+        seam = None if between else Seam(axis, (strips,), value)
+    return needs_whole(x, list(padded), linear=value == 0, seam=seam)
 
 
 @pad.gradient
@@ -270,7 +282,6 @@ roll = OpDef(
     "x shifted along `axis`, wrapping round. Without `axis`, x is shifted as if flattened.",
     {"shift": INTS, "axis": ORDERED_AXES(None)},
 )
-roll.factors(lambda y, x, shift, axis: needs_whole(x, range(x.ndim) if axis is None else axis))
 roll.gradient(lambda g, y, x, shift, axis: roll(g, shift=[-step for step in shift], axis=axis))
 
 
@@ -279,3 +290,13 @@ def _(x: TensorType, shift: Shape, axis: Shape | None) -> TensorType:
     if len(shift) not in (1, len(axis or (0,))):
         raise IllFormed("takes one shift, or one per axis")
     return x
+
+
+@roll.factors
+def _(y: TensorType, x: TensorType, shift: Shape, axis: Shape | None) -> Factors:
+    axes = range(x.ndim) if axis is None else axis
+    if len(axes) != 1 or not x.size:
+        return needs_whole(x, axes)
+    size = x.shape[axes[0]]
+    first = -shift[0] % size
+    return needs_whole(x, axes, seam=Seam(axes[0], ((Strip(0, first, size), Strip(0, 0, first)),)))

@@ -9,10 +9,12 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import starmap
 from typing import NamedTuple
 
-from ircli.ir import Layout, Program, TensorType
+from ircli.ir import Layout, Mesh, Program, TensorType
 from ircli.ir.boxes import extent, volume
 from ircli.ir.classes import SMALL_WORLD
+from ircli.ir.layout import Axes
 from ircli.sharding.pieces import unequal_terms, uneven_axes
+from ircli.sharding.stitching import stitched_over
 from ircli.sharding.symmetry import ranks_by_class, steps_in, tensors_of, uniform_axes
 from ircli.sharding.transfers import plan_transfers
 
@@ -48,6 +50,7 @@ def representatives(whole: Program, alike: bool) -> Representatives:
         *map(_piece_shape, filter(uneven_axes, tensors_of(whole))),
         *starmap(_part_in_exchange, steps_in(whole, "exchange")),
         *starmap(_keeps_true_term, steps_in(whole, "defer")),
+        *starmap(_place_along, {(op.mesh, axes) for op in whole.walk() if op.mesh and (axes := stitched_over(op))}),
     ]
     return Representatives(_merged(classes, [*meshes, *costs]), _merged(classes, meshes))
 
@@ -68,6 +71,10 @@ def _layout(tensor: TensorType) -> Layout:
 def _piece_shape(tensor: TensorType) -> Trait:
     layout = _layout(tensor)
     return lambda rank: rank in layout.mesh and extent(layout.box(tensor.shape, rank))
+
+
+def _place_along(mesh: Mesh, axes: Axes) -> Trait:
+    return lambda rank: rank in mesh and mesh.index(axes, rank)
 
 
 def _keeps_true_term(source: TensorType, target: TensorType) -> Trait:

@@ -41,8 +41,9 @@ def explain(value: Value, source: Value, need: Layout, maker: Op | None, reader:
         return origin._replace(reason=f"`{value.name}` is {_place(held)}, but {who} is {_place(need)}")
     if isinstance(reader, Op) and not reader.regions and not reader.kind.stacks and value in reader.operands:
         for dim in lost_dims(rule_of(reader), reader.operands.index(value), held):
-            cut = spell(held.cuts[dim])
-            return origin._replace(reason=f"{who} {_FALLBACK} of dimension {dim} of `{value.name}`, cut over {cut}")
+            if need.cuts[dim] != held.cuts[dim]:
+                cut = spell(held.cuts[dim])
+                return origin._replace(reason=f"{who} {_FALLBACK} of dimension {dim} of `{value.name}`, cut over {cut}")
     return origin._replace(reason=f"{who} needs `{value.name}` as {_cuts(need)}, but it is {_cuts(held)}")
 
 

@@ -7,15 +7,17 @@ then to push a reshard along the sweep, where it may shrink or meet another.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
 from ircli.ir import Axis, Layout, Mesh, Rule, TensorType
 from ircli.sharding.axes import canonical, carried_over, free_prefix
 from ircli.sharding.routes import route
-from ircli.sharding.strategies import Groups, Hint, Strategy, candidates, detours
+from ircli.sharding.stitching import fetched_bytes
+from ircli.sharding.strategies import Groups, Hint, Strategy, candidates, detours, stitched
 
 _ROUNDS = 4
 
@@ -53,7 +55,8 @@ class Computes(NamedTuple):
     """The choices of an op. No strategy may do more `work` than the limit, if there is one.
 
     `stays` lists operands with an axis that must go on cutting a dimension or, for None, stay pending.
-    Cuts that the rule cannot keep may move to the dimensions from `detours_from` on.
+    Cuts that the rule cannot keep may move to the dimensions from `detours_from` on, or stay where they are
+    if the op `stitches` its seam.
     An op that `defers` may turn a complete addend into a pending one, to carry a pending sum on to meet another.
     """
 
@@ -64,6 +67,7 @@ class Computes(NamedTuple):
     work_limit: int | None = None
     stays: tuple[tuple[int, int | None, Axis], ...] = ()
     detours_from: int | None = None
+    stitches: bool = False
     defers: bool = False
 
     def strategies(self, operands: Sequence[End], results: Sequence[End]) -> list[Strategy]:
@@ -75,8 +79,24 @@ class Computes(NamedTuple):
         defers = self.defers or any(want.partial for end in results for want in end.wants)
         held = [end.held for end in operands]
         found = candidates(self.rule, self.mesh, [*hints, *self.wishes], self.groups, held, defers)
+        if self.stitches:
+            found += list(self._stitched(found, operands, results))
         found = [strategy for strategy in found if self.work_limit is None or strategy.work <= self.work_limit]
         return [each for each in found if all(_keeps(each.needs[i], dim, axis) for i, dim, axis in self.stays)] or found
+
+    def _stitched(
+        self, plain: Sequence[Strategy], operands: Sequence[End], results: Sequence[End]
+    ) -> Iterator[Strategy]:
+        """An operand that is whole along the seam may stay so, and then nothing of it is sent."""
+        seam = self.rule.seam
+        assert seam is not None
+        held = [carried_over(end.held, self.mesh).cuts[seam.axis] if end.held else () for end in operands]
+        wanted = [carried_over(want, self.mesh).cuts[seam.axis] for end in results for want in end.wants]
+        choices = dict.fromkeys([tuple(map(bool, held)), (True,) * len(held)])
+        for base, axes, cut in product(plain, dict.fromkeys(held + wanted), choices):
+            if strategy := stitched(self.rule, base, axes, cut):
+                types = [end.tensor.laid_out(need) for end, need in zip(operands, strategy.needs)]
+                yield strategy._replace(fetches=fetched_bytes(seam, types, strategy.yields[0]) * results[0].repeats)
 
 
 def _keeps(layout: Layout, dim: int | None, axis: Axis) -> bool:
@@ -241,15 +261,16 @@ def _best(
             end.nbytes(layout, end.wants if current else end.wants or (layout.reduced(),))
             for end, layout in zip(results, strategy.yields)
         )
-        return round(reading + yielding, 3), strategy.work, reading if forwards else yielding
+        return round(reading + strategy.fetches + yielding, 3), strategy.work, reading if forwards else yielding
 
     best = min([*([current] if current else []), *choices.strategies(operands, results)], key=score)
     return best, current is not None and score(best)[:2] < score(current)[:2]
 
 
-def moved_bytes(nodes: Iterable[Node]) -> float:
+def moved_bytes(nodes: Sequence[Node]) -> float:
     edges = (edge for node in nodes for edge in node.results)
-    return sum(route(e.tensor, e.held, tuple(e.wants)).nbytes * e.repeats for e in edges if e.held and e.wants)
+    routed = sum(route(e.tensor, e.held, tuple(e.wants)).nbytes * e.repeats for e in edges if e.held and e.wants)
+    return routed + sum(node.strategy.fetches for node in nodes)
 
 
 def refine(nodes: Sequence[Node], loop_ends: Mapping[Node, Sequence[tuple[Node, Edge]]]) -> None:

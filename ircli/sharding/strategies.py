@@ -16,6 +16,7 @@ from ircli.ir.factors import Dims
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import count
 from ircli.sharding.axes import carried_over, free_prefix, is_free, joined
+from ircli.sharding.stitching import can_stitch
 
 Assignment = tuple[Axes, ...]  # per factor
 Groups = tuple[tuple[int, ...], ...]
@@ -23,11 +24,15 @@ Hint = tuple[Dims, Layout]
 
 
 class Strategy(NamedTuple):
-    """`work` is the size of one rank's share of the op, for comparing strategies of one op."""
+    """`work` is the size of one rank's share of the op, for comparing strategies of one op.
+
+    `fetches` are the bytes that the op itself moves, which it does only along a seam.
+    """
 
     needs: tuple[Layout, ...]
     yields: tuple[Layout, ...]
     work: int
+    fetches: float = 0
 
 
 def linear_groups(op: Op, rule: Rule) -> Groups:
@@ -176,7 +181,21 @@ def settle(
         flowing = {_flowing(rule, mesh, assigned, needs[index]) for index in group}
         if len(flowing) == 1 and (axes := flowing.pop()):
             return _strategy(rule, mesh, assigned, group, axes)
-    return _strategy(rule, mesh, assigned)
+    plain = _strategy(rule, mesh, assigned)
+    if rule.seam is None:
+        return plain
+    cuts = [carried_over(need, mesh).cuts[rule.seam.axis] if need else () for need in needs]
+    return stitched(rule, plain, next(filter(None, cuts), ()), map(bool, cuts)) or plain
+
+
+def stitched(rule: Rule, plain: Strategy, axes: Axes, cut: Iterable[bool]) -> Strategy | None:
+    """The strategy in which `axes` also cut the seam: of the results, and of the operands that are `cut`."""
+    seam, taken = rule.seam, plain.yields[0]
+    if seam is None or taken.partial or free_prefix(axes, taken.axes) != axes or not can_stitch(rule, axes):
+        return None
+    across = Layout(taken.mesh, (*taken.cuts[: seam.axis], axes, *taken.cuts[seam.axis + 1 :]))
+    needs = tuple(across if is_cut else taken for is_cut in cut)
+    return Strategy(needs, (across,) * len(plain.yields), -(-plain.work // count(axes))) if across in needs else None
 
 
 @cache

@@ -8,6 +8,7 @@ from ircli.ir import Axis, Layout, Program, Spread, TensorType
 from ircli.ir.classes import Unlike, shifts_between
 from ircli.ir.plugins import is_built_in
 from ircli.sharding.pieces import unequal_terms, uneven_axes
+from ircli.sharding.stitching import stitched_over
 
 
 def classes_of(lowered: Program, program_of: Callable[[int], Program], alike: bool) -> dict[int, Program]:
@@ -48,6 +49,7 @@ def uniform_axes(program: Program) -> list[Axis]:
     irregular.update(name for tensor in tensors_of(program) for name in _irregular_in(tensor))
     irregular.update(axis.name for step in steps_in(program, "defer") for axis in unequal_terms(*step))
     irregular.update(_unknown_positions(program))
+    irregular.update(axis.name for op in program.walk() for axis in stitched_over(op))
     for source, target in steps_in(program, "exchange"):
         if source.layout and target.layout:
             irregular.update(_permuted(source.layout, target.layout))

@@ -108,6 +108,8 @@ class Quotient:
 
     def _transfer(self, op: Op) -> dict[str, Any]:
         """The attributes that make it one message to, and one from, each class among its peers."""
+        if (direct := self._direct(op)) is not None:
+            return direct
         sent, received = (list(zip(self._peers([t.peer for t in side]), side)) for side in ops.transfers(op))
         peers = [peer for peer, _ in (*sent, *received)]
         spans = {tuple(name for name, _ in peer.where) for peer in peers}
@@ -126,6 +128,17 @@ class Quotient:
         for name, side in (("sends", sends), ("recvs", recvs)):
             changes[name] = tuple(Transfer(first, _one_shape(boxes)) for first, boxes in side.items())
         return changes
+
+    def _direct(self, op: Op) -> dict[str, Any] | None:
+        """Where members talk only to ranks at their own coordinates, each peer's class simply takes its place."""
+        sends, recvs = ops.transfers(op)
+        if not all(len(names_in(transfer.peer)) == len(self.axes) for transfer in (*sends, *recvs)):
+            return None
+        if names_in((*((extent(t.box), t.tensor) for t in sends), *((t.box, t.tensor) for t in recvs))):
+            raise NotUniform
+        sends, recvs = (tuple(t._replace(peer=self._peers([t.peer])[0].first) for t in side) for side in (sends, recvs))
+        peers = {"sends": sends, "recvs": recvs} if op.kind is ops.exchange else {"peer": (sends or recvs)[0].peer}
+        return {"comm": self._link(op, (), ()), **peers}
 
     def _link(self, op: Op, peers: Sequence[Peer], *identity: Hashable) -> int:
         """Ops meet only if they agree on `identity`, and on a communicator that is the same for all their peers."""

@@ -7,7 +7,7 @@ shard:
   "*.mlp.c_fc.weight": [null, tp]
   "*.mlp.c_proj.weight": [tp, null]
   # c_attn holds q, k and v side by side, so its pieces do not line up with the heads. That is right all the same,
-  # but costs two all-to-alls in each layer.
+  # but costs an exchange in each layer.
   "*.attn.c_attn.weight": [null, tp]
   "*.attn.c_proj.weight": [tp, null]
   # The vocabulary. This table is also lm_head.weight, which the last stage reads.

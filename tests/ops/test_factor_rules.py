@@ -104,3 +104,18 @@ def test_linear_groups_are_linear(kind, example):
         for got, *terms in zip(*(evaluate(kind, xs, example.attrs) for xs in (mixed, first, other))):
             expected = sum(weight * term.astype(float) for weight, term in zip(weights, terms))
             np.testing.assert_allclose(got, expected, atol=1e-6, err_msg=f"operands {group}")
+
+
+@over_examples(WITH_RULES)
+def test_strips_make_the_results(kind, example):
+    operands = example.draw()
+    applied = Applied(kind, operands, example.attrs)
+    seam = rule_of(applied.op).seam
+    for strips, expected in zip(seam.strips, applied.run(), strict=True) if seam else ():
+        parts = [
+            np.full_like(expected, seam.fill).take(range(stop), seam.axis)
+            if operand is None
+            else operands[operand].take(range(start, stop), seam.axis)
+            for operand, start, stop in strips
+        ]
+        np.testing.assert_array_equal(np.concatenate(parts, seam.axis), expected)

@@ -163,8 +163,16 @@ FUSED = """input x : f32[4, 8, 16] whole
     output y"""
 
 
-def test_halves_of_a_cut_dimension_go_round_by_all_to_all_which_moves_less_than_a_gather():
+def test_halves_of_a_cut_dimension_are_fetched_where_they_are_lacking():
     whole = program(FUSED, "tp=4")
+    assert collectives(checked_ranks(whole)[0]) == {"exchange": 2, "all_reduce tp": 1}
+    h, y = 4 * 8 * 64 * 4, 4 * 8 * 16 * 4
+    assert ircli.report_cost(whole).recv_bytes == h / 4 + y * 2 * 3 / 4
+    assert ircli.verify_program(whole).checks["proof"] == "passed"
+
+
+def test_interleaved_halves_go_round_by_all_to_all_which_moves_less_than_a_gather():
+    whole = program(FUSED.replace("stop=32", "step=2").replace("start=32", "start=1, step=2"), "tp=4")
     assert collectives(checked_ranks(whole)[0]) == {"all_to_all tp": 2, "all_reduce tp": 1}
     h, m, y = 4 * 8 * 64 * 4, 4 * 8 * 32 * 4, 4 * 8 * 16 * 4
     assert ircli.report_cost(whole).recv_bytes == (h + m) / 4 * 3 / 4 + y * 2 * 3 / 4

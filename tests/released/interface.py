@@ -24,7 +24,7 @@ PROG, TRAIN = str(ROOT / "samples/prog.yaml"), str(ROOT / "samples/train.yaml")
 
 # What the manual names below the top of the package: for plug-ins, and as members of results.
 NAMED = {
-    "ircli.ir": "Factors IllFormed Op OpDef Rewriter Sym TensorType dtypes lookup",
+    "ircli.ir": "Factors IllFormed Op OpDef Rewriter Seam Strip Sym TensorType dtypes lookup",
     "ircli.ir.OpDef": "types factors gradient decomposition local",
     "ircli.ir.Rewriter": "run visit keep replace stand_at",
     "ircli.ir.Builder": "emit",

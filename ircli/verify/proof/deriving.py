@@ -16,6 +16,7 @@ from ircli.verify.proof.hazards import may_stop, runs_too
 from ircli.verify.proof.meaning import CONSTANTS, ONE, Meaning, Recipe, element_type, is_constant, scaling
 from ircli.verify.proof.placing import Placing, Side, placings
 from ircli.verify.proof.shares import Scale, Share, Terms, is_linear, terms, times
+from ircli.verify.proof.stitching import add_stitched
 
 _ACCUMULATES = {elementwise.add: "sum", elementwise.maximum: "max", elementwise.minimum: "min"}
 
@@ -38,6 +39,8 @@ def derive(meaning: Meaning, step: Step) -> list[Known]:
     matched = [recipe for recipe in recipes if _match(recipe, step, results)]
     if not matched and op.kind.expansion and not op.kind.selects:
         return _through_decomposition(meaning, step)
+    if op.kind is concat:
+        add_stitched(meaning, results[0], operands, op.attrs["axis"])
     if _is_hazard(step, matched):
         for result in results:
             result.hazard = step

@@ -6,7 +6,7 @@ the same all along that dimension, so that the tensor is its box wherever the bo
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate, pairwise
 from math import inf
@@ -244,13 +244,20 @@ def reduced(members: Sequence[Known], kind: str) -> Known:
 
 
 def _alignments(holders: Sequence[list[Fact]]) -> Iterator[tuple[Place, list[Share]]]:
-    """A fact of each member, all at one place. A member may have several there: the first are tried, and the last."""
-    ambiguous = any(len(facts) > 1 for facts in holders[1:])
-    for others in (holders[1:], [facts[::-1] for facts in holders[1:]])[: 1 + ambiguous]:
+    """A fact of each member, all at one place.
+
+    A member may have several there. The first are tried, the last, and the first that no earlier member has given.
+    """
+    orders: list[Callable[[list[Fact], list[Share]], Iterable[Fact]]] = [lambda facts, taken: facts]
+    if any(len(facts) > 1 for facts in holders[1:]):
+        orders.append(lambda facts, taken: reversed(facts))
+        orders.append(lambda facts, taken: sorted(facts, key=lambda fact: fact[1] in taken))
+    for order in orders:
         for place, first in holders[0]:
             shares = [first]
-            for facts in others:
-                met = next(((both, share) for at, share in facts if (both := meet(place, at)) is not None), None)
+            for facts in holders[1:]:
+                ordered = order(facts, shares)
+                met = next(((both, share) for at, share in ordered if (both := meet(place, at)) is not None), None)
                 if met is None:
                     break
                 place = met[0]

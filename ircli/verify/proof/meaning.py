@@ -126,6 +126,7 @@ class Meaning:
         self.inputs: dict[str, Ref] = {}
         self.readers: defaultdict[tuple[OpDef, int, Node | None], list[Recipe]] = defaultdict(list)
         self.uses: defaultdict[Node, list[Recipe]] = defaultdict(list)
+        self.seams: defaultdict[tuple[Node, int], list[Recipe]] = defaultdict(list)  # by an operand and the axis
         self.choices: defaultdict[Node, list[Choice]] = defaultdict(list)  # by the condition
         self.loops: list[Loop] = []
         self._open: Loop | None = None
@@ -185,6 +186,8 @@ class Meaning:
         for index, ref in enumerate(operands):
             self.readers[op.kind, index, ref.node].append(recipe)
             self.uses[ref.node].append(recipe)
+            if recipe.rule.seam:
+                self.seams[ref.node, recipe.rule.seam.axis].append(recipe)
         return recipe
 
     def _regions(self, op: Op, operands: tuple[Ref, ...], scope: dict[Value, Ref]) -> list[Ref]:

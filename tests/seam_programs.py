@@ -1,0 +1,54 @@
+"""Random chains of ops that shift, cut and join one sharded dimension."""
+
+import random
+
+from helpers import program
+
+CUTS = {"a=2": ["a"], "a=3": ["a"], "a=4": ["a"], "a=2, b=2": ["a", "b", "a*b", "b*a"], "a=2, b=3": ["a", "b", "a*b"]}
+
+
+def random_seams(seed):
+    rng = random.Random(seed)
+    mesh = rng.choice(list(CUTS))
+    cut, size = rng.choice(CUTS[mesh]), rng.choice((5, 8, 12, 24))
+    rows = "4@b" if cut == "a" and "b=2" in mesh else "1"
+    count, lines = (
+        rows[0],
+        [f"input x : f32[{rows}, {size}@{cut}]", f"param w : f32[{size}@{cut}]", "v0 = multiply(x, w)"],
+    )
+    for step in range(rng.randint(1, 4)):
+        x, y, n, other = f"v{step}", f"v{step + 1}", rng.randint(1, 4), f"u{step}"
+        kind = rng.choice(("roll", "slice", "pad", "split", "concat", "concat", "double"))
+        if kind == "slice" and size > n + 1:
+            start = rng.randint(0, n)
+            lines.append(f"{y} = slice({x}, axis=1, start={start}, stop={start + size - n})")
+            size -= n
+        elif kind == "pad":
+            lines.append(f"{y} = pad({x}, widths=[[0, 0], [{n - 1}, 1]], value={rng.choice((0, 1.5))})")
+            size += n
+        elif kind == "split" and size % 2 == 0:
+            lines += [f"{other}, g{step} = split({x}, sections=2, axis=1)", f"{y} = multiply({other}, g{step})"]
+            size //= 2
+        elif kind == "double":
+            lines.append(f"{y} = concat({x}, {x}, axis=1)")
+            size *= 2
+        elif kind == "concat":
+            n = rng.choice((n, size))
+            lines += rng.choice(
+                (
+                    [f"input {other} : f32[{rows}, {n}{rng.choice(('', f'@{cut}'))}]"],
+                    [f"{other} = full(shape=[{count}, {n}], value={rng.choice((0, 2))}, dtype=f32)"],
+                    [f"param c{step} : f32[]", f"{other} = broadcast_to(c{step}, shape=[{count}, {n}])"],
+                )
+            )
+            lines.append(f"{y} = concat({', '.join(rng.sample([x, other], 2))}, axis=1)")
+            size += n
+        else:
+            lines += [f"{other} = roll({x}, shift={rng.choice((n, -n, size // 2))}, axis=1)", f"{y} = tanh({other})"]
+    if seed % 4 == 1:
+        lines.append(f"{y}.soft = softmax({y}, axis=1)")
+        y += ".soft"
+    if seed % 3:
+        return program("\n".join([*lines, f"output {y} : f32[{rows}, {size}@{cut}]"]), mesh)
+    train = "plan train = {loss: loss, optimizer: {kind: sgd, lr: 0.1}}"
+    return program("\n".join([train, *lines, f"s = square({y})", "loss = sum(s)", "output loss"]), mesh)
