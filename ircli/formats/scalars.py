@@ -11,7 +11,7 @@ from ircli.ir.attrs import Attr
 from ircli.ir.limits import WHOLE_NUMBERS
 
 _NUMBER = re.compile(
-    r"[-+]?(?:(?P<whole>[0-9]+(?:_[0-9]{3})*)|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|\.?(?:inf|nan)|infinity)",
+    r"[-+]?(?:(?P<whole>[0-9]+(?:_[0-9]{3})*)|(?:[0-9]++\.?[0-9]*+|\.[0-9]+)(?:e[-+]?[0-9]+)?|\.?(?:inf|nan)|infinity)",
     re.IGNORECASE | re.ASCII,
 )
 _TRUTHS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)

@@ -99,6 +99,8 @@ PROGRAMS = {
     "results": (lambda: module("%0:99999, " * 10**4 + "%1 = stablehlo.tanh"), "more parts than the limit"),
     "splat attribute": (lambda: module(WINDOW), "a table of more entries than the limit"),
     "pooling": (lambda: POOL, "a table of more entries than the limit"),
+    "digits in a dump": (lambda: POOL.replace('"x"', f'"x",size:{"1" * 10**6}x'), "a table of more entries"),
+    "digits in YAML": (lambda: f"mesh: {{dp: {'1' * 10**6}x}}\ninputs: {{}}\nops: []\noutputs: []", "needs a size"),
     "blocks": (lambda: "{\n" + '() = "pd_op.while" () {\n' * 10**4, "nested more than 40 deep"),
     "json": (lambda: '{"magic": "pir", "program": ' + "[" * 10**6, "nested too deeply"),
     "graph": (

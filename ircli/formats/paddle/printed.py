@@ -17,7 +17,7 @@ _ID = re.compile(r"%(\w+)")
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _ATTR = re.compile(rf'([\w@.]+):({_STRING}|\[(?:[^\[\]"]|{_STRING})*\]|[^,"\[\]{{}}]+|(?=\{{))(?:,|$|(?=\{{))')
 _ELEMENT = re.compile(rf'{_STRING}|[^,"]+')
-_NUMBER = re.compile(r"-?(?:\d+\.?\d*(?:e[-+]?\d+)?|inf|nan)")
+_NUMBER = re.compile(r"-?(?:\d++\.?\d*+(?:e[-+]?\d+)?|inf|nan)")
 _TYPE = r"<<NULL TYPE>>|[\w.]+(?:<[^<>]*>)?"
 _TYPES = re.compile(rf"(?:vec\[((?:(?:{_TYPE}),?)*+)\]|({_TYPE}))(?:, |$)")
 _TENSOR = re.compile(r"(?:builtin\.|pd_dist\.)?tensor<((?:-?\d+x)*)(\w+)(?:, *(.*))?>")
