@@ -169,9 +169,12 @@ class Sizes:
         """An input's size is a constant, or a * symbol + b."""
         for size, given in zip(sizes, shape):
             text = size.get("as_expr", {}).get("expr_str", "0")
-            for symbol in _symbols(text) - self._known.keys():
-                b, a_plus_b = (_value(_parsed(text), {symbol: n}) for n in (0, 1))
-                self._known[symbol] = (given - b) // (a_plus_b - b)
+            try:
+                for symbol in _symbols(text) - self._known.keys():
+                    b, a_plus_b = (_value(_parsed(text), {symbol: n}) for n in (0, 1))
+                    self._known[symbol] = (given - b) // (a_plus_b - b)
+            except NotKnown:
+                raise InputError(f"cannot read the size {text!r} of an input", self._file) from None
 
     def _check(self, name: str, asked: Shape | None) -> None:
         sizes = self._inputs[name]
