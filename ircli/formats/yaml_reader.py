@@ -243,7 +243,7 @@ def _origin(entry: Table, location: Location) -> Origin:
     stored = None
     if (text := _optional(entry, "from", as_name, None)) is not None:
         file, colon, line = text.rpartition(":")
-        numbered = colon and line.isascii() and line.isdigit() and len(line) < 20
+        numbered = colon and line.isascii() and line.isdigit() and len(line) < 20 and int(line) < 2**63
         stored = Location(file, int(line)) if numbered else Location(text)
     module, phase = _optional(entry, "module", as_name, ""), _optional(entry, "phase", as_name, "forward")
     return origin_at(location, stored, module, phase, _optional(entry, "reason", as_name, ""))

@@ -59,6 +59,8 @@ def _attention_factors(
     group = q.shape[-3] // k.shape[-3] if k.shape[-3] else 1
     shared = None if k.shape[-3] == 1 < group else "head"
     heads: Dim = "group" if shared is None else ("head", "group") if group > 1 else "head"
+    if not group:  # no queries to go with the keys
+        heads = shared = None
     queries: list[Dim] = [*batch, heads, None if causal else "row", None]
     keys: list[Dim] = [*batch, shared, None, None]
     scores = (*q.shape[:-1], k.shape[-2])

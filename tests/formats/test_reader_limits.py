@@ -110,7 +110,7 @@ PROGRAMS = {
     "nested graph": (lambda: export("tied.pt2", b'"nodes": ', b'"nodes": ' + b"[" * 10**6), "nested too deeply"),
     "power": (lambda: export("dynamic.pt2", SYMBOL, b"Pow(9, Pow(9, 30))"), "too large"),
     "repeated text": (lambda: export("dynamic.pt2", SYMBOL, b"Mul('a', 10**12)"), "cannot read"),
-    "broken size": (lambda: export("dynamic.pt2", SYMBOL, SYMBOL[:-1]), "cannot read the size"),
+    "broken size": (lambda: export("dynamic.pt2", b"integer=True)", b"integer=True"), "cannot read the size"),
     "code": (lambda: export("dynamic.pt2", SYMBOL, b"__import__('os').mkdir('ran')"), "cannot read"),
 }
 TENSORS = {

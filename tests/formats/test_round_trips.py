@@ -51,6 +51,7 @@ def test_every_field_round_trips(file):
     [
         "mesh(tp=2) {\n plan shard = {LONG: [tp]}\n input LONG : f32[4]\n output LONG\n}",
         "rank(0) world(1) {\n group LONG = [0]\n}",
+        'rank(0) world(2) {\n stands_for "a LONG" = {size: 2, step: 1}\n}',
     ],
 )
 def test_long_keys_round_trip(body):

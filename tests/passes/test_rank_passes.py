@@ -134,3 +134,17 @@ def test_a_grouped_convolution_of_no_channels():
         y = conv_transpose(x, w, groups=4)
         output y"""
     assert len(checked_ranks(program(body, "dp=2"))) == 2
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "y = matmul(none, none)",
+        "y = prod(none)",
+        "y = mean(none); output none",
+        "input q : f32[0@dp, 3, 2]; input k : f32[1, 4, 2]; y = attention(q, k, k)",
+    ],
+)
+def test_ops_on_no_elements_are_proved(op):
+    whole = program(f"input none : f32[0@dp]; {op}; output y".replace("; ", "\n"), "dp=2")
+    assert ircli.verify_program(whole, checks=["proof"]).checks["proof"] == "passed"

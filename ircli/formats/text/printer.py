@@ -70,7 +70,9 @@ class Printer:
         lines += [f"  dim {_name(name)} = {size}" for name, size in program.dims.items()]
         lines += [f"  mesh {mesh.name}{_mesh(mesh)}" for mesh in named_meshes(program)]
         lines += [f"  group {_name(name)} = {flow(ranks, _scalar)}" for name, ranks in program.groups.items()]
-        lines += [f"  stands_for {name} = {flow(axis, _scalar)}" for name, axis in stands_for.written(program).items()]
+        lines += [
+            f"  stands_for {_name(name)} = {flow(axis, _scalar)}" for name, axis in stands_for.written(program).items()
+        ]
         lines += [f"  plan {key} = {flow(value, _scalar)}" for key, value in program.plan.items()]
         lines += map(self.input, program.inputs)
         for op in program.ops:

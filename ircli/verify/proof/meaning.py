@@ -162,6 +162,8 @@ class Meaning:
             return _new_nodes(op.results, shown)
         if is_constant(op):
             return [Ref(*constant(op.attrs["value"], op.attrs["dtype"]), element_type(op.results[0]))]
+        if any(0 in ref.type.shape for ref in operands) and (number := _over_nothing(op)) is not None:
+            return [Ref(ONE, number, element_type(value)) for value in op.results]
         scaled = scaling(op, [ref.scale if ref.node is ONE else None for ref in operands])
         if scaled and (scaled[1] == 1 or operands[scaled[0]].node not in CONSTANTS - {ONE}):
             (node, scale, type_), factor = operands[scaled[0]], scaled[1]
@@ -208,6 +210,14 @@ class Meaning:
             sides = [inside(region, (), (i, condition.node, condition.scale)) for i, region in enumerate(op.regions)]
             self.choices[condition.node] += [Choice(condition, *pair) for pair in zip(zip(*sides), results)]
         return results
+
+
+def _over_nothing(op: Op) -> int | None:
+    """What a sum or a product of no terms is. Every rank has all of it, so that shares would count it too often."""
+    if op.kind.expansion or op.kind.stops or op.kind.stacks:
+        return None
+    rule = rule_of(op)
+    return {"sum": 0, "prod": 1}.get(rule.reduction) if any(not rule.sizes[f] for f in rule.reduced) else None
 
 
 def _new_nodes(values: Sequence[Value], shown: Op) -> list[Ref]:
