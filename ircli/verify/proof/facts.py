@@ -17,13 +17,14 @@ from ircli.ir.boxes import Span, extent, overlap, relative, whole, with_span
 from ircli.verify.affine import substituted
 from ircli.verify.proof.hazards import Guards
 from ircli.verify.proof.meaning import CONSTANTS, ONE, Node, Ref, constant, holds
-from ircli.verify.proof.shares import Scale, Share, Terms, over, share_at, times, total
+from ircli.verify.proof.shares import Scale, Share, Terms, have_a_term_in_common, over, share_at, times, total
 
 Place = tuple[Span | None, ...]
 Fact = tuple[Place, Share]  # a constant has the place ()
 Facts = dict[Node, list[Fact]]
 
 NEUTRAL: dict[str, Number] = {"sum": 0, "avg": 0, "prod": 1, "max": -inf, "min": inf}
+TRIES_PER_MEMBER = 8
 
 
 class Step(NamedTuple):
@@ -246,12 +247,17 @@ def reduced(members: Sequence[Known], kind: str) -> Known:
 def _alignments(holders: Sequence[list[Fact]]) -> Iterator[tuple[Place, list[Share]]]:
     """A fact of each member, all at one place.
 
-    A member may have several there. The first are tried, the last, and the first that no earlier member has given.
+    A member may have several there, as a piece of `concat(x, x)` does. Any choice is sound. The first are tried, the
+    last, the first that no earlier member has given, and a choice in which no term counts twice.
     """
     orders: list[Callable[[list[Fact], list[Share]], Iterable[Fact]]] = [lambda facts, taken: facts]
     if any(len(facts) > 1 for facts in holders[1:]):
         orders.append(lambda facts, taken: reversed(facts))
         orders.append(lambda facts, taken: sorted(facts, key=lambda fact: fact[1] in taken))
+        surest_first = sorted(holders[1:], key=len)
+        for place, first in holders[0]:
+            if isinstance(first, Terms) and (apart := _each_term_once(place, first, surest_first)):
+                yield apart
     for order in orders:
         for place, first in holders[0]:
             shares = [first]
@@ -264,6 +270,22 @@ def _alignments(holders: Sequence[list[Fact]]) -> Iterator[tuple[Place, list[Sha
                 shares.append(met[1])
             else:
                 yield place, shares
+
+
+def _each_term_once(place: Place, first: Share, others: Sequence[list[Fact]]) -> tuple[Place, list[Share]] | None:
+    """A depth-first search, which gives up early: exact cover is hard in general."""
+    pending = [(place, [first])]
+    for _ in range(TRIES_PER_MEMBER * len(others)):
+        place, shares = pending.pop()
+        if len(shares) > len(others):
+            return place, shares
+        for at, share in reversed(others[len(shares) - 1]):
+            both = meet(place, at)
+            if both is not None and not any(have_a_term_in_common(share, taken) for taken in shares):
+                pending.append((both, [*shares, share]))
+        if not pending:
+            break
+    return None
 
 
 def _is_exact(dtype: str, number: Share | None) -> bool:

@@ -13,7 +13,7 @@ from itertools import pairwise, product
 from math import prod
 
 from ircli.ir import Box, Shape
-from ircli.ir.boxes import whole
+from ircli.ir.boxes import overlap, whole
 from ircli.verify.affine import substituted
 
 Scale = int | Fraction
@@ -77,6 +77,15 @@ def terms(tag: Hashable, kind: str, extents: Shape, cells: Sequence[Cell]) -> Sh
     if isinstance(part, Scale) and ((covered or part == 0) if kind == "sum" else (covered and part == 1)):
         return part
     return _terms(tag, kind, extents, tuple(cells), 1)
+
+
+def have_a_term_in_common(first: Share, second: Share) -> bool:
+    if not isinstance(first, Terms) or not isinstance(second, Terms) or first.tag != second.tag:
+        return first != 0 and second != 0
+    return any(
+        overlap(box, other) is not None and any(map(have_a_term_in_common, parts, others))
+        for (box, parts), (other, others) in product(first.cells, second.cells)
+    )
 
 
 def total(shares: Sequence[Share], kind: str = "sum") -> Share | None:
