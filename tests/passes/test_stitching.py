@@ -2,6 +2,7 @@
 
 import pytest
 from damage import campaign
+from distributed_programs import random_program
 from helpers import checked_ranks, collectives, program
 from seam_programs import random_seams
 
@@ -45,6 +46,11 @@ def test_a_reduction_is_proved_though_each_piece_could_be_of_any_copy(reduction,
     body = f"input x : f32[{cut}]\nv = concat({copies}, axis=1)\nt = tanh(v)\ny = {reduction}(t)\noutput y"
     whole = program(body, "a=2, c=3")
     assert ircli.verify_ranks(checked_ranks(whole), whole, checks=["proof"]).checks["proof"] == "passed"
+
+
+def test_the_proof_ends_though_the_readings_of_a_gradient_multiply():
+    whole = random_program(9312, control=True, train=True)
+    assert ircli.verify_program(whole, checks=["proof"]).checks["proof"] == "passed"
 
 
 @pytest.mark.parametrize("by_class", [False, True])

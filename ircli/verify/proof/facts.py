@@ -25,6 +25,7 @@ Facts = dict[Node, list[Fact]]
 
 NEUTRAL: dict[str, Number] = {"sum": 0, "avg": 0, "prod": 1, "max": -inf, "min": inf}
 TRIES_PER_MEMBER = 8
+MOST_READINGS = 128  # as terms of one node; they can multiply at each op, and to forget a fact is sound
 
 
 class Step(NamedTuple):
@@ -92,7 +93,7 @@ class Known:
             node = ONE
         fact = ((), share) if node in CONSTANTS else (place, share)
         listed = self.facts.setdefault(node, [])
-        if fact not in listed:
+        if fact not in listed and (len(listed) < MOST_READINGS or not isinstance(share, Terms)):
             listed.append(fact)
 
     def of(self, ref: Ref) -> list[Fact]:
