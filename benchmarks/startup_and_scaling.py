@@ -56,7 +56,7 @@ def every_command():
             file.write_text(mlp_stack(int(file.stem)))
         for name, *more in COMMANDS:
             commands = [[IRCLI, name, file, *(file if word is None else word for word in more)] for file in files]
-            small, large = side_by_side(commands, 1)
+            small, large = side_by_side(commands, 3)
             time, memory = large.seconds / small.seconds, large.megabytes / small.megabytes
             print(f"  {name:10}{large.seconds:6.2f} s  {time:5.2f}x the time  {memory:5.2f}x the memory")
 
