@@ -62,7 +62,7 @@ def callable_facts(name, value):
         return
     for index, parameter in enumerate(inspect.signature(value).parameters.values()):
         if unpacked := re.fullmatch(r"Unpack\[(\w+)\]", str(parameter.annotation)):
-            yield from (f"{name}(*, {key}=)" for key in typing.get_type_hints(getattr(ircli, unpacked[1])))
+            yield from (f"{name}(*, {key}=)" for key in typing.get_type_hints(value.__globals__[unpacked[1]]))
         elif parameter.kind is parameter.KEYWORD_ONLY:
             yield f"{name}(*, {parameter.name}{'=' * (parameter.default is not parameter.empty)})"
         elif parameter.kind is parameter.POSITIONAL_OR_KEYWORD:

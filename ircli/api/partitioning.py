@@ -1,0 +1,102 @@
+"""Runs passes, and makes rank programs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+from ircli.ir import InputError, Location, Program
+from ircli.ir.activity import activity
+from ircli.pipeline import Observer, Pass, Pipeline, Stage, parse_passes, read_pipeline
+
+if TYPE_CHECKING:
+    pass
+
+
+Passes = str | Path | Sequence[str | Pass]
+"""A pipeline's name or file, or passes one by one, spelled as for `-p`."""
+
+
+class Checking(TypedDict, total=False):
+    """`verify_each` checks the IR after every pass, and `observer` is called with the `Stage` that each one leaves."""
+
+    verify_each: bool
+    observer: Observer | None
+
+
+def build_pipeline(passes: Passes, verify_each: bool = False, observer: Observer | None = None) -> Pipeline:
+    if isinstance(passes, str | Path):
+        return Pipeline(read_pipeline(passes)[1], verify_each, observer)
+    steps = [step for entry in passes for step in (parse_passes(entry) if isinstance(entry, str) else [entry])]
+    return Pipeline(steps, verify_each, observer)
+
+
+def optimize(program: Program, passes: Passes, *, rank: int | None = None, **checking: Unpack[Checking]) -> Program:
+    """The program after the passes. `rank` is for those that need one."""
+    return build_pipeline(passes, **checking).run(program, rank)
+
+
+def meaning(program: Program) -> Program:
+    """The one-device program that a program and its plan stand for."""
+    return optimize(program, "meaning")
+
+
+def partition(
+    program: Program,
+    ranks: Iterable[int] | None = None,
+    *,
+    distinct: bool = False,
+    passes: Passes = "default",
+    **checking: Unpack[Checking],
+) -> list[Program]:
+    """The programs of the given ranks, by default of all.
+
+    With `distinct`, those of the first rank of each class; each says which ranks it `stands_for`.
+    """
+    runs = partition_stages(program, ranks, distinct=distinct, passes=passes, **checking)
+    return [stages[-1].program for stages in runs]
+
+
+def partition_stages(
+    program: Program,
+    ranks: Iterable[int] | None = None,
+    *,
+    distinct: bool = False,
+    passes: Passes = "default",
+    **checking: Unpack[Checking],
+) -> Iterator[list[Stage]]:
+    """As `partition`, but for each rank in turn the program as every pass left it."""
+    pipeline = build_pipeline(passes, **checking)
+    if distinct and ranks is not None:
+        raise InputError("`distinct` chooses the ranks itself", hint="leave out `ranks`")
+    return iter(_stages_of_classes(program, pipeline)) if distinct else pipeline.run_for_ranks(_whole(program), ranks)
+
+
+def list_programs(program: Program | Sequence[Program]) -> list[Program]:
+    programs = [program] if isinstance(program, Program) else list(program)
+    if not programs:
+        raise InputError("the list of rank programs is empty")
+    return programs
+
+
+def is_global_program(programs: Sequence[Program]) -> bool:
+    return len(programs) == 1 and programs[0].rank is None
+
+
+def _stages_of_classes(program: Program, pipeline: Pipeline) -> list[list[Stage]]:
+    from ircli.sharding.symmetry import classes_of
+
+    shared = pipeline.run_shared(_whole(program))
+    stages = cache(lambda rank: pipeline.run_rest(shared, rank))
+    with activity("classes"):
+        classes = classes_of(shared[-1].program, lambda rank: stages(rank)[-1].program, pipeline.treats_ranks_alike)
+    return [[*stages(rank)[:-1], stages(rank)[-1]._replace(program=each)] for rank, each in classes.items()]
+
+
+def _whole(program: Program) -> Program:
+    if program.rank is not None:
+        hint = "give the whole program that it was made from"
+        raise InputError(f"this is already the program of rank {program.rank}", Location(program.source), hint)
+    return program

@@ -1,0 +1,80 @@
+"""Reports on passes and costs, and compares programs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Unpack
+
+from ircli.api.partitioning import (
+    Checking,
+    Passes,
+    build_pipeline,
+    is_global_program,
+    list_programs,
+    partition,
+    partition_stages,
+)
+from ircli.ir import InputError, Mesh, Program, suggest
+from ircli.ir.classes import expanded
+
+if TYPE_CHECKING:
+    from ircli.report.cost import CostReport
+    from ircli.report.diff import Difference
+    from ircli.report.partition import PartitionReport
+
+
+def report_partition(
+    program: Program, ranks: Iterable[int] | None = None, *, passes: Passes = "default", **checking: Unpack[Checking]
+) -> PartitionReport:
+    """What each pass does on the way to the rank programs. The arguments are those of `partition`."""
+    from ircli.report.partition import PartitionReport
+
+    report, chosen = PartitionReport(), None if ranks is None else list(ranks)
+    for index, stages in enumerate(partition_stages(program, chosen, passes=passes, **checking)):
+        report.add(index if chosen is None else chosen[index], stages)
+    return report
+
+
+def report_cost(
+    program: Program | Sequence[Program],
+    *,
+    cluster: str | Path | None = None,
+    passes: Passes = "default",
+    **checking: Unpack[Checking],
+) -> CostReport:
+    """What rank programs cost on a `cluster`, given by name or as a file.
+
+    A whole program is partitioned first; in a large world, only for one rank of each class.
+    """
+    from ircli.report.cluster import read_cluster
+    from ircli.report.cost import CostReport, Origins
+    from ircli.report.representatives import representatives
+
+    programs, machines = list_programs(program), read_cluster(cluster)
+    if not is_global_program(programs):
+        return CostReport(expanded(programs), machines)
+    pipeline = build_pipeline(passes, **checking)
+    shared = pipeline.run_shared(programs[0])
+    chosen = representatives(shared[-1].program, pipeline.treats_ranks_alike)
+    ranks = [pipeline.run_rest(shared, rank)[-1].program for rank in chosen.classes]
+    return CostReport(ranks, machines, Origins(shared[0].program, shared[-1].program, chosen))
+
+
+def diff(
+    old: Program | Sequence[Program], new: Program | Sequence[Program], *, only: Literal["comm"] | None = None
+) -> Difference:
+    """How two programs, or two sets of rank programs, differ. For `only="comm"` whole ones are partitioned first."""
+    from ircli.report.diff import diff_communication, diff_programs
+    from ircli.report.traffic import meshes_of
+
+    def ranks_and_meshes(programs: list[Program]) -> tuple[list[Program], list[Mesh]]:
+        return (partition(programs[0]), meshes_of(programs[0])) if is_global_program(programs) else (programs, [])
+
+    old, new = expanded(list_programs(old)), expanded(list_programs(new))
+    if only is None:
+        return diff_programs(old, new)
+    if only != "comm":
+        raise InputError(f"cannot compare only {only!r}", hint=suggest(only, ["comm"]))
+    (old_ranks, old_meshes), (new_ranks, new_meshes) = ranks_and_meshes(old), ranks_and_meshes(new)
+    return diff_communication(old_ranks, new_ranks, old_meshes, new_meshes)

@@ -1,0 +1,68 @@
+"""Checks rank programs, and records those of a script."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from ircli.api.completing import resolve_ranks
+from ircli.api.partitioning import Checking, Passes, meaning, partition
+from ircli.ir import Program
+from ircli.ir.classes import SMALL_WORLD
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from ircli.capture import Capture
+    from ircli.verify import Verdict
+
+
+def verify_program(
+    program: Program,
+    *,
+    checks: Sequence[str] | None = None,
+    inputs: Mapping[str, NDArray[Any]] | None = None,
+    passes: Passes = "default",
+    **checking: Unpack[Checking],
+) -> Verdict:
+    """Partitions a whole program, and checks the result. A large world costs no more than its classes of ranks."""
+    ranks = partition(program, distinct=program.count_ranks() > SMALL_WORLD, passes=passes, **checking)
+    return verify_ranks(ranks, program, checks=checks, inputs=inputs)
+
+
+def verify_ranks(
+    ranks: Sequence[Program],
+    program: Program | None = None,
+    *,
+    checks: Sequence[str] | None = None,
+    inputs: Mapping[str, NDArray[Any]] | None = None,
+) -> Verdict:
+    """Checks that rank programs cannot hang and, given the whole `program`, that they compute what it does."""
+    from ircli.runtime.races import early_writes
+    from ircli.verify import verify
+
+    its_meaning = program and meaning(program)
+    return verify(its_meaning, resolve_ranks(ranks, program, its_meaning), checks, inputs, races=early_writes(ranks))
+
+
+def capture_script(
+    script: str | Path,
+    arguments: Sequence[str] = (),
+    *,
+    world: int,
+    fake: bool = False,
+    ranks: Iterable[int] | None = None,
+    framework: str | None = None,
+    timeout: float = 600.0,
+    quiet: bool = False,
+) -> Capture:
+    """Runs a training script once per rank, and records what each does. The keywords are `ircli capture`'s options.
+
+    A script that hangs raises nothing: the result says where its ranks are `stuck`.
+    """
+    from ircli.capture import record
+
+    return record(
+        str(script), arguments, world, ranks=ranks, fake=fake, framework=framework, timeout=timeout, quiet=quiet
+    )
