@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ircli.formats.source_paths import portable_path
 from ircli.formats.stablehlo.scanner import STRING, unquoted
 from ircli.ir import Location, Origin
 
@@ -55,8 +56,10 @@ class Origins:
             for alias, text, line in _PART.findall(loc):
                 if alias:
                     found = self._resolved(self.aliases.get(alias, ""))
+                elif line:
+                    found = _Loc("", Location(portable_path(unquoted(text)), int(line)))
                 else:
-                    found = _Loc("", Location(unquoted(text), int(line))) if line else _Loc(unquoted(text))
+                    found = _Loc(unquoted(text))
                 # "add:"(...) only says which kind of op the inner location belongs to.
                 stack, source = stack or ("" if found.stack.endswith(":") else found.stack), found.source
                 if source:
