@@ -138,11 +138,25 @@ class Passes(NamedTuple):
             raise click.UsageError("give --pipeline or -p, not both; -p also takes a built-in pipeline's name")
         name = self.pipeline or (None if self.listed else default)
         passes = read_pipeline(name)[1] if name else [step for each in self.listed for step in parse_passes(each)]
+        if not passes and (self.print_after or self.verify_each):
+            self._replace(pipeline=None).refuse_if_given("none is chosen with -p or --pipeline")
         names = {step.name for step in passes}
         for wanted in self.print_after:
             if wanted != "all" and wanted not in names:
                 raise ircli.InputError(f"--print-after {wanted}: no such pass is run", hint=suggest(wanted, names))
-        return {"passes": passes, "verify_each": self.verify_each, "observer": self._print}
+        return {
+            "passes": passes,
+            "verify_each": self.verify_each,
+            "observer": self._print if self.print_after else None,
+        }
+
+    def refuse_if_given(self, reason: str) -> None:
+        """For where no pass runs. `reason` says why, as in "these are rank programs"."""
+        for option, given in zip(("--pipeline", "-p", "--print-after", "--verify-each"), self, strict=True):
+            if given:
+                raise ircli.InputError(
+                    f"{option} can take no effect, since no pass runs: {reason}", hint="leave it out"
+                )
 
     def _print(self, stage: Stage) -> None:
         if "all" in self.print_after or stage.name in self.print_after:
