@@ -9,7 +9,7 @@ from ircli.ir.attrs import REQUIRED, Attr, Attrs
 from ircli.ir.boxes import Box, Shape
 from ircli.ir.errors import IllFormed, suggest
 from ircli.ir.plugin_faults import PluginFault, check_parameters
-from ircli.ir.plugins import load_installed
+from ircli.ir.plugins import calling_plugin, load_installed
 
 if TYPE_CHECKING:
     from ircli.ir.builder import Operand, Sym
@@ -44,6 +44,9 @@ class OpDef:
     - `selects`: it picks elements of one operand, and its decomposition does that by index.
     - `stacks`: it takes stacks as well as tensors.
     - `stops`: unless it has an `offset`, some values of its operands stop the run, as an index out of range does.
+    - `surrogate`: its gradient rule is on purpose not its derivative, as a straight-through estimator's is.
+
+    `declared_at` is the line of the plug-in that declared it, and None for a built-in op.
     """
 
     def __init__(
@@ -64,6 +67,7 @@ class OpDef:
         selects: bool = False,
         stacks: bool = False,
         stops: bool = False,
+        surrogate: bool = False,
     ) -> None:
         if name in REGISTRY:
             raise IllFormed(f"op {name!r} is declared twice", hint="give the new op another name")
@@ -78,7 +82,8 @@ class OpDef:
         self.least_operands = sum(not operand.endswith(("?", "?...")) for operand in self.operands)
         self.many, self.forwards, self.meshless, self.moves = many, forwards, meshless, moves
         self.communicates, self.writes, self.stacks = communicates, writes, stacks
-        self.selects, self.stops = selects, stops
+        self.selects, self.stops, self.surrogate = selects, stops, surrogate
+        self.declared_at = calling_plugin()
         self.effects = effects or communicates or writes is not None
         self.type_rule: Hook | None = None
         self.result_check: Hook | None = None

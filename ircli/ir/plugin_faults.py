@@ -18,8 +18,13 @@ def wrong_result(function: object, message: str, hint: str | None = None) -> Irc
     """The error for a rule, kernel or pass that has returned what it must not."""
     if function is None or is_built_in(function):
         return InternalError(message)
-    code = getattr(function, "__code__", None)
-    return PluginFault(message, Location(code.co_filename, code.co_firstlineno) if code else None, hint)
+    return PluginFault(message, defined_at(function), hint)
+
+
+def defined_at(function: object) -> Location | None:
+    """The first line of a user's function. A compiled or a built-in one has none."""
+    code = None if is_built_in(function) else getattr(function, "__code__", None)
+    return Location(code.co_filename, code.co_firstlineno) if code else None
 
 
 def raised_in_plugin(error: Exception) -> PluginFault | None:

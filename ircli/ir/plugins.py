@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from ircli.ir.errors import warn
+import sys
+from types import FrameType
+
+from ircli.ir.errors import Location, warn
 
 ENTRY_POINTS = "ircli.plugins"
 LOADED = "ircli_plugin:"  # before its path, the module name of a file that was loaded
@@ -18,6 +21,16 @@ def is_plugin(module: str) -> bool:
 def is_built_in(code: object) -> bool:
     """Whether a function or a class is ircli's own."""
     return str(getattr(code, "__module__", "")).startswith("ircli.")
+
+
+def calling_plugin() -> Location | None:
+    """The line outside ircli that led to this call, or None if one of ircli's own modules is being run."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("ircli."):
+        if frame.f_code.co_name == "<module>":
+            return None
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 def load_installed() -> None:

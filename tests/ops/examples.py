@@ -10,6 +10,8 @@ import ircli.ops
 from ircli.formats.tensors import numpy_dtype
 from ircli.ir import REGISTRY, Builder, Input, Literal, Output, Program, TensorType, dtypes
 from ircli.runtime import run_program
+from ircli.verify.rules.trials import Trial
+from ircli.verify.rules.uses import Use
 
 
 class Tensor(NamedTuple):
@@ -53,6 +55,10 @@ class Example:
     def draw(self, seed=0):
         rng = np.random.default_rng(seed)
         return [x.draw(rng) if isinstance(x, Tensor) else x for x in self.operands]
+
+    def trial(self, kind):
+        operands = self.draw()
+        return Trial(Use.of(Applied(kind, operands, self.attrs).op), operands, tolerance=1e-10)
 
 
 E = Example

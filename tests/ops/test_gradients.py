@@ -2,43 +2,35 @@
 
 import numpy as np
 import pytest
-from ops.examples import COMPUTING, Applied, evaluate, over_examples
+from ops.examples import COMPUTING, Example, over_examples
 
 from ircli.ir import lookup
-from ircli.ir.gradients import differentiable, pull_back
+from ircli.ir.gradients import differentiable
+from ircli.verify.rules.examining import examine
+from ircli.verify.rules.gradients import gradients, slopes
+from ircli.verify.rules.uses import Need
 
-STEP = 1e-6
-
-
-def gradients(applied, seeds):
-    """The gradient of each operand, from `seeds` for the results; zeros where the rule gives none."""
-    op, builder = applied.op, applied.builder
-    given = [None if seed is None else builder.sym(applied.input(seed)) for seed in seeds]
-    pulled = pull_back(builder, op.kind, op.operands, op.results, op.attrs, given)
-    for value, gradient in zip(op.operands, pulled, strict=True):
-        assert gradient is None or gradient.type is value.type
-    computed = iter(applied.run([gradient.value for gradient in pulled if gradient is not None], widen=True))
-    return [np.zeros(v.shape) if gradient is None else next(computed) for v, gradient in zip(op.operands, pulled)]
+WITH_GRADIENTS = [kind for kind in COMPUTING if kind.operands and kind.name != "stop_gradient"]
 
 
-@over_examples([kind for kind in COMPUTING if kind.operands and kind.name != "stop_gradient"])
+@over_examples(WITH_GRADIENTS)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the maximum of nothing is infinite
 def test_gradient(kind, example):
-    rng = np.random.default_rng(1)
-    operands = [x.astype(float) if np.asarray(x).dtype == np.float32 else x for x in example.draw()]
-    applied = Applied(kind, operands, example.attrs)
-    seeds = [rng.standard_normal(value.shape) if differentiable(value) else None for value in applied.op.results]
-    if len(seeds) > 2:
-        seeds[1] = None  # a result that nothing reads
+    trial, rng = example.trial(kind), np.random.default_rng(1)
+    for at, value in enumerate(trial.op.operands):
+        if differentiable(value) and value.tensor.size and np.isfinite(trial.operands[at]).all():
+            assert slopes(trial, at, rng).agree, f"operand {at}"
 
-    def objective(at, change):
-        moved = [np.asarray(x + change) if place == at else x for place, x in enumerate(operands)]
-        return sum((y * seed).sum() for y, seed in zip(evaluate(kind, moved, example.attrs), seeds) if seed is not None)
 
-    for at, gradient in enumerate(gradients(applied, seeds)):
-        for _ in range(2 if differentiable(applied.op.operands[at]) and gradient.size else 0):
-            direction = rng.standard_normal(gradient.shape)
-            slope = (objective(at, STEP * direction) - objective(at, -STEP * direction)) / (2 * STEP)
-            assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-6, abs=1e-7), f"operand {at}"
+@over_examples(WITH_GRADIENTS)
+def test_seeded_inputs_raise_no_alarm(kind, example):
+    use = example.trial(kind).use
+    assert examine(use, Need(sharded=False, gradients=frozenset(range(len(use.operands))))) == {}
+
+
+def test_a_result_that_nothing_reads_has_a_gradient_of_zero():
+    trial = Example(np.arange(3.0), sections=3).trial(lookup("split"))
+    assert gradients(trial, [np.array([2.0]), None, np.array([5.0])])[0].tolist() == [2, 0, 5]
 
 
 @pytest.mark.parametrize(
@@ -56,6 +48,6 @@ def test_gradient(kind, example):
     ],
 )
 def test_conventions_where_differences_say_nothing(name, operands, attrs, expected):
-    applied = Applied(lookup(name), [np.array(x, float) for x in operands], attrs)
-    got = gradients(applied, [np.ones(applied.op.results[0].shape)])
+    trial = Example(*(np.array(x, float) for x in operands), **attrs).trial(lookup(name))
+    got = gradients(trial, [np.ones(trial.op.results[0].shape)])
     assert [gradient.tolist() for gradient in got] == expected

@@ -1,0 +1,172 @@
+"""What a factor rule claims: pieces computed apart make up the whole, sums stay pending, strips make the results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, product
+from math import prod
+
+import numpy as np
+
+from ircli.ir import Box, IllFormed, Rule, Shape, Site, TensorType, dtypes, rule_of
+from ircli.ir.boxes import Span, cut, extent, spell_box, volume
+from ircli.ir.factors import Dims
+from ircli.runtime.arrays import Array, index
+from ircli.verify.rules.trials import Contradiction, Operand, Trial
+
+_COMBINE = {"sum": np.add, "avg": np.add, "max": np.maximum, "min": np.minimum, "prod": np.multiply}
+_MOST_PIECES = 32
+
+Cut = Mapping[int, Sequence[Span]]  # the pieces of each factor that is cut
+
+
+def check_pieces(trial: Trial) -> bool:
+    """Tests the cuts of each factor, and of each pair. False if the op took no pieces of some factor."""
+    rule = rule_of(trial.op)
+    each = {factor: _cuts_of(rule, factor) for factor in range(len(rule.sizes)) if factor not in rule.whole}
+    each = {factor: cuts for factor, cuts in each.items() if cuts}
+    tested = [sum(_check_cut(trial, rule, pieces) for pieces in cuts) for cuts in each.values()]
+    for first, second in combinations(each.values(), 2):
+        if _is_contiguous(rule, both := {**second[0], **first[0]}):
+            _check_cut(trial, rule, both)
+    return all(done or rule.sizes[factor] < 2 for factor, done in zip(each, tested))
+
+
+def _even(size: int, count: int) -> list[Span]:
+    return [cut((0, size), count, at) for at in range(count)]
+
+
+def _cuts_of(rule: Rule, factor: int) -> list[Cut]:
+    size = rule.sizes[factor]
+    if not any(factor in dim for dim in rule.compound):
+        first = min(size, 1)
+        ways = [_even(size, 2), _even(size, 3), [(0, first), (first, size)], [(0, size), (size, size)]]
+        return [{factor: spans} for spans in dict.fromkeys(map(tuple, ways))]
+    # Within a compound dimension the cut must be exact, and all more major factors cut down to single indices.
+    major, unseen = set[int](), [factor]
+    while unseen:
+        minor = unseen.pop()
+        unseen += [other for dim in rule.compound if minor in dim for other in dim[: dim.index(minor)]]
+        major.update(unseen)
+    if major & rule.whole:
+        return []
+    singles = {other: _even(rule.sizes[other], rule.sizes[other]) for other in major}
+    counts = [count for count in range(2, size + 1) if size % count == 0]
+    return [{**singles, factor: _even(size, count)} for count in counts[:3]]
+
+
+def _is_contiguous(rule: Rule, pieces: Cut) -> bool:
+    majors = (major for dim in rule.compound for at, minor in enumerate(dim) if minor in pieces for major in dim[:at])
+    return all(len(pieces.get(major, [()])) == rule.sizes[major] for major in majors)
+
+
+def _box_of(rule: Rule, dims: Dims, shape: Shape, spans: Mapping[int, Span]) -> Box:
+    box = []
+    for factors, size in zip(dims, shape, strict=True):
+        if factors and prod(sizes := [rule.sizes[factor] for factor in factors]) != size:
+            raise Contradiction(f"a dimension of {size} is said to be made of factors of {sizes}")
+        start, length = 0, 1 if factors else size
+        for factor in factors:
+            low, high = spans.get(factor, (0, rule.sizes[factor]))
+            start, length = start * rule.sizes[factor] + low, length * (high - low)
+        box.append((start, start + length))
+    return tuple(box)
+
+
+def _shares(rule: Rule, pieces: Cut) -> Iterator[list[dict[int, Span]]]:
+    """For some pieces of the results, the shares of the op that are its terms."""
+    kept, reduced = ([f for f in pieces if (f in rule.reduced) == is_reduced] for is_reduced in (False, True))
+    outer = list(product(*(pieces[factor] for factor in kept)))
+    for spans in outer[:: len(outer) // _MOST_PIECES + 1]:
+        inner = product(*(pieces[factor] for factor in reduced))
+        yield [dict(zip(kept + reduced, spans + more)) for more in inner]
+
+
+def _check_cut(trial: Trial, rule: Rule, pieces: Cut) -> bool:
+    """False if the op does not take these pieces. No rank program can then have them."""
+    for shares in _shares(rule, pieces):
+        sites = [_site(trial, rule, spans) for spans in shares]
+        terms = [_computed(trial, site) for site in sites]
+        if None in terms:
+            return False
+        given = " and ".join(", ".join(map(spell_box, site.operands)) for site in sites[:3])
+        whole = "the whole op gives {expected}"
+        if len(terms) == 1:
+            message = f"the piece {given} gives {{got}}, but {whole}"
+        else:
+            message = f"the {rule.reduction} over the pieces {given} is {{got}}, but {whole}"
+        for expected, box, *parts in zip(trial.results, sites[0].results, *filter(None, terms)):
+            got = _COMBINE[rule.reduction].reduce(parts, dtype=expected.dtype)
+            got = got / len(parts) if rule.reduction == "avg" else got
+            trial.compare(expected[index(box)], np.asarray(got), message, [expected, *parts])
+    return True
+
+
+def _site(trial: Trial, rule: Rule, spans: Mapping[int, Span]) -> Site:
+    shapes = tuple(value.shape for value in trial.op.operands)
+    operands = tuple(_box_of(rule, dims, shape, spans) for dims, shape in zip(rule.operands, shapes))
+    results = tuple(_box_of(rule, dims, value.shape, spans) for dims, value in zip(rule.results, trial.op.results))
+    return Site(shapes, operands, results)
+
+
+def _computed(trial: Trial, site: Site) -> list[Array] | None:
+    """One rank's share of the op, or None if it cannot be had."""
+    kind, attrs = trial.use.kind, trial.use.attrs
+    operands = [x[index(box)] if isinstance(x, np.ndarray) else x for x, box in zip(trial.operands, site.operands)]
+    given = ", ".join(map(spell_box, site.operands))
+    try:
+        op = trial.applied(operands, kind.local_rule(site, **attrs) if kind.local_rule else None)
+        for value, box in zip(op.results, site.results):
+            if value.shape != extent(box):
+                message = f"the piece {given} should give {spell_box(box)} of the result, but gives a {value.type}"
+                raise Contradiction(f"on {trial.use}, {message}")
+        return trial.evaluate(operands, op)
+    except IllFormed:
+        return None
+    except Exception as error:
+        if not all(map(volume, site.operands)):  # few kernels are written for an empty piece, and few ranks get one
+            return None
+        if isinstance(error, Contradiction):
+            raise
+        raise Contradiction(f"on {trial.use}, the piece {given} raises {type(error).__name__}: {error}") from None
+
+
+def check_linearity(trial: Trial, others: Sequence[Operand]) -> None:
+    """A sum can be pending on tensors of numbers. A literal takes part only if it is zero."""
+    types, others = trial.use.operands, trial.held(others)
+    for group in rule_of(trial.op).linear:
+        tensors = {at: type_.dtype for at in group if isinstance(type_ := types[at], TensorType)}
+        if not tensors or "bool" in tensors.values() or any(types[at] for at in group if at not in tensors):
+            continue
+        a, b = (1.5, -0.25) if all(map(dtypes.is_float, tensors.values())) else (2, 1)
+        second = [others[at] if at in tensors else x for at, x in enumerate(trial.operands)]
+        mixed = trial.held([a * x + b * second[at] if at in tensors else x for at, x in enumerate(trial.operands)])
+        message = (
+            f"it is not linear in operands {list(group)}: "
+            f"f({a} u + {b} v) is {{expected}}, but {a} f(u) + {b} f(v) is {{got}}"
+        )
+        for expected, u, v in zip(trial.evaluate(mixed), trial.results, trial.evaluate(second)):
+            got = np.asarray(a * u + b * v)
+            trial.compare(expected, np.where(np.isfinite(got), got, expected), message, [u, v])
+
+
+def check_seam(trial: Trial) -> None:
+    seam = rule_of(trial.op).seam
+    for strips, expected in zip(seam.strips, trial.results) if seam else ():
+        assert seam is not None
+        filled = list(expected.shape)
+        parts = []
+        for strip in strips:
+            filled[seam.axis] = strip.length
+            if strip.operand is None:
+                parts.append(np.full(filled, seam.fill).astype(expected.dtype))
+            else:
+                within = (*[slice(None)] * seam.axis, slice(strip.start, strip.stop))
+                parts.append(np.asarray(trial.operands[strip.operand])[within])
+        shapes = {part.shape[: seam.axis] + part.shape[seam.axis + 1 :] for part in (*parts, expected)}
+        if len(shapes) > 1 or sum(part.shape[seam.axis] for part in parts) != expected.shape[seam.axis]:
+            sizes = [list(part.shape) for part in parts]
+            raise Contradiction(f"on {trial.use}, strips of {sizes} do not make a result of {list(expected.shape)}")
+        if parts:
+            message = "the seam's strips give {got}, but the op gives {expected}"
+            trial.compare(expected, np.concatenate(parts, seam.axis), message)
