@@ -32,10 +32,12 @@ class Foreign(NamedTuple):
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _PYTORCH = Foreign("ircli.formats.pytorch")
-_PRINTED = (
-    Foreign("ircli.formats.stablehlo", r'(?:\s++|(?:#|//).*+)*+(?:module\s*+[@{a]|"builtin\.module"|func\.func )'),
-    Foreign("ircli.formats.paddle", r'(?:[\s{]++|#.*+)*+\([%\w, ]*\) = "\w+\.'),
+_STABLEHLO = Foreign(
+    "ircli.formats.stablehlo",
+    r"(?:\s++|//.*+|#.*+)*?"
+    r'(?:module\s*+[@{a/]|"builtin\.module"|"?(?:func\.func|sdy\.mesh)\b|#loc\d*\s*+=\s*+(?:loc\b|//)|!\w+\s*+=)',
 )
+_PADDLE = Foreign("ircli.formats.paddle", r'(?:[\s{]++|#.*+)*+\([%\w, ]*\) = "\w+\.')
 _PADDLE_JSON = Foreign("ircli.formats.paddle", r'(?s)\s*+\{.*?"magic"\s*:\s*"pir"')
 
 # The first line that is no comment. A file that lacks its heading goes to the parser too, which says so.
@@ -60,15 +62,18 @@ def _is_zip_file(path: Path) -> bool:
 
 
 def _foreign_form(text: str) -> Foreign | None:
-    return next((form for form in (*_PRINTED, _PADDLE_JSON) if re.match(form.start, text)), None)
+    return next((form for form in (_STABLEHLO, _PADDLE, _PADDLE_JSON) if re.match(form.start, text)), None)
 
 
 def _may_be_log(text: str) -> bool:
     """A quick test, which spares the common files a search line by line."""
     if not re.search(r"[{][^\S\n]*+[\n\x1b]", text):
         return False
-    if _foreign_form(text):
-        return not re.match(r"\s*(?:\}|#\w+ = )", text.rstrip().rpartition("\n")[2])
+    if foreign := _foreign_form(text):
+        if re.match(r"\s*(?:\}|#\w+ = )", text.rstrip().rpartition("\n")[2]):
+            return False
+        # A log is cut by its lines, which mean nothing in MLIR.
+        return not (foreign is _STABLEHLO and import_module(f"{foreign.module}.parser").is_whole(text))
     return not re.match(r"(?:\s++|#.*+)*+(?:ircli \d|program .*\{)", text)  # people write this form: no line may go
 
 

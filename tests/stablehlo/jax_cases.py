@@ -105,6 +105,53 @@ def constants(rng):
 
 
 @case
+def saturating(rng):
+    edges = [-3e38, -(2.0**31), -32769, -129, -128.5, 127.5, 128, 255.5, 256, 65536, 2147483520, 2.0**31, 2.0**32]
+    targets = ("i1", "i2", "i4", "u1", "u4")
+
+    def f(x):
+        narrow = [x.astype(source).astype(target) for source in ("f4", "f2", jnp.bfloat16) for target in targets]
+        known = [(-jnp.float32(number)).astype(target) for number in (-3e9, 300, np.nan) for target in targets]
+        product = lax.dot(x[:, None], jnp.ones((1, 1)), preferred_element_type="i4")
+        return narrow, known, product, x.astype("u2").astype("i4"), (-jnp.int32(2**31 - 1)).astype("f2")
+
+    return f, np.float32([*ODD, *edges])
+
+
+@case
+def empties(rng):
+    def f(x, none, w, i):
+        spread = [lax.conv_general_dilated(none[None], w, [1], [(2, 2)], [step]) for step in (1, 2)]
+        cut = lax.conv_general_dilated(x[None, :1, :1], w, [1], [(-2, 4)])
+        pooled = jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, 5), (1, 1), "VALID").sum())(x)
+        return spread, cut, pooled, lax.dynamic_update_slice(x, none, (i, i)), none.sum(1), none @ none.T
+
+    return f, real(rng, 2, 4), real(rng, 1, 0), real(rng, 1, 1, 2), np.int32(1)
+
+
+@case
+def odd_windows(rng):
+    def pooled(x, init, extreme, padding):
+        return lax.reduce_window(x, init, extreme, (1, 3), (1, 2), padding).sum()
+
+    def f(odd, x):
+        extremes = ((-np.inf, lax.max), (np.inf, lax.min))
+        gradients = [jax.grad(pooled)(odd, *extreme, padding) for extreme in extremes for padding in ("VALID", "SAME")]
+        return gradients, [lax.reduce_window(x, 5.0, add, (2,), (1,), [(2, 2)], (2,)) for add in (lax.add, lax.mul)]
+
+    return f, rng.choice(np.float32([np.nan, 1, 2, -np.inf, np.inf, 0]), (20, 7)), real(rng, 5)
+
+
+@case
+def signed_zeros(rng):
+    def f(x):
+        zeros = [lax.sign(x), lax.round(x), lax.cbrt(x), lax.asinh(x), lax.rem(x, 0.5), lax.reduce_precision(x, 5, 10)]
+        return [1 / zero for zero in zeros], lax.pow(x, 0.5)
+
+    return f, ODD
+
+
+@case
 def halves(rng):
     def f(x, w):
         x, w = x.astype(jnp.bfloat16), w.astype(jnp.bfloat16)

@@ -10,6 +10,7 @@ from functools import lru_cache
 from ircli.formats.stablehlo.syntax import Dense
 from ircli.ir import IllFormed, Number, dtypes
 
+_SIGN = re.compile(r"-\s+")
 _STRUCT_CODES = {"bool": "?", "u8": "B", "i8": "b", "i16": "h", "u32": "I", "i32": "i", "i64": "q"}
 _STRUCT_CODES |= {"f16": "e", "f32": "f", "f64": "d"}
 
@@ -38,7 +39,7 @@ def fitted(number: Number, dtype: str) -> Number:
         return fitted(math.copysign(round(number / step) * step, number), "f32")
     code = "<" + _STRUCT_CODES.get(dtype, "d")
     try:
-        return float(struct.unpack(code, struct.pack(code, number))[0])
+        return float(struct.unpack(code, struct.pack(code, float(number)))[0])
     except OverflowError:
         return math.copysign(math.inf, number)
 
@@ -56,7 +57,9 @@ def decoded(dense: Dense) -> tuple[Number, ...]:
         if text.startswith('"0x'):
             numbers = _from_bytes(bytes.fromhex(text[3:].removesuffix('"')), type_.dtype, type_.size)
         else:
-            numbers = tuple([_from_word(word, type_.dtype) for word in re.findall(r"[^\s,\[\]]+", text)])
+            numbers = tuple(
+                [_from_word(word, type_.dtype) for word in re.findall(r"[^\s,\[\]]+", _SIGN.sub("-", text))]
+            )
     except (KeyError, ValueError, OverflowError):
         raise IllFormed(f"{text[:30]!r} does not spell the elements of a {dense.type}") from None
     if len(numbers) != type_.size and (len(numbers) != 1 or text.startswith("[")):

@@ -10,8 +10,10 @@ from ircli.formats.source_paths import portable_path
 from ircli.formats.stablehlo.scanner import STRING, unquoted
 from ircli.ir import Location, Origin
 
-_PART = re.compile(rf"(#\w+)|({STRING})(?::(\d{{1,9}}))?")
+_PART = re.compile(rf"(#\w+)|({STRING})(?:\s*+:\s*+(\d{{1,9}}))?")
 _FUNCTIONS = re.compile(r"\b(?:p?jit|xla_call)\([^()]*\)")
+# Older versions of JAX end a name with the primitive's parameters. Those, like a file without a line, can be paths.
+_NO_NAME = re.compile(r"\[\w+=.*\]$|^(?:[/~\\]|[A-Za-z]:[/\\]).*")
 _TRANSFORMS = re.compile(r"\w+\(|\)")
 # What JAX itself puts on the name stack, an einsum's equation included.
 _NO_MODULE = re.compile(
@@ -59,7 +61,7 @@ class Origins:
                 elif line:
                     found = _Loc("", Location(portable_path(unquoted(text)), int(line)))
                 else:
-                    found = _Loc(unquoted(text))
+                    found = _Loc(_NO_NAME.sub("", unquoted(text)))
                 # "add:"(...) only says which kind of op the inner location belongs to.
                 stack, source = stack or ("" if found.stack.endswith(":") else found.stack), found.source
                 if source:

@@ -16,12 +16,15 @@ from ircli.ir import IllFormed, InputError, Location
 from ircli.ir.limits import few_parts
 
 _NAME = r"%[\w.$-]+"
-_USE = rf"{_NAME}(?:#\d+)?"
-_USES = re.compile(f"({_USE})")
-_ONE_LINE = re.compile(rf"\n *({_NAME}) = (.*)")
+_USE = rf"{_NAME}(?:\s*+#\d+)?"
+_USES = re.compile(rf"({_NAME}(?:#[1-9]\d*)?)(?:#0\b)?")
+# An op whose line is followed by the start of another, so that nothing there can belong to it.
+_ONE_LINE = re.compile(rf"\n *({_NAME}) = (.*+)(?=\n *+(?:%|(?:\w+\.)?return\b))")
 _LOCATION_USE = re.compile(r"#loc\d*(?=[),\] ])")
-_REGION_START = r"\{(?=[ \t]*\n)"
-_SLICE = r"\[((?:-?\d{1,18}:-?\d{1,18}(?::-?\d{1,18})?(?:, *|(?=\])))*)\]"
+_NEXT_OP = rf"{_NAME}\s*+(?::\s*+\d+\s*+)?=(?!\s*+%)|(?:\w+\.)?return\b"
+_REGION_START = rf"\{{(?=\s*+(?:[%^]|{_NEXT_OP}|{STRING}\s*+\(|[\w.]++\s*+[%@]))"
+_OPERANDS_END = rf":|loc\s*+\(|\}}|\Z|(?:cond|attributes)\s*+\{{|{_NEXT_OP}"
+_SLICE = r"\[((?:\s*+-?\d{1,18}(?:\s*+:\s*+-?\d{1,18}){1,2}\s*+(?:,|(?=\])))*+\s*+)\]"
 _TERMINATORS = ("func.return", "stablehlo.return", "sdy.return")
 
 
@@ -33,6 +36,20 @@ def parse(text: str, file: str) -> Module:
         raise error.at(parser.behind()) from None
     except RecursionError:
         raise InputError("brackets are nested too deeply", Location(file, parser.line())) from None
+
+
+def is_whole(text: str) -> bool:
+    """Whether the text is MLIR from its start to its end."""
+    try:
+        parse(text, "")
+    except InputError:
+        return False
+    return True
+
+
+def _value(use: str) -> str:
+    """`%a#0` is `%a`."""
+    return "".join(use.split()).removesuffix("#0")
 
 
 class _Parser(Scanner):
@@ -61,23 +78,27 @@ class _Parser(Scanner):
 
     def declaration(self) -> None:
         line = self.line()
-        if alias := self.take(r"(#\w+) *="):
-            text = self.loc() or (self.expect(r"loc\(", "loc(...)")[0] if alias[1].startswith("#loc") else "")
-            self.declare(self.locs, alias[1], text or str(self.attribute()), line)
+        if alias := self.take(r"([#!]\w+)\s*+="):
+            if text := self.loc():
+                self.declare(self.locs, alias[1], text, line)
+            elif re.fullmatch(r"#loc\d*", alias[1]):
+                raise self.error("loc(...)")
+            else:
+                self.declare(self.aliases, alias[1], self.type() if alias[1][0] == "!" else self.attribute(), line)
             return
-        if heading := self.take(rf"module\b *({SYMBOL})?"):
+        if heading := self.take(rf"module\b\s*+({SYMBOL})?"):
             self.name = unquoted(heading[1] or self.name)
             self.keyword_attributes()
             self.declarations(r"\{", r"\}")
-        elif self.take(r'"builtin\.module"\(\)'):
+        elif self.take(r'"builtin\.module"\s*+\(\s*+\)'):
             self.name = str(self.properties().get("sym_name", self.name))
-            self.declarations(r"\(\{", r"\}\)")
+            self.declarations(r"\(\s*+\{", r"\}\s*+\)")
             self.generic_ending()
-        elif heading := self.take(rf"func\.func +(?:(?:public|private|nested) +)?({SYMBOL})\("):
+        elif heading := self.take(rf"func\.func\s*+(?:public|private|nested)?\s*+({SYMBOL})\s*+\("):
             self.declare(self.functions, unquoted(heading[1]), self.function(line), line)
         elif self.peek(r'"func\.func"'):
             self.generic_function(self.operation())
-        elif heading := self.take(rf"sdy\.mesh +({SYMBOL}) *=(?= *<)"):
+        elif heading := self.take(rf"sdy\.mesh\s*+({SYMBOL})\s*+=(?=\s*+<)"):
             self.declare(self.meshes, unquoted(heading[1]), (self.bracketed(), line), line)
             self.attributes()
         elif self.peek(r'"sdy\.mesh"'):
@@ -94,7 +115,9 @@ class _Parser(Scanner):
 
     def declare(self, known: dict[str, Any], name: str, meaning: Any, line: int) -> None:
         if name in known:
-            raise InputError(f"{'' if name in self.locs else '@'}{name} is defined twice", Location(self.file, line))
+            raise InputError(
+                f"{'' if name.startswith(('#', '!')) else '@'}{name} is defined twice", Location(self.file, line)
+            )
         known[name] = meaning
 
     def function(self, line: int) -> Function:
@@ -122,7 +145,7 @@ class _Parser(Scanner):
             raise InputError(message, Location(self.file, op.line)) from None
 
     def argument(self) -> tuple[str, Port]:
-        return self.expect(rf"({_NAME}) *:", "an argument")[1], self.port()
+        return self.expect(rf"({_NAME})\s*+:", "an argument")[1], self.port()
 
     def argument_names(self) -> tuple[str, ...]:
         return tuple(name for name, _ in self.listed(self.argument, ")"))
@@ -136,10 +159,10 @@ class _Parser(Scanner):
         return self.dictionary() if self.take(r"\{") else {}
 
     def keyword_attributes(self) -> dict[str, Any]:
-        return self.dictionary() if self.take(r"attributes *\{") else {}
+        return self.dictionary() if self.take(r"attributes\s*+\{") else {}
 
     def properties(self) -> dict[str, Any]:
-        if not self.take(r"<\{"):
+        if not self.take(r"<\s*+\{"):
             return {}
         properties = self.dictionary()
         self.expect(">", "'>'")
@@ -161,6 +184,8 @@ class _Parser(Scanner):
         if found is None:
             return self.operation()
         text, _, alias = found[2].partition(" loc(#")
+        if alias and not alias.removesuffix(")").isalnum():
+            return self.operation()
         parts = _USES.split(text)
         key, operands, loc = "%".join(parts[::2]), tuple(parts[1::2]), alias and f"#{alias[:-1]}"
         if known := self.seen.get(key):
@@ -173,7 +198,7 @@ class _Parser(Scanner):
 
     def operation(self) -> Operation:
         line, results = self.line(), self.result_names()
-        name = self.expect(rf"{STRING}(?=\()|[a-z_][\w.]*", "an op, or the return")[0]
+        name = self.expect(rf"{STRING}(?=\s*+\()|[a-z_][\w.]*", "an op, or the return")[0]
         if name.startswith('"'):
             op = self.generic_form(unquoted(name), line)
         else:
@@ -188,8 +213,8 @@ class _Parser(Scanner):
 
     def result_names(self) -> tuple[str, ...]:
         names: list[str] = []
-        while group := self.take(rf"({_NAME})(?::(\d{{1,5}}))? *([,=])"):
-            names += [f"{group[1]}#{index}" for index in range(int(group[2]))] if group[2] else [group[1]]
+        while group := self.take(rf"({_NAME})\s*+(?::\s*+(\d{{1,5}})\s*+)?([,=])"):
+            names += [group[1], *(f"{group[1]}#{index}" for index in range(1, int(group[2] or 1)))]
             few_parts(len(names))
             if group[3] == "=":
                 break
@@ -197,7 +222,7 @@ class _Parser(Scanner):
 
     def generic_form(self, name: str, line: int) -> Operation:
         self.expect(r"\(", "'('")
-        operands = self.listed(lambda: self.expect(_USE, "an operand")[0], ")")
+        operands = self.listed(lambda: _value(self.expect(_USE, "an operand")[0]), ")")
         properties = self.properties()
         regions = self.listed(self.region, ")") if self.take(r"\(") else []
         attrs, operand_types, result_types = self.generic_ending()
@@ -218,15 +243,15 @@ class _Parser(Scanner):
         keyed: list[tuple[str, Any]] = []
         bare: list[Any] = []
         regions: list[Region] = []
-        while self.on_this_line() and not self.peek(r":|loc\(|\}"):
-            if self.take(rf"\((?={_NAME} *:)"):
+        while not (bare and isinstance(bare[-1], Dense)) and not self.peek(_OPERANDS_END):
+            if self.take(rf"\((?=\s*+{_NAME}\s*+:)"):
                 args = self.argument_names()
-            elif use := self.take(rf"(?:(init): *|({_NAME}) *= *)?({_USE})"):
-                (inits if use[1] else operands).append(use[3])
+            elif use := self.take(rf"(?:(init)\s*+:\s*+|({_NAME})\s*+=\s*+)?({_USE})"):
+                (inits if use[1] else operands).append(_value(use[3]))
                 args += (use[2],) if use[2] else ()
             elif self.take(r"[,()]|across\b"):
                 pass
-            elif key := self.take(r"(\w+) *=|(applies)\b"):
+            elif key := self.take(r"(\w++)\s*+=|(applies)\b"):
                 keyed.append((key[1] or key[2], self.keyed_value()))
             elif name == "stablehlo.slice" and (bounds := self.take(_SLICE)):
                 keyed += slice_bounds(bounds[1]).items()
@@ -247,7 +272,7 @@ class _Parser(Scanner):
 
     def keyed_value(self) -> Any:
         value = self.attribute()
-        return (value, self.attribute()) if self.take(r"x(?= *\[)") else value
+        return (value, self.attribute()) if self.take(r"x(?=\s*+\[)") else value
 
     def printed_types(self, operands: int, results: int, bare: list[Any]) -> tuple[tuple[Written, ...], ...]:
         """Without an arrow, the last type also serves the remaining operands, and the last types the results."""
@@ -262,11 +287,11 @@ class _Parser(Scanner):
         return (types + types[-1:] * operands)[:operands], types[len(types) - results :]
 
     def trailing_regions(self, args: tuple[str, ...]) -> list[Region]:
-        if self.take(r"cond(?= *\{)"):
+        if self.take(r"cond(?=\s*+\{)"):
             condition = self.region(args)
             self.expect("do", "'do'")
             return [condition, self.region(args)]
-        if not self.take(r"reducer(?= *\()"):
+        if not self.take(r"reducer(?=\s*+\()"):
             return []
         pairs = []  # one per operand, where the block takes all accumulators first
         while self.take(r"\("):

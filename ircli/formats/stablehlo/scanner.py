@@ -1,4 +1,4 @@
-"""Reads the small parts of MLIR's text: types and attributes."""
+"""Reads the small parts of MLIR's text: types and attributes. Any space, and any comment, may part two tokens."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ T = TypeVar("T")
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 SYMBOL = rf"@(?:[\w.$-]+|{STRING})"
 
-_SPACE = re.compile(r"(?:\s++|//.*+)*+")
-_BRACKET = re.compile(rf"{STRING}|->|[<>()\[\]{{}}\n]")
+_SPACE = re.compile(r"\s*+")
+_BRACKET = re.compile(rf"{STRING}|->|[<>()\[\]{{}}]")
 _TENSOR = r"tensor<(?:(?:\d{1,18}|\?)x)*+[a-z]\w*>"
-_DIM_ORDER = r"\[[\w, ]*\]"
-_CONVOLUTION_ORDERS = rf"{_DIM_ORDER}x{_DIM_ORDER}->{_DIM_ORDER}"
-_NUMBER = r"(0x[0-9A-Fa-f]+|[-+]?\d{1,40}(\.\d*(?:[eE][-+]?\d+)?)?)(?: *: *(?:[su]?i\d+|b?f\d+|index)\b)?"
+_DIM_ORDER = r"\[[\w,\s]*+\]"
+_CONVOLUTION_ORDERS = rf"{_DIM_ORDER}\s*+x\s*+{_DIM_ORDER}\s*+->\s*+{_DIM_ORDER}"
+_NUMBER = r"([-+]?\s*+(?:0x[0-9A-Fa-f]+|\d{1,40}(\.\d*(?:[eE][-+]?\d+)?)?))(?:\s*+:\s*+(?:[su]?i\d+|b?f\d+|index)\b)?"
 
 
 @cache
@@ -31,8 +31,13 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 @cache
 def _tensor(text: str) -> Written:
     """From `tensor<4x?xf32>`. What follows a comma is a bound on the dynamic sizes."""
-    sizes, element = re.fullmatch(r"tensor<((?:(?:\d{1,18}|\?)x)*)(.*?)(?:, *#.*)?>", text).groups()  # type: ignore[union-attr]
+    sizes, element = re.fullmatch(r"tensor<((?:(?:\d{1,18}|\?)x)*)(.*?)(?:,#.*)?>", text).groups()  # type: ignore[union-attr]
     return Written.of(tuple(None if size == "?" else int(size) for size in sizes.split("x")[:-1]), element)
+
+
+def unspaced(text: str) -> str:
+    """`text` without the space outside its strings."""
+    return re.sub(rf"({STRING})|\s+", r"\1", text)
 
 
 def unquoted(text: str) -> str:
@@ -53,7 +58,9 @@ class Scanner:
     """A position in a text. Each method skips leading space, and none skips trailing space."""
 
     def __init__(self, text: str, file: str) -> None:
-        self.text, self.file = text, file
+        self.text = re.sub(rf"({STRING})|//.*", r"\1", text) if "//" in text else text
+        self.file = file
+        self.aliases: dict[str, Any] = {}  # the attributes `#name` and the types `!name`
         self.at = 0
         self._counted, self._line = 0, 1
 
@@ -85,11 +92,6 @@ class Scanner:
             return found
         raise self.error(what)
 
-    def on_this_line(self) -> bool:
-        """Whether another token follows before the line ends."""
-        at = self.skip()
-        return at < len(self.text) and self.text.find("\n", self.at, at) < 0
-
     def error(self, expected: str) -> InputError:
         found = self.peek(r".{1,30}")
         if found is None:
@@ -108,24 +110,24 @@ class Scanner:
         return entries
 
     def bracketed(self) -> str:
-        """The text within the brackets that open here and close on the same line."""
+        """The text within the brackets that open here."""
         start = self.skip()
         depth = 0
         for mark in _BRACKET.finditer(self.text, start):
-            if mark[0] == "\n":
-                break
             depth += (mark[0] in "<([{") - (mark[0] in ">)]}")
             if depth <= 0:
                 self.at = mark.end()
                 return self.text[start + 1 : mark.start()]
         self.at = start
-        raise self.error("brackets that close on their line")
+        raise self.error("brackets that close")
 
     def type(self) -> Written:
         if plain := self.take(_TENSOR):
             return _tensor(plain[0])
-        name = self.expect(r"(?:tensor|tuple)(?=<)|![\w.]+", "a type")[0]
-        text = f"{name}<{self.bracketed()}>" if self.text.startswith("<", self.at) else name
+        name = self.expect(r"(?:tensor|tuple)(?=\s*+<)|![\w.]+", "a type")[0]
+        if isinstance(aliased := self.aliases.get(name), Written):
+            return aliased
+        text = f"{name}<{unspaced(self.bracketed())}>" if self.peek("<") else name
         return _tensor(text) if name == "tensor" else Written.of((), text)
 
     def types(self) -> tuple[Written, ...]:
@@ -133,12 +135,12 @@ class Scanner:
         if self.take(r"\("):
             return tuple(self.listed(self.type, ")"))
         types = [self.type()]
-        while self.take(r",(?= *(?:tensor<|tuple<|!))"):
+        while self.take(r",(?=\s*+(?:tensor|tuple|!))"):
             types.append(self.type())
         return tuple(types)
 
     def loc(self) -> str:
-        return self.bracketed() if self.take(r"loc(?=\()") else ""
+        return self.bracketed() if self.take(r"loc(?=\s*+\()") else ""
 
     def dictionary(self, closer: str = "}") -> dict[str, Any]:
         """What follows the opening bracket of `{key = value, flag}`."""
@@ -160,31 +162,36 @@ class Scanner:
     def attribute(self) -> Any:
         """Lists become tuples, records dicts, and symbols and enumerators strings. Shardy's attributes stay text."""
         if self.take(r"#(?=sdy\.)"):
-            self.expect(r"[\w.]+(?=<)", "a Shardy attribute")
+            self.expect(r"[\w.]+(?=\s*+<)", "a Shardy attribute")
             return self.bracketed()
         if number := self.take(_NUMBER):
-            return float(number[1]) if number[2] else int(number[1], 16 if "x" in number[1] else 10)
+            digits = "".join(number[1].split())
+            return float(digits) if number[2] else int(digits, 16 if "x" in digits else 10)
         if text := self.take(rf"{STRING}|{SYMBOL}|{_CONVOLUTION_ORDERS}"):
             return unquoted(text[0])
         if self.take(r"\["):
             return tuple(self.listed(self.attribute, "]"))
-        if self.take(r"array<\w+:?"):
+        if self.take(r"array\s*+<\s*+\w+\s*+:?"):
             return tuple(self.listed(self.attribute, ">"))
-        if self.peek(r'\{ *"[^"]*" *[,}]'):  # a set of mesh axes
+        if self.peek(r'\{\s*+"[^"]*"\s*+[,}]'):  # a set of mesh axes
             return self.bracketed()
         if self.take(r"\{"):
             return self.dictionary()
-        if dense := self.take(r"(?:dense|dense_resource)<([^>\n]*)> *:"):
+        if dense := self.take(r"(?:dense|dense_resource)\s*+<([^>]*+)>\s*+:"):
             return Dense(dense[1], self.type())
-        if enumerator := self.take(r"#\w+<\w+ (\w+)>"):
+        if enumerator := self.take(r"#\w+\s*+<\s*+\w++\s++(\w+)\s*+>"):
             return enumerator[1]
-        if self.take(r"#stablehlo\.(?:gather|scatter|dot)<"):
+        if self.take(r"#stablehlo\.(?:gather|scatter|dot)\s*+<"):
             return self.dictionary(">")
         if self.peek(r"\("):
             inputs = self.types()
             self.expect("->", "'->'")
             return inputs, self.types()
-        if self.take(r"[#!]?[\w.]*(?=<)"):
+        if self.take(r"[#!]?[\w.]*+(?=\s*+<)"):
             return self.bracketed()
+        if alias := self.take(r"#\w++(?!\.)"):
+            if alias[0] not in self.aliases:
+                raise InputError(f"the attribute {alias[0]} is not defined", self.behind())
+            return self.aliases[alias[0]]
         word = self.expect(r"#?[A-Za-z_][\w.]*", "an attribute")[0]
         return {"true": True, "false": False}.get(word, word)

@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-from ircli.formats.stablehlo.scanner import STRING, SYMBOL, unquoted
+from ircli.formats.stablehlo.scanner import STRING, SYMBOL, unquoted, unspaced
 from ircli.ir import IllFormed, Layout, Location, Mesh, suggest
 from ircli.ir.mesh import check_mesh_ranks
 
-_MESH = re.compile(rf"\[((?:{STRING} *= *\d{{1,9}},? *)*)\](?:, *device_ids *= *\[([\d, ]*)\])?")
+_MESH = re.compile(rf"\[((?:{STRING}=\d{{1,9}},?)*)\](?:,device_ids=\[([\d,]*)\])?")
 _AXIS = rf"({STRING})(:\(\d{{1,9}}\)\d{{1,9}})?"
-_AXES = rf"\{{(?:(?:{STRING}(?::\(\d+\)\d+)?|\?),? *)*\}}"
+_AXES = rf"\{{(?:(?:{STRING}(?::\(\d+\)\d+)?|\?),?)*\}}"
 _SHARDING = re.compile(
-    rf"(?:(?P<name>{SYMBOL})|mesh<(?P<mesh>[^>]*)>), *\[(?P<dims>(?:{_AXES}(?:p\d+)?,? *)*)\]"
-    rf"(?:, *replicated={_AXES})?(?:, *unreduced=(?P<reduce>sum|max|min)?(?P<unreduced>{_AXES}))?"
+    rf"(?:(?P<name>{SYMBOL})|mesh<(?P<mesh>[^>]*)>),\[(?P<dims>(?:{_AXES}(?:p\d+)?,?)*)\]"
+    rf"(?:,replicated={_AXES})?(?:,unreduced=(?P<reduce>sum|max|min)?(?P<unreduced>{_AXES}))?"
 )
 _GSPMD_HINT = 'lower with Shardy, which names them: jax.config.update("jax_use_shardy_partitioner", True)'
 
@@ -62,7 +62,7 @@ class Shardings:
         return self._layouts[text]
 
     def _layout(self, text: str) -> Layout | None:
-        found = _SHARDING.fullmatch(text.strip())
+        found = _SHARDING.fullmatch(unspaced(text))
         if found is None:
             raise IllFormed(f"<{text[:60]}> is no sharding", hint='one reads <@mesh, [{"dp"}, {}]>')
         name = unquoted(found["name"] or "")
@@ -82,7 +82,7 @@ class Shardings:
 
     def per_value(self, text: str) -> list[Layout | None]:
         """From `[<@mesh, [...]>, ...]`."""
-        return [self.layout(each) for each in re.findall(r"<((?:mesh<[^>]*>)?[^<>]*)>", text)]
+        return [self.layout(each) for each in re.findall(r"<((?:mesh<[^>]*>)?[^<>]*)>", unspaced(text))]
 
 
 def check_not_gspmd(attrs: Mapping[str, Any]) -> None:
@@ -101,10 +101,10 @@ def _axes(text: str) -> list[str]:
 
 
 def _grid(text: str) -> _Grid:
-    found = _MESH.fullmatch(text.strip())
+    found = _MESH.fullmatch(unspaced(text))
     if found is None:
         raise IllFormed(f"<{text[:60]}> is no mesh", hint='one reads <["dp"=2, "tp"=4]>')
-    axes = re.findall(rf"({STRING}) *= *(\d+)", found[1])
+    axes = re.findall(rf"({STRING})=(\d+)", found[1])
     sizes = {_plain(unquoted(name)): int(size) for name, size in axes}
     if len(sizes) != len(axes):
         raise IllFormed(f"the axes of mesh <{text}> need different names")

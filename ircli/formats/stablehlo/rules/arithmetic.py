@@ -43,7 +43,21 @@ def _(op: Use, x: Sym, y: Sym) -> Sym:
     if dtypes.is_integer(x.dtype):
         return x - _quotient(x, y) * y
     magnitude = ops.remainder(ops.where(x < 0, -x, x), ops.abs_(y))
-    return ops.where(x < 0, -magnitude, magnitude)
+    return ops.where(x < 0, -magnitude, ops.where(ops.equal(magnitude, x), x, magnitude))  # -0 stays
+
+
+def sign(x: Sym) -> Sym:
+    """That of -0 is -0."""
+    return ops.where(ops.equal(x, 0), ops.stop_gradient(x), ops.sign(x)) if dtypes.is_float(x.dtype) else ops.sign(x)
+
+
+lowering("stablehlo.sign", elementwise=True)(lambda op, x: sign(x))
+
+
+@lowering("stablehlo.power", elementwise=True)
+def _(op: Use, x: Sym, y: Sym) -> Sym:
+    """The kernels take a power of 0.5 for a square root, which of -inf is NaN."""
+    return ops.power(ops.where(ops.equal(x, -math.inf), math.inf, x) if y.number == 0.5 else x, y)
 
 
 @lowering("stablehlo.clamp", elementwise=True)
@@ -55,7 +69,7 @@ def _(op: Use, low: Sym, x: Sym, high: Sym) -> Sym:
 def _(op: Use, x: Sym) -> Sym:
     # Adding a half before rounding down would carry the float just below a half over to 1.
     whole = ops.floor(magnitude := ops.abs_(x))
-    return ops.sign(x) * ops.where(magnitude - whole >= 0.5, whole + 1.0, whole)
+    return sign(x) * ops.where(magnitude - whole >= 0.5, whole + 1.0, whole)
 
 
 lowering("stablehlo.is_finite", elementwise=True)(lambda op, x: ops.abs_(x) < math.inf)
@@ -73,6 +87,17 @@ def _(op: Use, x: Sym, y: Sym) -> Sym:
     return lookup(SPEC["comparisons"][op.attr("comparison_direction")])(x, y)
 
 
+def converted(x: Sym, dtype: str) -> Sym:
+    """As in XLA, a float beyond an integer's range becomes the nearest limit, and NaN becomes 0."""
+    if not (dtypes.is_float(x.dtype) and dtypes.is_integer(dtype)):
+        return x.astype(dtype)
+    # Both bounds are exact in f32, where the highest integer itself need not be.
+    (lowest, highest), x = limits(dtype), x.astype(dtypes.promote(x.dtype, "f32"))
+    beyond = float(highest + 1)
+    within = ops.where(x < beyond, ops.maximum(x, float(lowest)), 0.0)
+    return ops.where(x >= beyond, highest, within.astype(dtype))
+
+
 @lowering("stablehlo.convert", elementwise=True)
 def _(op: Use, x: Sym) -> Sym:
     source, target = op.written.operand_types[0].element, op.written.result_types[0].element
@@ -80,7 +105,9 @@ def _(op: Use, x: Sym) -> Sym:
         raise Unsupported("between ui64 and floats")
     if source == "ui16":
         x = ops.bitwise_and(x.astype("i32"), 0xFFFF)
-    return (x.astype("i32") if target == "ui16" else x).astype(op.dtype)
+    if target == "ui16":
+        x = ops.clip(converted(x, "i32"), 0, 0xFFFF) if dtypes.is_float(x.dtype) else x.astype("i32")
+    return converted(x, op.dtype)
 
 
 _FORMATS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}
@@ -104,4 +131,4 @@ def _(op: Use, x: Sym) -> Sym:
         return rounded
     # A narrower exponent has no subnormals here. The bound is the least number that rounds up to a normal one.
     least = 2.0 ** (2 - 2 ** (exponent - 1)) * (1 - 2.0 ** -(mantissa + 2))
-    return ops.where(ops.abs_(x) < least, 0.0, rounded)
+    return ops.where(ops.abs_(x) < least, rounded * 0.0, rounded)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from string import ascii_letters
 
 from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
+from ircli.formats.stablehlo.rules.arithmetic import converted
 from ircli.formats.stablehlo.rules.arranging import arranged, padded
 from ircli.ir import IllFormed, Shape, Sym, dtypes
 from ircli.ops.contraction import einsum
@@ -18,7 +19,7 @@ def _accumulated(op: Use, product: Callable[[Sym, Sym], Sym], x: Sym, y: Sym) ->
     """A result that is wider than the operands asks for sums of that width."""
     dtype = dtypes.promote(x.dtype, y.dtype, op.dtype)
     dtype = "i32" if dtype == "bool" else dtype
-    return product(x.astype(dtype), y.astype(dtype)).astype(op.dtype)
+    return converted(product(x.astype(dtype), y.astype(dtype)), op.dtype)
 
 
 def _einsum(op: Use, x: Sym, y: Sym, equation: str) -> Sym:
@@ -59,8 +60,10 @@ def _regrouped(x: Sym, groups: int, transposed: bool = False) -> Sym:
 @lowering("stablehlo.convolution")
 def convolution(op: Use, x: Sym, w: Sym) -> Sym:
     x_dims, w_dims, y_dims = (
-        re.findall(r"\w+", order) for order in re.findall(r"\[.*?\]", op.attr("dimension_numbers"))
+        re.findall(r"\w+", order) for order in re.findall(r"(?s)\[.*?\]", op.attr("dimension_numbers"))
     )
+    if not (x.type.size and w.type.size) and op.written.result_types[0].static:
+        return op.builder.filled(0, op.shape, op.dtype)
     if x.ndim > 5:
         raise Unsupported("over more than three dimensions")
     space = [str(dim) for dim in range(max(x.ndim - 2, 1))]  # ircli's has at least one
@@ -79,9 +82,10 @@ def convolution(op: Use, x: Sym, w: Sym) -> Sym:
         return flip(w, axis=axes) if axes else w
 
     def direct(x: Sym, w: Sym) -> Sym:
-        cut_low, cut_high = ((0, 0, *(min(width, 0) for width in side)) for side in (low, high))
-        x = padded(x, 0, cut_low, cut_high, (0, 0, *(step - 1 for step in spread)))
-        widths = [(max(before, 0), max(after, 0)) for before, after in zip(low, high)]
+        cuts = min(padding) < 0  # `conv` only adds elements
+        before, after = ((0, 0, *(side if cuts else zeros[::2])) for side in (low, high))
+        x = padded(x, 0, before, after, (0, 0, *(step - 1 for step in spread)))
+        widths = 0 if cuts else list(zip(low, high))
         return conv(x, flipped(w, reversed_), stride=stride, dilation=dilation, padding=widths, groups=groups)
 
     def transposed(x: Sym, w: Sym) -> Sym:
@@ -94,5 +98,5 @@ def convolution(op: Use, x: Sym, w: Sym) -> Sym:
 
         return padded(y, 0, beyond_the_reach(low), beyond_the_reach(high))
 
-    y = _accumulated(op, transposed if spread != ones == stride else direct, x, w)
+    y = _accumulated(op, transposed if spread != ones == stride and x.type.size else direct, x, w)
     return arranged(y, ["b", "f", *space], y_dims)

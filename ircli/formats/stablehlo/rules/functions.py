@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable
 
 from ircli.formats.stablehlo.registry import lowering
+from ircli.formats.stablehlo.rules.arithmetic import sign
 from ircli.ir import Sym, dtypes
-from ircli.ops.elementwise import abs_, arctan2, cos, exp, expm1, log, log1p, minimum, sign, sin, sqrt, where
+from ircli.ops.elementwise import abs_, arctan2, cos, equal, exp, expm1, log, log1p, minimum, sin, sqrt, where
 
 _LARGE = 1e9  # from here on x * x + 1 is x * x, even in f64
 
@@ -22,7 +23,7 @@ def _asinh(x: Sym) -> Sym:
     near = minimum(size, _LARGE)
     small = log1p(near + near * near / (sqrt(near * near + 1.0) + 1.0))
     magnitude = where(size < _LARGE, small, log(where(size < _LARGE, 1.0, size)) + math.log(2))
-    return where(x < 0, -magnitude, magnitude)
+    return where(x < 0, -magnitude, where(equal(x, 0), x, magnitude))
 
 
 def _acosh(x: Sym) -> Sym:

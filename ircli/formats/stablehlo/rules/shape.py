@@ -94,6 +94,8 @@ def dynamic_slice(op: Use, x: Sym, *starts: Sym) -> Sym:
 @lowering("stablehlo.dynamic_update_slice")
 def _(op: Use, x: Sym, update: Sym, *starts: Sym) -> Sym:
     """Choosing by a mask is linear in both tensors, so sums may stay pending while a loop stacks them."""
+    if not update.type.size:
+        return x
     inside = op.builder.filled(True, (), "bool")
     for axis, start, size in _windows(x, starts, update.shape):
         position = op.builder.iota(along(x.ndim, axis, x.shape[axis]), axis, start.dtype)

@@ -11,11 +11,12 @@ from ircli.formats.stablehlo.rules.arranging import arranged, padded
 from ircli.formats.stablehlo.rules.formulas import formulas
 from ircli.formats.stablehlo.rules.reduction import reduced, reduction_of
 from ircli.formats.stablehlo.syntax import Region
-from ircli.ir import Shape, Sym
+from ircli.ir import Number, OpDef, Shape, Sym
 from ircli.ops.convolution import fold, unfold
-from ircli.ops.elementwise import equal, logical_and
+from ircli.ops.creation import arange
+from ircli.ops.elementwise import equal, logical_and, maximum, not_equal, where
 from ircli.ops.indexing import sum_along_axis
-from ircli.ops.reduction import argmax, argmin, cumsum, max_, min_
+from ircli.ops.reduction import cumsum, max_, min_
 from ircli.ops.shape import flip
 
 
@@ -61,17 +62,31 @@ class _Windows:
 def reduce_window(op: Use, reducer: Region, operands: tuple[Sym, ...]) -> list[Sym]:
     xs, inits = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     windows = _Windows(op, xs[0].ndim)
-    adds = reduction_of(op, reducer, xs[0].dtype) == "sum" and inits[0].number == 0
-    if adds and (sums := windows.running_sum(xs[0])) is not None:
+    name = reduction_of(op, reducer, xs[0].dtype)
+    if name == "sum" and inits[0].number == 0 and (sums := windows.running_sum(xs[0])) is not None:
         return [sums]
-    unfolded = [windows.of(x, init) for x, init in zip(xs, inits)]
+    # XLA takes the initial value in once, and passes over the padding.
+    unfolded = [windows.of(x, {"sum": 0, "prod": 1}.get(name or "", init)) for x, init in zip(xs, inits)]
     ys = reduced(op, reducer, unfolded, inits, tuple(range(len(windows.order), unfolded[0].ndim)))
     return [arranged(y, windows.order, windows.dims) for y in ys]
 
 
 lowering("stablehlo.reduce_window")(lambda op, *operands: reduce_window(op, op.regions[0], operands))
 
-_SELECTORS = {"GE($0,$1)": (argmax, max_, 0), "LE($0,$1)": (argmin, min_, 1)}
+_SELECTORS = {"GE($0,$1)": (max_, 0), "LE($0,$1)": (min_, 1)}
+
+
+def _selected(taps: Sym, inside: Sym, extreme: OpDef, filler: Number) -> Sym:
+    """The first extreme along the last dimension, among the taps that are `inside` the operand.
+
+    XLA walks along a window, and moves on whenever the comparison fails. So it forgets all that precedes a NaN.
+    """
+    positions = taps.builder.call(arange, size=taps.shape[-1], dtype="i32")
+    last_nan = max_(where(not_equal(taps, taps), positions, -1), axis=-1, keepdims=True)
+    later = logical_and(inside, positions > last_nan)
+    best = logical_and(later, equal(taps, extreme(where(later, taps, filler), axis=-1, keepdims=True)))
+    first = min_(where(best, positions, taps.shape[-1]), axis=-1, keepdims=True)
+    return where(first < taps.shape[-1], first, maximum(last_nan, 0))
 
 
 @lowering("stablehlo.select_and_scatter")
@@ -80,16 +95,20 @@ def _(op: Use, x: Sym, source: Sym, init: Sym) -> Sym:
     (selector,) = formulas(op, select)
     if selector not in _SELECTORS or reduction_of(op, scatter, source.dtype) != "sum":
         raise Unsupported("other than adding at each window's first maximum or minimum")
-    position, extreme, end = _SELECTORS[selector]
+    if not source.type.size:
+        return init.broadcast_to(x.shape)
+    extreme, end = _SELECTORS[selector]
     windows = _Windows(op, x.ndim)
     unfolded = windows.of(x, limits(x.dtype)[end])
     positions, taps = unfolded.shape[: len(windows.order)], prod(windows.size)
     flat = unfolded.reshape((*positions, taps))
-    if any(windows.low):  # padding must not win a tie
-        inside = windows.of(op.builder.filled(True, x.shape, "bool"), False).reshape(flat.shape)
-        flat, position = logical_and(inside, equal(flat, extreme(flat, axis=-1, keepdims=True))), argmax
+    inside = op.builder.filled(True, (), "bool")
+    if any(windows.low + windows.high):
+        inside = windows.of(inside.broadcast_to(x.shape), False).reshape(flat.shape)
     source = arranged(source, windows.dims, [*windows.order, "tap"])
-    placed = sum_along_axis(source, position(flat, axis=-1, keepdims=True), size=taps).reshape(unfolded.shape)
+    placed = sum_along_axis(source, _selected(flat, inside, extreme, limits(x.dtype)[end]), size=taps).reshape(
+        unfolded.shape
+    )
     space = windows.in_space(tuple(map(sum, zip(x.shape, windows.low, windows.high))))
     y = arranged(fold(placed, space=space, stride=windows.in_space(windows.stride)), windows.order, windows.dims)
     return init + padded(y, 0, *(tuple(-width for width in side) for side in (windows.low, windows.high)))
