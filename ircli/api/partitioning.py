@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 from ircli.ir import InputError, Location, Program
 from ircli.ir.activity import activity
-from ircli.pipeline import Observer, Pass, Pipeline, Stage, parse_passes, read_pipeline
-
-if TYPE_CHECKING:
-    pass
-
+from ircli.pipeline import Observer, Pass, Pipeline, RankPass, Stage, parse_passes, read_pipeline
 
 Passes = str | Path | Sequence[str | Pass]
 """A pipeline's name or file, or passes one by one, spelled as for `-p`."""
@@ -28,14 +24,21 @@ class Checking(TypedDict, total=False):
 
 def build_pipeline(passes: Passes, verify_each: bool = False, observer: Observer | None = None) -> Pipeline:
     if isinstance(passes, str | Path):
-        return Pipeline(read_pipeline(passes)[1], verify_each, observer)
-    steps = [step for entry in passes for step in (parse_passes(entry) if isinstance(entry, str) else [entry])]
+        steps = read_pipeline(passes)[1]
+    else:
+        steps = [step for entry in passes for step in (parse_passes(entry) if isinstance(entry, str) else [entry])]
+    if not steps and (verify_each or observer):
+        raise InputError("`verify_each` and `observer` can take no effect, since no pass runs", hint="leave them out")
     return Pipeline(steps, verify_each, observer)
 
 
 def optimize(program: Program, passes: Passes, *, rank: int | None = None, **checking: Unpack[Checking]) -> Program:
     """The program after the passes. `rank` is for those that need one."""
-    return build_pipeline(passes, **checking).run(program, rank)
+    pipeline = build_pipeline(passes, **checking)
+    if rank is not None and not any(isinstance(step, RankPass) for step in pipeline.passes):
+        hint = "leave it out; `ircli partition --rank` writes the program of a rank"
+        raise InputError("--rank can take no effect, since no pass that needs a rank runs", hint=hint)
+    return pipeline.run(program, rank)
 
 
 def meaning(program: Program) -> Program:

@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from ircli import formats
+from ircli.api.ignored import refuse_idle_mesh, refuse_idle_settings, refuse_idle_sizes, refuse_on_ranks
 from ircli.formats.options import ReadOptions
+from ircli.formats.plan import apply_plan, read_for
+from ircli.formats.settings import Plan, PlanFiles, load_plan
 from ircli.ir import InputError, Location, Program, suggest
 from ircli.ir.activity import activity
 from ircli.ir.plugins import load_installed
@@ -19,9 +22,9 @@ if TYPE_CHECKING:
 
 
 class Reading(TypedDict, total=False):
-    """How a program is read: `--plan`, `--set`, `--mesh`, `--dim` and `--shape`."""
+    """How a program is read: `--plan`, `--set`, `--mesh`, `--dim` and `--shape`. Several plans merge in order."""
 
-    plan: str | Path | None
+    plan: PlanFiles
     settings: Sequence[str]
     mesh: Mapping[str, int] | None
     dims: Mapping[str, int] | None
@@ -36,25 +39,51 @@ def load_all(
     The tensor files in `inputs` supply the sizes that are still dynamic. `whole` supplies the sizes of uneven pieces,
     which Paddle's rank dumps lose.
     """
+    return load_together([path], inputs=inputs, whole=whole, **reading)[0]
+
+
+def load_together(
+    paths: Sequence[str | Path],
+    *,
+    inputs: Sequence[str | Path] = (),
+    whole: Program | None = None,
+    **reading: Unpack[Reading],
+) -> list[list[Program]]:
+    """As `load_all`, for each of the paths. An option is refused only if it can take no effect on any of them."""
     at_hand = {}
     if inputs:
         from ircli.formats.tensors import tensor_shapes
 
         at_hand = tensor_shapes(inputs)
     with activity("read"):
-        plan, settings, options = _how_to_read(**reading)
-        return formats.load(path, plan, settings, options._replace(fallback_shapes=at_hand, whole=whole))
+        plan, options = _how_to_read(**reading)
+        options = options._replace(fallback_shapes=at_hand, whole=whole)
+        read = [read_for(plan, path, options) for path in paths]
+        if wholes := _whole_ones(read):
+            refuse_idle_sizes(wholes, options)
+            refuse_idle_settings(wholes, plan)
+        else:
+            refuse_on_ranks([program for programs in read for program in programs], plan, options)
+        planned = [[apply_plan(program, plan) for program in programs] for programs in read]
+        if wholes:
+            refuse_idle_mesh(_whole_ones(planned), plan, options)
+        return planned
+
+
+def _whole_ones(read: Iterable[Sequence[Program]]) -> list[Program]:
+    return [program for programs in read for program in programs if program.rank is None]
 
 
 def _how_to_read(
-    plan: str | Path | None = None,
+    plan: PlanFiles = None,
     settings: Sequence[str] = (),
     mesh: Mapping[str, int] | None = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
-) -> tuple[str | Path | None, Sequence[str], ReadOptions]:
+) -> tuple[Plan, ReadOptions]:
     fixed = {name: tuple(shape) for name, shape in (shapes or {}).items()}
-    return plan, [settings] if isinstance(settings, str) else settings, ReadOptions(mesh or {}, dims or {}, fixed)
+    flags = [settings] if isinstance(settings, str) else settings
+    return load_plan(plan, flags), ReadOptions(mesh or {}, dims or {}, fixed)
 
 
 def load(path: str | Path, *, inputs: Sequence[str | Path] = (), **reading: Unpack[Reading]) -> Program:
@@ -99,12 +128,18 @@ def inspect(path: str | Path, *, rank: int | None = None, **reading: Unpack[Read
 
     Unsupported ops, dynamic sizes and a plan that does not fit raise nothing: the result holds them.
     """
-    from ircli.formats.settings import load_plan
     from ircli.formats.survey import survey
     from ircli.report.inspection import Inspection
 
-    plan, settings, options = _how_to_read(**reading)
-    return Inspection(survey(path, load_plan(plan, settings), options, rank))
+    plan, options = _how_to_read(**reading)
+    found = survey(path, plan, options, rank)
+    if found.program.rank is not None:
+        refuse_on_ranks([found.program], plan, options)
+    else:
+        refuse_idle_sizes([found.program], options)
+        if not found.error:
+            refuse_idle_mesh([found.program], plan, options)
+    return Inspection(found)
 
 
 def listing(topic: str) -> list[dict[str, Any]]:

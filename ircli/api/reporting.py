@@ -40,12 +40,13 @@ def report_cost(
     program: Program | Sequence[Program],
     *,
     cluster: str | Path | None = None,
-    passes: Passes = "default",
+    passes: Passes | None = None,
     **checking: Unpack[Checking],
 ) -> CostReport:
     """What rank programs cost on a `cluster`, given by name or as a file.
 
-    A whole program is partitioned first; in a large world, only for one rank of each class.
+    A whole program is partitioned first, by the pipeline `default` unless `passes` are given; in a large world, only
+    for one rank of each class.
     """
     from ircli.report.cluster import read_cluster
     from ircli.report.cost import CostReport, Origins
@@ -53,8 +54,11 @@ def report_cost(
 
     programs, machines = list_programs(program), read_cluster(cluster)
     if not is_global_program(programs):
+        if passes is not None or any(checking.values()):
+            hint = "leave out `passes`, `verify_each` and `observer`, or give the whole program"
+            raise InputError("no pass runs on rank programs: they are costed as they are", hint=hint)
         return CostReport(expanded(programs), machines)
-    pipeline = build_pipeline(passes, **checking)
+    pipeline = build_pipeline("default" if passes is None else passes, **checking)
     shared = pipeline.run_shared(programs[0])
     chosen = representatives(shared[-1].program, pipeline.treats_ranks_alike)
     ranks = [pipeline.run_rest(shared, rank)[-1].program for rank in chosen.classes]

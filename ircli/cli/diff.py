@@ -8,6 +8,7 @@ from typing import Literal
 import click
 
 import ircli
+from ircli.api.reading import load_together
 from ircli.cli.options import Source, examples, json_option, print_json, quiet_option, source_options
 from ircli.cli.paths import INPUT
 from ircli.formats.files import STANDARD_STREAM, display_name
@@ -27,7 +28,13 @@ def command(old: str, new: str, only: Literal["comm"] | None, as_json: bool, sou
     """
     if old == new == STANDARD_STREAM:
         raise click.UsageError("only one of A and B can be standard input")
-    difference = ircli.diff(source.load_all(old), source.load_all(new), only=only)
+    if len(source.plan) > 1:
+        raise click.UsageError(
+            "diff takes one --plan, which applies to both sides; to compare two plans, write each side with "
+            "`ircli opt PROG --plan FILE -o FILE`"
+        )
+    before, after = load_together([old, new], **source._asdict())
+    difference = ircli.diff(before, after, only=only)
     if as_json:
         print_json(difference.to_json())
     else:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 Command = Callable[..., Any]
+T = TypeVar("T")
 
 
 def _group(name: str, holder: Any, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -50,14 +52,22 @@ def _sizes(ctx: click.Context, option: click.Parameter, given: Sequence[str]) ->
     pairs = [entry.partition("=") for text in given for entry in text.split(",")]
     if not all(equals for _, equals, _ in pairs):
         raise click.BadParameter(f"write it as {option.metavar}")
-    return {name.strip(): _size(size) for name, _, size in pairs}
+    return _one_each((name.strip(), _size(size)) for name, _, size in pairs)
 
 
 def _shapes(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, tuple[int, ...]]:
     pairs = [text.rpartition("=") for text in given]
     if not all(name for name, _, _ in pairs):
         raise click.BadParameter("write it as x=2,1,28,28")
-    return {name: tuple(map(_size, sizes.split(","))) if sizes else () for name, _, sizes in pairs}
+    return _one_each((name, tuple(map(_size, sizes.split(","))) if sizes else ()) for name, _, sizes in pairs)
+
+
+def _one_each(pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
+    values: dict[str, T] = {}
+    for name, value in pairs:
+        if values.setdefault(name, value) != value:
+            raise click.BadParameter(f"{name!r} is given twice, as {values[name]} and as {value}; keep one")
+    return values
 
 
 def _load_plugins(ctx: click.Context, option: click.Parameter, files: Sequence[str]) -> None:
@@ -99,7 +109,7 @@ format_option = click.option(
 class Source(NamedTuple):
     """How to read PROG."""
 
-    plan: str | None
+    plan: Sequence[str]
     settings: Sequence[str]
     mesh: dict[str, int]
     dims: dict[str, int]
@@ -115,7 +125,7 @@ class Source(NamedTuple):
 source_options = _group(
     "source",
     Source,
-    click.option("--plan", type=INPUT, metavar="FILE", help="How to distribute the program."),
+    click.option("--plan", multiple=True, type=INPUT, metavar="FILE", help="How to distribute it. Later files win."),
     click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Set one key of the plan."),
     click.option("--mesh", multiple=True, metavar="dp=2,tp=4", callback=_sizes, help="Resize or supply the mesh."),
     click.option("--dim", "dims", multiple=True, metavar="batch=8", callback=_sizes, help="Set a named size."),
@@ -213,12 +223,36 @@ def _time(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
         ctx.call_on_close(_stopwatch(ctx).print_timings)
 
 
+class _Quiet(click.Option):
+    """Every command has this option, so it also refuses a repeated one, of which click would keep only the last."""
+
+    def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
+        super().add_to_parser(parser, ctx)
+        parse = parser.parse_args
+
+        def parse_once_each(args: list[str]) -> tuple[object, object, object]:
+            values, rest, order = parse(args)
+            for option, times in Counter(order).items():
+                if times > 1 and _holds_one_value(option) and not ctx.resilient_parsing:
+                    names = "/".join(option.opts + option.secondary_opts)
+                    ctx.fail(f"{names} is given {times} times, but takes one value; keep one")
+            return values, rest, order
+
+        parser.parse_args = parse_once_each
+
+
+def _holds_one_value(option: click.Parameter) -> bool:
+    if not isinstance(option, click.Option) or option.multiple:
+        return False
+    return not option.is_flag or bool(option.secondary_opts)
+
+
 def quiet_option(command: Command) -> Command:
     """Adds the options about what a command tells beside its result."""
     timings = click.option(
         "--timings", is_flag=True, expose_value=False, callback=_time, help="Show where the time went."
     )
-    quiet = click.option("-q", "--quiet", is_flag=True, callback=_silence, help="Silence all but errors.")
+    quiet = click.option("-q", "--quiet", cls=_Quiet, is_flag=True, callback=_silence, help="Silence all but errors.")
     return quiet(timings(command))
 
 

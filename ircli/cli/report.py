@@ -65,8 +65,11 @@ def command(
     if as_json and html == STANDARD_STREAM:
         raise click.UsageError("--json and --html - cannot share standard output")
     spare_inputs()
-    keywords = passes.keywords()
-    report = ircli.report_cost(source.load_all(target), cluster=cluster, **keywords)
+    keywords, programs = passes.keywords(), source.load_all(target)
+    if programs[0].rank is not None:
+        passes.refuse_if_given("rank programs are costed as they are")
+        keywords = {}
+    report = ircli.report_cost(programs, cluster=cluster, **keywords)
     if html:
         write_files({html: report.to_html()})
     if as_json:

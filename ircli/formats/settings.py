@@ -1,4 +1,4 @@
-"""Where a plan's keys come from: a file, and `--set`. Both become settings, which are laid over a program's keys."""
+"""Where a plan's keys come from: files, and `--set`. Both become settings, which are laid over a program's keys."""
 
 from __future__ import annotations
 
@@ -11,15 +11,17 @@ from ircli.formats.located import Table, placed
 from ircli.formats.plan_keys import checked_keys
 from ircli.ir import InputError, Location
 
-_PATTERN_SECTIONS = ("shard", "activations")
+PATTERN_SECTIONS = ("shard", "activations")
+PlanFiles = str | Path | Sequence[str | Path] | None
 
 
 class Setting(NamedTuple):
-    """A checked value for the key at `path`. None removes the key."""
+    """A checked value for the key at `path`. None removes the key. `is_flag` marks a `--set` of just this key."""
 
     path: tuple[str, ...]
     value: Any
     location: Location | None
+    is_flag: bool = False
 
     def apply(self, keys: Table) -> None:
         *outer, key = self.path
@@ -33,15 +35,16 @@ class Setting(NamedTuple):
             keys.pop(key, None)
         elif outer or key not in keys:  # a whole section is only ever made, never replaced
             # The first pattern that matches wins, so a new one goes before the others.
-            weaker = list(keys) if outer and outer[0] in _PATTERN_SECTIONS and key not in keys else []
+            weaker = list(keys) if outer and outer[0] in PATTERN_SECTIONS and key not in keys else []
             keys.put(key, _without_nulls(self.value), self.location)
             keys.update({pattern: keys.pop(pattern) for pattern in weaker})
 
 
 class Plan(NamedTuple):
-    """Settings, weakest first."""
+    """Settings, weakest first, and the files that the first of them come from."""
 
     settings: tuple[Setting, ...] = ()
+    files: tuple[str | Path, ...] = ()
 
     def over(self, beneath: Table) -> Table:
         """The checked keys `beneath`, with the settings in their place."""
@@ -68,30 +71,41 @@ def _without_nulls(value: Any) -> Any:
     return kept
 
 
-def load_plan(path: str | Path | None = None, settings: Sequence[str] = ()) -> Plan:
-    """Reads a plan file, if there is one, and then settings such as `train.micro_batches=8`."""
-    from_file = () if path is None else _read_file(path)
-    return Plan((*from_file, *(setting for text in settings for setting in _read_flag(text))))
+def load_plan(paths: PlanFiles = None, settings: Sequence[str] = ()) -> Plan:
+    """Reads plan files in order, and then settings such as `train.micro_batches=8`."""
+    files = (paths,) if isinstance(paths, str | Path) else tuple(paths or ())
+    found: tuple[Setting, ...] = ()
+    for path in files:
+        found += tuple(_settings(_read_file(path), Plan(found).over(Table())))
+    return Plan((*found, *(setting for text in settings for setting in _read_flag(text))), files)
 
 
-def _settings(keys: Table) -> Iterator[Setting]:
-    """One setting for each key of each section, so that the section's other keys stay."""
+def _settings(keys: Table, earlier: Table) -> Iterator[Setting]:
+    """One setting for each key of each section, so that the section's other keys stay.
+
+    A mapping in a section merges with that of `earlier` plan files, but replaces the program's own.
+    """
     for section, entries in keys.items():
         yield Setting((section,), None if entries is None else Table(keys.where(section)), keys.where(section))
         settings = [Setting((section, key), entries[key], entries.where(key)) for key in entries or ()]
-        if section in _PATTERN_SECTIONS:  # these patterns go first, in their own order
+        if section in PATTERN_SECTIONS:  # these patterns go first, in their own order
             yield from (setting._replace(value=None) for setting in settings)
             settings.reverse()
-        yield from settings
+        for setting in settings:
+            path, value = setting.path, setting.value
+            if isinstance(value, Table) and path[1] in earlier.get(section, ()):
+                yield from (Setting((*path, key), value[key], value.where(key)) for key in value)
+            else:
+                yield setting
 
 
-def _read_file(path: str | Path) -> Iterator[Setting]:
+def _read_file(path: str | Path) -> Table:
     from ircli.formats.yaml_loader import load_settings
 
     keys, file = load_settings(path, "plan", "mesh: {dp: 2}"), display_name(path)
     if "ops" in keys:
         raise InputError("this is a program, not a plan", Location(file), "a plan has keys such as mesh and shard")
-    return _settings(checked_keys(keys, Location(file, 1)))
+    return checked_keys(keys, Location(file, 1))
 
 
 def _read_flag(text: str) -> Iterator[Setting]:
@@ -102,7 +116,7 @@ def _read_flag(text: str) -> Iterator[Setting]:
     if not key or not written:
         raise InputError("a setting is a key, `=` and a value", location, "for example --set train.micro_batches=8")
     section, _, pattern = key.partition(".")
-    path = (section, pattern) if pattern and section in _PATTERN_SECTIONS else tuple(key.split(".", 3))
+    path = (section, pattern) if pattern and section in PATTERN_SECTIONS else tuple(key.split(".", 3))
     try:
         value = written if written.startswith("*") else load_yaml(written, location.file)  # a glob, not an alias
     except InputError as error:
@@ -110,9 +124,9 @@ def _read_flag(text: str) -> Iterator[Setting]:
     for name in reversed(path):
         value = {name: value}
     value = checked_keys(placed(value, location), location)
-    if len(path) == 1:
-        yield from _settings(value)
+    if len(path) == 1 and value[key] is not None:
+        yield from _settings(value, Table())
         return
     for name in path:
         value = value[name]
-    yield Setting(path, value, location)
+    yield Setting(path, value, location, is_flag=True)

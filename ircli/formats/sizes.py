@@ -9,7 +9,7 @@ from ircli.formats.draft import InputDraft, Size, TensorDraft, as_size
 from ircli.formats.gaps import EXAMPLE_SIZE
 from ircli.formats.located import Table, as_count, as_name
 from ircli.formats.options import ReadOptions
-from ircli.ir import Attrs, IllFormed, InputError, Location, NamedSize, OpDef, Shape, suggest
+from ircli.ir import Attrs, IllFormed, InputError, Location, NamedSize, OpDef, Program, Shape, suggest
 
 
 class Sizes:
@@ -27,6 +27,11 @@ class Sizes:
         for name in options.shapes:
             if name not in outside:
                 raise InputError(f"--shape {name}: the program has no such input", file, suggest(name, outside))
+        for entry in inputs:
+            named = [name for name in _names(entry) if name in options.shapes]
+            if len({options.shapes[name] for name in named}) > 1:
+                message = f"--shape gives different shapes to {' and '.join(named)}, which are one input"
+                raise InputError(message, file, "keep one")
 
         at_hand = _implied(inputs, options.fallback_shapes)
         dims = {name: at_hand.get(name) if size is None else size for name, size in written.items()}
@@ -102,6 +107,12 @@ def _stated(written: Table) -> Table:
             raise InputError(f"{name!r} cannot name a size", location, "use a plain name such as batch")
         dims.put(name, None if size is None else as_count(size, f"the size {name}", location), location)
     return dims
+
+
+def sizes_in_use(program: Program) -> set[str]:
+    """The named sizes that an input's shape or an attribute holds."""
+    in_attrs = {name for op in program.walk() for value in op.attrs.values() for name in _size_names(value)}
+    return in_attrs | {name for entry in program.inputs for name in entry.dims if name}
 
 
 def with_names(bound: Attrs, named: Mapping[str, Any]) -> Attrs:

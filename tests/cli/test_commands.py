@@ -13,7 +13,7 @@ import pytest
 import yaml
 from helpers import ENVIRONMENT, SAMPLES
 
-from ircli.pipeline import pipeline_files
+from ircli.pipeline import RankPass, find_pass, pipeline_files
 
 PROG = str(SAMPLES / "prog.yaml")
 ROOT = SAMPLES.parent
@@ -67,7 +67,8 @@ def test_bytes_do_not_depend_on_the_process():
 def test_passes_chain_through_pipes(cli):
     text = cli("opt", PROG, "--plan", SAMPLES / "train.yaml").out
     for name in yaml.safe_load(pipeline_files()["default"].read_text())["passes"]:
-        text = cli("opt", "-", "-p", name, "--rank", 5, stdin=text).out
+        rank = ("--rank", 5) * issubclass(find_pass(name), RankPass)
+        text = cli("opt", "-", "-p", name, *rank, stdin=text).out
     Path("chained.ir").write_text(text)
     cli("partition", PROG, "--plan", SAMPLES / "train.yaml", "--rank", 5, "-o", "direct.ir")
     cli("diff", "chained.ir", "direct.ir")

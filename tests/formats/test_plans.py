@@ -1,5 +1,6 @@
 import pytest
 
+import ircli
 from ircli.formats import ReadOptions, write
 from ircli.formats.patterns import glob
 from ircli.formats.plan import load, where
@@ -125,11 +126,52 @@ def test_a_mesh_that_cannot_resize_the_listed_ones_is_pointed_out(planned):
         planned(MESH, own="mesh m(dp=2) ranks(0, 1)\n input z : f32[2@dp] on(m)")
 
 
-def test_a_rank_program_is_left_alone(tmp_path):
-    text = "ircli 1\nprogram p rank(0) world(1) {\n  input x : f32[4]\n}\n"
-    (tmp_path / "rank0.ir").write_text(text)
-    (program,) = load(tmp_path, None, ["shard.x=[dp]"], ReadOptions(mesh={"dp": 2}, dims={"batch": 2}))
-    assert write(program, origins=False) == text
+@pytest.fixture
+def merged(planned, tmp_path):
+    def merged(*plans, own=""):
+        planned("{}", own=own)
+        names = [f"{letter}.yaml" for letter in "abc"[: len(plans)]]
+        for name, plan in zip(names, plans):
+            (tmp_path / name).write_text(plan)
+        return ircli.load("p.ir", plan=names)
+
+    return merged
+
+
+def test_files_merge_in_order_at_every_depth(merged):
+    program = merged(
+        MESH + "train: {loss: loss, clip_norm: 1, optimizer: {kind: adam, lr: 1, eps: 1}, zero: {stage: 1, axis: dp}}",
+        "mesh: {dp: 4}\ntrain: {clip_norm: null, optimizer: {lr: 2, eps: null}}",
+        "train: {zero: {stage: 3}, optimizer: {weight_decay: 3}}",
+        own="plan train = {optimizer: {kind: sgd, momentum: 0.9}}",
+    )
+    assert program.mesh.sizes == {"pp": 2, "dp": 4, "tp": 2}
+    assert program.plan["train"] == {
+        "loss": "loss",
+        "optimizer": {"kind": "adam", "lr": 2, "weight_decay": 3},
+        "zero": {"stage": 3, "axis": ["dp"]},
+    }
+
+
+def test_the_patterns_of_a_later_file_win(merged):
+    first = MESH + "shard: {x: [dp, null], head.weight: [dp, tp], '*.weight': [null, dp]}"
+    program = merged(first, "shard: {'*.q[0].*': [null, tp], '*.weight': [tp, null]}")
+    assert types(program) == ["f32[4@dp, 4]", "f32[4, 4@tp] at(pp=1)", "f32[4@tp, 4]"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "location"),
+    [
+        ("train:\n optimizer:\n  kind: adam\n  eps: 1", "train: {optimizer: {kind: sgd}}", ("a.yaml", 4)),
+        ("train: {optimizer: {kind: sgd}}", "train:\n optimizer:\n  eps: 1", ("b.yaml", 3)),
+        ("shard:\n nothing: [pp]", "shard: {x: [pp, null]}", ("a.yaml", 2)),
+        ("shard: {x: [pp, null]}", "shard:\n x: [qq, null]", ("b.yaml", 2)),
+    ],
+)
+def test_an_error_names_the_file_that_has_the_key(merged, first, second, location):
+    with pytest.raises(InputError) as caught:
+        merged(first, second)
+    assert caught.value.location == location
 
 
 @pytest.mark.parametrize(

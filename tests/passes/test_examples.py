@@ -15,7 +15,8 @@ def test_example(name):
     before, after = re.fullmatch(r".*\nBefore:\n(.*)\nAfter:\n(.*)", BUILT_IN[name].describe(), re.DOTALL).groups()
     program = ircli.parse("ircli 1\n" + before)
     given = ircli.write(program, origins=False)
-    result = ircli.write(ircli.optimize(program, [name], rank=0, verify_each=True), origins=False)
+    rank = 0 if issubclass(BUILT_IN[name], ircli.RankPass) else None
+    result = ircli.write(ircli.optimize(program, [name], rank=rank, verify_each=True), origins=False)
     wanted = [line.strip() for line in after.splitlines()]
     assert [line.strip() for line in result.splitlines() if line.strip() in wanted] == wanted, result
     assert result != given

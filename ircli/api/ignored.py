@@ -1,0 +1,96 @@
+"""Refuses the options of reading that can take no effect on what was read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ircli import formats
+from ircli.formats.options import ReadOptions
+from ircli.formats.plan import merged_keys
+from ircli.formats.settings import PATTERN_SECTIONS, Plan, Setting
+from ircli.formats.sizes import sizes_in_use
+from ircli.ir import InputError, Location, Program, suggest
+
+
+def refuse_on_ranks(ranks: Sequence[Program], plan: Plan, options: ReadOptions) -> None:
+    """Layouts, sizes and the plan are settled in a rank program. Only a Paddle dump can still have a dynamic size."""
+    given = {
+        "--plan": plan.files,
+        "--set": plan.settings,
+        "--mesh": options.mesh,
+        "--dim": options.dims,
+        "--shape": options.shapes and not any(_is_dynamic_dump(program, options) for program in ranks),
+    }
+    for option, value in given.items():
+        if value:
+            message = f"{option} can take no effect on a rank program, whose sizes, layouts and plan are settled"
+            hint = "leave it out, or give it with the whole program"
+            raise InputError(message, Location(ranks[0].source), hint)
+
+
+def _is_dynamic_dump(program: Program, options: ReadOptions) -> bool:
+    from ircli.formats.paddle.seats import seat_of
+
+    try:
+        if seat_of(program.source):
+            formats.read_program(Path(program.source), ReadOptions(whole=options.whole))
+    except InputError:  # it was read with --shape, and cannot be without
+        return True
+    return False
+
+
+def refuse_idle_sizes(programs: Sequence[Program], options: ReadOptions) -> None:
+    """Whatever a reader made of them, each size must have reached one of the whole `programs`."""
+    where = Location(programs[0].source)
+    in_use = {name for program in programs for name in sizes_in_use(program)} if options.dims else set()
+    for name in options.dims:
+        if name not in in_use:
+            hint = suggest(name, in_use) if in_use else "leave it out; --shape fixes a dynamic input"
+            raise InputError(f"--dim {name} can take no effect: no input or op has this named size", where, hint)
+    inputs = {name for program in programs for entry in program.inputs for name in (entry.name, *entry.aliases)}
+    for name in options.shapes:
+        if name not in inputs:
+            raise InputError(f"--shape {name}: the program has no such input", where, suggest(name, inputs))
+
+
+def refuse_idle_mesh(programs: Sequence[Program], plan: Plan, options: ReadOptions) -> None:
+    """`programs` are whole, and have their plan."""
+    if (options.mesh or plan.mesh) and all(map(_is_on_listed_meshes, programs)):
+        message = "the mesh that is given can take no effect: every value lies on a mesh that lists its ranks"
+        raise InputError(message, Location(programs[0].source), "leave it out; such meshes cannot be resized")
+
+
+def _is_on_listed_meshes(program: Program) -> bool:
+    if not program.named_meshes() or not all(entry.value.layout for entry in program.inputs):
+        return False
+    names_axes = program.plan.keys() & {"stages", "activations"} or "zero" in program.plan.get("train", ())
+    return not names_axes and all(layout.mesh.root.name for layout in program.layouts())
+
+
+def refuse_idle_settings(programs: Sequence[Program], plan: Plan) -> None:
+    """Users name the keys of these sections themselves, so only the effect shows a slip. `programs` lack the plan."""
+    for index, setting in enumerate(plan.settings):
+        if not setting.is_flag or setting.path[0] not in ("mesh", *PATTERN_SECTIONS):
+            continue
+        if setting.value is None:
+            before = Plan(plan.settings[:index])
+            known = {key for program in programs for key in _keys_beside(setting, program, before)}
+            if setting.path[-1] not in known:
+                hint = "null removes a key of the plan, and not a mesh or a layout that the program itself has"
+                raise InputError("this can take no effect: the plan has no such key", setting.location, hint)
+        elif setting.path[0] != "mesh" and all(_is_shadowed(setting, program, plan) for program in programs):
+            message = "this can take no effect: patterns that come before it take all that it matches"
+            raise InputError(message, setting.location, "`ircli inspect` shows what each pattern matches")
+
+
+def _keys_beside(setting: Setting, program: Program, plan: Plan) -> Iterable[str]:
+    keys = merged_keys(program, plan)
+    return list(keys.get(setting.path[0], ()) if setting.path[1:] else keys)
+
+
+def _is_shadowed(setting: Setting, program: Program, plan: Plan) -> bool:
+    from ircli.report.matches import matches
+
+    found = matches(program, merged_keys(program, plan))
+    return any(each.shadowed and not each.matched for each in found if (each.key, each.pattern) == setting.path)
