@@ -28,7 +28,7 @@ from ircli.ir import Input, InputError, Mesh, Number, Op, Origin, Output, Progra
 from ircli.ir.rewrite import without_unread
 from ircli.ir.uses import first_reads
 from ircli.ops.elementwise import equal, minimum, power, sqrt, square, where
-from ircli.ops.nn import dropout
+from ircli.ops.nn import dropout, iteration_step
 from ircli.ops.optimizers import adam, sgd
 from ircli.ops.reduction import sum_
 from ircli.ops.storage import PORT
@@ -105,7 +105,7 @@ class _Step(Rewriter):
             self.update(entry.name, new)
 
     def visit(self, op: Op) -> None:
-        if op.kind is dropout and len(op.operands) == 1:
+        if op.kind in (dropout, iteration_step) and len(op.operands) == 1:
             op = op.replace(operands=(*op.operands, self.steps_taken.value), needs=None)
         self.keep(op)
 

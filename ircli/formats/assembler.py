@@ -20,6 +20,7 @@ from ircli.formats.draft import (
     VectorDraft,
 )
 from ircli.formats.located import Table, as_count, as_counts, as_name
+from ircli.formats.masks import DROPOUTS, with_seeds
 from ircli.formats.options import NO_OPTIONS, ReadOptions
 from ircli.formats.port_order import input_order, output_order
 from ircli.formats.scalars import respelled, spelled_number
@@ -112,6 +113,8 @@ def _program(draft: ProgramDraft, file: str, options: ReadOptions, rank: int | N
         inputs=tuple(x._replace(location=d.origin.location) for x, d in zip(program.inputs, draft.inputs)),
         outputs=tuple(x._replace(location=d.origin.location) for x, d in zip(program.outputs, draft.outputs)),
     )
+    if rank is None:
+        program = with_seeds(program, assembler.seedless)
     if draft.standings is None:
         return program
     return program.replace(
@@ -153,6 +156,7 @@ class _Assembler:
         self.defined: dict[str, Location | None] = {}
         self.making: Sequence[str] = ()
         self.signatures: dict[object, _Signature] = {}
+        self.seedless: set[Op] = set()
 
     # Names
 
@@ -257,7 +261,10 @@ class _Assembler:
             results = tuple([self.define(name, type_, location) for name, type_ in zip(draft.names, types)])
         else:
             results = tuple([Value(self.names.fresh(kind.name.strip("_")), type_) for type_ in types])
-        return Op(kind, operands, results, attrs, draft.origin, regions, needs)
+        op = Op(kind, operands, results, attrs, draft.origin, regions, needs)
+        if kind in DROPOUTS and draft.attrs.get("seed") is None:
+            self.seedless.add(op)
+        return op
 
     def signature(
         self, kind: OpDef, draft: OpDraft, operands: tuple[Value, ...], regions: tuple[Block, ...]

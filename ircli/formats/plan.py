@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ircli.formats.located import Items, Table, placed
+from ircli.formats.masks import with_iteration_steps
 from ircli.formats.options import NO_OPTIONS, ReadOptions
 from ircli.formats.patterns import inputs_by_name, matching, module_paths
 from ircli.formats.plan_keys import check_complete, checked_keys
@@ -65,7 +66,7 @@ def apply_plan(program: Program, plan: Plan = NO_PLAN) -> Program:
     check_complete(keys)
     _check_axes(program.mesh, keys)
     _check_names(program, keys)
-    return program.replace(plan=keys)
+    return with_iteration_steps(program).replace(plan=keys)
 
 
 def where(plan: Mapping[str, Any], *path: str | int) -> Location | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ircli.formats.masks import DROPOUTS
 from ircli.ir import (
     Attrs,
     Block,
@@ -116,12 +117,13 @@ class Facts:
         return self.spelled[key][1]
 
     def plain_attrs(self, kind: OpDef, attrs: Attrs, ndim: int) -> dict[str, Any]:
-        """Those that are not at their default. Communication is always spelled out."""
+        """Those that are not at their default. Communication and a whole program's seeds are always spelled out."""
         written = {}
         for key, value in attrs.items():
             attr = kind.attrs[key]
             plain = self.groups.get(value, value) if attr.convert is RANKS.convert else self.plain(value)
-            if value is not None and (kind.communicates or not _is_default(attr, plain, ndim)):
+            always = kind.communicates or (key == "seed" and kind in DROPOUTS and not self.local)
+            if value is not None and (always or not _is_default(attr, plain, ndim)):
                 written[key] = plain
         return written
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ircli.ir import Factors, IllFormed, OpDef, Shape, Site, Sym, TensorType, dtypes
-from ircli.ir.attrs import AXIS, COUNT, FLOAT, INT, SIZES, one_of
+from ircli.ir.attrs import AXIS, COUNT, FLOAT, INT, POSITIVE, SIZES, one_of
 from ircli.ir.factors import Dim, broadcast_dims, every_dim
 from ircli.ops.elementwise import (
     exp,
@@ -118,7 +118,8 @@ dropout = OpDef(
     "dropout",
     "x, step?",
     "x with a share `rate` of its elements zeroed and the rest scaled up. The mask depends on `seed`, on the "
-    "integer `step`, and on each element's index in the global tensor: x lies at `offset` in one of shape `within`.",
+    "integer `step`, and on each element's index in the global tensor: x lies at `offset` in one of shape `within`. "
+    "In a whole program, one that names no seed gets its own, and one in a loop gets a step for each iteration.",
     {"rate": FLOAT(0.5), "seed": COUNT(0), "offset": SIZES(None), "within": SIZES(None)},
 )
 dropout.factors(lambda y, *operands, **attrs: pointwise_factors(y, operands, [[0]]))
@@ -145,3 +146,21 @@ def _(site: Site, offset: Shape | None, within: Shape | None, **attrs: Any) -> d
         return {}
     corner = tuple(base + start for base, (start, _) in zip(offset or (0,) * len(box), box))
     return {"offset": corner, "within": within or shape}
+
+
+_STRIDE = 2**31 - 1  # beyond any count of steps or iterations
+
+iteration_step = OpDef(
+    "iteration_step",
+    "iteration, step?",
+    "The `step` of a dropout in one iteration of a loop: `step`, or 0, moved on by a stride for each `depth` of loops.",
+    {"depth": POSITIVE(1)},
+)
+
+
+@iteration_step.decomposition
+def _(iteration: Sym, *step: Sym, depth: int) -> Sym:
+    if any(count.shape or not dtypes.is_integer(count.dtype) for count in (iteration, *step)):
+        raise IllFormed("takes integer scalars")
+    moved = iteration.astype("i64") * pow(_STRIDE, depth, 2**63)
+    return moved + step[0] if step else moved

@@ -313,6 +313,7 @@ ANSWERS = {
     "log_softmax": lambda x, axis: np.log(softmax(x, axis)),
     "layer_norm": norm(centred=True),
     "rms_norm": norm(centred=False),
+    "iteration_step": lambda iteration, step=0, *, depth: step + iteration * np.int64((2**31 - 1) ** depth),
     "sgd": lambda param, grad, lr: param - lr * grad,
     "assign_out_": lambda value, target: value,
     **{

@@ -283,6 +283,7 @@ EXAMPLES = {
         E(real(4), rate=1),
         E(real(), rate=0),
     ],
+    "iteration_step": [E(ids(below=9)), E(ids(below=9), whole(), depth=2)],
     "sgd": [E(real(3, 4), real(3, 4), positive()), E(real(3), real(3), 0.1)],
     "adam": [E(*ADAM), E(*ADAM, weight_decay=0.1, beta1=0.8), E(*ADAM, weight_decay=0.1, decoupled=True, eps=0.01)],
     "assign_out_": [E(real(3), real(3))],

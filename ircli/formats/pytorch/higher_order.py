@@ -11,9 +11,8 @@ from typing import Any
 from ircli.formats.pytorch.archive import Json
 from ircli.formats.pytorch.aten import Tensor, Translator, Unsupported
 from ircli.formats.pytorch.aten.history import detached
-from ircli.ir import Block, IllFormed, OpDef, Value, dtypes, walk
+from ircli.ir import Block, IllFormed, OpDef, Value, dtypes
 from ircli.ops.control import if_, while_
-from ircli.ops.nn import dropout
 
 Run = Callable[[Json, Sequence[Any]], list[Any]]
 
@@ -90,8 +89,6 @@ def _while_loop(
         state = [translator.tensor(arg, x.meta, dtypes.is_float(arg.dtype)) for arg, x in zip(args, carried)]
         state = _pure(run, body, [*state, *outer])
         yields = (condition(state), *_values(translator, state))
-    if any(op.kind is dropout for op in walk(ops)):
-        raise Unsupported("with dropout in its body, which would draw one mask for all trips")
     builder.origin, builder.stem = place
     return _emit(translator, while_, [first, *starts], [Block(tuple(ops), yields, tuple(args))], carried)
 
