@@ -69,7 +69,8 @@ def diff(
     old: Program | Sequence[Program], new: Program | Sequence[Program], *, only: Literal["comm"] | None = None
 ) -> Difference:
     """How two programs, or two sets of rank programs, differ. For `only="comm"` whole ones are partitioned first."""
-    from ircli.report.diff import diff_communication, diff_programs
+    from ircli.report.comm_diff import diff_communication
+    from ircli.report.diff import diff_programs
     from ircli.report.traffic import meshes_of
 
     def ranks_and_meshes(programs: list[Program]) -> tuple[list[Program], list[Mesh]]:

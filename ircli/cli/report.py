@@ -60,7 +60,7 @@ def command(
 ) -> None:
     """Show what each rank receives, computes and holds, and estimate the time of a step.
 
-    PROG is partitioned first.
+    PROG is partitioned first. A budget exits 3 if the figure is only a lower bound that stays within it.
     """
     if as_json and html == STANDARD_STREAM:
         raise click.UsageError("--json and --html - cannot share standard output")
@@ -80,7 +80,4 @@ def command(
         console(stderr=False).print(summary(report), soft_wrap=True)
     for _, message, module, location in report.warnings:
         warn(printable(f"in {module}: {message}" if module else message), location)
-    if max_memory is not None:
-        report.check_memory(max_memory)
-    if max_recv is not None:
-        report.check_recv(max_recv)
+    report.check_budgets(recv=max_recv, memory=max_memory)

@@ -62,6 +62,12 @@ class CheckFailed(IrcliError):
     exit_code = 1
 
 
+class Undecided(IrcliError):
+    """A budget that could be neither confirmed nor refuted."""
+
+    exit_code = 3
+
+
 class InternalError(IrcliError):
     """A fault in ircli itself."""
 

@@ -1,10 +1,15 @@
-"""Budgets for CI. One that is passed names the rank, and what that rank spends it on."""
+"""Budgets for CI. One that is passed names the rank, and what that rank spends it on.
+
+One that is not passed holds only if the figure is complete.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from ircli.ir import CheckFailed, Op, Value
+from ircli.ir.errors import Undecided
 from ircli.ir.limits import spell_bytes
 from ircli.ir.wording import named_ranks
 from ircli.ops.aliasing import nbytes
@@ -16,14 +21,43 @@ from ircli.report.wording import columns
 _MOST_CULPRITS = 8
 
 
-def overspent(verb: str, by_rank: Mapping[int, int], budget: int, details: Iterable[str]) -> CheckFailed:
-    """`details` are those of the first rank that spends most."""
-    rank = max(sorted(by_rank), key=by_rank.__getitem__)
-    most = by_rank[rank]
-    message = f"rank {rank} {verb} {most:,} bytes, which is {most - budget:,} over the budget of {budget:,}"
-    if others := [other for other, spent in by_rank.items() if spent > budget and other != rank]:
-        message += f" (also over it: {named_ranks(others)})"
-    return CheckFailed("\n  ".join([message, *details]))
+class Budget(NamedTuple):
+    """`known` is what each rank is known to spend, and `doubts` say why it may be more.
+
+    `details` are those of the first rank that spends most.
+    """
+
+    verb: str
+    limit: int
+    known: Mapping[int, int]
+    doubts: Sequence[str]
+    details: Sequence[str]
+
+    @property
+    def most(self) -> int:
+        return max(self.known.values())
+
+    def overspent(self) -> str:
+        rank, most, limit = max(sorted(self.known), key=self.known.__getitem__), self.most, self.limit
+        amount = f"{'at least ' * bool(self.doubts)}{most:,} bytes"
+        message = f"rank {rank} {self.verb} {amount}, which is {most - limit:,} over the budget of {limit:,}"
+        if others := [other for other, spent in self.known.items() if spent > limit and other != rank]:
+            message += f" (also over it: {named_ranks(others)})"
+        return "\n  ".join([message, *self.details])
+
+    def undecided(self) -> str:
+        message = f"cannot tell whether a rank {self.verb} more than the budget of {self.limit:,} bytes"
+        more = len(self.doubts) - _MOST_CULPRITS
+        doubts = [*self.doubts[:_MOST_CULPRITS], *[f"and {more} more"] * (more > 0)]
+        return "\n  ".join([f"{message}; {self.most:,} are known, but", *doubts])
+
+
+def check(budgets: Sequence[Budget]) -> None:
+    """One error names all that are passed, and all that are undecided."""
+    passed = [budget.overspent() for budget in budgets if budget.most > budget.limit]
+    undecided = [budget.undecided() for budget in budgets if budget.most <= budget.limit and budget.doubts]
+    if passed or undecided:
+        raise (CheckFailed if passed else Undecided)("\n".join(passed + undecided))
 
 
 def dearest_collectives(rows: Sequence[Row]) -> list[str]:

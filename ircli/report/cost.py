@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from ircli.ir import InputError, Location, Program
 from ircli.ir.limits import spell_bytes
-from ircli.ir.wording import counted
-from ircli.report.budgets import dearest_collectives, largest_tensors, overspent
+from ircli.ir.wording import counted, named_ranks
+from ircli.ops.unread import opaque
+from ircli.report.budgets import Budget, check, dearest_collectives, largest_tensors
 from ircli.report.cluster import Cluster
 from ircli.report.estimate import ASSUMPTIONS, Estimate, estimate
 from ircli.report.flops import flops_of
@@ -22,7 +23,7 @@ from ircli.report.suspects import Suspect, repeated_products, suspect_gathers
 from ircli.report.tally import Amount, Tally, total
 from ircli.report.tasks import bubble_of
 from ircli.report.timeline import StandIn
-from ircli.report.traffic import Traffic, is_local, loop_note, meshes_of, traffic_of
+from ircli.report.traffic import Traffic, is_costed, is_local, loop_note, meshes_of, received, traffic_of
 
 
 class Figures(NamedTuple):
@@ -61,6 +62,8 @@ class CostReport:
         self.by_axes: dict[tuple[str, ...], int] = {}
         self._meshes = meshes_of(self.source) if origins else []
         self._notes: dict[str, None] = {}
+        self._recv_doubts: dict[str, None] = {}
+        self._memory_doubts: dict[str, None] = {}
         self._suspects: dict[Hashable, Suspect] = {}
         self._products: set[str] = set()
         for program in sorted(programs, key=lambda program: program.rank or 0):
@@ -76,7 +79,9 @@ class CostReport:
         figures = Figures(traffic.recv_bytes, round(total(work.charges)), memory.peak)
         self.costs[rank] = RankCost(program, figures, fold(traffic.collectives), memory)
         self._add_axes(traffic)
-        self._notes |= dict.fromkeys(map(loop_note, traffic.unknown_loops + work.unknown_loops + memory.unknown_loops))
+        self._recv_doubts |= dict.fromkeys(_recv_doubts(traffic))
+        self._memory_doubts |= dict.fromkeys(_memory_doubts(program, memory))
+        self._notes |= dict.fromkeys(map(loop_note, work.unknown_loops))
         self._products.update(value.name for charge in work.charges for value in charge.op.results)
         self._suspect(suspect_gathers(program, traffic, self.source))
 
@@ -90,10 +95,10 @@ class CostReport:
         return program.rank
 
     def _add_axes(self, traffic: Traffic) -> None:
-        received: defaultdict[tuple[str, ...], Amount] = defaultdict(int)
+        by_axes: defaultdict[tuple[str, ...], Amount] = defaultdict(int)
         for entry in traffic.collectives:
-            received[entry.axes] += entry.received
-        for axes, amount in received.items():
+            by_axes[entry.axes] += entry.received
+        for axes, amount in by_axes.items():
             self.by_axes[axes] = max(self.by_axes.get(axes, 0), round(amount))
 
     def _suspect(self, found: Iterable[Suspect]) -> None:
@@ -158,10 +163,8 @@ class CostReport:
 
     @property
     def notes(self) -> list[str]:
-        notes, covered, world = [], len(self.by_rank), self.source.world
-        if covered < world:
-            notes.append(f"the figures cover {covered:,} of {counted(world, 'rank')}")
-        if len(self.costs) < covered:
+        notes = self._missing()
+        if len(self.costs) < len(self.by_rank):
             notes.append(
                 f"the figures come from {len(self.costs):,} of the ranks, one for each class that differs only in "
                 "position; the times come from one rank per stage"
@@ -172,20 +175,36 @@ class CostReport:
             notes.append(
                 f"the peak of memory does not fit a device of {self.cluster.name}, {spell_bytes(self.cluster.memory)}"
             )
-        return [*notes, *self._notes]
+        return [*notes, *(self._recv_doubts | self._notes | self._memory_doubts)]
+
+    def _missing(self) -> list[str]:
+        world = max(cost.program.world for cost in self.costs.values())
+        missing = [rank for rank in range(world) if rank not in self.by_rank]
+        covered = f"the figures cover {len(self.by_rank):,} of {counted(world, 'rank')}"
+        return [f"{covered}, without {named_ranks(missing)}"] if missing else []
+
+    def check_budgets(self, *, recv: int | None = None, memory: int | None = None) -> None:
+        """Raises `CheckFailed` if a rank receives or holds more bytes, and else `Undecided` if one may."""
+        limits = ((self._memory_budget, memory), (self._recv_budget, recv))
+        check([budget(limit) for budget, limit in limits if limit is not None])
 
     def check_recv(self, budget: int) -> None:
-        """Raises `CheckFailed` if a rank receives more than `budget` bytes."""
-        if self.recv_bytes > budget:
-            rows = max(self.costs.values(), key=lambda cost: cost.figures.recv_bytes).rows
-            spent = {rank: figures.recv_bytes for rank, figures in self.by_rank.items()}
-            raise overspent("receives", spent, budget, dearest_collectives(rows))
+        self.check_budgets(recv=budget)
 
     def check_memory(self, budget: int) -> None:
-        """Raises `CheckFailed` if a rank holds more than `budget` bytes at its peak."""
-        if self.peak_memory_bytes > budget:
-            spent = {rank: figures.peak_memory_bytes for rank, figures in self.by_rank.items()}
-            raise overspent("holds", spent, budget, largest_tensors(self.fullest.memory))
+        self.check_budgets(memory=budget)
+
+    def _recv_budget(self, limit: int) -> Budget:
+        firsts = {first: _known_recv(cost.program) for first, cost in self.costs.items()}
+        known = {rank: firsts[first] for first, ranks in self.chosen.classes.items() for rank in ranks}
+        rows = self.costs[max(firsts, key=firsts.__getitem__)].rows
+        doubts = [*self._missing(), *self._recv_doubts]
+        return Budget("receives", limit, dict(sorted(known.items())), doubts, dearest_collectives(rows))
+
+    def _memory_budget(self, limit: int) -> Budget:
+        known = {rank: figures.peak_memory_bytes for rank, figures in self.by_rank.items()}
+        doubts = [*self._missing(), *self._memory_doubts]
+        return Budget("holds", limit, known, doubts, largest_tensors(self.fullest.memory))
 
     def to_html(self) -> str:
         from ircli.report.html import render
@@ -218,6 +237,23 @@ class CostReport:
             ],
             "notes": self.notes,
         }
+
+
+def _known_recv(program: Program) -> int:
+    return round(total(Tally(program, lambda op: received(op, program.rank or 0) if is_costed(op) else None).charges))
+
+
+def _recv_doubts(traffic: Traffic) -> Iterator[str]:
+    yield from map(loop_note, traffic.unknown_loops)
+    for entry in traffic.collectives:
+        if not is_costed(entry.op):
+            yield f"the traffic of the plug-in's op {entry.op.kind.name} is not known, and is counted as its results"
+
+
+def _memory_doubts(program: Program, memory: Memory) -> Iterator[str]:
+    yield from map(loop_note, memory.unknown_loops)
+    if any(op.kind is opaque for op in program.walk()):
+        yield "opaque ops hide their flops, and how long a captured script keeps its tensors"
 
 
 def _row(row: Row) -> dict[str, Any]:

@@ -1,22 +1,39 @@
-"""Trip counts, where a counter that starts at a constant and is compared with a constant shows them."""
+"""Trip counts, where a counter that starts at a constant and is compared with a constant shows them.
+
+The arithmetic is that of whole numbers, so it holds only while no number is rounded or wraps in its dtype.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import inf
 from typing import NamedTuple
 
-from ircli.ir import Literal, Number, Op, Program, TensorType, Value
+from ircli.ir import Literal, Number, Op, Program, TensorType, Value, dtypes
 
 _COPIES = ("identity", "stop_gradient", "reshape", "broadcast_to")
 # Among whole numbers, each comparison of x with y is `sign * (x - y) < bound`.
 _ORDERINGS = {"less": (1, 0), "less_equal": (1, 1), "greater": (-1, 0), "greater_equal": (-1, 1)}
+_SIGNIFICANT_BITS = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}
 
 
 class _Sum(NamedTuple):
-    """A whole number plus, unless `counter` is None, an argument of a loop's body."""
+    """A whole number plus, unless `counter` is None, an argument of a loop's body.
+
+    It is exact while the counter, or 0 if there is none, lies from `least` to `most`.
+    """
 
     counter: Value | None
     offset: int
+    least: float = -inf
+    most: float = inf
+
+    def held_in(self, dtype: str) -> _Sum:
+        least, most = _exact_range(dtype)
+        return self._replace(least=max(self.least, least - self.offset), most=min(self.most, most - self.offset))
+
+    def is_exact_at(self, *counts: int) -> bool:
+        return all(self.least <= count <= self.most for count in counts)
 
 
 class _Test(NamedTuple):
@@ -47,7 +64,7 @@ class TripCounts:
         """The backward pass of a loop counts down from where the loop's own counter ended."""
         if (trips := self.of(loop)) is not None:
             for arg, result in zip(loop.regions[0].args, loop.results):
-                if counter := self._progression(_Sum(arg, 0), loop):
+                if counter := self._progression(_Sum(arg, 0), loop, trips):
                     self.known[result] = _Sum(None, counter[0] + trips * counter[1])
 
     def of(self, loop: Op) -> int | None:
@@ -62,7 +79,9 @@ class TripCounts:
         if left is None or right is None:
             return None
         passed = _times_true(again.comparison, left[0] - right[0], left[1] - right[1])
-        return None if passed is None else passed + 1
+        if passed is None or not all(self._progression(term, loop, passed + 1) for term in (again.left, again.right)):
+            return None
+        return passed + 1
 
     def _fact(self, value: Value) -> _Sum | _Test | None:
         if isinstance(value, Literal):
@@ -70,17 +89,20 @@ class TripCounts:
         return None if value in self.overwritten else self.known.get(value)
 
     def _evaluate(self, op: Op) -> _Sum | _Test | None:
-        name, facts = op.kind.name, [self._fact(value) for value in op.operands]
+        name, dtype = op.kind.name, op.results[0].dtype
         if name in ("full", "constant"):
-            return _constant(op.attrs["value"] if name == "full" else op.attrs["values"][0])
-        is_truth = op.results[0].dtype == "bool"
-        match name, facts:
+            return _held(_constant(op.attrs["value"] if name == "full" else op.attrs["values"][0]), dtype)
+        facts = [self._fact(value) for value in op.operands]
+        if not facts or None in facts or not all(map(_is_scalar, op.operands)):
+            return None
+        is_truth, meeting = dtype == "bool", dtypes.promote(*(value.dtype for value in op.operands))
+        match name, [_held(fact, meeting) for fact in facts]:
             case _, [fact] if name in _COPIES or (name == "cast" and not is_truth and isinstance(fact, _Sum)):
-                return fact
-            case "add", [_Sum(counter, a), _Sum(None, b)] | [_Sum(None, a), _Sum(counter, b)] if not is_truth:
-                return _Sum(counter, a + b)
-            case "subtract", [_Sum(counter, a), _Sum(None, b)] if not is_truth:
-                return _Sum(counter, a - b)
+                return _held(fact, dtype)
+            case "add", [_Sum() as term, _Sum(None, step)] | [_Sum(None, step), _Sum() as term] if not is_truth:
+                return _held(term._replace(offset=term.offset + step), dtype)
+            case "subtract", [_Sum() as term, _Sum(None, step)] if not is_truth:
+                return _held(term._replace(offset=term.offset - step), dtype)
             case _, [_Sum() as left, _Sum() as right] if name in _ORDERINGS or name == "not_equal":
                 return _Test(name, left, right)
         return None
@@ -93,16 +115,36 @@ class TripCounts:
                 return _times_true(comparison, left - right, 0) != 0
         return None
 
-    def _progression(self, term: _Sum, loop: Op) -> tuple[int, int] | None:
-        """The term's value in the first iteration, and its step."""
+    def _progression(self, term: _Sum, loop: Op, trips: int = 0) -> tuple[int, int] | None:
+        """The term's value in the first iteration, and its step, if it stays exact for so many trips."""
         (body,) = loop.regions
         if term.counter is None:
             return term.offset, 0
         for arg, first, following in zip(body.args, loop.operands[1:], body.yields[1:]):
             match self._fact(first), self._fact(following):
-                case _Sum(None, start), _Sum(counter, step) if arg is counter is term.counter:
-                    return start + term.offset, step
+                case _Sum(None, start), _Sum(counter, step) as stepped if arg is counter is term.counter:
+                    ends = (start, start + (trips - 1) * step) if trips else ()
+                    if term.is_exact_at(*ends) and stepped.is_exact_at(*ends):
+                        return start + term.offset, step
         return None
+
+
+def _held(fact: _Sum | _Test | None, dtype: str) -> _Sum | _Test | None:
+    """What is known once a tensor of that dtype holds it."""
+    if not isinstance(fact, _Sum):
+        return fact
+    held = fact.held_in(dtype)
+    if held.counter is None:
+        return _Sum(None, held.offset) if held.is_exact_at(0) else None
+    return held
+
+
+def _exact_range(dtype: str) -> tuple[int, int]:
+    """The whole numbers that a dtype holds without a gap."""
+    if dtype in _SIGNIFICANT_BITS:
+        return -(1 << _SIGNIFICANT_BITS[dtype]), 1 << _SIGNIFICANT_BITS[dtype]
+    bits = 1 if dtype == "bool" else 8 * dtypes.WIDTH[dtype]
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if dtype.startswith("i") else (0, (1 << bits) - 1)
 
 
 def _is_scalar(value: Value) -> bool:

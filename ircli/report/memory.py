@@ -233,19 +233,24 @@ class _Walk:
         return self.region(max(op.regions, key=left_behind), (), scope)
 
     def loop(self, op: Op, scope: _Scope) -> list[_Buffer]:
-        """Iterations are followed until one leaves as much as it found. Only stacks keep that from happening."""
+        """Iterations are followed until one leaves as much as it found, and its stacks as they were."""
         self._trip_counts = self._trip_counts or TripCounts(self.program)
         if (trips := self._trip_counts.of(op)) is None:
             self.unknown_loops[op], trips = None, 1
         condition, *carried = _held(op.operands, scope)
         for _ in range(trips):
-            before, previous = self.ledger.total, condition
+            before, previous = (self.ledger.total, _stacks(op, carried)), condition
             condition, *carried = self.region(op.regions[0], carried, scope)
             self.ledger.release([previous])
-            if self.ledger.total == before:
+            if (self.ledger.total, _stacks(op, carried)) == before:
                 break
         self.ledger.release([condition])
         return carried
+
+
+def _stacks(loop: Op, carried: Sequence[_Buffer]) -> list[_Buffer]:
+    """Those that hold anything: popping an empty one gives a new buffer each time."""
+    return [each for value, each in zip(loop.results, carried) if isinstance(value.type, StackType) and each.keeps]
 
 
 def _hold(buffer: _Buffer) -> _Buffer:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from ircli.ir import Mesh, Op, Program
+from ircli.ir import Mesh, Op, OpDef, Program
 from ircli.ir.boxes import extent
-from ircli.ops import collectives
+from ircli.ops import collectives, routing
 from ircli.ops.aliasing import nbytes
 from ircli.report.tally import Amount, Charge, Tally, total
+
+_COSTED = {kind for module in (collectives, routing) for kind in vars(module).values() if isinstance(kind, OpDef)}
 
 
 class Collective(NamedTuple):
@@ -112,6 +114,11 @@ def received(op: Op, rank: int) -> Amount | None:
         arriving = [part for part in op.attrs["recvs"] if part.peer != rank]
         return sum(op.results[part.tensor].tensor.reshaped(extent(part.box)).nbytes for part in arriving)
     return results
+
+
+def is_costed(op: Op) -> bool:
+    """Of a plug-in's communication op only the results are known, and not what travels."""
+    return op.kind in _COSTED
 
 
 def _exactly(numerator: int, denominator: int) -> Amount:

@@ -92,6 +92,14 @@ def test_what_does_not_count(cli, text, old, new):
         (RANK, "0:4 of 8", "4:8 of 8"),
         (RANK, r"8 of 8\]", "8 of 8] term(sum, 0 of 2)"),
         (RANK, r"world\(4\)", "world(8)"),
+        (WHOLE, r"4@tp\]", "4@tp] init(1.0)"),
+        (WHOLE, r"4@tp\]", "4@tp] aliases(v)"),
+        (WHOLE, "  input x", "  plan train = {loss: out}\n  input x"),
+        (WHOLE, "out = y", "out = y : f32[8@tp, 4]"),
+        (WHOLE, "  output", "  u = exp(w)\n  update w = u\n  output"),
+        (RANK, r"0:8 of 8", "8:16 of 16"),
+        (RANK, "group=tp", "group=tp, comm=1"),
+        (RANK, "  output", "  wait(g)\n  output"),
     ],
 )
 def test_what_counts(cli, text, old, new):
