@@ -135,10 +135,14 @@ def inspect(path: str | Path, *, rank: int | None = None, **reading: Unpack[Read
     found = survey(path, plan, options, rank)
     if found.program.rank is not None:
         refuse_on_ranks([found.program], plan, options)
-    else:
-        refuse_idle_sizes([found.program], options)
+        return Inspection(found)
+    refuse_idle_sizes([found.program], options)
+    try:
         if not found.error:
+            refuse_idle_settings([found.unplanned], plan)
             refuse_idle_mesh([found.program], plan, options)
+    except InputError as error:
+        found = found._replace(error=error)
     return Inspection(found)
 
 

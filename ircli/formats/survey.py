@@ -16,7 +16,7 @@ from ircli.ir import InputError, Location, Program, suggest
 class Survey(NamedTuple):
     """`keys` is the plan as it is written. If it does not fit, `error` says why, and `program` is without it.
 
-    `ranks` are those whose programs are at the path.
+    `ranks` are those whose programs are at the path, and `unplanned` is the program as it was read.
     """
 
     program: Program
@@ -24,6 +24,7 @@ class Survey(NamedTuple):
     keys: Mapping[str, Any]
     error: InputError | None
     ranks: list[int]
+    unplanned: Program
 
 
 def survey(path: str | Path, plan: Plan, options: ReadOptions, rank: int | None = None) -> Survey:
@@ -42,6 +43,6 @@ def survey(path: str | Path, plan: Plan, options: ReadOptions, rank: int | None 
     program = programs[0 if rank is None else ranks.index(rank)]
     keys = merged_keys(program, plan) if program.rank is None else {}
     try:
-        return Survey(apply_plan(program, plan), gaps, keys, None, ranks)
+        return Survey(apply_plan(program, plan), gaps, keys, None, ranks, program)
     except InputError as error:
-        return Survey(program, gaps, keys, error, ranks)
+        return Survey(program, gaps, keys, error, ranks, program)

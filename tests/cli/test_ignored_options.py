@@ -92,6 +92,7 @@ def test_shape_fixes_a_rank_dump_only_if_it_is_dynamic(cli):
         "opt p.ir --set mesh.dp=null",
         "opt p.ir --set shard.x=null",
         "opt p.ir --set shard=null",
+        "inspect p.ir --set shard.x=null",
         "opt p.ir --set activations.block:in=null",
         "opt p.ir --set shard.w=[dp,null] --set shard.*=[null,dp]",
     ],

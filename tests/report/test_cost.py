@@ -39,7 +39,7 @@ def test_bytes_of_each_op(cli, write, op, expected):
     write("r.ir", f"input x : f32[4, 6]\ninput half : f16[6]\ninput count : i32[]\n{op}\noutput x", RANK)
     report = cli("report", "r.ir", "--json").json
     assert report["recv_bytes"] == sum(row["bytes"] for row in report["collectives"]) == expected
-    assert report["notes"] == ["the figures cover 1 of 4 ranks"]
+    assert report["notes"] == ["the figures cover 1 of 4 ranks, without ranks 1-3"]
 
 
 @pytest.mark.filterwarnings("ignore:the loss")
