@@ -37,7 +37,8 @@ def optimize(program: Program, passes: Passes, *, rank: int | None = None, **che
     pipeline = build_pipeline(passes, **checking)
     if rank is not None and not any(isinstance(step, RankPass) for step in pipeline.passes):
         hint = "leave it out; `ircli partition --rank` writes the program of a rank"
-        raise InputError("--rank can take no effect, since no pass that needs a rank runs", hint=hint)
+        message = "--rank can take no effect, since no pass that needs a rank runs"
+        raise InputError(message, Location(program.source) if program.source else None, hint)
     return pipeline.run(program, rank)
 
 
