@@ -7,8 +7,9 @@ from typing import Any
 
 from ircli.formats.located import Table
 from ircli.formats.plan import where
-from ircli.ir import InputError, Layout, Location, Program, Value
+from ircli.ir import InputError, Layout, Literal, Location, Program, Value
 from ircli.ir.calls import CALL
+from ircli.ops.structure import reshard
 
 
 def require_whole(program: Program) -> None:
@@ -45,6 +46,20 @@ def closed_layout(value: Value, location: Location | None) -> Layout:
 def plan_location(program: Program, *path: str) -> Location:
     """Where a key of the plan was written."""
     return where(program.plan, *path) or Location(program.source)
+
+
+def no_effect(program: Program, key: str, why: str, hint: str) -> InputError:
+    """The refusal of a key of the plan, such as `train.zero`."""
+    message = f"`{key}` can take no effect: {why}"
+    return InputError(message, plan_location(program, *key.split(".")), f"{hint}; --set {key}=null removes the key")
+
+
+def require_lowered(program: Program) -> None:
+    for op in program.ops:
+        if op.kind is reshard and not isinstance(op.operands[0], Literal):
+            raise InputError("a reshard is not lowered", op.location, "run `lower-reshards` first")
+        for value in op.results:
+            closed_layout(value, op.location)
 
 
 def without_keys(program: Program, *keys: str, within: str | None = None) -> Mapping[str, Any]:

@@ -22,7 +22,7 @@ from ircli.ir import (
 )
 
 from ._modules import calls_of
-from ._requirements import plan_location
+from ._requirements import no_effect, plan_location
 
 
 def with_stages(program: Program) -> Program:
@@ -33,7 +33,7 @@ def with_stages(program: Program) -> Program:
     stages, where = program.plan["stages"], plan_location(program, "stages")
     axis = program.mesh.axis(stages["axis"])
     count = axis.size * stages.get("chunks", 1)
-    if count == 1:
+    if axis.size == 1:
         return program
     heavy = _from_weights(program)
     if stages.get("starts") is None:
@@ -48,7 +48,11 @@ def with_stages(program: Program) -> Program:
         for value in inner.results
         if value in heavy
     }
-    return _Placer(program, stage_of).run()
+    placer = _Placer(program, stage_of)
+    staged = placer.run()
+    if not placer.replaced:
+        raise no_effect(program, "stages", "every op has its place already", "remove the `at` of the ops")
+    return staged
 
 
 def _from_weights(program: Program) -> set[Value]:

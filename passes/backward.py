@@ -20,6 +20,7 @@ After:
 
 from __future__ import annotations
 
+from ircli.formats.trained import GRADIENT_SUFFIX
 from ircli.ir import InputError, Output, Program, Sym, Value, suggest
 from ircli.ir.errors import warn
 from ircli.ir.gradients import differentiable
@@ -29,8 +30,6 @@ from ircli.pipeline import Pass
 
 from ._requirements import plan_location, require_pure_whole, without_keys
 from ._reverse_mode import ReverseMode
-
-GRADIENT_SUFFIX = ".grad"
 
 
 class Backward(Pass):

@@ -29,7 +29,7 @@ from ircli.ir.uses import first_reads
 from ircli.ops.structure import mesh_all_gather, mesh_all_reduce, mesh_reduce_scatter
 from ircli.pipeline import Pass
 
-from ._requirements import closed_layout
+from ._requirements import closed_layout, require_lowered
 
 
 class _Bucket:
@@ -57,6 +57,7 @@ class BucketCollectives(Pass):
         if program.rank is not None:
             hint = "run it before remove-other-rank-ops, as the pipeline `bucketed` does"
             raise InputError("one rank alone cannot reorder collectives", Location(program.source), hint)
+        require_lowered(program)
         return program.replace(ops=self.bucketed(program.ops))
 
     def bucketed(self, ops: Sequence[Op]) -> tuple[Op, ...]:

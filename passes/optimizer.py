@@ -24,6 +24,7 @@ from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from ircli.formats.trained import GRADIENT_SUFFIX
 from ircli.ir import Input, InputError, Mesh, Number, Op, Origin, Output, Program, Rewriter, Sym, TensorType, dtypes
 from ircli.ir.rewrite import without_unread
 from ircli.ir.uses import first_reads
@@ -34,16 +35,20 @@ from ircli.ops.reduction import sum_
 from ircli.ops.storage import PORT
 from ircli.pipeline import Pass
 
-from ._requirements import plan_location, require_pure_whole, without_keys
-from .backward import GRADIENT_SUFFIX
+from ._requirements import no_effect, plan_location, require_pure_whole, without_keys
 
 
 class Optimizer(Pass):
     name = "optimizer"
 
     def run(self, program: Program) -> Program:
-        if "optimizer" not in program.plan.get("train", {}):
+        train = program.plan.get("train", {})
+        if "optimizer" not in train:
+            if "clip_norm" in train:
+                raise no_effect(program, "train.clip_norm", "no optimizer applies the gradients", "add train.optimizer")
             return program
+        if train["optimizer"].get("dampening") and not train["optimizer"].get("momentum"):
+            raise no_effect(program, "train.optimizer.dampening", "there is no momentum", "add one above 0")
         require_pure_whole(program)
         return _Step(program).run()
 
@@ -75,12 +80,21 @@ class _Step(Rewriter):
                 self.update(entry.name, self.builder.sym(entry.value))
         kept = [o for o in program.outputs if o.update or (o.name in outputs and _outlives_the_step(o))]
         stepping = program.replace(
-            inputs=(*program.inputs, *self.added),
+            inputs=(*map(self.with_planned_lr, program.inputs), *self.added),
             ops=tuple(self.builder.ops),
             outputs=(*kept, *self.updates),
             plan=without_keys(program, "optimizer", "clip_norm", within="train"),
         )
         return without_unread(stepping)
+
+    def with_planned_lr(self, entry: Input) -> Input:
+        """The program may declare the learning rate, to give it a layout. The plan's is then its initial value."""
+        if entry.name != "optimizer.lr" or "lr" not in self.settings:
+            return entry
+        if entry.init not in (None, self.settings["lr"]):
+            why = f"the program declares optimizer.lr, which starts as {entry.init}"
+            raise no_effect(self.program, "train.optimizer.lr", why, "remove that `init`")
+        return entry._replace(init=self.settings["lr"])
 
     def require_trainable(self, entries: Sequence[Input], written: Container[str]) -> None:
         if not entries:

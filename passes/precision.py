@@ -3,7 +3,7 @@
 Runs before `backward`, and is part of the program's meaning. Trained parameters become f32, whatever they were,
 and are read through one cast, so their gradients and optimizer state are f32 too. Every product that involves a
 weight reads its operands in the low precision. Other ops follow their operands, but the program's own casts stay,
-a cross entropy that was f32 stays so, and outputs keep their dtypes.
+a cross entropy that was f32 stays so, and outputs, branches and loops keep their dtypes.
 
 Before:
     program p {
@@ -23,6 +23,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ircli.formats.trained import updates_weights
 from ircli.ir import IllFormed, Op, Program, Rewriter, TensorType, Value
 from ircli.ir.gradients import differentiable
 from ircli.ir.infer import infer
@@ -31,7 +32,7 @@ from ircli.ops.elementwise import cast
 from ircli.ops.nn import cross_entropy
 from ircli.pipeline import Pass
 
-from ._requirements import require_pure_whole, without_keys
+from ._requirements import no_effect, require_pure_whole, without_keys
 
 _MASTER = "f32"
 
@@ -44,7 +45,14 @@ class Precision(Pass):
         if dtype is None:
             return program
         require_pure_whole(program)
-        mixed = _Mixer(without_vectors(program), dtype).run()
+        if updates_weights(program):
+            why = "the program updates its weights itself, so they cannot become master weights"
+            raise no_effect(program, "train.precision", why, "give the key with the forward program")
+        mixer = _Mixer(without_vectors(program), dtype)
+        mixed = mixer.run()
+        if not mixer.has_lowered:
+            why = "no op outside a branch or a loop reads a trained parameter, or multiplies by a weight"
+            raise no_effect(program, "train.precision", why, "name the weights in train.params")
         return mixed.replace(plan=without_keys(program, "precision", within="train"))
 
 
@@ -54,6 +62,7 @@ class _Mixer(Rewriter):
         self.dtype = dtype
         self.masters: set[Value] = set()
         self.from_weights: set[Value] = set()
+        self.has_lowered = False
         self.casts: dict[tuple[Value, str], Value] = {}
 
     def run(self) -> Program:
@@ -87,6 +96,7 @@ class _Mixer(Rewriter):
                 continue
             operands = [self.current(value) for value in op.operands]
             lowered = [(weighty and op.kind.flop_rule) or value in self.masters for value in operands]
+            self.has_lowered |= any(lowered)
             operands = [self.cast(value, self.dtype) if low else value for value, low in zip(operands, lowered)]
             try:
                 _, types = infer(op.kind, operands, op.attrs)

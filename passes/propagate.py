@@ -27,6 +27,7 @@ from ircli.sharding.search import moved_bytes, refine
 
 from ._layout_graph import LayoutGraph
 from ._requirements import require_placeable
+from .zero import require_carried_out
 
 
 class Propagate(Pass):
@@ -34,6 +35,7 @@ class Propagate(Pass):
 
     def run(self, program: Program) -> Program:
         require_placeable(program)
+        require_carried_out(program)
         placed = place(without_unread(without_vectors(program)))
         graphs = [plain := _searched(placed)]
         # Several readers must leave a gather together, so each other way starts afresh.

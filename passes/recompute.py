@@ -29,7 +29,7 @@ from ircli.ir.uses import last_reads
 from ircli.pipeline import Pass
 
 from ._modules import calls_of
-from ._requirements import require_pure_whole, without_keys
+from ._requirements import no_effect, require_pure_whole, without_keys
 
 
 class Recompute(Pass):
@@ -40,6 +40,9 @@ class Recompute(Pass):
         if not patterns:
             return program
         require_pure_whole(program)
+        if all(op.origin.phase != "backward" for op in program.ops):
+            why, hint = "the program has no backward pass", "set train.loss, and run `backward` first"
+            raise no_effect(program, "train.recompute", why, hint)
         forward = [op for op in program.ops if op.origin.phase == "forward"]
         calls = calls_of(forward, lambda module: any(pattern.fullmatch(module) for pattern in patterns))
         repeated = _Repeater(program, forward, [span for _, span in calls]).run()

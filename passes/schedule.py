@@ -34,11 +34,10 @@ from ircli.ir.wording import counted
 from ircli.ops.creation import full
 from ircli.ops.nn import dropout
 from ircli.ops.scheduling import call, function, mesh_rows
-from ircli.ops.structure import reshard
 from ircli.pipeline import Pass
 
 from ._batch_rows import batch_rows, cuts_of
-from ._requirements import closed_layout, plan_location, require_pure_whole, without_keys
+from ._requirements import no_effect, plan_location, require_lowered, require_pure_whole, without_keys
 from ._task_order import Device, device_order, timeline
 from ._tasks import Function, Rows, Step, Task, tasks_of
 
@@ -49,15 +48,13 @@ class Schedule(Pass):
     def run(self, program: Program) -> Program:
         train = program.plan.get("train", {})
         if "micro_batches" not in train:
+            if "schedule" in train:
+                raise no_effect(program, "train.schedule", "the batch is not cut", "add train.micro_batches")
             return program
         plan = without_keys(program, "micro_batches", "schedule", within="train")
         if train["micro_batches"] > 1:
             require_pure_whole(program)
-            for op in program.ops:
-                if op.kind is reshard:
-                    raise InputError("a reshard is not lowered", op.location, "run `lower-reshards` first")
-                for value in op.results:
-                    closed_layout(value, op.location)
+            require_lowered(program)
             program = without_unread(_Scheduler(without_unread(program), train).run())
         return program.replace(plan=plan)
 

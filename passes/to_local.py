@@ -40,7 +40,6 @@ from ircli.ir import (
 )
 from ircli.ir.attrs import freeze
 from ircli.ir.boxes import extent
-from ircli.ir.errors import warn
 from ircli.ir.vectors import without_vectors
 from ircli.ops.creation import full
 from ircli.ops.elementwise import identity
@@ -55,9 +54,17 @@ from ircli.sharding.stitching import stitched_over
 from ircli.sharding.strategies import linear_groups, settle
 
 from ._local_steps import LocalSteps
-from ._requirements import closed_layout, plan_location
+from ._requirements import closed_layout, no_effect
 
-_CHANGE_THE_STEP = ("loss", "optimizer", "precision", "recompute", "micro_batches")
+_CARRIED_OUT_BY = {
+    "activations": "place",
+    "stages": "place",
+    "train.precision": "precision",
+    "train.loss": "backward",
+    "train.recompute": "recompute",
+    "train.optimizer": "optimizer",
+    "train.micro_batches": "schedule",
+}
 
 
 class ToLocal(RankPass):
@@ -66,8 +73,11 @@ class ToLocal(RankPass):
     def run_for(self, program: Program, rank: int) -> Program:
         if program.rank is not None and not any(value.layout for value in program.values()):
             return program
-        if undone := [key for key in _CHANGE_THE_STEP if key in program.plan.get("train", {})]:
-            warn(f"no pass of this pipeline has carried out train.{undone[0]}", plan_location(program, "train"))
+        for key, name in _CARRIED_OUT_BY.items():  # a pass removes the keys that it has carried out
+            section, _, last = key.rpartition(".")
+            left = (program.plan.get(section, {}) if section else program.plan).get(last)
+            if left and (key, left) != ("train.micro_batches", 1):
+                raise no_effect(program, key, "no pass has carried it out", f"run `{name}` first")
         world = program.count_ranks() if program.rank is None else program.world
         return _Localizer(without_vectors(program).replace(rank=rank, world=world), rank).run()
 

@@ -24,6 +24,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ircli.formats.trained import GRADIENT_SUFFIX
 from ircli.ir import Attrs, Layout, Op, Program, Rewriter, Shape, Value
 from ircli.ir.mesh import count
 from ircli.ir.uses import readers_of
@@ -32,8 +33,9 @@ from ircli.ops.structure import reshard
 from ircli.pipeline import Pass
 from ircli.sharding.axes import is_free
 
-from ._requirements import require_pure_whole
-from .backward import GRADIENT_SUFFIX
+from ._requirements import no_effect, require_pure_whole
+
+_REASON = "ZeRO keeps a piece of"
 
 
 class Zero(Pass):
@@ -45,6 +47,21 @@ class Zero(Pass):
             return program
         require_pure_whole(program)
         return _Cutter(program, zero["stage"], zero["axis"]).run()
+
+
+def require_carried_out(program: Program) -> None:
+    """For when layouts are chosen. The key stays in the plan for `schedule`, so only the ops show what `zero` did."""
+    train = program.plan.get("train", {})
+    if not train.get("zero", {}).get("stage") or "loss" in train:
+        return
+    reasons = [op.origin.reason for op in program.ops if op.origin.reason]
+    closed = all(value.layout and value.layout.closed for op in program.ops for value in op.results)
+    if any(reason.startswith(_REASON) for reason in reasons) or (reasons and closed):
+        return
+    params = [entry.value for entry in program.inputs if entry.is_trained]
+    if not params or any(_layouts(w.layout or Layout(program.mesh), w.shape, train["zero"]["axis"]) for w in params):
+        hint = "it needs train.loss, and the pass `zero` between `backward` and `optimizer`"
+        raise no_effect(program, "train.zero", "no gradient has been sharded", hint)
 
 
 class _Layouts(NamedTuple):
@@ -102,7 +119,7 @@ class _Cutter(Rewriter):
         for output in program.outputs:
             value, layout = self.current(output.value), wanted.get(output.name)
             if layout:
-                self.builder.origin = self.builder.origin._replace(reason="ZeRO keeps a piece of each gradient")
+                self.builder.origin = self.builder.origin._replace(reason=f"{_REASON} each gradient")
                 self.builder.stem = output.name
                 (value,) = self.builder.emit(reshard, [value], types=[value.tensor.laid_out(layout)])
             outputs.append(output._replace(value=value, layout=layout or output.layout))
@@ -123,7 +140,7 @@ class _Cutter(Rewriter):
         key = (weight, self.stage == 3 and reader.origin.phase != "forward")
         if key not in self.gathered:
             used, kept = self.layouts[weight]
-            builder = self.stand_at(reader, f"ZeRO keeps a piece of `{weight.name}`")
+            builder = self.stand_at(reader, f"{_REASON} `{weight.name}`")
             builder.stem = weight.name
             first = self.casts.get(weight)
             type_ = (first.results[0] if first else weight).tensor

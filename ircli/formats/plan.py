@@ -60,7 +60,7 @@ def apply_plan(program: Program, plan: Plan = NO_PLAN) -> Program:
     if patterns := keys.pop("shard", None):
         program = _sharded(program, patterns)
     if "params" in keys.get("train", ()):
-        program = with_trained(program, keys["train"].pop("params"))
+        program = with_trained(program, keys["train"].pop("params"), "loss" in keys["train"])
         if not keys["train"]:
             del keys["train"]
     check_complete(keys)

@@ -10,7 +10,6 @@ from ircli.formats.draft import as_shard
 from ircli.formats.located import Items, Table, as_count, as_flag, as_name, as_table, mismatch, show
 from ircli.formats.scalars import spelled_count, spelled_number
 from ircli.ir import InputError, Location, dtypes, suggest
-from ircli.ir.errors import warn
 
 # Takes a value, its key for messages, and its line. Returns the value as a plan keeps it.
 Check = Callable[[Any, str, Location | None], Any]
@@ -161,8 +160,6 @@ def check_complete(plan: Table) -> None:
         train["zero"].require("axis", "`train.zero`", "dp")
     if "optimizer" in train:
         _check_optimizer(train["optimizer"])
-    elif "clip_norm" in train:
-        warn("`train.clip_norm` does nothing without `train.optimizer`", train.where("clip_norm"))
 
 
 def _check_optimizer(optimizer: Table) -> None:

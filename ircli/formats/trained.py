@@ -5,7 +5,8 @@ from __future__ import annotations
 from ircli.formats.located import Items
 from ircli.formats.patterns import inputs_by_name, matching
 from ircli.ir import Input, InputError, Program, dtypes
-from ircli.ir.errors import warn
+
+GRADIENT_SUFFIX = ".grad"
 
 
 def can_train(entry: Input) -> bool:
@@ -13,7 +14,20 @@ def can_train(entry: Input) -> bool:
     return dtypes.is_float(entry.value.dtype) and not entry.stop_gradient
 
 
-def with_trained(program: Program, patterns: Items) -> Program:
+def has_gradients(program: Program) -> bool:
+    """Whether a backward pass or an optimizer is part of the program already."""
+    gradients = {entry.name + GRADIENT_SUFFIX for entry in program.inputs}
+    named = any(output.name in gradients for output in program.outputs)
+    return named or any(op.origin.phase in ("backward", "optimizer") for op in program.walk())
+
+
+def updates_weights(program: Program) -> bool:
+    """Whether the program itself gives a trained parameter a new value."""
+    updated, overwritten = {output.name for output in program.outputs if output.update}, program.overwritten()
+    return any(entry.is_trained and (entry.name in updated or entry.value in overwritten) for entry in program.inputs)
+
+
+def with_trained(program: Program, patterns: Items, has_loss: bool) -> Program:
     """Makes the inputs that match parameters, and freezes all other parameters."""
     by_name, chosen = inputs_by_name(program), set()
     for pattern, location in patterns.located():
@@ -23,8 +37,9 @@ def with_trained(program: Program, patterns: Items) -> Program:
             hint = "only floats without stop_gradient can be; export the model with these as trainable parameters"
             raise InputError(f"{pattern!r} matches {names[0]}, but nothing that can be trained", location, hint)
         chosen |= trainable
-    if any(op.origin.phase == "backward" for op in program.ops):
-        warn("train.params does not change the backward pass that the program already has", patterns.location)
+    if has_gradients(program) or (updates_weights(program) and not has_loss):
+        message = "`train.params` can take no effect: the program is a finished step, with its own gradients or updates"
+        raise InputError(message, patterns.location, "give the key with the forward program, or leave it out")
     inputs = (
         entry._replace(param=True) if index in chosen else entry._replace(stop_gradient=True) if entry.param else entry
         for index, entry in enumerate(program.inputs)

@@ -162,9 +162,9 @@ def test_what_is_ambiguous_is_refused_with_its_cause(text, cause):
         ircli.parse(text)
 
 
-def test_a_limit_on_gradients_that_nothing_applies_is_a_warning():
-    with pytest.warns(UserWarning, match=":4: `train.clip_norm` does nothing"):
-        ircli.parse(X + "train: {clip_norm: 1}")
+def test_a_limit_on_gradients_that_nothing_applies_is_refused():
+    with pytest.raises(ircli.InputError, match=r":4: `train\.clip_norm` can take no effect"):
+        ircli.meaning(ircli.parse(X + "train: {clip_norm: 1}"))
 
 
 def test_tensor_files_may_be_gzipped(tmp_path):

@@ -6,7 +6,6 @@ from helpers import SAMPLES, checked_ranks
 
 import ircli
 from ircli.ir import InputError
-from ircli.ir.errors import IrcliWarning
 
 MODEL = """\
 program p {
@@ -91,9 +90,23 @@ def test_a_pattern_must_match_something_to_train(load, pattern, message):
         load(pattern)
 
 
-def test_a_program_with_its_own_backward_pass_gets_a_warning(load):
-    with pytest.warns(IrcliWarning, match="already has"):
-        load("body.w", MODEL.replace("}", "  g = exp(x) | phase backward\n}"))
+@pytest.mark.parametrize(
+    "line",
+    [
+        "g = exp(x) | phase backward",
+        "g = exp(x) | phase optimizer",
+        "output body.w.grad = x",
+        "update body.w = x",
+        "g = assign_out_(x, body.w)",
+    ],
+)
+def test_a_finished_step_is_refused(load, line):
+    with pytest.raises(InputError, match=r"--set train.params=body.w: `train.params` can take no effect"):
+        load("body.w", MODEL.replace("}", f"  {line}\n}}"))
+
+
+def test_the_update_of_a_buffer_finishes_no_step(load):
+    assert load("body.w", MODEL.replace("}", "  update body.mean = x\n}")).inputs[2].is_trained
 
 
 def test_the_inputs_of_an_export_are_never_trained_since_their_detaches_are_lost():

@@ -76,7 +76,7 @@ def test_an_unread_reshard_is_dropped_and_a_later_op_may_read_from_before_it():
 @pytest.mark.parametrize(
     ("passes", "message"),
     [
-        (["partition"], "the layout of y is still open.*\n.*propagate"),
+        (["partition", "to-local"], "the layout of y is still open.*\n.*propagate"),
         (["propagate", "to-local"], r"cumsum cannot run on pieces with x as f32\[4@a\]"),
         (["propagate", "partition", "to-local"], "is not lowered"),
     ],
