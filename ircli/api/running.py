@@ -36,9 +36,11 @@ def run(
 
     programs = list_programs(program)
     whole, device = programs[0].rank is None, find_backend(backend)
+    optimizer = programs[0].plan.get("train", {}).get("optimizer") if whole else None
+    states_rate = None if optimizer is None else "lr" in optimizer
     programs = [meaning(programs[0])] if whole else complete_ranks(programs)
     if not whole and not device.simulated:
         from ircli.verify.comm import require_matched
 
         require_matched(programs)
-    return execute(programs, inputs, device, Folders(files, resume, save), seed, fallback, timeout)
+    return execute(programs, inputs, device, Folders(files, resume, save), seed, fallback, timeout, states_rate)

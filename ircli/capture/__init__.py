@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ircli.capture.link import Job, Recording
 from ircli.capture.processes import run_ranks
-from ircli.formats.files import read_bytes
+from ircli.formats.files import read_bytes, together
 from ircli.formats.folders import write_ranks
 from ircli.ir import InputError, Location, suggest
 from ircli.ir.limits import MAX_RANKS, require_processes
@@ -32,7 +32,8 @@ class Capture(NamedTuple):
     stuck: Mapping[int, str]
 
     def save(self, folder: str | Path) -> None:
-        write_ranks(folder, self.files, all_ranks=True)
+        with together(apart=True):  # so that the folder can be read at once
+            write_ranks(folder, self.files)
 
 
 def record(

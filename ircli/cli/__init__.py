@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import errno
 import gc
-import io
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
@@ -18,6 +17,9 @@ import click
 
 import ircli
 from ircli.cli.options import examples
+from ircli.cli.streams import prepare_streams, settle_streams
+from ircli.formats.files import together
+from ircli.formats.staging import ENDING_SIGNALS
 from ircli.ir import InternalError, IrcliError, suggest
 from ircli.ir.errors import IrcliWarning
 from ircli.ir.plugin_faults import raised_in_plugin
@@ -28,7 +30,13 @@ _COMMANDS = {
     for name in ("init", "inspect", "partition", "verify", "run", "report", "diff", "opt", "capture", "list")
 }
 # As a shell reports a process that the signal has ended.
-INTERRUPTED, PIPE_CLOSED, TERMINATED = 130, 141, 143
+INTERRUPTED, PIPE_CLOSED = 130, 141
+_UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF, errno.EIO, errno.EAGAIN)
+_VERDICTS = (1, 3)  # a check or a budget has had its say, and its reports are written
+
+
+class _PipeClosed(Exception):
+    """Carries a broken pipe past click, which would exit with 1: the code of a failed check."""
 
 
 class _Commands(click.Group):
@@ -50,8 +58,14 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:  # click would exit with 1, which means that a check failed
-            return PIPE_CLOSED
+        except BrokenPipeError:
+            raise _PipeClosed from None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)  # which prints --help and --version
+        except BrokenPipeError:
+            raise _PipeClosed from None
 
 
 @click.group(
@@ -69,13 +83,21 @@ def cli() -> None:
     """
 
 
-def run_command(arguments: Sequence[str] | None = None) -> int:
-    """Runs one command line, and returns its exit code. Every failure becomes one message."""
+def run_command(arguments: Sequence[str] | None = None, finishing: Callable[[], None] = lambda: None) -> int:
+    """Runs one command line, and returns its exit code. Every failure becomes one message.
+
+    The command's files take their places last of all, after `finishing`, so a command that fails has changed none.
+    """
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), together():
             warnings.simplefilter("default", IrcliWarning)
             warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
-            return int(cli.main(arguments, "ircli", standalone_mode=False) or 0)
+            code = _verdict(arguments)
+            sys.stdout.flush()
+            finishing()
+        return code
+    except (_PipeClosed, BrokenPipeError):
+        return PIPE_CLOSED
     except click.ClickException as error:
         with suppress(OSError):
             error.show()
@@ -89,8 +111,9 @@ def run_command(arguments: Sequence[str] | None = None) -> int:
         _tell("error: out of memory\n  hint: make the sizes smaller with --dim or --shape")
         return 2
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            _tell(f"error: cannot write the output: {str(error.strerror).lower()}")
+        if isinstance(error, OSError) and error.errno in _UNWRITABLE:
+            cause = "standard output is closed" if error.errno == errno.EBADF else str(error.strerror).lower()
+            _tell(f"error: cannot write the output: {cause}")
             return 2
         if os.environ.get("IRCLI_TRACEBACK"):
             raise
@@ -102,6 +125,16 @@ def run_command(arguments: Sequence[str] | None = None) -> int:
         return InternalError.exit_code
 
 
+def _verdict(arguments: Sequence[str] | None) -> int:
+    try:
+        return int(cli.main(arguments, "ircli", standalone_mode=False) or 0)
+    except IrcliError as error:
+        if error.exit_code not in _VERDICTS:
+            raise
+        _tell(f"error: {error}")
+        return error.exit_code
+
+
 def _tell(message: str) -> None:
     with suppress(OSError):
         click.echo(inert(message), err=True)
@@ -109,15 +142,18 @@ def _tell(message: str) -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(100_000, 50, 100)  # the IR is many small objects and has no cycles
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))  # so that no half-written file is left
-    streams = [stream for stream in (sys.stdout, sys.stderr) if isinstance(stream, io.TextIOWrapper)]
-    for stream in streams:
-        stream.reconfigure(errors="backslashreplace")
-    code = run_command()
-    for stream in streams:
-        try:
-            stream.flush()
-        except OSError:  # the failure is told already, and Python would tell it again as it exits
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    prepare_streams()
+    ending = [number for number in signal.Signals if number.name in ENDING_SIGNALS]
+    for number in ending:
+        if signal.getsignal(number) is signal.SIG_DFL:  # Python handles Ctrl-C, and `nohup` ignores SIGHUP
+            signal.signal(number, lambda caught, _: sys.exit(128 + caught))  # so that no temporary file is left
+
+    def ignore_signals() -> None:
+        """The work is done, and the exit code must say so."""
+        for number in ending:
+            signal.signal(number, signal.SIG_IGN)
+
+    code = run_command(finishing=ignore_signals)
+    settle_streams()
     gc.freeze()  # spares the collections at exit
     sys.exit(code)

@@ -8,7 +8,9 @@ import ircli
 from ircli.cli.options import Passes, Source, examples, format_option, pass_options, quiet_option, source_options
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
 from ircli.formats import form_of
-from ircli.formats.files import STANDARD_STREAM, write_files
+from ircli.formats.files import STANDARD_STREAM
+from ircli.formats.folders import holds_no_edits, write_programs
+from ircli.formats.signature import as_derived
 
 
 @click.command(
@@ -32,7 +34,11 @@ def command(
     prog: str, output: str, form: str | None, rank: int | None, source: Source, passes: Passes, quiet: bool
 ) -> None:
     """Run chosen passes on a program. With none, convert it."""
-    spare_inputs()
+    spare_inputs(programs=True)
     keywords = passes.keywords(default=None)
-    programs = [ircli.optimize(program, rank=rank, **keywords) for program in source.load_all(prog)]
-    write_files({output: "".join(ircli.write(program, form_of(output, form)) for program in programs)})
+    programs = source.load_all(prog)
+    texts = [ircli.write(ircli.optimize(each, rank=rank, **keywords), form_of(output, form)) for each in programs]
+    # Someone's work on a rank program must not come out as a file that `partition` would replace.
+    if programs[0].rank is not None and (keywords["passes"] or not holds_no_edits(prog)):
+        texts = [as_derived(text) for text in texts]
+    write_programs(output, "".join(texts))

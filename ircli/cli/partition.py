@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -23,9 +23,9 @@ from ircli.cli.options import (
 )
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
 from ircli.formats import form_of, member_writers
-from ircli.formats.draft import SIGNATURE
-from ircli.formats.files import STANDARD_STREAM, Content, write_files
-from ircli.formats.folders import REPORT_FILE, write_ranks
+from ircli.formats.files import STANDARD_STREAM, Content, real_path, write_files
+from ircli.formats.folders import REPORT_FILE, write_programs, write_ranks, write_report
+from ircli.formats.signature import signed
 from ircli.ir.activity import activity
 from ircli.ir.classes import SMALL_WORLD
 from ircli.report.partition import PartitionReport
@@ -72,7 +72,7 @@ def command(
         raise click.UsageError("give one of --rank R, --all-ranks and --distinct")
     if report_file and not report_file.lower().endswith(_REPORT_SUFFIXES):
         raise click.BadParameter(f"its suffix must be one of {', '.join(_REPORT_SUFFIXES)}", param_hint="--report")
-    spare_inputs()
+    spare_inputs(programs=True)
     folder = _names_folder(output, rank is None)
     form = (form or "text") if folder else form_of(output, form)
     keywords = passes.keywords()
@@ -86,15 +86,23 @@ def command(
         report.add(number, stages)
         expand = all_ranks and result.stands_for
         writers |= member_writers(result, form) if expand else {number: partial(ircli.write, result, form)}
-    reports = {report_file: report.render(Path(report_file).suffix.lower())} if report_file else {}
+    files: dict[str, Content] = {f"rank{number}.{_SUFFIXES[form]}": writers[number] for number in sorted(writers)}
     if folder:
-        files: dict[str, Content] = {f"rank{number}.{_SUFFIXES[form]}": writers[number] for number in sorted(writers)}
-        files[REPORT_FILE] = report.render(".md") + f"\n{_BY_CLASS}\n" * by_class + f"\n<!-- {SIGNATURE} -->\n"
-        spare_inputs(os.path.join(output, name) for name in files)
+        files[REPORT_FILE] = signed(report.render(".md") + f"\n{_BY_CLASS}\n" * by_class + "\n<!-- ", " -->\n")
+        spare_inputs((os.path.join(output, name) for name in files), programs=True)
+    if report_file and folder and real_path(report_file) == real_path(Path(output, REPORT_FILE)):
+        write_files({report_file: files.pop(REPORT_FILE)})
+    elif report_file:
+        write_files({report_file: report.render(Path(report_file).suffix.lower())})
+    if folder and rank is None:
         with activity("write", len(writers)):
-            write_ranks(output, files, reports, all_ranks=rank is None)
+            write_ranks(output, files)
     else:
-        write_files({output: "".join(writers[number]() for number in sorted(writers)), **reports})
+        file = os.path.join(output, next(iter(files))) if folder else output
+        text = "".join(writers[number]() for number in sorted(writers))
+        write_programs(file, text, partial(_first_stale, program, keywords["passes"]))
+        if folder and REPORT_FILE in files:
+            write_report(output, files[REPORT_FILE])
     if not quiet:
         report.print_summary(console())
         if by_class:
@@ -106,3 +114,15 @@ def _names_folder(output: str, all_ranks: bool) -> bool:
         return True
     is_stream = output == STANDARD_STREAM or re.search(r"\.(ir|ya?ml)(\.gz)?$|^/dev/", output.lower())
     return all_ranks and not is_stream
+
+
+def _first_stale(program: ircli.Program, passes: Sequence[ircli.Pass], files: Mapping[Path, int]) -> Path | None:
+    """The first of these ranks' files that does not hold what this partition gives its rank."""
+    if beyond := [path for path, rank in files.items() if rank >= program.count_ranks()]:
+        return beyond[0]
+    runs = ircli.partition_stages(program, list(files.values()), passes=passes)
+    for path, stages in zip(files, runs, strict=True):
+        stored, fresh = ircli.load_all(path), stages[-1].program
+        if ircli.write(stored[0]) != ircli.write(fresh) and not ircli.diff(stored, [fresh]).equal:
+            return path
+    return None

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
 
-from ircli.formats.files import STANDARD_STREAM
-from ircli.formats.folders import RANK_FILE
+from ircli.formats.files import STANDARD_STREAM, overwrites_input
+from ircli.formats.folders import RANK_FILE, RANK_PROGRAM_FILE, require_unedited
 from ircli.ir import InputError, Location
+
+_READ_BESIDE = re.compile(r"groups\.json|checkpoint\.json|rank\d+_\w+\.safetensors").fullmatch
 
 
 class _Noted(click.Path):
@@ -33,8 +37,11 @@ class _Noted(click.Path):
 INPUT, OUTPUT = _Noted("inputs"), _Noted("outputs")
 
 
-def spare_inputs(also_written: Iterable[str] = (), successor: str | None = None) -> None:
-    """Refuses a command whose outputs are among its inputs, or are one file. `successor` may replace an input."""
+def spare_inputs(also_written: Iterable[str] = (), successor: str | None = None, *, programs: bool = False) -> None:
+    """Refuses a command whose outputs are among its inputs, are one file, or are edited rank programs.
+
+    `successor` may replace an input. A command that writes `programs` looks for edits as it writes them.
+    """
     noted = click.get_current_context().meta
     outputs = [path for path in noted.get("outputs", ()) if path != STANDARD_STREAM and not path.startswith("/dev/")]
     if len(set(map(os.path.realpath, outputs))) < len(outputs):
@@ -43,11 +50,8 @@ def spare_inputs(also_written: Iterable[str] = (), successor: str | None = None)
     for path in (*outputs, *also_written):
         if path != successor and _identity(path) in inputs:
             raise overwrites_input(path)
-
-
-def overwrites_input(path: str, loss: str = "") -> InputError:
-    message = f"this is an input of the command, and would be overwritten{loss}"
-    return InputError(message, Location(path), "write to another name")
+        if not programs and RANK_PROGRAM_FILE.fullmatch(os.path.basename(path)):
+            require_unedited(Path(path))
 
 
 def same_file(first: str, second: str) -> bool:
@@ -58,7 +62,7 @@ def _files_at(path: str) -> Iterator[str | int]:
     yield 0 if path == STANDARD_STREAM else path
     with suppress(OSError):
         names = os.listdir(path)
-        yield from (os.path.join(path, name) for name in names if RANK_FILE.fullmatch(name) or name == "groups.json")
+        yield from (os.path.join(path, name) for name in names if RANK_FILE.fullmatch(name) or _READ_BESIDE(name))
 
 
 def _identity(path: str | int) -> tuple[int, int] | None:

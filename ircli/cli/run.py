@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -10,9 +12,16 @@ import numpy as np
 
 import ircli
 from ircli.cli.options import Source, examples, inputs_option, quiet_option, source_options
-from ircli.cli.paths import INPUT, OUTPUT, overwrites_input, same_file, spare_inputs
+from ircli.cli.paths import INPUT, OUTPUT, same_file, spare_inputs
+from ircli.formats.files import overwrites_input
 from ircli.ir.wording import inert, printable
+from ircli.ops.nn import dropout
+from ircli.ops.scheduling import mesh_dropout
+from ircli.ops.storage import PORT
+from ircli.runtime.arrays import Array
 from ircli.runtime.backends import TIMEOUT, find_backend
+from ircli.runtime.checkpoints import load_checkpoint
+from ircli.runtime.ports import tied_names
 
 _SHOWN = 20
 
@@ -71,8 +80,12 @@ def command(
     """Run a whole program on one device, or rank programs: simulated, or as real processes."""
     continued = output if output and any(same_file(output, file) for file in inputs) else None
     spare_inputs(successor=continued)
-    programs = source.load_all(target, inputs) if whole is None else _placed(target, source.load(whole, inputs))
-    results = ircli.run(programs, ircli.load_tensors(inputs), **options)
+    files = [path for path in inputs if not os.path.isdir(path)]
+    programs = source.load_all(target, files) if whole is None else _placed(target, source.load(whole, files))
+    layers: list[Any] = [ircli.load_tensors(path) if path in files else load_checkpoint(path) for path in inputs]
+    tensors = ChainMap[str, Array](*reversed(layers))
+    _refuse_idle_options(programs, tensors, options)
+    results = ircli.run(programs, tensors, **options)
     if output and (results or find_backend(options["backend"]).simulated):  # under torchrun, only rank 0 has results
         # One file may carry a job from step to step, as long as each tensor in it has a successor.
         if continued and (lost := [name for name in ircli.load_tensors(continued) if name not in results]):
@@ -86,8 +99,30 @@ def command(
             click.echo(f"... and {len(results) - _SHOWN} more", err=True)
 
 
+def _refuse_idle_options(
+    programs: Sequence[ircli.Program], given: Mapping[str, Array], options: Mapping[str, Any]
+) -> None:
+    if not options["fallback"] and options["backend"] == "numpy":
+        raise click.UsageError("--no-fallback has no effect on the numpy backend")
+    timed = click.get_current_context().get_parameter_source("timeout") is not click.core.ParameterSource.DEFAULT
+    if timed and (programs[0].rank is None or find_backend(options["backend"]).simulated):
+        raise click.UsageError("--timeout has no effect here: it ends the processes of RANKS with --backend torch")
+    if options["seed"] is None:
+        return
+    entries = [e for each in programs for e in each.inputs if e.init is None and not e.name.startswith(PORT)]
+    if not entries:
+        raise click.UsageError("--seed has no effect: the program has no input to draw")
+    # One command line may serve steps that lack inputs and steps that lack none. But it never seeds a mask.
+    tied, resumes = tied_names(programs), options["resume"] is not None
+    is_given = all((e.param and resumes) or any(name in given for name in tied[e.name]) for e in entries)
+    if is_given and any(op.kind in (dropout, mesh_dropout) for each in programs for op in each.walk()):
+        raise click.UsageError("--seed has no effect: every input is given, and a dropout has a `seed` of its own")
+
+
 def _placed(target: str, whole: ircli.Program) -> list[ircli.Program]:
     ranks = ircli.load_all(target, whole=whole)
     if whole.rank is not None or ranks[0].rank is None:
         raise click.UsageError("--whole takes a whole program, and goes with rank programs")
+    if all(port.piece for each in ranks for ports in (each.inputs, each.outputs) for port in ports):
+        raise click.UsageError("--whole has no effect: these rank programs name all their pieces")
     return ircli.complete_ranks(ranks, whole)

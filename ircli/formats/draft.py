@@ -11,7 +11,6 @@ from ircli.formats.scalars import spelled_count, spelled_literal
 from ircli.ir import PHASES, Attrs, InputError, Location, Number, Origin, Piece, suggest
 
 VERSION = 1
-SIGNATURE = "written by ircli"  # in a comment of each file that a later run may replace or remove
 PLAN_KEYS = ("shard", "activations", "stages", "train")
 # YAML that is cut off at a line is still YAML, so ircli writes these comments round a program.
 YAML_OPENING, YAML_CLOSING = "# This program runs up to the line `# end`.", "# end"

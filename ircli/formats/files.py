@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import re
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, TypeVar
 
 from ircli.formats.decoding import decode, unpasted
+from ircli.formats.staging import Access, Staging, Turn
 from ircli.ir import InputError, Location
 from ircli.ir.limits import MAX_FILE_BYTES, spell_bytes
 
@@ -22,6 +25,8 @@ Content = str | bytes | Callable[[], str]  # a function is called when its file'
 STANDARD_STREAM = "-"
 _GZIP_MAGIC = b"\x1f\x8b"
 _DESCRIPTOR = r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+"
+_STANDARD_OUTPUT = (STANDARD_STREAM, "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
+_STAGING: ContextVar[Staging | None] = ContextVar("staging", default=None)
 
 
 def display_name(path: str | Path) -> str:
@@ -40,6 +45,8 @@ def os_errors(action: str, path: str | Path) -> Iterator[None]:
         cause, hint = (error.strerror or str(error)).lower(), None
         if isinstance(error, IsADirectoryError):
             cause, hint = "it is a folder", "name a file"
+        elif error.errno == errno.EBADF:
+            cause = f"it is not open to {action}"
         elif isinstance(error, FileNotFoundError) and action == "read":
             cause, hint = "there is no such file", _near_file(Path(path))
         place = "<stdout>" if action == "write" and str(path) == STANDARD_STREAM else display_name(path)
@@ -98,68 +105,61 @@ def read_text(path: str | Path) -> str:
     return unpasted(decode(read_bytes(path), display_name(path)))
 
 
-def write_files(files: Mapping[PathLike, Content], durable: bool = False, stale: Iterable[Path] = ()) -> None:
-    """Writes every file and removes the `stale` ones, or leaves all as they were.
+@contextmanager
+def together(*, apart: bool = False) -> Iterator[Staging]:
+    """All files that are written inside take their places at the end, or none does if an exception ends it.
 
-    Each is written beside its target, and they are renamed only once all are complete. Missing folders are made.
-    A name that ends in `.gz` is compressed. `-`, devices and pipes are written directly.
-    With `durable`, the content is on the disk before the name is, and the name before this returns.
+    One that stands inside another joins it, unless it is `apart`.
     """
-    staged: list[tuple[str | Path, Path, Path]] = []
-    made: list[Path] = []
+    if not apart and (outer := _STAGING.get()) is not None:
+        yield outer
+        return
+    token = _STAGING.set(staging := Staging())
     try:
+        yield staging
+        try:
+            if staging:
+                staging.commit()
+        except OSError as error:
+            with os_errors("write", error.filename):
+                raise
+    finally:
+        _STAGING.reset(token)
+        staging.close()
+
+
+def write_files(
+    files: Mapping[PathLike, Content], durable: bool = False, *, turn: Turn = Turn.NEXT, access: Access | None = None
+) -> None:
+    """Writes every file, or leaves all as they were. Inside `together`, which holds each command, they show at its end.
+
+    Missing folders are made, and a name that ends in `.gz` is compressed. `-`, devices and pipes are written at once.
+    With `durable`, the content is on the disk before the name is. `access` is for the files that replace none.
+    """
+    with together() as staging:
         streams = []
         for path, content in files.items():
             with os_errors("write", path):
-                if _is_stream(path):
+                if is_stream(path):
                     streams.append(path)
                     continue
-                target = Path(os.path.realpath(str(path)))
-                _make_folder(target.parent, made)
-                temporary = target.with_name(f".ircli-{os.urandom(8).hex()}.tmp")
-                staged.append((path, temporary, target))
-                _stage(_encoded(path, content), temporary, target)
-                if durable:
-                    _flush(temporary)
+                if (target := real_path(path)) in staging.written:
+                    raise InputError("two outputs have this one name", Location(str(path)), "give each its own")
+                if target in staging.read:
+                    raise overwrites_input(path)
+                staging.put(target, _encoded(path, content), durable, turn, access)
         for path in streams:
             with os_errors("write", path):
                 _write_stream(path, _encoded(path, files[path]))
-        with _uninterrupted() if staged else nullcontext():
-            for name, temporary, target in staged:
-                with os_errors("write", name):
-                    temporary.replace(target)
-                    if durable:
-                        _flush(target.parent)
-            for old in stale:
-                with os_errors("remove", old):
-                    old.unlink(missing_ok=True)
-    except BaseException:
-        for _, temporary, _ in staged:
-            with suppress(OSError):
-                temporary.unlink()
-        for folder in reversed(made):
-            with suppress(OSError):
-                folder.rmdir()
-        raise
 
 
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Holds Ctrl-C back until the end, so that a folder is never left half old and half new."""
-    import signal
+def overwrites_input(path: str | Path, loss: str = "") -> InputError:
+    message = f"this is an input of the command, and would be overwritten{loss}"
+    return InputError(message, Location(str(path)), "write to another name")
 
-    held: list[int] = []
-    handlers = {}
-    with suppress(ValueError):  # only the main thread is ever interrupted
-        for number in (signal.SIGINT, signal.SIGTERM):
-            handlers[number] = signal.signal(number, lambda caught, _: held.append(caught))
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler or signal.SIG_DFL)
-        for caught in held:
-            signal.raise_signal(caught)
+
+def real_path(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
 def _encoded(path: str | Path, content: Content) -> bytes:
@@ -172,7 +172,7 @@ def _encoded(path: str | Path, content: Content) -> bytes:
     return gzip.compress(data, compresslevel=6, mtime=0)
 
 
-def _is_stream(path: str | Path) -> bool:
+def is_stream(path: str | Path) -> bool:
     if str(path) == STANDARD_STREAM or re.fullmatch(_DESCRIPTOR, os.path.abspath(path)):
         return True
     try:
@@ -184,33 +184,9 @@ def _is_stream(path: str | Path) -> bool:
     return not stat.S_ISREG(mode)
 
 
-def _make_folder(folder: Path, made: list[Path]) -> None:
-    if not folder.exists():
-        _make_folder(folder.parent, made)
-        folder.mkdir(exist_ok=True)
-        made.append(folder)
-
-
-def _stage(data: bytes, temporary: Path, target: Path) -> None:
-    temporary.write_bytes(data)
-    if target.exists():
-        if not os.access(target, os.W_OK):
-            raise PermissionError("the file is read-only")
-        temporary.chmod(stat.S_IMODE(target.stat().st_mode))
-
-
-def _flush(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
 def _write_stream(path: str | Path, data: bytes) -> None:
     sys.stdout.flush()
-    if str(path) == STANDARD_STREAM:
+    if str(path) in _STANDARD_OUTPUT:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
     else:

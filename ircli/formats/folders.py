@@ -1,59 +1,156 @@
-"""Writes a folder of rank programs, and touches no file in it that ircli did not write."""
+"""Writes rank programs, to a folder or to one file. Only what ircli wrote, and nobody has edited, is ever replaced."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
-from ircli.formats.draft import SIGNATURE
-from ircli.formats.files import Content, os_errors, write_files
+from ircli.formats.decoding import decode_loosely
+from ircli.formats.files import Content, is_stream, os_errors, read_bytes, real_path, together, write_files
+from ircli.formats.signature import DERIVED, SIGNATURE, digest, is_unedited, without_digests
+from ircli.formats.staging import Access, Turn
 from ircli.ir import InputError, Location
 from ircli.ir.errors import warn
 
 RANK_FILE = re.compile(r"rank([0-9]+)\..*[^~]")
+RANK_PROGRAM_FILE = re.compile(r"rank([0-9]+)\.(?:ir|ya?ml|pir)(?:\.gz)?")
 REPORT_FILE = "report.md"
-_SIGNED_WITHIN = 80  # bytes from either end of a file
+_UNFINISHED = ".ircli-unfinished"  # stands in a folder while its ranks are exchanged
+_STATES = r"""(?m)^[ \t]*program\b.*\b%(key)s\s*\(\s*\d|(?:^|[{,]) *["']?%(key)s["']?\s*:\s*["']?\d"""
+_MOVE_IT = "remove it or move it away, or write to another place"
+
+FirstStale = Callable[[Mapping[Path, int]], Path | None]  # of some files and their ranks, one of another partition
 
 
-def write_ranks(
-    folder: str | Path, files: Mapping[str, Content], others: Mapping[str, Content] | None = None, *, all_ranks: bool
-) -> None:
-    """Writes `files` into the folder and `others` where they say, all or none.
+def write_ranks(folder: str | Path, files: Mapping[str, Content]) -> None:
+    """Makes `files` the folder's only ranks.
 
-    With `all_ranks`, ircli's earlier rank files go, since they would be read along with the new ones. A file that
-    cannot hold the signature, such as `groups.json`, counts as ircli's when the rank files beside it are.
+    The old ones go before the first new one comes, so that not even a kill leaves some of each.
     """
-    with os_errors("write", folder):
-        present = sorted(Path(folder).iterdir()) if os.path.isdir(folder) else []
-        ranks = {path.name: _is_signed(path) for path in present if RANK_FILE.fullmatch(path.name)}
-        foreign = [path for path in present if path.name in files and not _is_replaceable(path, ranks)]
     files = dict(files)
-    for path in foreign:
-        if path.name != REPORT_FILE:
-            hint = "move it away, or write to another folder"
-            raise InputError("ircli did not write this file, and will not replace it", Location(str(path)), hint)
+    report = files.pop(REPORT_FILE, None)
+    with together() as staging, os_errors("write", folder):
+        staging.lock(real_path(folder))
+        present = sorted(Path(folder).iterdir())
+        marker = real_path(folder) / _UNFINISHED
+        access = Access.of([marker, *(path for path in present if RANK_FILE.fullmatch(path.name))])
+        staging.put(marker, b"", False, Turn.FIRST, access)
+        write_files({os.path.join(folder, name): text for name, text in files.items()}, access=access)
+        old = [path for path in present if path.name in files or RANK_FILE.fullmatch(path.name)]
+        for path in old:  # looked at last, since writing may take long enough for an edit
+            if path.name not in files and not RANK_PROGRAM_FILE.fullmatch(path.name):
+                raise InputError("this file would be read as one of the ranks", Location(str(path)), _MOVE_IT)
+            if not (path.suffix == ".json" and _is_vouched_for(path, old)):
+                require_unedited(path, files.get(path.name))
+            # A link is written through, but what a stale one points at stays.
+            staging.remove(real_path(path) if path.name in files else marker.with_name(path.name), Turn.FIRST)
+        if report:
+            write_report(folder, report)
+        staging.remove(marker, Turn.LAST)
+
+
+def write_report(folder: str | Path, report: Content) -> None:
+    """Another's file of that name stays. So does an edited report, which must not pass for that of the new ranks."""
+    path = Path(folder, REPORT_FILE)
+    if (old := _text(path)) and SIGNATURE not in old:
         warn("ircli did not write this file, so it stays; get the report with --report FILE", Location(str(path)))
-        del files[REPORT_FILE]
-    left = [name for name in ranks if all_ranks and name not in files]
-    stale = [Path(folder, name) for name in left if ranks[name] and name.endswith((".ir", ".yaml", ".pir"))]
-    write_files({**{os.path.join(folder, name): text for name, text in files.items()}, **(others or {})}, stale=stale)
-    for name in left:
-        if Path(folder, name) not in stale:
-            warn("this file stays, and will be read as one of the ranks", Location(os.path.join(folder, name)))
+    else:
+        require_unedited(path, report)
+        write_files({path: report})
 
 
-def _is_replaceable(path: Path, signed_ranks: Mapping[str, bool]) -> bool:
-    if path.suffix == ".json":
-        return any(signed_ranks.values())
-    return _is_signed(path) or not path.stat().st_size
+def write_programs(path: str | Path, text: str, first_stale: FirstStale | None = None) -> None:
+    """Writes one file of programs, but not over edited rank programs.
+
+    With `first_stale` they are a partition's, and a `rank<N>` file does not join ranks of another partition.
+    """
+    with together() as staging, os_errors("write", path):
+        if not is_stream(path):
+            file = Path(path)
+            if named := RANK_PROGRAM_FILE.fullmatch(file.name):
+                staging.lock(real_path(file.parent))
+            if named or _holds_ranks(file):
+                require_unedited(file, text, (SIGNATURE,) if first_stale else (SIGNATURE, DERIVED))
+            if named and first_stale:
+                _require_current(file.parent, int(named[1]), first_stale)
+        write_files({path: text})
 
 
-def _is_signed(path: Path) -> bool:
+def require_unedited(path: Path, new: Content | None = None, signatures: tuple[str, ...] = (SIGNATURE,)) -> None:
+    """Raises InputError if replacing the file by `new`, or removing it, could lose someone's work."""
+    old = _text(path)
+    if is_unedited(old, signatures):
+        return
+    text = new() if callable(new) else new
+    if isinstance(text, str) and old in (text, without_digests(text)):
+        return
+    if f"{SIGNATURE}, digest" in old:
+        cause = "this file was edited since ircli wrote it"
+    elif SIGNATURE in old or DERIVED in old:
+        cause = "ircli cannot tell whether this file holds someone's edits"
+    else:
+        cause = "ircli did not write this file"
+    raise InputError(f"{cause}, so it is neither replaced nor removed", Location(str(path)), _MOVE_IT)
+
+
+def holds_no_edits(path: str | Path) -> bool:
+    """Whether a file, or every rank's file in a folder, is known to be as ircli wrote it."""
+    if Path(path).is_dir():
+        return all(holds_no_edits(each) for each in Path(path).iterdir() if RANK_FILE.fullmatch(each.name))
+    return not is_stream(path) and is_unedited(_text(Path(path)))
+
+
+@contextmanager
+def one_set_of_ranks(path: Path) -> Iterator[None]:
+    """Around the reading of a folder: refuses one that a writer has left half done, or changes meanwhile."""
+    before = _versions(path)
+    try:
+        yield
+    finally:
+        if _versions(path) != before:
+            raise InputError("this folder was written while it was read", Location(str(path)), "try again")
+
+
+def _versions(path: Path) -> dict[str, int]:
+    with os_errors("read", path), os.scandir(path) as entries:
+        files = {entry.name: entry.inode() for entry in entries}
+    if _UNFINISHED in files:
+        message = "the command that writes this folder was killed, or is still at work"
+        raise InputError(message, Location(os.path.join(path, _UNFINISHED)), "write all ranks again")
+    return {name: inode for name, inode in files.items() if RANK_FILE.fullmatch(name)}
+
+
+def _text(path: Path) -> str:
+    """A file's text, whatever line ends and encoding a checkout or a shell gave it."""
+    if not path.exists():
+        return ""
     if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        head = file.read(_SIGNED_WITHIN)
-        file.seek(max(path.stat().st_size - _SIGNED_WITHIN, 0))
-        return any(SIGNATURE.encode() in part for part in (head, file.read()))
+        raise InputError("this is no plain file", Location(str(path)), _MOVE_IT)
+    return decode_loosely(read_bytes(path), str(path))
+
+
+def _holds_ranks(path: Path) -> bool:
+    text = _text(path)
+    return SIGNATURE in text or all(re.search(_STATES % {"key": key}, text) for key in ("rank", "world"))
+
+
+def _is_vouched_for(table: Path, beside: list[Path]) -> bool:
+    """JSON has no comments, so the programs beside it hold its digest."""
+    wanted = digest(_text(table))
+    return any(wanted in _text(path) for path in beside)
+
+
+def _require_current(folder: Path, rank: int, first_stale: FirstStale) -> None:
+    """Ranks that someone wrote or edited are theirs to answer for."""
+    others = {}
+    for path in sorted(folder.iterdir()):
+        if (named := RANK_PROGRAM_FILE.fullmatch(path.name)) and int(named[1]) != rank:
+            text = _text(path)
+            if SIGNATURE in text and (text == without_digests(text) or is_unedited(text)):
+                others[path] = int(named[1])
+    if others and (stale := first_stale(others)):
+        message = f"this is a rank of another partition, and would be read along with the new rank {rank}"
+        raise InputError(message, Location(str(stale)), "remove the old ranks first, or use --all-ranks")

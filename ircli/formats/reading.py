@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ircli.formats.assembler import assemble
 from ircli.formats.decoding import decode_loosely, plain_lines, unpasted, without_stray_bytes
 from ircli.formats.files import STANDARD_STREAM, display_name, os_errors, read_bytes
-from ircli.formats.folders import RANK_FILE
+from ircli.formats.folders import RANK_FILE, one_set_of_ranks
 from ircli.formats.options import ReadOptions
 from ircli.formats.text.parser import Parser
 from ircli.ir import ONE_RANK, InputError, Location, Mesh, Program
@@ -104,6 +104,11 @@ def parse_all(content: str | bytes, file: str, options: ReadOptions) -> list[Pro
 
 
 def _read_folder(folder: Path, options: ReadOptions) -> list[Program]:
+    with one_set_of_ranks(folder):
+        return [_read_rank(path, rank, options) for rank, path in sorted(_rank_files(folder).items())]
+
+
+def _rank_files(folder: Path) -> dict[int, Path]:
     with os_errors("read", folder):
         paths = sorted(folder.iterdir())
     files: dict[int, Path] = {}
@@ -115,7 +120,7 @@ def _read_folder(folder: Path, options: ReadOptions) -> list[Program]:
     if not files:
         hint = "name a program file, or a folder that `ircli partition --all-ranks -o` wrote"
         raise InputError("this folder has no rank<N>.* files", Location(str(folder)), hint)
-    return [_read_rank(files[rank], rank, options) for rank in sorted(files)]
+    return files
 
 
 def _read_rank(path: Path, rank: int, options: ReadOptions) -> Program:

@@ -9,8 +9,9 @@ from functools import cache, partial
 from typing import Any
 
 from ircli.formats import stands_for
-from ircli.formats.draft import SIGNATURE, VERSION, YAML_CLOSING, YAML_OPENING
+from ircli.formats.draft import VERSION, YAML_CLOSING, YAML_OPENING
 from ircli.formats.port_order import Standing, input_order, output_order
+from ircli.formats.signature import signed
 from ircli.formats.spelling import Facts, flow, listed_ranks, named_meshes, quoted
 from ircli.ir import Block, Input, Layout, Literal, Op, Origin, Output, Piece, Program, TensorType, Type, Value, dtypes
 from ircli.ir.layout import OPEN
@@ -110,7 +111,11 @@ def _section(key: str, entries: Sequence[tuple[str, dict[str, Any]]]) -> Iterato
 
 
 def write_yaml(program: Program, origins: bool) -> str:
-    return "\n".join([*_Writer(program, origins).lines(), ""])
+    first, rest = f"ircli: {VERSION}", "\n".join(["", *_Writer(program, origins).lines(), ""])
+    if program.rank is None:
+        return first + rest
+    first = f"---\n{first}"  # so that rank programs can follow one another in a stream
+    return signed(f"{first}  # ", rest) if origins else first + rest
 
 
 class _Writer:
@@ -121,9 +126,6 @@ class _Writer:
 
     def lines(self) -> Iterator[str]:
         program = self.program
-        if program.rank is not None:
-            yield "---"  # so that rank programs can follow one another in a stream
-        yield f"ircli: {VERSION}" + f"  # {SIGNATURE}" * (self.origins and program.rank is not None)
         yield YAML_OPENING
         yield from (f"{key}: {_flow(value)}" for key, value in self.header().items())
         yield from _section("stands_for", list(stands_for.written(program).items())) if program.stands_for else ()

@@ -8,22 +8,23 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ircli.formats.files import os_errors, read_text, write_files
+from ircli.formats.files import os_errors, read_text, real_path, together, write_files
 from ircli.formats.json_text import load_json
+from ircli.formats.staging import Access, Turn
 from ircli.formats.tensors import load_tensors, numpy_dtype
-from ircli.ir import Box, IllFormed, InputError, Location, Program, TensorType, dtypes
+from ircli.ir import Box, IllFormed, InputError, Location, Output, Program, TensorType, dtypes
 from ircli.ir.boxes import extent, fits, volume, whole
-from ircli.ir.errors import warn
 from ircli.runtime.arrays import Array, dtype_of, index
-from ircli.runtime.ports import piece_of, tied_names
+from ircli.runtime.ports import global_type, piece_of, tied_names
+from ircli.runtime.state import some
 from ircli.runtime.stored import inside, safetensors_bytes
 
 INDEX = "checkpoint.json"
@@ -31,14 +32,14 @@ VERSION = 1
 _PIECES = re.compile(r"rank\d+_([0-9a-f]{16})\.safetensors")
 
 
-def _holdings(programs: Sequence[Program]) -> dict[str, dict[Box, int]]:
+def holdings(programs: Sequence[Program]) -> dict[str, dict[Box, int]]:
     """For each tensor that is kept between steps, its boxes and the first rank that holds each."""
     updated: dict[str, dict[Box, int]] = {}
     read: dict[str, dict[Box, int]] = {}
     tied = tied_names(programs)
     for program in programs:
         for boxes, ports in (
-            (updated, [output for output in program.outputs if output.update]),
+            (updated, _updates(program)),
             (read, [entry for entry in program.inputs if entry.param]),
         ):
             for port in ports:
@@ -51,32 +52,91 @@ def _digest(data: bytes) -> str:
     return sha256(data).hexdigest()[:16]
 
 
-def save_checkpoint(folder: str | Path, programs: Sequence[Program], tensors: Mapping[str, Array]) -> None:
-    """Cuts the global `tensors` as the programs hold them. A replica is stored once, and nothing is left pending."""
-    tied = tied_names(programs)
-    described: dict[str, dict[str, Any]] = {}
-    by_rank: dict[int, dict[str, tuple[str, Box]]] = {}
-    for name, held in _holdings(programs).items():
-        x = tensors[name]
-        for box, rank in (held if _covers(x, list(held)) else {whole(x.shape): 0}).items():
-            if volume(box):
-                pieces = by_rank.setdefault(rank, {})
-                pieces[f"{name}:{len(pieces)}"] = name, box
-        names = list(tied.get(name, (name,)))
-        described[name] = {"names": names, "shape": x.shape, "dtype": dtype_of(x), "pieces": []}
-    written = set()
-    for rank, pieces in sorted(by_rank.items()):
-        data = safetensors_bytes({key: tensors[name][index(box)] for key, (name, box) in pieces.items()})
-        written.add(file := f"rank{rank}_{_digest(data)}.safetensors")
-        write_files({inside(folder, file): data}, durable=True)
-        for key, (name, box) in pieces.items():
-            described[name]["pieces"].append({"file": file, "key": key, "box": box})
-    document = {"ircli": VERSION, "world": len(programs), "tensors": list(described.values())}
-    write_files({inside(folder, INDEX): json.dumps(document) + "\n"}, durable=True)
-    for path in Path(folder).iterdir():
-        if _PIECES.fullmatch(path.name) and path.name not in written:
-            with suppress(OSError):
-                path.unlink()
+def files_of(folder: str | Path) -> list[Path]:
+    with os_errors("read", folder):
+        paths = sorted(Path(folder).iterdir()) if Path(folder).is_dir() else []
+    return [path for path in paths if path.name == INDEX or _PIECES.fullmatch(path.name)]
+
+
+class Saving:
+    """A checkpoint to come. Raises InputError at once if it cannot be saved, so that no work is lost to it."""
+
+    def __init__(self, folder: str | Path, programs: Sequence[Program], resume: str | Path | None) -> None:
+        self._folder, self._programs, self._resume = folder, programs, resume
+        self._held, self._tied = holdings(programs), tied_names(programs)
+        if not self._held:
+            raise InputError("the program has no parameters or state to save", hint="leave out --save")
+        self._replaced = self._index_if_all_is_kept()
+
+    def _index_if_all_is_kept(self) -> object:
+        if not inside(self._folder, INDEX).exists():
+            return None
+        ports = [port for each in self._programs for side in (each.inputs, _updates(each)) for port in side]
+        types = {name: global_type(port) for port in ports for name in self._tied.get(port.name, (port.name,))}
+        kept = {name: types[first] for first in self._held for name in self._tied.get(first, (first,))}
+        with _index(self._folder) as entries:
+            lost = [
+                entry["names"][0]
+                for entry in entries
+                if not any(name in kept and _has_room(kept[name], entry) for name in entry["names"])
+            ]
+        if lost:
+            message = f"saving here would drop {some(lost)}, which the program lacks or holds in another type"
+            raise InputError(message, Location(str(self._folder)), "save to another folder")
+        return entries
+
+    def write(self, tensors: Mapping[str, Array]) -> None:
+        """Cuts the global `tensors` as the programs hold them. A replica is stored once, and nothing stays pending."""
+        folder = self._folder
+        with together() as staging, os_errors("write", folder):
+            staging.lock(real_path(folder))
+            continues = self._resume is not None and real_path(self._resume) == real_path(folder)
+            if self._index_if_all_is_kept() != self._replaced and continues:
+                message = "another run has saved here since this one resumed, and its step would be lost"
+                raise InputError(message, Location(str(folder)), "run the step again")
+            old, written = files_of(folder), set()
+            access = Access.of(old) or self._access_of_resumed()
+            described, by_rank = self._cut(tensors)
+            for rank, pieces in sorted(by_rank.items()):
+                data = safetensors_bytes({key: tensors[name][index(box)] for key, (name, box) in pieces.items()})
+                written.add(file := f"rank{rank}_{_digest(data)}.safetensors")
+                write_files({inside(folder, file): data}, durable=True, access=access)
+                for key, (name, box) in pieces.items():
+                    described[name]["pieces"].append({"file": file, "key": key, "box": box})
+            document = json.dumps({"ircli": VERSION, "world": len(self._programs), "tensors": [*described.values()]})
+            write_files({inside(folder, INDEX): document + "\n"}, durable=True, turn=Turn.LAST, access=access)
+            for path in old:
+                if path.name not in {INDEX, *written}:
+                    staging.remove(real_path(folder) / path.name, Turn.LAST)
+
+    def _access_of_resumed(self) -> Access | None:
+        """What comes of a private checkpoint is private."""
+        access = None if self._resume is None else Access.of(files_of(self._resume))
+        return access._replace(mode=access.mode | 0o600) if access and ~access.mode & 0o044 else None
+
+    def _cut(
+        self, tensors: Mapping[str, Array]
+    ) -> tuple[dict[str, dict[str, Any]], dict[int, dict[str, tuple[str, Box]]]]:
+        described: dict[str, dict[str, Any]] = {}
+        by_rank: dict[int, dict[str, tuple[str, Box]]] = {}
+        for name, held in self._held.items():
+            x = tensors[name]
+            for box, rank in (held if _covers(x, list(held)) else {whole(x.shape): 0}).items():
+                if volume(box):
+                    pieces = by_rank.setdefault(rank, {})
+                    pieces[f"{name}:{len(pieces)}"] = name, box
+            names = list(self._tied.get(name, (name,)))
+            described[name] = {"names": names, "shape": x.shape, "dtype": dtype_of(x), "pieces": []}
+        return described, by_rank
+
+
+def _updates(program: Program) -> list[Output]:
+    return [output for output in program.outputs if output.update]
+
+
+def _has_room(type_: TensorType, entry: Mapping[str, Any]) -> bool:
+    wider = dtypes.promote(type_.dtype, dtypes.parse(entry["dtype"]))
+    return list(type_.shape) == entry["shape"] and wider == type_.dtype
 
 
 def _covers(x: Array, boxes: Sequence[Box]) -> bool:
@@ -86,24 +146,31 @@ def _covers(x: Array, boxes: Sequence[Box]) -> bool:
     return bool(covered.all())
 
 
-def load_checkpoint(folder: str | Path) -> dict[str, Array]:
-    """The global tensors, under each of their names. They fit any mesh."""
+@contextmanager
+def _index(folder: str | Path) -> Iterator[Sequence[Mapping[str, Any]]]:
+    """The entry of each tensor. A fault in what they say becomes an InputError."""
     file = inside(folder, INDEX)
     document = load_json(read_text(file), str(file), "copy the checkpoint again")
     try:
         if document["ircli"] > VERSION:
             message = f"this checkpoint has format version {document['ircli']}, and this ircli reads up to {VERSION}"
             raise InputError(message, Location(str(file)), "upgrade ircli")
-        names = {piece["file"] for entry in document["tensors"] for piece in entry["pieces"]}
+        yield document["tensors"]
+    except (ValueError, LookupError, TypeError, IllFormed) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(f"this checkpoint is damaged: {cause!s:.200}", Location(str(file)), "copy it again") from None
+
+
+def load_checkpoint(folder: str | Path) -> dict[str, Array]:
+    """The global tensors, under each of their names. They fit any mesh."""
+    with _index(folder) as entries:
+        names = {piece["file"] for entry in entries for piece in entry["pieces"]}
         files = {name: _pieces_in(folder, name) for name in sorted(names)}
-        joined = [(entry["names"], _joined(entry, files)) for entry in document["tensors"]]
+        joined = [(entry["names"], _joined(entry, files)) for entry in entries]
         tensors = {name: x for names, x in joined for name in names}
         if len(tensors) != sum(len(names) for names, _ in joined):
             raise ValueError("it holds two tensors of one name")
         return tensors
-    except (ValueError, KeyError, TypeError, IllFormed) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(f"this checkpoint is damaged: {cause!s:.200}", Location(str(file)), "copy it again") from None
 
 
 def _pieces_in(folder: str | Path, name: str) -> Mapping[str, Array]:
@@ -132,19 +199,3 @@ def _joined(entry: Mapping[str, Any], files: Mapping[str, Mapping[str, Array]]) 
     if not _covers(x, boxes):
         raise ValueError(f"the pieces of {names} leave a hole")
     return x
-
-
-def resumed(folder: str | Path, programs: Sequence[Program]) -> dict[str, Array]:
-    """What a checkpoint holds for the programs, under all tied names. What only one side has is worth a warning."""
-    stored, tied, place = load_checkpoint(folder), tied_names(programs), Location(str(folder))
-    found = {name: stored[key] for key in stored if key in tied for name in tied[key]}
-    if absent := [name for name in _holdings(programs) if name not in found]:
-        warn(f"the checkpoint does not hold {_some(absent)}", place)
-    used = set(map(id, found.values()))
-    if unused := [name for name, x in stored.items() if id(x) not in used]:
-        warn(f"the program does not read {_some(unused)} of the checkpoint", place)
-    return found
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)

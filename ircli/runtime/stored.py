@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ircli.formats.files import write_files
+from ircli.formats.files import real_path, write_files
 from ircli.formats.tensors import load_tensors
 from ircli.ir import Input, InputError, IrcliError, Location, Output, Program, suggest
 from ircli.ops.storage import stored_at
@@ -35,6 +35,12 @@ class StoredFiles:
         self._folder = folder
         self._loads = dict(self._located([entry for program in programs for entry in program.inputs]))
         self._saves = dict(self._located([output for program in programs for output in program.outputs]))
+        if folder is not None and not self._loads and not self._saves:
+            raise InputError("the program neither loads nor saves a file", hint="leave out --files")
+
+    def only_read(self) -> set[Path]:
+        loaded, saved = ({real_path(file) for file, _ in ports.values()} for ports in (self._loads, self._saves))
+        return loaded - saved
 
     def _located(self, ports: Sequence[Input | Output]) -> Iterator[tuple[str, tuple[Path, str]]]:
         for port in ports:

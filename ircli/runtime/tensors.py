@@ -8,11 +8,23 @@ import numpy as np
 
 from ircli.ir import Input, InputError, Program, dtypes, suggest
 from ircli.runtime.arrays import Array, converted, held_as, scalar
+from ircli.runtime.near_misses import require_no_near_miss
 from ircli.runtime.ports import Result, global_type, tied_names
+from ircli.runtime.state import require_whole_state
 
 
 def supplied(programs: Sequence[Program], given: Mapping[str, Array], widen: bool = False) -> dict[str, Array]:
-    """Those inputs that are `given` under any of their names, checked and converted."""
+    """Those inputs that a user has `given` under any of their names, checked and converted.
+
+    Raises InputError for a near miss of a name, and for a part of an optimizer's state.
+    """
+    found = _found(programs, given, widen)
+    require_no_near_miss(programs, given)
+    require_whole_state(_declared(programs), found)
+    return found
+
+
+def _found(programs: Sequence[Program], given: Mapping[str, Array], widen: bool) -> dict[str, Array]:
     tied = tied_names(programs)
     found: dict[str, Array] = {}
     for entry in _declared(programs):
@@ -29,10 +41,11 @@ def supplied(programs: Sequence[Program], given: Mapping[str, Array], widen: boo
 
 def bind(programs: Sequence[Program], given: Mapping[str, Array], widen: bool = False) -> dict[str, Array]:
     """The global tensor of every input: the one that is given, or else its initial value."""
-    tensors = supplied(programs, given, widen)
-    missing = []
+    tensors = _found(programs, given, widen)
+    missing, defaulted = [], False
     for entry in _declared(programs):
         if entry.name not in tensors and entry.init is not None:
+            defaulted = True
             shape, dtype = global_type(entry).shape, held_as(entry.value.dtype, widen)
             tensors[entry.name] = np.broadcast_to(scalar(entry.init, dtype), shape)
         elif entry.name not in tensors:
@@ -46,6 +59,8 @@ def bind(programs: Sequence[Program], given: Mapping[str, Array], widen: bool = 
         if (at := missing[0].location) and at.file.endswith(".pt2") and missing[0].param:
             hint += f"; the export's own weights come with --inputs {at.file}"
         raise InputError(f"no tensor is given for {names}{more}", at, hint)
+    if defaulted:
+        supplied(programs, given, widen)
     return tensors
 
 

@@ -23,10 +23,8 @@ def contents(folder="."):
 def test_a_folder_holds_the_ranks_of_the_last_run_and_all_that_others_put_there(cli):
     cli("partition", PROG, "--all-ranks", "-o", "ranks", "--format", "yaml")
     Path("ranks/notes.txt").write_text("mine")
-    Path("ranks/rank9.ir").write_text(BY_HAND)
-    told = cli("partition", PROG, "--all-ranks", "-o", "ranks", "--mesh", "dp=1,tp=1").err
-    assert sorted(os.listdir("ranks")) == ["notes.txt", "rank0.ir", "rank1.ir", "rank9.ir", "report.md"]
-    assert "rank9.ir: this file stays" in told and Path("ranks/rank9.ir").read_text() == BY_HAND
+    cli("partition", PROG, "--all-ranks", "-o", "ranks", "--mesh", "dp=1,tp=1")
+    assert sorted(os.listdir("ranks")) == ["notes.txt", "rank0.ir", "rank1.ir", "report.md"]
 
 
 def test_a_rank_program_by_someone_else_is_not_replaced(cli):
@@ -100,11 +98,20 @@ def test_ctrl_c_while_files_are_renamed_waits_for_the_last(cli, monkeypatch):
     cli("verify", PROG, "ranks", "--mesh", "dp=1")
 
 
-def test_a_terminated_command_leaves_no_temporary_file(tmp_path):
-    stop = "lambda *_: (write(*_), os.kill(os.getpid(), 15), time.sleep(60))"
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_terminated_command_leaves_no_temporary_file(tmp_path, number):
+    stop = f"lambda *_: (write(*_), os.kill(os.getpid(), {number:d}), time.sleep(60))"
     code = f"import os, time, pathlib, ircli.cli; P = pathlib.Path; write = P.write_bytes; P.write_bytes = {stop}"
     command = [sys.executable, "-P", "-c", f"{code}; ircli.cli.main()", "opt", PROG, "-o", tmp_path / "out.ir"]
-    assert subprocess.run(command).returncode == 143 and not os.listdir(tmp_path)
+    done = subprocess.run(command, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
+    assert done.returncode == 128 + number and not os.listdir(tmp_path)
+
+
+def test_a_signal_while_files_are_renamed_does_not_turn_success_into_failure(tmp_path):
+    stop = "lambda *_: (rename(*_), os.kill(os.getpid(), 15))"
+    code = f"import os, ircli.cli; rename = os.replace; os.replace = {stop}; ircli.cli.main()"
+    command = [sys.executable, "-P", "-c", code, "opt", PROG, "-o", tmp_path / "out.ir"]
+    assert subprocess.run(command).returncode == 0 and os.listdir(tmp_path) == ["out.ir"]
 
 
 PRINTING = [["opt", PROG], ["list", "ops"], ["report", PROG], ["verify", PROG, "--json"], ["inspect", PROG]]
@@ -125,6 +132,41 @@ def test_a_full_disk_behind_standard_output_is_one_error(command):
     with open("/dev/full", "w") as full:
         done = subprocess.run(["ircli", *command], stdout=full, stderr=subprocess.PIPE, text=True, env=ENVIRONMENT)
     assert done.returncode == 2 and done.stderr.count("\n") == 1 and "no space left" in done.stderr
+
+
+def shell(line, folder):
+    command = ["sh", "-c", f"ircli {line}".replace("PROG", f"'{PROG}'")]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, env=ENVIRONMENT)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--version",
+        "opt PROG -o /dev/stdout",
+        "list ops",
+        "inspect PROG",
+        "partition PROG --rank 0 --report r.md",
+        "verify PROG --checks structure --json --junit j.xml",
+        "report PROG --html r.html",
+        "run PROG --seed 0 --save ck -o -",
+    ],
+)
+def test_output_for_a_closed_stream_is_one_error_and_no_file_is_written(tmp_path, line):
+    done = shell(f"{line} >&-", tmp_path)
+    assert (done.returncode, done.stderr.count("\n"), os.listdir(tmp_path)) == (2, 1, []), done.stderr
+
+
+@pytest.mark.parametrize("redirection", ["<&- >&- 2>&-", "2</dev/null"])
+def test_a_command_that_needs_no_stream_does_without(tmp_path, redirection):
+    assert shell(f"partition PROG --all-ranks -o ranks {redirection}", tmp_path).returncode == 0
+    assert shell(f"verify PROG ranks --checks comm {redirection}", tmp_path).returncode == 0
+    assert shell(f"opt - {redirection}", tmp_path).returncode == 2
+
+
+def test_a_failed_check_still_writes_its_report(cli):
+    cli("report", PROG, "--html", "r.html", "--max-recv", "1", exits=1)
+    assert os.listdir() == ["r.html"]
 
 
 def test_a_name_in_an_error_steers_neither_terminal_nor_runner(cli):

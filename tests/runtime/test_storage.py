@@ -16,7 +16,6 @@ from safetensors.numpy import load_file, save_file
 import ircli
 from ircli.cli import run_command
 from ircli.ir import CheckFailed, InputError
-from ircli.ir.errors import IrcliWarning
 from ircli.runtime import random_inputs
 from ircli.runtime.checkpoints import load_checkpoint
 
@@ -208,15 +207,6 @@ def test_a_changed_piece_is_refused(saved):
     file.write_bytes(file.read_bytes()[:-1] + b"\1")
     with pytest.raises(InputError, match="not as it was written"):
         load_checkpoint(saved)
-
-
-def test_a_checkpoint_of_another_program_is_pointed_out(saved):
-    with pytest.warns(IrcliWarning) as caught:
-        ircli.run(program("param c : f32[4]\noutput c"), {"c": X[:4]}, resume=saved)
-    assert [str(w.message).split(": ")[-1] for w in caught] == [
-        "the checkpoint does not hold c",
-        "the program does not read a of the checkpoint",
-    ]
 
 
 def test_a_checkpoint_of_the_first_format_opens():

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from ircli.capture.link import Job, Link, Recording
 from ircli.capture.patching import replaces
 from ircli.capture.places import users_line
-from ircli.formats.draft import SIGNATURE
+from ircli.formats.signature import digest, signed
 from ircli.ir import Location
 
 WHOLE_FILE, _GROUPS_FILE = "program.pir", "groups.json"
@@ -36,7 +36,10 @@ def gathered(recordings: Mapping[int, Recording]) -> dict[str, str]:
     """The folder's files. `c_embedding` makes the whole program differ by rank, and rank 0's is the plain one."""
     files = {name: text for recording in reversed(list(recordings.values())) for name, text in recording.files.items()}
     groups = {rank: json.loads(recording.files[_GROUPS_FILE]) for rank, recording in recordings.items()}
-    return {name: f"# {SIGNATURE}\n{text}" for name, text in files.items()} | {_GROUPS_FILE: json.dumps(groups) + "\n"}
+    del files[_GROUPS_FILE]
+    table = json.dumps(groups) + "\n"
+    vouching = f"; that of {_GROUPS_FILE} is {digest(table)}\n"
+    return {name: signed("# ", vouching + text) for name, text in files.items()} | {_GROUPS_FILE: table}
 
 
 class _Recorder:

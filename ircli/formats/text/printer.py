@@ -8,7 +8,8 @@ from functools import cache
 from typing import Any
 
 from ircli.formats import stands_for
-from ircli.formats.draft import SIGNATURE, VERSION
+from ircli.formats.draft import VERSION
+from ircli.formats.signature import signed
 from ircli.formats.spelling import Facts, flow, listed_ranks, named_meshes, quoted
 from ircli.formats.text.scanner import CONSTANTS, NAME, PATH
 from ircli.ir import Block, Input, Literal, Mesh, Op, Origin, Output, Piece, Program, TensorType, Type, Value, dtypes
@@ -65,8 +66,7 @@ class Printer:
 
     def text(self) -> str:
         program = self.program
-        signed = self.origins and program.rank is not None
-        lines = [f"ircli {VERSION}" + f"  # {SIGNATURE}" * signed, self.heading()]
+        lines = ["", self.heading()]
         lines += [f"  dim {_name(name)} = {size}" for name, size in program.dims.items()]
         lines += [f"  mesh {mesh.name}{_mesh(mesh)}" for mesh in named_meshes(program)]
         lines += [f"  group {_name(name)} = {flow(ranks, _scalar)}" for name, ranks in program.groups.items()]
@@ -78,7 +78,8 @@ class Printer:
         for op in program.ops:
             lines += self.lines(op, "  ")
         lines += map(self.output, program.outputs)
-        return "\n".join([*lines, "}\n"])
+        first, rest = f"ircli {VERSION}", "\n".join([*lines, "}\n"])
+        return signed(f"{first}  # ", rest) if self.origins and program.rank is not None else first + rest
 
     def heading(self) -> str:
         program = self.program

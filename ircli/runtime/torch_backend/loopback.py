@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -112,7 +113,7 @@ def _death(rank: int, process: BaseProcess, progress: Progress) -> RankFault:
 
 def _serve(work: Work, rank: int, folder: Path, progress: Progress, pipe: Connection) -> None:
     """Reports once, and stays: a rank that left would cut off those that still talk to it."""
-    orphaned = threading.Thread(target=_end_with_parent, daemon=True)
+    orphaned = threading.Thread(target=_end_with_parent, args=[folder], daemon=True)
     orphaned.start()
     interface = "lo" if sys.platform == "linux" else "lo0"
     os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
@@ -125,7 +126,8 @@ def _serve(work: Work, rank: int, folder: Path, progress: Progress, pipe: Connec
     orphaned.join()
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(folder: Path) -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
+    shutil.rmtree(folder, ignore_errors=True)  # a parent that was killed has left it
     os._exit(1)
