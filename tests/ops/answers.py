@@ -269,6 +269,7 @@ ANSWERS = {
     "where": each(lambda condition, x, y: x if condition else y),
     "identity": lambda x: x,
     "stop_gradient": lambda x: x,
+    "lost_gradient": lambda x, cause: x,
     "negative": each(operator.neg),
     "abs": each(abs),
     "sign": each(lambda x: (x > 0) - (x < 0)),

@@ -104,6 +104,7 @@ EXAMPLES = {
         ),
         (*UNARY, E(whole(4, dtype="i8"))),
     ),
+    "lost_gradient": [E(real(3, 4), cause="erased")],
     **dict.fromkeys(("sqrt", "rsqrt", "log", "log1p"), ON_POSITIVES),
     "power": [
         E(positive(3, 4), real(4)),

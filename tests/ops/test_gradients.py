@@ -10,7 +10,7 @@ from ircli.verify.rules.examining import examine
 from ircli.verify.rules.gradients import gradients, slopes
 from ircli.verify.rules.uses import Need
 
-WITH_GRADIENTS = [kind for kind in COMPUTING if kind.operands and kind.name != "stop_gradient"]
+WITH_GRADIENTS = [kind for kind in COMPUTING if kind.operands and kind.name not in ("stop_gradient", "lost_gradient")]
 
 
 @over_examples(WITH_GRADIENTS)

@@ -15,7 +15,8 @@ from torch import nn
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from pytorch.cases import CASES, FLOATS, GIVEN
 
-NO_GRADIENT_ONCE_DECOMPOSED = ("shapes", "layers", "writes")  # PyTorch cannot differentiate what it makes of them
+# PyTorch cannot differentiate what it makes of them, or it erases their `no_grad`.
+NO_GRADIENT_ONCE_DECOMPOSED = ("shapes", "layers", "writes", "control", "corners")
 
 aten = torch.ops.aten
 NAMES = {
@@ -93,7 +94,7 @@ def family_fixture(family, decomposed=False):
     exported = torch.export.export(model, ())
     model()  # says which case each result belongs to
     owners = model.owners
-    if decomposed:  # it answers for itself, since decomposing drops `detach` and moves gradients at kinks
+    if decomposed:  # it answers for itself, since decomposing moves gradients at kinks
         exported = exported.run_decompositions()
         model = exported.module()
     loss, *results = model()
@@ -101,8 +102,9 @@ def family_fixture(family, decomposed=False):
     if loss.requires_grad and not (decomposed and family in NO_GRADIENT_ONCE_DECOMPOSED):
         loss.backward()
     for name, parameter in model.named_parameters():
-        if parameter.grad is not None:
-            answers[f"{name.split('.')[1]}:{name}.grad"] = array(parameter.grad)
+        case = int(name.split(".")[1])
+        if parameter.grad is not None and not (decomposed and "detach" in CASES[family][case]):  # which ircli restores
+            answers[f"{case}:{name}.grad"] = array(parameter.grad)
     return saved(exported), answers
 
 

@@ -6,7 +6,8 @@ import math
 
 from ircli.formats.pytorch.aten.arithmetic import formula
 from ircli.formats.pytorch.aten.history import recorder
-from ircli.formats.pytorch.aten.parts import axis_of, filled, reshaped, scaled, widened
+from ircli.formats.pytorch.aten.parts import axis_of, filled, reshaped, scaled
+from ircli.formats.pytorch.aten.promotion import HALVES, held, widened
 from ircli.formats.pytorch.aten.registry import Call, lowering
 from ircli.ir import Number, OpDef, Sym
 from ircli.ops import elementwise as ops
@@ -23,7 +24,21 @@ def gelu(x: Sym, approximate: str = "none") -> Sym:
 
 @lowering("hardtanh")
 def hardtanh(x: Sym, min_val: Number = -1, max_val: Number = 1) -> Sym:
-    return where(x <= min_val, min_val, where(x >= max_val, max_val, x))
+    return where(_compared(x) >= _limit(x, max_val), _limit(x, max_val), threshold_(x, min_val, min_val))
+
+
+@lowering("threshold")
+def threshold_(x: Sym, threshold: Number, value: Number) -> Sym:
+    return where(_compared(x) <= _limit(x, threshold), _limit(x, value), x)
+
+
+def _compared(x: Sym) -> Sym:
+    """Unlike a comparison, an activation does not round its limit to a half."""
+    return widened(x) if x.dtype in HALVES else x
+
+
+def _limit(x: Sym, number: Number) -> Number:
+    return number if x.dtype in HALVES else held(number, x.dtype)
 
 
 @lowering("leaky_relu")
@@ -57,7 +72,6 @@ def glu(x: Sym, dim: int = -1) -> Sym:
 
 
 lowering("relu6")(lambda x: hardtanh(x, 0, 6))
-lowering("threshold")(lambda x, threshold, value: where(x <= threshold, value, x))
 lowering("celu")(lambda x, alpha=1.0: elu(x, alpha, input_scale=1 / alpha))
 lowering("selu")(lambda x: elu(x, 1.6732632423543772, 1.0507009873554805))
 formula("hardsigmoid", of=lambda x: hardtanh(x + 3.0, 0, 6) / 6.0)
@@ -91,7 +105,9 @@ def _drops_nothing(call: Call) -> bool:
 
 @lowering("dropout", view=_drops_nothing)
 def dropout(x: Sym, p: float, train: bool) -> Sym:
-    return nn.dropout(x, rate=p, seed=next(recorder(x).seeds)) if train and p else x
+    if not train or not p:
+        return x
+    return x * 0.0 if p == 1 else nn.dropout(x, rate=p, seed=next(recorder(x).seeds))
 
 
 @lowering("feature_dropout", view=_drops_nothing)

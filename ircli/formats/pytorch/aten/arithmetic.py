@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ircli.formats.pytorch.aten.parts import aligned, scaled, widened
-from ircli.formats.pytorch.aten.registry import Call, lowering
+from ircli.formats.pytorch.aten.history import detached, is_tracked
+from ircli.formats.pytorch.aten.parts import scaled
+from ircli.formats.pytorch.aten.promotion import HALVES, aligned, common_dtype, held, scaling, widened
+from ircli.formats.pytorch.aten.registry import lowering
 from ircli.ir import Number, Operand, Sym, dtypes
 from ircli.ops import elementwise as ops
 from ircli.ops.elementwise import arctan2, equal, exp, expm1, floating, log, log1p, sqrt, where
@@ -38,10 +40,11 @@ formula("tan", of=lambda x: ops.sin(x) / ops.cos(x))
 formula("atan", "arctan", of=lambda x: arctan2(x, 1.0))
 formula("asin", "arcsin", of=lambda x: arctan2(x, _cosine_of_arcsine(x)))
 formula("acos", "arccos", of=lambda x: arctan2(_cosine_of_arcsine(x), x))
-formula("sinh", of=lambda x: (expm1(x) - expm1(-x)) * 0.5)
-formula("cosh", of=lambda x: (exp(x) + exp(-x)) * 0.5)
+# By half the argument, so that nothing overflows before the result does.
+formula("sinh", of=lambda x: (expm1(x * 0.5) - expm1(x * -0.5)) * 0.5 * (exp(x * 0.5) + exp(x * -0.5)))
+formula("cosh", of=lambda x: ops.square((exp(x * 0.5) + exp(x * -0.5)) * 0.5) * 2.0 - 1.0)
 formula("asinh", "arcsinh", of=_asinh)
-formula("acosh", "arccosh", of=lambda x: log(x + sqrt(x - 1.0) * sqrt(x + 1.0)))
+formula("acosh", "arccosh", of=lambda x: log(sqrt((x - 1.0) * 0.5) + sqrt((x + 1.0) * 0.5)) * 2.0)
 formula("atanh", "arctanh", of=lambda x: (log1p(x) - log1p(-x)) * 0.5)
 
 lowering("isnan")(lambda x: ops.not_equal(x, x))
@@ -49,25 +52,56 @@ lowering("isinf")(lambda x: ops.logical_or(equal(x, math.inf), equal(x, -math.in
 lowering("isposinf")(lambda x: equal(x, math.inf))
 lowering("isneginf")(lambda x: equal(x, -math.inf))
 lowering("isfinite")(lambda x: ops.logical_and(x > -math.inf, x < math.inf))
-lowering("pow")(lambda x, exponent: ops.power(*aligned(x, exponent)))
+lowering("mul", "multiply")(lambda x, other: scaling(ops.multiply, x, other))
+lowering("floor_divide")(lambda x, other: scaling(ops.floor_divide, x, other))
 
 
-def _times(x: Operand, alpha: Number) -> Operand:
-    return x if alpha == 1 else x * alpha
+@lowering("pow")
+def power(x: Operand, exponent: Operand) -> Sym:
+    if isinstance(x, Sym) and x.dtype in ("f32", "f64") and exponent in (0.5, -0.5):  # they differ at -0 and -inf
+        return sqrt(x) if exponent == 0.5 else ops.rsqrt(x)
+    return ops.power(*aligned(x, exponent))
+
+
+@lowering("sign", "sgn")
+def sign(x: Sym) -> Sym:
+    if x.dtype == "bool":
+        return x
+    return where(ops.not_equal(x, x), 0.0, ops.sign(x)) if dtypes.is_float(x.dtype) else ops.sign(x)
+
+
+@lowering("atan2", "arctan2")
+def atan2(y: Sym, other: Sym) -> Sym:
+    """At the origin the gradient is 0."""
+    y, x = map(y.builder.sym, aligned(y, other, floats=True))
+    if not is_tracked(y) and not is_tracked(x):
+        return arctan2(y, x)
+    origin = ops.logical_and(equal(y, 0), equal(x, 0))
+    return arctan2(where(origin, detached(y), y), where(origin, detached(x), x))
+
+
+def _terms(x: Operand, other: Operand, alpha: Number) -> tuple[Operand, Operand]:
+    """x, and `other` times `alpha`."""
+    dtype = common_dtype(x, other)
+    x, other = aligned(x, other)
+    if alpha == 1:
+        return x, other
+    if isinstance(other, Sym):
+        return x, other.astype(dtype) * held(alpha, dtype)
+    return x, held(other * held(alpha, dtype), dtype)
 
 
 @lowering("add")
 def add(x: Operand, other: Operand, alpha: Number = 1) -> Sym:
-    x, other = aligned(x, other)
+    x, other = _terms(x, other, alpha)
     if isinstance(x, Sym) and type(other) is int and other == 0 and dtypes.is_integer(x.dtype):
         return x  # positions with no offset stay recognisable as positions
-    return ops.add(x, _times(other, alpha))
+    return ops.add(x, other)
 
 
 @lowering("sub", "subtract")
 def sub(x: Operand, other: Operand, alpha: Number = 1) -> Sym:
-    x, other = aligned(x, other)
-    return ops.subtract(x, _times(other, alpha))
+    return ops.subtract(*_terms(x, other, alpha))
 
 
 @lowering("rsub")
@@ -86,20 +120,28 @@ lowering("frac")(lambda x: x - trunc(x))
 @lowering("fmod")
 def fmod(x: Sym, other: Operand) -> Sym:
     """The remainder with the sign of x."""
-    dividend, divisor = aligned(x, other)
-    size = ops.abs_(divisor) if isinstance(divisor, Sym) else abs(divisor)
-    return where(x < 0, -ops.remainder(-dividend, size), ops.remainder(dividend, size))
+    dividend, divisor = map(x.builder.sym, aligned(x, other))
+    if dtypes.is_float(common_dtype(x, other)):
+        size = ops.abs_(divisor) if divisor.number is None else abs(divisor.number)
+        return where(dividend < 0, ops.remainder(dividend, -size), ops.remainder(dividend, size))
+    rest = ops.remainder(dividend, divisor)
+    return where(ops.logical_and(ops.not_equal(rest, 0), ops.not_equal(rest < 0, dividend < 0)), rest - divisor, rest)
 
 
-@lowering("div", "divide")
-def div(x: Sym, other: Operand, rounding_mode: str | None = None, *, call: Call) -> Sym:
+@lowering("div", "divide", "true_divide")
+def div(x: Sym, other: Operand, rounding_mode: str | None = None) -> Sym:
     if rounding_mode is None:
-        return ops.divide(*aligned(x, other))
+        return scaling(ops.divide, x, other, floats=True)
     if rounding_mode == "floor":
-        return ops.floor_divide(*aligned(x, other))
-    if dtypes.is_float(call.dtype):
-        return trunc(ops.divide(*aligned(x, other)))
-    return ops.floor_divide(*aligned(x - fmod(x, other), other))
+        return scaling(ops.floor_divide, x, other)
+    dtype = common_dtype(x, other)
+    if dtype in HALVES and (not isinstance(other, Sym) or other.type.size == 1):
+        quotient = widened(x.astype(dtype)) / (other.astype("f32") if isinstance(other, Sym) else other)
+        return trunc(quotient).astype(dtype)
+    dividend, divisor = aligned(x, other)
+    if dtypes.is_float(dtype):
+        return trunc(ops.divide(dividend, divisor))
+    return ops.floor_divide(ops.subtract(dividend, fmod(x, other)), divisor)
 
 
 @lowering("where")
@@ -111,32 +153,47 @@ def choose(condition: Sym, self: Operand, other: Operand) -> Sym:
 def masked_fill(x: Sym, mask: Sym, value: Operand) -> Sym:
     if isinstance(value, Sym):
         return where(mask, value.astype(x.dtype), x)
-    return where(mask, bool(value) if x.dtype == "bool" else value if dtypes.is_float(x.dtype) else int(value), x)
+    return where(mask, value if dtypes.is_float(x.dtype) else held(value, x.dtype), x)
 
 
 @lowering("clamp", "clip", "clamp_min", "clamp_max")
 def clamp(x: Sym, min: Operand | None = None, max: Operand | None = None) -> Sym:
     """An element that lies on a bound keeps its whole gradient, which `maximum` would halve."""
+    if isinstance(min, Sym) and isinstance(max, Sym) and is_tracked(min):
+        min = where(equal(*aligned(min, max)), detached(min), min)  # bounds that meet get none from below
+    x = x.astype(common_dtype(x, *(bound for bound in (min, max) if bound is not None)))
     for bound, within, nearest in ((min, ops.greater_equal, ops.maximum), (max, ops.less_equal, ops.minimum)):
         if bound is not None:
-            pair = aligned(x, bound)
-            x = where(within(*pair), pair[0], nearest(*pair))
+            bound = bound.astype(x.dtype) if isinstance(bound, Sym) else held(bound, x.dtype)
+            x = where(within(x, bound), x, nearest(x, bound))
     return x
+
+
+def _fused(function: Callable[..., Sym], *xs: Sym) -> Sym:
+    """One kernel, which rounds halves only at its end."""
+    dtype = common_dtype(*xs)
+    return function(*(x.astype(dtype).astype("f32" if dtype in HALVES else dtype) for x in xs)).astype(dtype)
 
 
 @lowering("addcmul")
 def addcmul(x: Sym, tensor1: Sym, tensor2: Sym, value: Number = 1) -> Sym:
-    return add(x, scaled(ops.multiply(*aligned(tensor1, tensor2)), value))
+    return _fused(lambda x, a, b: x + scaled(a, value) * b, x, tensor1, tensor2)
 
 
 @lowering("addcdiv")
 def addcdiv(x: Sym, tensor1: Sym, tensor2: Sym, value: Number = 1) -> Sym:
-    return add(x, scaled(ops.divide(*aligned(tensor1, tensor2)), value))
+    return _fused(lambda x, a, b: x + scaled(a, value) / b, x, tensor1, tensor2)
 
 
 @lowering("lerp")
 def lerp(x: Sym, end: Sym, weight: Operand) -> Sym:
-    return add(x, ops.multiply(*aligned(sub(end, x), weight)))
+    """It steps from the nearer end, and so meets each exactly."""
+
+    def between(a: Sym, b: Sym, w: Operand = weight) -> Sym:
+        first, second = a + (b - a) * w, b - (b - a) * (1 - w)
+        return where(ops.abs_(w) < 0.5, first, second) if isinstance(w, Sym) else first if abs(w) < 0.5 else second
+
+    return _fused(between, x, end, *([weight] if isinstance(weight, Sym) else []))
 
 
 _LARGEST = {

@@ -10,8 +10,8 @@ from ircli.formats.pytorch.aten.parts import Ints, filled, iota, moved, reshaped
 from ircli.formats.pytorch.aten.registry import lowering
 from ircli.ir import Shape, Sym
 from ircli.ops import convolution as ops
-from ircli.ops.elementwise import floor_divide, maximum, remainder
-from ircli.ops.reduction import argmax
+from ircli.ops.elementwise import floor_divide, maximum, not_equal, remainder, where
+from ircli.ops.reduction import argmax, max_
 from ircli.ops.shape import Pairs, pad
 
 Sizes = int | Ints
@@ -86,12 +86,15 @@ class _Windows:
         wide = pad(x, widths=[(0, 0), (0, 0), *self.widths], value=-math.inf)
         windows = ops.unfold(wide, size=self.size, stride=self.stride, dilation=self.dilation)
         shape = windows.shape[: x.ndim]
-        chosen = argmax(windows.reshape((*shape, math.prod(self.size))), axis=-1)
+        windows = windows.reshape((*shape, math.prod(self.size)))
+        last_nan = max_(where(not_equal(windows, windows), iota(x.builder, windows.shape, x.ndim), -1), axis=-1)
+        chosen = where(last_nan < 0, argmax(windows, axis=-1), last_nan)
         flat = filled(x.builder, (), 0, "i64")
         for dim, n in enumerate(self.space):
             tap = remainder(floor_divide(chosen, math.prod(self.size[dim + 1 :])), self.size[dim])
             start = iota(x.builder, shape, dim + 2) * self.stride[dim] - self.padding[dim]
-            flat = flat * n + maximum(start + tap * self.dilation[dim], 0)
+            place = start + tap * self.dilation[dim]  # in the padding only if the window holds nothing but -inf
+            flat = flat * n + maximum(place, remainder(place, self.dilation[dim]))
         return flat
 
     def average(self, x: Sym, count_padding: bool, divisor: int | None) -> Sym:

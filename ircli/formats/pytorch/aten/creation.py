@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ircli.formats.pytorch.aten.parts import Ints, filled, iota, scaled
+from ircli.formats.pytorch.aten.promotion import held
 from ircli.formats.pytorch.aten.registry import Call, lowering
 from ircli.formats.pytorch.aten.views import moves_nothing
-from ircli.ir import Number, Operand, Sym
+from ircli.ir import Number, Operand, Sym, dtypes
 from ircli.ops import creation
 from ircli.ops.elementwise import equal, where
 
@@ -42,6 +43,8 @@ def arange(end: Number, start: Number = 0, step: Number = 1, dtype: str | None =
     size, dtype = max(-int((start - end) // step), 0), dtype or call.dtype
     if isinstance(start, float) or isinstance(step, float) or isinstance(end, float):
         size = call.result.type.size  # whether `end` is reached hangs on PyTorch's rounding
+    if dtypes.is_integer(dtype):
+        start, step = int(start), int(step)
     if step == 1 and start == int(start):
         return call.builder.call(creation.arange, size=size, offset=int(start), dtype=dtype)
     exact = "f64" if isinstance(start + step, float) else "i64"
@@ -50,8 +53,11 @@ def arange(end: Number, start: Number = 0, step: Number = 1, dtype: str | None =
 
 @lowering("linspace.default")
 def linspace(start: Number, end: Number, steps: int, dtype: str | None = None, *, call: Call) -> Sym:
-    count = call.builder.call(creation.arange, size=steps, dtype="f64")
-    return (count * (end - start) / max(steps - 1, 1) + start).astype(dtype or call.dtype)
+    """Each half counts from its own end. Integers are cut off first at the ends, and then in between."""
+    dtype, count = dtype or call.dtype, call.builder.call(creation.arange, size=steps, dtype="f64")
+    start, end = held(start, dtype), held(end, dtype)
+    step = (end - start) / max(steps - 1, 1)
+    return where(count < max(steps // 2, 1), count * step + start, end - (steps - 1 - count) * step).astype(dtype)
 
 
 @lowering("eye")

@@ -38,19 +38,37 @@ def embedding_bag(
     sparse: bool = False,
     per_sample_weights: Sym | None = None,
     include_last_offset: bool = False,
-    padding_idx: int | None = -1,
+    padding_idx: int = -1,
 ) -> Sym:
     how = ("sum", "mean", "max")[mode]
     if how == "max":
         raise Unsupported("in max mode")
     rows = embedding(weight, indices, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
     rows = rows * with_axis(per_sample_weights, 1) if per_sample_weights else rows
-    counted = with_axis(not_equal(indices, -1 if padding_idx is None else padding_idx), 1)
+    counted = with_axis(not_equal(indices, padding_idx), 1)
     bag = (iota(weight.builder, counted.shape, 0) >= offsets).sum([1]) - 1
     total = ops.segment_sum(where(counted, rows, 0.0), bag, size=offsets.shape[0])
     if how == "mean":
         total = total / maximum(ops.segment_sum(counted.astype("i64"), bag, size=offsets.shape[0]), 1)
     return sliced(total, 0, stop=offsets.shape[0] - include_last_offset)
+
+
+@lowering("embedding_bag.padding_idx")
+def padded_embedding_bag(
+    weight: Sym,
+    indices: Sym,
+    offsets: Sym,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: Sym | None,
+    include_last_offset: bool,
+    padding_idx: int | None,
+) -> Sym:
+    """Here -1 is the last row, where the other overloads take it for no row."""
+    settings = (scale_grad_by_freq, mode, sparse, per_sample_weights, include_last_offset)
+    row = -1 if padding_idx is None else padding_idx % weight.shape[0]
+    return embedding_bag(weight, indices, offsets, *settings, row)
 
 
 def cropped(x: Sym, shape: Shape, but: int | None = None) -> Sym:

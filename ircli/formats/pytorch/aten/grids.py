@@ -5,7 +5,8 @@ from __future__ import annotations
 from itertools import product
 
 from ircli.formats.pytorch.aten.activations import hardtanh
-from ircli.formats.pytorch.aten.parts import reshaped, widened
+from ircli.formats.pytorch.aten.parts import reshaped
+from ircli.formats.pytorch.aten.promotion import widened
 from ircli.formats.pytorch.aten.registry import Unsupported, lowering
 from ircli.formats.pytorch.aten.views import unbind
 from ircli.ir import Sym

@@ -8,6 +8,7 @@ from typing import Any
 
 from ircli.ir import Builder, Op, OpDef, Sym, Value, dtypes
 from ircli.ops.elementwise import stop_gradient
+from ircli.ops.lost_gradient import lost_gradient
 
 
 class Recorder(Builder):
@@ -49,6 +50,10 @@ def before(x: Sym, kind: OpDef) -> Sym:
 
 def is_tracked(x: Sym) -> bool:
     return x.value in recorder(x).tracked
+
+
+def without_known_gradient(x: Sym, cause: str) -> Sym:
+    return lost_gradient(x, cause=cause) if is_tracked(x) else x
 
 
 def detached(x: Sym) -> Sym:

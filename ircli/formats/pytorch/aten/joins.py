@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ircli.formats.pytorch.aten.memory import written_through
 from ircli.formats.pytorch.aten.parts import Ints, axis_of, joined, reshaped, sliced, with_axis, with_slice
+from ircli.formats.pytorch.aten.promotion import held
 from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
 from ircli.formats.pytorch.aten.views import diagonal, flatten, unsqueeze
 from ircli.ir import Number, Sym, dtypes
@@ -104,7 +105,7 @@ def padded(x: Sym, pad: Ints, mode: str = "constant", value: Number | None = Non
                 first, last = _margins(x, axis, before, after, mode)
                 x = joined([first, x, last], axis)
     elif any(map(any, widths)):
-        x = ops.pad(x, widths=widths, value=(value or 0) if dtypes.is_float(x.dtype) else int(value or 0))
+        x = ops.pad(x, widths=widths, value=(value or 0) if dtypes.is_float(x.dtype) else held(value or 0, x.dtype))
     for axis, (before, after) in enumerate(pairs):
         x = sliced(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
     return x

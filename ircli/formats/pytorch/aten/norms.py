@@ -5,7 +5,8 @@ from __future__ import annotations
 from math import prod
 
 from ircli.formats.pytorch.aten.history import detached
-from ircli.formats.pytorch.aten.parts import Ints, reshaped, widened
+from ircli.formats.pytorch.aten.parts import Ints, reshaped
+from ircli.formats.pytorch.aten.promotion import widened
 from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
 from ircli.ir import Sym
 from ircli.ops import nn
@@ -22,7 +23,7 @@ def _moments(x: Sym, axes: Ints) -> tuple[Sym, Sym]:
 def _as_declared(statistics: tuple[Sym, ...], call: Call) -> list[Sym | None]:
     """Their dtypes differ between devices, and they are empty where PyTorch has no use for them."""
     return [
-        detached(reshaped(x, meta.type.shape).astype(meta.type.dtype)) if meta and meta.type.size else None
+        reshaped(x, meta.type.shape).astype(meta.type.dtype) if meta and meta.type.size else None
         for x, meta in zip(statistics, call.results[1:])
     ]
 
@@ -46,7 +47,7 @@ def native_layer_norm(
     x: Sym, normalized_shape: Ints, weight: Sym | None, bias: Sym | None, eps: float, *, call: Call
 ) -> list[Sym | None]:
     y = layer_norm(x, normalized_shape, weight, bias, eps)
-    centre, variance = _moments(x, range(-len(normalized_shape), 0))
+    centre, variance = _moments(detached(x), range(-len(normalized_shape), 0))
     return [y, *_as_declared((centre, rsqrt(variance + eps)), call)]
 
 
@@ -88,6 +89,7 @@ def group_norm(
 def native_group_norm(
     x: Sym, weight: Sym | None, bias: Sym | None, N: int, C: int, HxW: int, group: int, eps: float, *, call: Call
 ) -> list[Sym | None]:
+    """Of all norms, this one alone gives its statistics a gradient."""
     y = group_norm(x, group, weight, bias, eps)
     centre, variance = _moments(_in_groups(x, group), range(2, x.ndim + 1))
     return [y, *_as_declared((centre, rsqrt(variance + eps)), call)]
@@ -141,7 +143,7 @@ def functional_batch_norm(
         raise Unsupported("in eval mode without running statistics")
     scale = rsqrt(variance + eps)
     y = _affine((x - centre) * scale, weight, bias).astype(x.dtype)
-    return [y, *(_as_declared((centre, scale), call) or [None, None]), *running]
+    return [y, *(_as_declared((detached(centre), detached(scale)), call) or [None, None]), *running]
 
 
 @lowering("batch_norm", "native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
-from ircli.formats.pytorch.aten.history import before
-from ircli.ir import Builder, Number, Operand, Shape, Sym, dtypes
+from ircli.formats.pytorch.aten.history import before, detached
+from ircli.formats.pytorch.aten.promotion import held
+from ircli.ir import Builder, Number, Shape, Sym, dtypes
 from ircli.ops.creation import arange, full
-from ircli.ops.elementwise import where
+from ircli.ops.elementwise import abs_, logical_and, where
 from ircli.ops.indexing import take_along_axis
 from ircli.ops.shape import concat, pad, reshape, resized, slice_
 
@@ -26,7 +28,7 @@ def axes_of(x: Sym, dim: Dims) -> Shape:
 
 
 def filled(builder: Builder, shape: Iterable[int], value: Number, dtype: str) -> Sym:
-    exact = bool(value) if dtype == "bool" else int(value) if dtypes.is_integer(dtype) else float(value)
+    exact = float(value) if dtypes.is_float(dtype) else held(value, dtype)
     return builder.call(full, shape=tuple(shape), value=exact, dtype=dtype)
 
 
@@ -86,26 +88,11 @@ def taken(x: Sym, ids: Sym, axis: int) -> Sym:
     return take_along_axis(x, reshaped(ids, resized((1,) * x.ndim, axis, ids.type.size)), axis=axis)
 
 
-def widened(x: Sym) -> Sym:
-    """PyTorch's kernels compute in f32 at least, and round once."""
-    return x.astype(dtypes.promote(x.dtype, "f32"))
+def slope_only(x: Sym, chosen: Sym) -> Sym:
+    """Zeros, which pass their gradient on to the chosen elements of x."""
+    return where(logical_and(chosen, abs_(x) < math.inf), x - detached(x), 0.0)
 
 
 def scaled(x: Sym, factor: Number) -> Sym:
+    factor = held(factor, x.dtype) if dtypes.is_integer(x.dtype) else factor
     return x if factor == 1 else x * factor
-
-
-def _category(dtype: str) -> int:
-    return 2 if dtypes.is_float(dtype) else dtypes.is_integer(dtype)
-
-
-def aligned(*xs: Operand) -> list[Operand]:
-    """Operands that promote as in PyTorch, where a tensor of no dimensions does not widen others of its kind."""
-    shaped = [x.dtype for x in xs if isinstance(x, Sym) and x.ndim]
-    if not shaped:
-        return list(xs)
-    dtype = dtypes.promote(*shaped)
-    return [
-        x.astype(dtype) if isinstance(x, Sym) and not x.ndim and _category(x.dtype) == _category(dtype) else x
-        for x in xs
-    ]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ircli.formats.pytorch.aten.activations import dropout, safe_softmax
 from ircli.formats.pytorch.aten.creation import diagonal_number
 from ircli.formats.pytorch.aten.history import before, maker
 from ircli.formats.pytorch.aten.joins import repeat_interleave
-from ircli.formats.pytorch.aten.parts import Ints, iota, reshaped, scaled, widened, with_axis
+from ircli.formats.pytorch.aten.parts import Ints, iota, reshaped, scaled, with_axis
+from ircli.formats.pytorch.aten.promotion import widened
 from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
 from ircli.ir import Number, Shape, Sym
 from ircli.ops.attention import attention
@@ -46,15 +47,20 @@ def bmm(x: Sym, mat2: Sym) -> Sym:
     return y.reshape((*x.shape[:2], mat2.shape[2]))
 
 
-def _plus(product: Sym, term: Sym, beta: Number, alpha: Number) -> Sym:
+def _plus(multiply: Callable[[Sym, Sym], Sym], a: Sym, b: Sym, term: Sym, beta: Number, alpha: Number) -> Sym:
+    """A part whose factor is 0 is not read, so its NaNs do not show."""
+    dtype = a.dtype
+    if dtype == "f16" and alpha != 1:  # the factor is there to keep the product in range
+        a, b = widened(a), widened(b)
+    product = multiply(a, b)
     inner = before(product, reshape) if term.ndim <= 1 else product
-    y = scaled(inner, alpha)
-    return (y + scaled(term, beta) if beta else y).reshape(product.shape)
+    y = scaled(inner, alpha) if alpha else inner.full_like(0)
+    return (y + scaled(term, beta) if beta else y).astype(dtype).reshape(product.shape)
 
 
-lowering("addmm")(lambda x, mat1, mat2, beta=1, alpha=1: _plus(mm(mat1, mat2), x, beta, alpha))
-lowering("baddbmm")(lambda x, batch1, batch2, beta=1, alpha=1: _plus(bmm(batch1, batch2), x, beta, alpha))
-lowering("addmv")(lambda x, mat, vec, beta=1, alpha=1: _plus(matmul(mat, vec), x, beta, alpha))
+lowering("addmm")(lambda x, mat1, mat2, beta=1, alpha=1: _plus(mm, mat1, mat2, x, beta, alpha))
+lowering("baddbmm")(lambda x, batch1, batch2, beta=1, alpha=1: _plus(bmm, batch1, batch2, x, beta, alpha))
+lowering("addmv")(lambda x, mat, vec, beta=1, alpha=1: _plus(matmul, mat, vec, x, beta, alpha))
 lowering("matmul", "linalg_matmul")(lambda x, other: matmul(x, other))
 lowering("mv")(lambda x, vec: matmul(x, vec))
 lowering("dot")(lambda x, tensor: matmul(x, tensor))

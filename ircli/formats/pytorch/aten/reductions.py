@@ -12,17 +12,18 @@ from ircli.formats.pytorch.aten.parts import (
     filled,
     reshaped,
     sliced,
+    slope_only,
     taken,
-    widened,
     with_axis,
     without_axes,
 )
+from ircli.formats.pytorch.aten.promotion import widened
 from ircli.formats.pytorch.aten.registry import Call, lowering
 from ircli.ir import Number, OpDef, Sym
 from ircli.ir.limits import short_table
 from ircli.ops import reduction as ops
 from ircli.ops.creation import constant
-from ircli.ops.elementwise import abs_, equal, exp, log, not_equal, sqrt, square, where
+from ircli.ops.elementwise import abs_, ceil, equal, exp, log, minimum, not_equal, sqrt, square, where
 from ircli.ops.indexing import argsort, take_along_axis
 
 
@@ -100,6 +101,14 @@ def _root(x: Sym, degree: Number) -> Sym:
     return where(zero, 0.0 if degree > 0 else math.inf, sqrt(safe) if degree == 2 else safe ** (1 / degree))
 
 
+def _power(x: Sym, degree: Number) -> Sym:
+    """Of the absolute value. Below the degree 1 its slope at 0 has no bound, and PyTorch takes it for 0."""
+    if degree < 1:
+        zero = equal(x, 0)
+        return where(zero, 0.0 if degree > 0 else math.inf, where(zero, 1.0, abs_(x)) ** degree)
+    return square(x) if degree == 2 else abs_(x) ** degree
+
+
 @lowering("linalg_vector_norm")
 def vector_norm(x: Sym, ord: Number = 2, dim: Dims = None, keepdim: bool = False, dtype: str | None = None) -> Sym:
     wide = widened(x.astype(dtype or x.dtype))
@@ -108,7 +117,7 @@ def vector_norm(x: Sym, ord: Number = 2, dim: Dims = None, keepdim: bool = False
     elif ord in (0, 1):
         norm = reduced(ops.sum_, abs_(wide) if ord else not_equal(x, 0), dim, keepdim)
     else:
-        norm = _root(reduced(ops.sum_, square(wide) if ord == 2 else abs_(wide) ** ord, dim, keepdim), ord)
+        norm = _root(reduced(ops.sum_, _power(wide, ord), dim, keepdim), ord)
     return norm.astype(dtype or x.dtype)
 
 
@@ -117,10 +126,22 @@ def norm(x: Sym, p: Number | None = 2, dim: Dims = None, keepdim: bool = False, 
     return vector_norm(x, 2 if p is None else p, dim, keepdim, dtype)
 
 
+def _distances(x1: Sym, x2: Sym, p: float, skips_nan: bool = False) -> Sym:
+    """Unlike a norm, p = 0 does not count NaN as 1, and p = inf gives each largest element the whole gradient."""
+    differences = with_axis(x1, x1.ndim - 1) - with_axis(x2, x2.ndim - 2)
+    if p == 0:
+        return ops.sum_(minimum(ceil(abs_(differences)), 1.0), axis=-1)
+    if p != math.inf:
+        return vector_norm(differences, p, -1)
+    sizes = abs_(where(not_equal(differences, differences), 0.0, differences) if skips_nan else differences)
+    largest = detached(ops.max_(sizes, axis=-1, keepdims=True))
+    return without_axes(largest, [sizes.ndim - 1]) + ops.sum_(slope_only(sizes, equal(sizes, largest)), axis=-1)
+
+
 @lowering("cdist", "_cdist_forward")
 def cdist(x1: Sym, x2: Sym, p: float = 2, compute_mode: int | None = None) -> Sym:
     """`compute_mode` chooses an algorithm, not a result."""
-    return vector_norm(with_axis(x1, x1.ndim - 1) - with_axis(x2, x2.ndim - 2), p, -1)
+    return _distances(x1, x2, p, skips_nan=True)
 
 
 @lowering("pdist", "_pdist_forward")
@@ -129,7 +150,7 @@ def pdist(x: Sym, p: float = 2) -> Sym:
     short_table(rows * rows // 2)
     above = [i * rows + j for i in range(rows) for j in range(i + 1, rows)]
     return taken(
-        reshaped(cdist(x, x, p), (rows * rows,)),
+        reshaped(_distances(x, x, p), (rows * rows,)),
         x.builder.call(constant, values=above, shape=[len(above)], dtype="i64"),
         0,
     )

@@ -1,4 +1,7 @@
-"""Writing elements by index. Of several writes to one element the last stays, as on PyTorch's CPU backend."""
+"""Writing elements by index.
+
+As on PyTorch's CPU backend, the last of several writes to one element stays, and yet each gets its gradient.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,8 @@ from math import prod
 
 from ircli.formats.pytorch.aten.arithmetic import masked_fill
 from ircli.formats.pytorch.aten.gathers import cropped, flat_index, index_place
-from ircli.formats.pytorch.aten.parts import axis_of, filled, iota, moved, reshaped, scaled, sliced
+from ircli.formats.pytorch.aten.history import detached, is_tracked
+from ircli.formats.pytorch.aten.parts import axis_of, filled, iota, moved, reshaped, scaled, sliced, slope_only
 from ircli.formats.pytorch.aten.registry import Unsupported, lowering
 from ircli.formats.pytorch.aten.views import flatten
 from ircli.ir import Number, Operand, Shape, Sym, dtypes
@@ -44,6 +48,9 @@ def _put(x: Sym, ids: Sym, new: Sym, axis: int, accumulate: bool = False) -> Sym
         return x + _grown(sum_along_axis(counted, ids, axis=axis, size=size), x.shape, axis).astype(x.dtype)
     writers = _last_writers(ids, axis, size)
     hit, written = writers >= 0, take_along_axis(new, maximum(writers, 0), axis=axis)
+    if is_tracked(new) and ids.shape[axis] > 1:
+        overwritten = iota(x.builder, ids.shape, axis) < take_along_axis(writers, ids, axis=axis)
+        written = written + sum_along_axis(slope_only(new, overwritten), ids, axis=axis, size=size)
     if resized(written.shape, axis, 0) != resized(x.shape, axis, 0):
         hit, written = _grown(hit.broadcast_to(written.shape), x.shape, axis), _grown(written, x.shape, axis)
     return where(hit, written, x)
@@ -76,12 +83,21 @@ def scatter_reduce(x: Sym, dim: int, index: Sym, src: Sym, reduce: str, include_
             if dtypes.is_float(x.dtype)
             else floor_divide(total, counts + stays).astype(x.dtype)
         )
-    # The old elements take part as candidates, so that they share in a tie. What takes no part goes to a spare place.
-    spare = x.shape[axis]
-    ids = concat(where(stays, iota(x.builder, x.shape, axis), spare), _grown(index, x.shape, axis, spare), axis=axis)
-    candidates = concat(x, _grown(src, x.shape, axis), axis=axis)
-    reduced = reduce_along_axis(candidates, ids, reduce=reduce.removeprefix("a"), axis=axis, size=spare + 1)
-    return sliced(reduced, axis, stop=spare)
+    how = reduce.removeprefix("a")
+
+    def reduced(old: Sym, takes_part: Sym) -> Sym:
+        """The old elements are candidates too, so that they share in a tie. The rest go to a spare place."""
+        spare = x.shape[axis]
+        own = where(takes_part, iota(x.builder, x.shape, axis), spare)
+        ids = concat(own, _grown(index, x.shape, axis, spare), axis=axis)
+        candidates = concat(old, _grown(src, x.shape, axis), axis=axis)
+        return sliced(reduce_along_axis(candidates, ids, reduce=how, axis=axis, size=spare + 1), axis, stop=spare)
+
+    y = reduced(x, stays)
+    if include_self or how == "prod" or not is_tracked(src):
+        return y
+    # PyTorch keeps a tie's share even for an old element that takes no part, and drops it.
+    return reduced(where(stays, x, detached(x)), logical_or(stays, equal(x, y)))
 
 
 def _listed(x: Sym, dim: int, index: Sym) -> tuple[Sym, int]:

@@ -6,7 +6,7 @@ import json
 from importlib import import_module
 from pathlib import Path
 
-from ircli.formats.pytorch.aten.parts import aligned
+from ircli.formats.pytorch.aten.promotion import aligned
 from ircli.formats.pytorch.aten.registry import lowering
 from ircli.ir import OpDef, Operand, Sym, lookup
 

@@ -1,0 +1,80 @@
+"""The dtype in which PyTorch's CPU kernels compute, and what that makes of their operands."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable
+
+from ircli.ir import Number, Operand, Sym, dtypes
+
+HALVES = ("f16", "bf16")
+_OF_NUMBERS = {bool: "bool", int: "i64", float: "f32"}
+
+
+def single(number: float) -> float:
+    """Rounded to f32."""
+    return _packed("f", number)
+
+
+def _packed(code: str, number: float) -> float:
+    try:
+        return float(struct.unpack(f"<{code}", struct.pack(f"<{code}", number))[0])
+    except OverflowError:
+        return math.copysign(math.inf, number)
+
+
+def held(number: Number, dtype: str) -> Number:
+    """The number as an element of this dtype: an integer is cut off and wraps round, and a half is rounded."""
+    if dtype == "bool":
+        return bool(number)
+    if dtypes.is_integer(dtype):
+        count = 256 ** dtypes.WIDTH[dtype]
+        least = 0 if dtype.startswith("u") else -count // 2
+        return int((int(number) - least) % count + least)
+    if dtype not in HALVES or not math.isfinite(wide := single(number)):
+        return wide if dtype in HALVES else number
+    fraction, exponent = math.frexp(wide)
+    rounded = _packed("e", wide) if dtype == "f16" else single(math.ldexp(round(fraction * 256), exponent - 8))
+    return number if rounded == number else rounded
+
+
+def _category(dtype: str) -> int:
+    return 2 if dtypes.is_float(dtype) else dtypes.is_integer(dtype)
+
+
+def common_dtype(*xs: Operand, floats: bool = False) -> str:
+    """A tensor of no dimensions does not widen others of its kind, and a number widens no tensor of its kind."""
+    tensors = [x for x in xs if isinstance(x, Sym)]
+    dtype = dtypes.promote(*(x.dtype for x in tensors if x.ndim))
+    numbers = [_OF_NUMBERS[type(x)] for x in xs if not isinstance(x, Sym)]
+    for weaker in (dtypes.promote(*(x.dtype for x in tensors if not x.ndim)), dtypes.promote(*numbers)):
+        dtype = weaker if _category(weaker) > _category(dtype) else dtype
+    return "f32" if floats and not dtypes.is_float(dtype) else dtype
+
+
+def aligned(*xs: Operand, floats: bool = False) -> list[Operand]:
+    """The operands as their common dtype holds them. `floats` is for an operator that makes floats of integers."""
+    dtype = common_dtype(*xs, floats=floats)
+
+    def converted(x: Operand) -> Operand:
+        if not isinstance(x, Sym):
+            return held(x, dtype)
+        rounds = dtype in HALVES and dtypes.is_integer(x.dtype)
+        return x.astype(dtype) if rounds or dtypes.promote(x.dtype, dtype) != dtype else x
+
+    return [converted(x) for x in xs]
+
+
+def scaling(op: Callable[[Operand, Operand], Sym], x: Operand, by: Operand, floats: bool = False) -> Sym:
+    """A product or a quotient. Beside halves, a second operand of one element keeps the precision of f32."""
+    dtype = common_dtype(x, by, floats=floats)
+    if dtype not in HALVES or (isinstance(by, Sym) and (by.dtype == dtype or by.type.size != 1)):
+        return op(*aligned(x, by, floats=floats))
+    x = x.astype(dtype) if isinstance(x, Sym) else held(x, dtype)
+    return op(x, by.astype("f32") if isinstance(by, Sym) else by).astype(dtype)
+
+
+def widened(x: Sym) -> Sym:
+    """PyTorch's kernels compute in f32 at least, and round once."""
+    return x.astype(dtypes.promote(x.dtype, "f32"))
