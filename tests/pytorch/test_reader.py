@@ -94,15 +94,25 @@ def test_the_line_is_the_innermost_outside_torch():
     assert origin_of({"stack_trace": trace}, Location("m.pt2", 7)).location == Location("transformers/model.py", 2)
 
 
-def test_one_example_tensor_for_two_inputs_is_a_warning():
-    with pytest.warns(IrcliWarning, match=r"never reads the input '[xy]'.*clone"):
-        ircli.load(FIXTURES / "same_example.pt2")
+@pytest.mark.parametrize("file", ["/home/ann/net/model.py", "C:\\Users\\ann\\model.py"])
+def test_the_line_holds_no_folder_of_the_exporter(file):
+    files = [file, "C:\\env\\Lib\\site-packages\\torch\\nn\\linear.py", "/home/ann/pytorch/torch/nn/linear.py"]
+    trace = "".join(f'  File "{file}", line 3, in forward\n' for file in files)
+    assert origin_of({"stack_trace": trace}, Location("m.pt2", 7)).location == Location("model.py", 3)
 
 
-def test_a_meta_export_ties_nothing_and_has_no_weights():
-    program = ircli.load(FIXTURES / "meta.pt2")
-    assert len(program.inputs) == len(ircli.load(TIED).inputs) + 1
-    assert not any(entry.aliases for entry in program.inputs)
+def test_one_example_tensor_for_two_inputs_makes_them_one():
+    assert [(entry.name, entry.aliases) for entry in ircli.load(FIXTURES / "same_example.pt2").inputs] == [
+        ("x", ("y",))
+    ]
+
+
+def test_a_meta_export_keeps_its_ties_and_has_no_weights():
+    with pytest.warns(IrcliWarning, match=r"layers\.0\.\w+ is left out"):
+        program = ircli.load(FIXTURES / "meta.pt2")
+    assert {entry.name: entry.aliases for entry in program.inputs if entry.aliases} == {
+        "embed.weight": ("head.weight",)
+    }
     assert not load_tensors([FIXTURES / "meta.pt2"])
 
 
@@ -182,9 +192,12 @@ def test_a_result_of_another_type_is_refused(tmp_path):
         ircli.load(path)
 
 
-def test_an_erased_detach_is_a_warning():
-    with pytest.warns(IrcliWarning, match=r"\.pt2:1: run_decompositions\(\) erased"):
-        ircli.load(FIXTURES / "detach_decomposed.pt2")
+def test_an_erased_no_grad_is_refused_in_training():
+    program = ircli.load(FIXTURES / "detach_decomposed.pt2")
+    assert ircli.run(program, {"x": np.ones((4, 2)), "weight": np.ones(2)})["out0"].sum() == 16
+    text = ircli.write(program).replace("  output", "  loss = sum(mul_2)\n  output")
+    with pytest.raises(InputError, match=r"cannot train through this: run_decompositions\(\) erased"):
+        ircli.optimize(ircli.parse(text), ["backward:loss=loss"])
 
 
 def test_a_plugin_adds_an_operator(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,6 +35,7 @@ DTYPES = {
 STRIDED = 7  # the code of the one layout that is not sparse or opaque
 
 _FAULTS = (*ZIP_FAULTS, ArithmeticError, AttributeError, LookupError, TypeError)
+_TENSOR_IN_MEMO = ("TUPLE", "BINPUT", "REDUCE", "BINPUT")
 _AGAIN = "copy or export the file again"
 _EXPORT = "write it with torch.export.save(torch.export.export(model, example_inputs), path)"
 
@@ -135,6 +137,25 @@ class Archive:
     @property
     def big_endian(self) -> bool:
         return "byteorder" in self._members and self.read("byteorder").strip() == b"big"
+
+    def example_identities(self) -> list[int]:
+        """A number for each tensor of the example inputs, equal where it is one object. Empty if the file lacks them.
+
+        The pickle is only scanned. A tensor is a call on many arguments, and a repeat fetches it from the memo.
+        """
+        from pickletools import genops
+
+        member, found = f"data/sample_inputs/{self._models[0]}.pt", list[int]()
+        if member not in self._members or not self._size(member):
+            return found
+        examples = open_archive(self.read_data(member))
+        pickled = next((name for name in examples.namelist() if name.endswith("/data.pkl")), "data.pkl")
+        recent: deque[str] = deque(maxlen=4)
+        for opcode, slot, _ in genops(read_member(examples, pickled)):
+            recent.append(opcode.name.removeprefix("LONG_"))
+            if tuple(recent) == _TENSOR_IN_MEMO or (recent[-1] == "BINGET" and slot in found):
+                found.append(int(slot or 0))
+        return found
 
     def tensors(self) -> dict[str, Stored]:
         """The parameters, buffers and constants whose plain data is here. Those of the meta device have none."""

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from ircli.formats.options import ReadOptions
 from ircli.formats.pytorch.archive import Archive, Json, Stored
 from ircli.formats.pytorch.aten import Tensor, Unsupported
+from ircli.formats.pytorch.aten.history import without_known_gradient
 from ircli.formats.pytorch.aten.parts import filled
 from ircli.formats.pytorch.graph import Missing, Reader
+from ircli.formats.pytorch.sharing import with_ties
 from ircli.formats.pytorch.sizes import Sizes
 from ircli.ir import Input, InputError, Location, Origin, Output, Program, Value, dtypes
-from ircli.ir.errors import warn
 from ircli.ir.rewrite import drop_unread
 
 _STATE = ("parameter", "buffer", "tensor_constant")
@@ -42,7 +43,7 @@ def convert(archive: Archive, options: ReadOptions) -> Program:
         sizes.check_assumptions(model["range_constraints"], model.get("guards_code", []))
         interface = _Interface(Reader(archive.file, sizes), archive.tensors(), file)
         try:
-            results = interface.reader.run(graph, [port and interface.take(port) for port in ports])
+            results = interface.reader.run(graph, interface.operands(ports))
         except Unsupported as error:  # where no op is to blame
             raise InputError(f"cannot read this export {error}", file, _HINT) from None
         outputs = tuple(interface.outputs(signature["output_specs"], results))
@@ -53,19 +54,9 @@ def convert(archive: Archive, options: ReadOptions) -> Program:
     name = PurePath(archive.file).name.partition(".")[0]
     program = Program(name if name.isidentifier() else "main", (*interface.inputs.values(),), ops, outputs)
     if not refusals:
-        _warn_of_differences(program, interface.reader, file)
+        with archive.reading():
+            program = with_ties(program, archive, interface.stored)
     return program.replace(source=archive.file)
-
-
-def _warn_of_differences(program: Program, reader: Reader, file: Location) -> None:
-    """Two ways in which an export silently differs from its model."""
-    if place := reader.erased:
-        warn("run_decompositions() erased a `detach` or `no_grad` here; to train, export the model without it", place)
-    read = {value for op in program.ops for value in op.reads()} | {output.value for output in program.outputs}
-    given = [entry for entry in program.inputs if not entry.param]
-    for entry in given:
-        if entry.value not in read and any(o.value in read and o.value.type is entry.value.type for o in given):
-            warn(f"the export never reads the input {entry.name!r}; if its example was another's too, clone it", file)
 
 
 def _port(spec: Json, graph: Json, file: Location) -> _Port | None:
@@ -88,6 +79,19 @@ class _Interface:
         self.inputs: dict[Tensor, Input] = {}
         self.by_name: dict[str, Tensor] = {}
         self.by_member: dict[str, dict[Stored, Tensor]] = {}
+        self.overlaps: dict[Tensor, str] = {}  # each that shares some of its memory, with the name of the other
+        self.starts: dict[Tensor, Value] = {}
+
+    def operands(self, ports: Sequence[_Port | None]) -> list[Tensor | Missing | None]:
+        """Tensors that overlap are read as two, which holds only while neither changes."""
+        operands = [port and self.take(port) for port in ports]
+        self.builder.origin = Origin(self.file)
+        for tensor, other in self.overlaps.items():
+            name = self.builder.stem = self.inputs[tensor].name
+            cause = f"{name} overlaps {other} in memory; give it a copy of its own with `clone()`"
+            tensor.write(without_known_gradient(tensor.read(), cause))
+        self.starts = {tensor: tensor.read().value for tensor in self.inputs}
+        return operands
 
     def take(self, port: _Port) -> Tensor | Missing:
         """Names for one and the same stored tensor are tied: they are one input."""
@@ -116,8 +120,8 @@ class _Interface:
         frozen = not trained and (is_state or dtypes.is_float(value.dtype))
         self.inputs[tensor] = Input(port.name, value, is_state, frozen, location=self.file)
         if place:
-            for other in (self.inputs[held].name for there, held in neighbours.items() if _may_overlap(place, there)):
-                warn(f"{other} and {port.name} may overlap in memory; they are read as two tensors", self.file)
+            for other in (held for there, held in neighbours.items() if _overlap(place, there)):
+                self.overlaps |= {tensor: self.inputs[other].name, other: port.name}
             neighbours[place] = tensor
         return tensor
 
@@ -143,7 +147,10 @@ class _Interface:
         for tensor, new in returned:
             tensor.write(new)
         for tensor, entry in self.inputs.items():
-            if tensor.read().value is not entry.value:
+            if tensor.read().value is not self.starts[tensor]:
+                if other := self.overlaps.get(tensor):
+                    message = f"the model writes to {entry.name}, which overlaps {other} in memory"
+                    raise InputError(message, self.file, "keep one tensor, and take the view of it inside `forward`")
                 yield Output(entry.name, tensor.read().value, update=True, location=self.file)
 
     def value_of(self, result: Any) -> Value | None:
@@ -153,6 +160,16 @@ class _Interface:
         return filled(self.builder, (), result, dtype).value if dtype else None
 
 
-def _may_overlap(a: Stored, b: Stored) -> bool:
-    ends = [place.offset + sum((n - 1) * step for n, step in zip(place.shape, place.strides)) for place in (a, b)]
-    return max(a.offset, b.offset) <= min(ends)
+def _overlap(a: Stored, b: Stored) -> bool:
+    starts, stops = zip(*map(_span, (a, b)))
+    if max(starts) >= min(stops):
+        return False
+    from ircli.formats.pytorch.weights import overlap
+
+    return overlap(a, b)
+
+
+def _span(place: Stored) -> tuple[int, int]:
+    """In bytes."""
+    last = place.offset + sum((n - 1) * step for n, step in zip(place.shape, place.strides))
+    return place.offset * dtypes.WIDTH[place.dtype], (last + 1) * dtypes.WIDTH[place.dtype]

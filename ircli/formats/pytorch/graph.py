@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ircli.formats.gaps import Refusals
 from ircli.formats.pytorch.archive import DTYPES, STRIDED, Json
 from ircli.formats.pytorch.aten import Meta, Tensor, Translator, Unsupported, find
-from ircli.formats.pytorch.aten.history import is_tracked
+from ircli.formats.pytorch.aten.translator import Gradient
 from ircli.formats.pytorch.higher_order import HIGHER_ORDER
 from ircli.formats.pytorch.origins import origin_of
 from ircli.formats.pytorch.sizes import NotKnown, Sizes
@@ -42,8 +42,8 @@ _ON_NUMBERS = (
     "aten::_local_scalar_dense",
 )
 _ASSERTIONS = ("aten::_assert", "aten::sym_constrain_range")
-# What a node says of its source when `run_decompositions` has made an ordinary op of it.
-_ERASED = (".detach", ".detach_", ".wrap_with_set_grad_enabled")
+_ERASED_MODE = "run_decompositions() erased a `no_grad` or `enable_grad` here; export the model without that step"
+_LOST_BACKWARD = "the export lacks the backward of this autograd.Function; write it with ordinary ops and `detach`"
 
 
 class Missing(NamedTuple):
@@ -76,7 +76,6 @@ class Reader:
     def __init__(self, file: str, sizes: Sizes) -> None:
         self.file, self.sizes = file, sizes
         self.translator = Translator()
-        self.erased: Location | None = None  # the first place where a gradient flows that the model had stopped
         self._numbers = count(1)
         self.refusals = Refusals()
 
@@ -117,6 +116,16 @@ def _names(arguments: Sequence[Json]) -> list[tuple[str, str | None]]:
             name = entry.get("name", entry.get("as_name")) if isinstance(entry, dict) else None
             found.append((_LISTS.get(kind, kind), name))
     return found
+
+
+def _gradient(metadata: Json) -> Gradient | None:
+    """What a node's history says of its gradient, where the export has made an ordinary op of something else."""
+    function = metadata.get("torch_fn", "")
+    if function.endswith((".detach", ".detach_")) or '"aten.detach.default"' in metadata.get("from_node", ""):
+        return False
+    if function.endswith(".wrap_with_set_grad_enabled"):
+        return _ERASED_MODE  # which of the two it was is not recorded
+    return _LOST_BACKWARD if "autograd_function.py" in metadata.get("stack_trace", "") else None
 
 
 class _Scope:
@@ -188,10 +197,8 @@ class _Scope:
             raise
         translator = self.reader.translator
         arguments = {entry["name"]: self.decoded(entry["arg"]) for entry in node["inputs"]}
-        results = translator.call(target, arguments, self.metas(outputs))
-        if node["metadata"].get("torch_fn", "").endswith(_ERASED) and any(x and is_tracked(x.read()) for x in results):
-            self.reader.erased = self.reader.erased or translator.builder.origin.location
-        return results
+        with translator.mode(gradient=_gradient(node["metadata"])):
+            return translator.call(target, arguments, self.metas(outputs))
 
     def metas(self, outputs: Sequence[tuple[str, str | None]]) -> list[Meta | None]:
         stated = self.graph["tensor_values"]

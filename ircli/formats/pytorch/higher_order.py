@@ -10,7 +10,7 @@ from typing import Any
 
 from ircli.formats.pytorch.archive import Json
 from ircli.formats.pytorch.aten import Tensor, Translator, Unsupported
-from ircli.formats.pytorch.aten.history import detached
+from ircli.formats.pytorch.aten.translator import seen
 from ircli.ir import Block, IllFormed, OpDef, Value, dtypes
 from ircli.ops.control import if_, while_
 
@@ -18,7 +18,7 @@ Run = Callable[[Json, Sequence[Any]], list[Any]]
 
 
 def _grad_mode(translator: Translator, run: Run, enabled: bool, graph: Json, *operands: Any) -> list[Any]:
-    with translator.mode(grad_enabled=enabled):
+    with translator.mode(gradient=enabled):
         return run(graph, operands)
 
 
@@ -33,7 +33,7 @@ def _autocast(
 def _values(translator: Translator, operands: Sequence[Any]) -> list[Value]:
     if not all(isinstance(operand, Tensor) for operand in operands):
         raise Unsupported("where it carries or yields something other than a tensor")
-    return [(x.read() if translator.grad_enabled else detached(x.read())).value for x in operands]
+    return [seen(x.read(), translator.gradient).value for x in operands]
 
 
 def _copies(translator: Translator, operands: Sequence[Any]) -> list[Any]:

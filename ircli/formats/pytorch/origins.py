@@ -6,11 +6,11 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
+from ircli.formats.source_paths import portable_path
 from ircli.ir import Location, Origin
 
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9})\b', re.MULTILINE)
-_INSTALLED = re.compile(r"^.*(?:site|dist)-packages[/\\]")
-_INSIDE_TORCH = re.compile(r"^<|(?:^|pytorch[/\\])torch[/\\]")
+_INSIDE_TORCH = re.compile(r"^<|(?:^|(?:pytorch|-packages)[/\\])torch[/\\]")
 _NO_MODULE = ("G[", "L[", "_empty_nn_module_stack")  # a strict export also lists global objects and locals
 _SLICE = re.compile(r"slice\((\w+), [\w-]+, (\w+)\)\.(?:_modules\.)?(\d+)")
 
@@ -21,9 +21,10 @@ def origin_of(metadata: Mapping[str, str], fallback: Location) -> Origin:
 
 @cache
 def _line(stack_trace: str) -> Location | None:
-    """An installed package's file is named from the package on, as it is on every machine."""
-    frames = [Location(_INSTALLED.sub("", file), int(line)) for file, line in _FRAME.findall(stack_trace)]
-    return next((frame for frame in reversed(frames) if not _INSIDE_TORCH.search(frame.file)), None)
+    for file, line in reversed(_FRAME.findall(stack_trace)):
+        if not _INSIDE_TORCH.search(file):
+            return Location(portable_path(file), int(line))
+    return None
 
 
 @cache

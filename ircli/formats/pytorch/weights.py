@@ -6,10 +6,28 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from ircli.formats.archives import require_memory
 from ircli.formats.pytorch.archive import Archive, Stored
+from ircli.ir.dtypes import WIDTH
+
+
+def overlap(a: Stored, b: Stored) -> bool:
+    """Whether two views of one member have a byte in common, as far as a short search can rule it out."""
+    origin = np.zeros(1, np.uint8)
+
+    def addresses(stored: Stored) -> NDArray[Any]:
+        """Its elements are never read."""
+        width = WIDTH[stored.dtype]
+        start = as_strided(origin, (2,), (stored.offset * width,))[1:]
+        return as_strided(start, (*stored.shape, width), (*(stride * width for stride in stored.strides), 1))
+
+    try:
+        return np.shares_memory(addresses(a), addresses(b), max_work=100_000)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
 
 
 def read_weight(archive: Archive, stored: Stored, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
-from ircli.formats.pytorch.aten.history import Recorder, detached
+from ircli.formats.pytorch.aten.history import Recorder, detached, without_known_gradient
 from ircli.formats.pytorch.aten.memory import Meta, Tensor
 from ircli.formats.pytorch.aten.registry import LOWERINGS, Call, Lowering, Unsupported
 from ircli.ir import IllFormed, Sym, Value, dtypes
@@ -16,6 +16,9 @@ from ircli.ir import IllFormed, Sym, Value, dtypes
 # Autocast rounds the operands of these to its dtype. Those of other operators it only ever widens.
 _NARROWED = re.compile(r"aten::(conv\w+|linear|(linalg_)?matmul|(add|badd)?b?m[mv]|dot|einsum|prelu|scaled_dot\w+)\b")
 _LOWERING_FAULTS = (ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
+
+# Whether gradients flow into the operands of a call or, as text, why that cannot be known.
+Gradient = bool | str
 
 
 @cache
@@ -42,7 +45,7 @@ class Translator:
 
     def __init__(self, builder: Recorder | None = None) -> None:
         self.builder = builder or Recorder()
-        self.grad_enabled = True
+        self.gradient: Gradient = True
         self.autocast = False
 
     def tensor(self, value: Value, meta: Meta, requires_grad: bool = False) -> Tensor:
@@ -52,14 +55,14 @@ class Translator:
         return Tensor(self.builder.sym(value), meta)
 
     @contextmanager
-    def mode(self, *, grad_enabled: bool | None = None, autocast: bool | None = None) -> Iterator[None]:
-        outer = self.grad_enabled, self.autocast
-        self.grad_enabled = outer[0] if grad_enabled is None else grad_enabled
+    def mode(self, *, gradient: Gradient | None = None, autocast: bool | None = None) -> Iterator[None]:
+        outer = self.gradient, self.autocast
+        self.gradient = outer[0] if gradient is None else gradient
         self.autocast = outer[1] if autocast is None else autocast
         try:
             yield
         finally:
-            self.grad_enabled, self.autocast = outer
+            self.gradient, self.autocast = outer
 
     def call(self, target: str, arguments: Mapping[str, Any], results: Sequence[Meta | None]) -> list[Tensor | None]:
         """The results of a call, each held against what PyTorch gave. None stands for one that is not computed.
@@ -75,7 +78,7 @@ class Translator:
                 return self._views(rule, call)
             casts = self.autocast and any(results) and dtypes.is_float(call.dtype)
             autocast = partial(_autocast, call.dtype, bool(_NARROWED.match(target))) if casts else None
-            built = self._lower(rule, call, self.grad_enabled, autocast)
+            built = self._lower(rule, call, self.gradient, autocast)
             return [Tensor(_checked(x, meta), meta) if x and meta else None for x, meta in zip(built, results)]
         except IllFormed as error:
             raise Unsupported(f"with these operands ({error.message})") from None
@@ -83,10 +86,10 @@ class Translator:
             raise Unsupported(f"with these arguments (its lowering raised {error!r})") from error
 
     def _lower(
-        self, rule: Lowering, call: Call, grad_enabled: bool, autocast: Callable[[Sym], Sym] | None = None
+        self, rule: Lowering, call: Call, gradient: Gradient, autocast: Callable[[Sym], Sym] | None = None
     ) -> list[Sym | None]:
         def read(tensor: Tensor) -> Sym:
-            x = tensor.read() if grad_enabled else detached(tensor.read())
+            x = seen(tensor.read(), gradient)
             return autocast(x) if autocast else x
 
         arguments = {name: _mapped(read, value) for name, value in call.arguments.items()}
@@ -98,31 +101,38 @@ class Translator:
 
     def _write(self, rule: Lowering, call: Call) -> Tensor:
         target: Tensor = next(iter(call.arguments.values()))
-        if not self.grad_enabled and target.shares_a_gradient:
+        if self.gradient is not True and target.shares_a_gradient:
             raise Unsupported("as a write, hidden from autograd, to a tensor that has a gradient")
-        new = self._lower(rule, call, self.grad_enabled)[0]
+        new = self._lower(rule, call, self.gradient)[0]
         assert new is not None
         target.write(new)
         return target
 
     def _views(self, rule: Lowering, call: Call) -> list[Tensor | None]:
         name, viewed = next(pair for pair in call.arguments.items() if isinstance(pair[1], Tensor | list))
-        grad_enabled = self.grad_enabled
+        gradient = self.gradient
 
         def again(index: int, base: Sym) -> Sym:
             """Result `index` of the same call, made of what its base holds now."""
             fresh = Tensor(base, bases[index].meta)
             given = [*viewed[:index], fresh, *viewed[index + 1 :]] if isinstance(viewed, list) else fresh
-            view = self._lower(rule, call._replace(arguments={**call.arguments, name: given}), grad_enabled)[index]
+            view = self._lower(rule, call._replace(arguments={**call.arguments, name: given}), gradient)[index]
             assert view is not None
             return view
 
         bases = viewed if isinstance(viewed, list) else [viewed] * len(call.results)
-        built = enumerate(zip(self._lower(rule, call, grad_enabled), call.results))
+        built = enumerate(zip(self._lower(rule, call, gradient), call.results))
         return [
             Tensor(_checked(x, meta), meta, bases[i], partial(again, i)) if x and meta else None
             for i, (x, meta) in built
         ]
+
+
+def seen(x: Sym, gradient: Gradient) -> Sym:
+    """x as an operand in this mode."""
+    if isinstance(gradient, str):
+        return without_known_gradient(x, gradient)
+    return x if gradient else detached(x)
 
 
 def _autocast(dtype: str, narrows: bool, x: Sym) -> Sym:
