@@ -165,6 +165,22 @@ layer("prelu", lambda: nn.PReLU(), IMAGE)
 layer("prelu_channels", lambda: nn.PReLU(4), IMAGE)
 layer("prelu_last", lambda: nn.PReLU(4, data_format="NHWC"), LAST)
 
+forward("far_hyperbolic", lambda x: [x.sinh().log(), x.cosh().log()], Spec(X, 350, 357))
+case("arcs_at_the_ends", lambda x: x.asin() - x.acos(), Spec(X, -2, 3, 0.5))
+forward("nearly_equal", lambda x: [x * 1e-20 == 0, x * 1e-20 != 0, x * 1e-8 == 0], X)
+forward("wrapped_bound", lambda i: [i > 300, i == 256], ints(99, *X, dtype="uint8"))
+forward("rounded_half", lambda x: (x / 10).astype("float16") == paddle.full([1], 0.1, "float16"), Spec(X, 3, 6))
+forward("absent_bound", lambda i: i.clip(max=1), ints(-(2**31) + 9, *X, low=-(2**31), dtype="int32"))
+forward("whole_linspace", lambda x: paddle.linspace(0, 100, 23, "int32"), X)
+case("tied_norms", lambda x: [paddle.norm(x, p, 1) for p in (float("inf"), -float("inf"))], Spec(X, -2, 3))
+forward("unread_addend", lambda x: paddle.addmm((-x.exp()).log()[:, :2], x, x.T, beta=0.0), (2, 6))
+case("scalars_along_an_axis", lambda x: [F.softmax(x), F.log_softmax(x), x.cumsum(0), x.sort(), *x.topk(1)], ())
+case("fewer_indices", lambda x, i: x.take_along_axis(i, 0, broadcast=False), (3, 4), ints(3, 2, 1))
+forward("empty_indices", lambda x, i, none: [
+    x.scatter(i, x[:0]), x.put_along_axis(none.T[:, :1], x[:0], 0), x.gather_nd(none), *x[:0].split(2),
+    paddle.norm(x[:0], float("inf"), 0),
+], (2, 3), ints(2, 0), ints(2, 2, 0))  # fmt: skip
+
 case("matmul", lambda x, w, v: [x @ w, x @ v, v @ w, paddle.matmul(x, x, True), paddle.matmul(w, x, True, True)],
      SEQUENCE, (6, 3), ROW)  # fmt: skip
 case("bmm", paddle.bmm, SEQUENCE, (B, 6, 2))
@@ -239,6 +255,10 @@ for mode, shape in {"nearest": (B, 1, 5, 3), "bilinear": (B, 1, 5, 3), "bicubic"
     options += [{**options[2], "align_corners": True}, {**options[1], "align_mode": 1}] * (mode[-2:] in "ar ic")
     case(f"interpolate_{mode}", lambda x, m=mode, o=options: [F.interpolate(x, mode=m, **k) for k in o], shape)
 case("interpolate_last", lambda x: F.interpolate(x, [2, 7], mode="bilinear", data_format="NHWC"), (B, 3, 4, 2))
+for mode in ("nearest", "bilinear", "bicubic"):
+    options = [{"size": [1, 4]}, {"size": [2, 1]}, {"size": [1, 1]}, {"scale_factor": [0.3, 0.5]}]
+    case(f"one_row_{mode}", lambda x, m=mode, o=options: [F.interpolate(x, mode=m, **k) for k in o], (B, 1, 5, 3))
+forward("one_row_linear", lambda x: F.interpolate(x, [1], mode="linear"), SEQUENCE)
 
 layer("conv1d", lambda: nn.Conv1D(4, 2, 3, 2, 1), SEQUENCE)
 layer("conv2d", lambda: nn.Conv2D(4, 2, (2, 3), (1, 2), [1, 0, 2, 1], 2), IMAGE)
@@ -276,7 +296,12 @@ case("pool3d", lambda x: [F.max_pool3d(x, 2), F.avg_pool3d(x, 2, 1), F.adaptive_
 case("lp_pool", lambda x: [F.lp_pool2d(x, 2, 2), F.lp_pool2d(x, 3, 3, 2, 1, True)], positive(*PLANE))
 case("adaptive_avg", lambda x: [F.adaptive_avg_pool2d(x, size) for size in (1, (5, 3), (3, 4), 7)], PLANE)
 case("adaptive_max", lambda x: [F.adaptive_max_pool2d(x, size) for size in (1, (3, 4))], PLANE)
+case("pool_of_padding", lambda x: [F.max_pool2d(x, 1, 3, ceil_mode=True), F.avg_pool2d(x, 1, 3, ceil_mode=True)],
+     (B, 1, 2, 4))  # fmt: skip
+case("pool_of_a_part", lambda x: [F.max_pool2d(x, 3), F.avg_pool2d(x, 3, exclusive=False)], (B, 1, 2, 4))
+forward("adaptive_infinite", lambda x: F.adaptive_avg_pool1d(1 / x.abs(), 4), Spec((B, 4, 7), -2, 3))
 
+case("batch_norm_of_one", lambda x, w: F.batch_norm(x, paddle.zeros([6]), paddle.ones([6]), w, w, True), (1, 6), ROW)
 for training in (False, True):
     suffix = "_training" * training
     layer(f"batch_norm{suffix}", lambda: nn.BatchNorm2D(4), IMAGE, training=training)
@@ -296,6 +321,8 @@ case("cross_entropy_axis", lambda x, y: F.cross_entropy(x, y, axis=1), SEQUENCE,
 case("cross_entropy_weighted", lambda x, y, w: F.cross_entropy(x, y, w.detach()), X, LABELS, positive(6))
 case("cross_entropy_soft", lambda x, y: F.cross_entropy(x, y.detach(), soft_label=True), X, chances(*X))
 case("cross_entropy_of_chances", lambda x, y: F.cross_entropy(x, y, use_softmax=False), chances(*X), LABELS)
+forward("cross_entropy_of_no_chance", lambda x, y: F.cross_entropy(x, y, reduction="none", use_softmax=False),
+        Spec((7, 6), 0, 2), ints(6, 7))  # fmt: skip
 case("nll_loss", lambda x, y, w: [F.nll_loss(x, y), F.nll_loss(x, y, w.detach(), 1, "sum")], (7, 6), ints(6, 7), ROW)
 for name in [
     "mse_loss",

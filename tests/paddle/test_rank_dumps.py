@@ -9,6 +9,7 @@ import pytest
 import ircli
 from ircli.cli import run_command
 from ircli.formats import IllFormedRank
+from ircli.ir import InputError
 
 CASES = Path(__file__).parent / "fixtures" / "distributed"
 WRONG = {
@@ -166,6 +167,32 @@ def test_rows_go_to_experts_and_back(tmp_path):
     )
     np.testing.assert_array_equal(arrived[2][:3], IN_RING_ORDER[:, 0])
     np.testing.assert_array_equal(returned, X)
+
+
+def between_scatter_and_gather(tmp_path, *lines):
+    counts = op("data", 'name:"counts"', "", "%2", "tensor<3xi64>")
+    there = op("global_scatter", "ring_id:7", "%0, %2, %2", "%3", "tensor<-1x6xf32>")
+    return results(tmp_path, lambda rank: [counts, there, *lines], "%1", counts=np.ones(3, int))
+
+
+def test_a_sum_over_routed_rows_is_read_where_their_padding_is_zero(tmp_path):
+    weight_gradient = op("matmul", "transpose_x:true", "%4, %3", "%1", "tensor<6x6xf32>")
+    got = between_scatter_and_gather(tmp_path, op("cos", "", "%3", "%4"), weight_gradient)
+    rows = IN_RING_ORDER[:, 0]
+    np.testing.assert_allclose(got[2], np.cos(rows).T @ rows, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "mixing",
+    [
+        op("softmax", "axis:0", "%4", "%1"),
+        op("mean_all", "", "%4", "%1", "tensor<f32>"),
+        op("matmul", "transpose_x:true", "%4, %4", "%1", "tensor<6x6xf32>"),
+    ],
+)
+def test_an_op_that_would_see_the_padding_is_refused(tmp_path, mixing):
+    with pytest.raises(InputError, match="across the rows that a global_scatter has brought"):
+        between_scatter_and_gather(tmp_path, op("cos", "", "%3", "%4"), mixing)
 
 
 def test_tensors_are_saved_and_loaded_by_position(tmp_path):

@@ -17,6 +17,7 @@ from ircli.ir import InputError, check
 EXPORT = Path(__file__).parent / "fixtures" / "export"
 MLP = (SAMPLES / "paddle_mlp.pir").read_text()
 X = '(%0) = "pd_op.data" () {name:"x",stop_gradient:[false]} : () -> tensor<4xf32>'
+INTS = "tensor<4xi64>"
 OUTPUT = '() = "builtin.shadow_output" (%1) {output_name:"y"} : (tensor<4xf32>) -> '
 
 
@@ -112,7 +113,8 @@ def test_unknown_ops_are_listed_together():
         (op("pd_op.exp", result="%0"), "%0 is defined twice"),
         (op("pd_op.add"), "its operand 'y' is missing"),
         (op("pd_op.reshape", operands="%0, %0"), "its operand 'shape' is only known at run time"),
-        (op("pd_op.full", "dtype:int64,shape:[4],value:1.23457e+08", ""), "may have lost digits"),
+        (op("pd_op.full", "dtype:int64,shape:[4],value:1.23457e+08", "", type_=INTS), "may have lost digits"),
+        (op("pd_op.full", "dtype:int64,shape:[4],value:1e+06", "", type_=INTS), "may have lost digits"),
         (op("pd_op.exp")[:30], "lacks its attributes or its types"),
     ],
 )
@@ -120,6 +122,20 @@ def test_a_bad_op_is_named_with_its_line(line, cause):
     message = refusal(dump(X, line))
     assert message.startswith("p.pir:3: ")
     assert cause in message
+
+
+def test_a_factor_of_integers_needs_all_its_digits():
+    def scaled(factor):
+        constant = op("pd_op.full", f"dtype:float32,shape:[1],value:{factor}", "", "%2", "tensor<1xf32>")
+        return dump(X.replace("f32", "i64"), constant, op("pd_op.scale", "bias:0", "%0, %2", type_=INTS), OUTPUT)
+
+    assert "p.pir:4: %1 = scale: the integer 1.23457e+06 may have lost digits" in refusal(scaled("1.23457e+06"))
+    assert ircli.run(read(scaled("1234567")), {"x": np.arange(4)})["y"][2] == 2469134
+
+
+def test_a_call_stack_is_not_written():
+    stack = 'op_callstack:["  File \\"/home/user/model.py\\", line 3, in forward"]'
+    assert "user" not in ircli.write(read(dump(X, op("pd_op.exp", stack), OUTPUT)), "yaml")
 
 
 def test_dynamic_sizes_need_a_shape():

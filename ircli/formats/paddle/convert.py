@@ -14,6 +14,7 @@ from ircli.formats.paddle.control import ControlFlow
 from ircli.formats.paddle.dump import Declared, DeclaredVector, DumpType, Record, input_name, is_scratch, unsized, walk
 from ircli.formats.paddle.holes import Holes
 from ircli.formats.paddle.inputs import check_shape_names, read_input
+from ircli.formats.paddle.routed_rows import check_padding_is_unseen
 from ircli.formats.paddle.rule import Rule
 from ircli.formats.paddle.seats import RANK_DUMP_HINT, Seat
 from ircli.formats.paddle.template import Given, Slot, Template, Use, lower, tensors
@@ -41,6 +42,8 @@ def convert(records: list[Record], file: str, options: ReadOptions, seat: Seat |
     stem = PurePath(file).name.partition(".")[0]
     program = Program(stem if stem.isidentifier() else "main", inputs, ops, outputs, source=file)
     check_interface(program)
+    if any(record.name == "global_scatter" for record in walk(records)):
+        check_padding_is_unseen(program)
     return program.replace(rank=seat.rank, world=seat.world) if seat else program
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any
 
+from ircli.formats.rounding import fitted, limits
 from ircli.ir import Builder, Literal, Number, Op, Shape, Sym, Value, dtypes
 from ircli.ops.creation import constant, full
 
@@ -62,12 +63,14 @@ def tensor_of(builder: Builder, numbers: Iterable[Number], shape: Shape, dtype: 
 
 
 def as_dtype(number: Number, dtype: str) -> Number:
-    return bool(number) if dtype == "bool" else float(number) if dtypes.is_float(dtype) else int(number)
+    """Integers wrap round and halves are rounded, since a literal would keep the digits that their tensors lose."""
+    return float(number) if dtype in ("f32", "f64") else fitted(number, dtype)
 
 
-def integer_range(dtype: str) -> range:
-    count = 1 << 8 * dtypes.WIDTH[dtype]
-    return range(count) if dtype[0] == "u" else range(-count // 2, count // 2)
+def within_limits(number: Number, dtype: str) -> Number:
+    """As `as_dtype`, for a bound or a mask's fill: a float beyond an integer's range stands for the limit."""
+    lowest, highest = limits(dtype)
+    return as_dtype(min(max(number, lowest), highest) if dtypes.is_integer(dtype) else number, dtype)
 
 
 def single(number: float) -> float:
@@ -120,7 +123,6 @@ def _evaluate(op: Op, operands: Sequence[Numbers]) -> Sequence[Number] | None:
 
 def _stored(number: Number, dtype: str) -> Number:
     """The number as a tensor of `dtype` holds it."""
-    number = as_dtype(number, dtype)
-    if dtypes.is_integer(dtype) and number not in integer_range(dtype):
+    if dtypes.is_integer(dtype) and fitted(number, dtype) != int(number):
         raise OverflowError
-    return single(number) if dtype == "f32" else number
+    return fitted(number, dtype)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+from ircli.formats.paddle.digits import LIMITS, check_digits
 from ircli.formats.paddle.dump import Declared, DeclaredVector, DumpType, Placement, Record, Region, Traits
 from ircli.formats.paddle.meshes import Meshes, fitted, wished_layout
 from ircli.ir import InputError, Layout, Location
@@ -32,11 +33,14 @@ _DUMP_HINT = "give the whole of `str(program)`, as Paddle 3 prints it"
 def parse(text: str, file: str) -> list[Record]:
     parser = _Parser(text)
     try:
-        return parser.program()
+        records = parser.program()
     except InputError as error:
         raise InputError(error.message, Location(file, parser.line), error.hint or _DUMP_HINT) from None
     except ValueError:
         raise InputError("cannot read a number of this line", Location(file, parser.line), _DUMP_HINT) from None
+    if "e+" in text:
+        check_digits(records, file)
+    return records
 
 
 def _ints(text: str, separator: str = ",") -> tuple[int, ...]:
@@ -131,6 +135,8 @@ class _Parser:
             return re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), text[1:-1])
         if text[0] == "[":
             return tuple(self.value(entry.strip() or entry) for entry in _ELEMENT.findall(text[1:-1]))
+        if text.removeprefix("-") in LIMITS:
+            return LIMITS[text.removeprefix("-")] * (-1 if text[0] == "-" else 1)
         if _NUMBER.fullmatch(text):
             return int(text) if text.lstrip("-").isdigit() else float(text)
         return {"true": True, "false": False}.get(text, text)

@@ -96,7 +96,7 @@ class _Lowering:
 
     def run(self) -> Template:
         use, builder = self.use, self.builder
-        built = use.rule.apply(Call(builder, self.operands, use.attrs, use.types, use.seed, self.seat))
+        built = self.built()
         if len(built) != len(use.types):
             raise IllFormed(f"has {len(built)} results, not {len(use.types)}")
         self.operands += [None] * (len(use.rule.operands) - len(self.operands))
@@ -119,6 +119,18 @@ class _Lowering:
             ops = [part for op in ops for part in self.with_vectors(op)]
         known = {value: self.known[value] for value in tensors(results) if value in self.known}
         return Template(list(self.needs), ops, results, known)
+
+    def built(self) -> list[Built]:
+        """An op whose results are all empty need not fit its operands: Paddle's kernels then return at once."""
+        use, builder = self.use, self.builder
+        try:
+            return use.rule.apply(Call(builder, self.operands, use.attrs, use.types, use.seed, self.seat))
+        except InputError:
+            empty = [each for each in use.types if isinstance(each, Declared) and 0 in each.shape and not each.dynamic]
+            if not empty or len(empty) < len(use.types) - use.types.count(None) or use.rule.writes:
+                raise
+        builder.ops = []
+        return [tensor_of(builder, (), each.shape, each.dtype) if each in empty else None for each in use.types]
 
     def varies(self, x: Sym) -> bool:
         """Whether x depends on an operand that is no constant."""

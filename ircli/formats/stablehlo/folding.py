@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from ircli.formats.stablehlo.numbers import fitted, limits
+from ircli.formats.rounding import fitted, limits
 from ircli.ir import Number, OpDef, dtypes
 from ircli.ops import elementwise as ops
 

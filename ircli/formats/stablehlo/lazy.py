@@ -12,8 +12,8 @@ from functools import cache
 from math import prod
 from typing import Any
 
+from ircli.formats.rounding import fitted
 from ircli.formats.stablehlo.folding import folded, neutral
-from ircli.formats.stablehlo.numbers import fitted
 from ircli.ir import Attrs, Builder, Literal, Number, Op, OpDef, Operand, Shape, Sym, TensorType, Value, dtypes
 from ircli.ir.infer import infer
 from ircli.ops import bitwise, elementwise, special

@@ -1,47 +1,16 @@
-"""Numbers without numpy: decoding constants, and rounding or wrapping as a dtype does."""
+"""Decodes the elements of constants, without numpy."""
 
 from __future__ import annotations
 
-import math
 import re
 import struct
 from functools import lru_cache
 
+from ircli.formats.rounding import STRUCT_CODES, bits, fitted
 from ircli.formats.stablehlo.syntax import Dense
 from ircli.ir import IllFormed, Number, dtypes
 
 _SIGN = re.compile(r"-\s+")
-_STRUCT_CODES = {"bool": "?", "u8": "B", "i8": "b", "i16": "h", "u32": "I", "i32": "i", "i64": "q"}
-_STRUCT_CODES |= {"f16": "e", "f32": "f", "f64": "d"}
-
-
-def bits(dtype: str) -> int:
-    return 8 * dtypes.WIDTH[dtype]
-
-
-def limits(dtype: str) -> tuple[Number, Number]:
-    """The lowest and the highest value."""
-    if not dtypes.is_integer(dtype):
-        return (False, True) if dtype == "bool" else (-math.inf, math.inf)
-    lowest = 0 if dtype.startswith("u") else -(1 << (bits(dtype) - 1))
-    return lowest, lowest + (1 << bits(dtype)) - 1
-
-
-def fitted(number: Number, dtype: str) -> Number:
-    """The number as `dtype` holds it. Raises ValueError or OverflowError for an integer from NaN or infinity."""
-    if dtype == "bool":
-        return bool(number)
-    if dtypes.is_integer(dtype):
-        lowest = int(limits(dtype)[0])
-        return (int(number) - lowest) % (1 << bits(dtype)) + lowest
-    if dtype == "bf16" and math.isfinite(number):
-        step = 2.0 ** (max(math.frexp(number)[1], -125) - 8)  # eight significant bits, and f32's exponents
-        return fitted(math.copysign(round(number / step) * step, number), "f32")
-    code = "<" + _STRUCT_CODES.get(dtype, "d")
-    try:
-        return float(struct.unpack(code, struct.pack(code, float(number)))[0])
-    except OverflowError:
-        return math.copysign(math.inf, number)
 
 
 @lru_cache(maxsize=256)
@@ -82,10 +51,10 @@ def _from_bytes(data: bytes, dtype: str, size: int) -> tuple[Number, ...]:
     count, rest = divmod(len(data), dtypes.WIDTH[dtype])
     if rest:
         raise ValueError
-    if dtype == "bool" and count == -(-size // 8):  # MLIR used to pack truth values into bits
+    if dtype == "bool" and 1 < count == -(-size // 8):  # MLIR used to pack truth values into bits
         return tuple(bool(data[index // 8] >> index % 8 & 1) for index in range(size))
     if dtype == "bf16":
         wide = bytearray(4 * count)
         wide[2::4], wide[3::4] = data[::2], data[1::2]
         return struct.unpack(f"<{count}f", wide)
-    return struct.unpack(f"<{count}{_STRUCT_CODES[dtype]}", data)
+    return struct.unpack(f"<{count}{STRUCT_CODES[dtype]}", data)

@@ -27,12 +27,12 @@ def _swiglu(x: Sym, y: Sym | None) -> Sym:
 
 @lowers("softmax", "out, g")
 def _softmax(x: Sym, *, axis: int = -1) -> Sym:
-    return nn.softmax(x, axis=axis)
+    return nn.softmax(x, axis=axis) if x.ndim else x.full_like(1)
 
 
 @lowers("log_softmax", "out, g")
 def _log_softmax(x: Sym, *, axis: int = -1) -> Sym:
-    return nn.log_softmax(x, axis=axis)
+    return nn.log_softmax(x, axis=axis) if x.ndim else x.full_like(0)
 
 
 @lowers("leaky_relu", "x, g")

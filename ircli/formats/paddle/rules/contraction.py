@@ -26,7 +26,8 @@ def linear(x: Sym, weight: Sym, bias: Sym | None, *, transpose_weight: bool = Fa
 
 @lowers("addmm baddbmm", "start, x, y, g")
 def _addmm(start: Sym, x: Sym, y: Sym, *, beta: float, alpha: float) -> Sym:
-    return times(x @ y, alpha) + times(start, beta)
+    """As in BLAS, a `beta` of 0 leaves `start` unread, NaN and all."""
+    return times(x @ y, alpha) + times(start, beta) if beta else times(x @ y, alpha)
 
 
 @lowers("dot", "x, y, g")

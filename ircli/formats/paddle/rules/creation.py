@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from ircli.formats.paddle.folding import Constant, Numbers, as_dtype, integer_range, tensor_of
+from ircli.formats.paddle.folding import Constant, Numbers, as_dtype, tensor_of, within_limits
 from ircli.formats.paddle.rule import DType, Ints, lowers, require
 from ircli.formats.paddle.rules.elementwise import plus, times
-from ircli.ir import Builder, InputError, Number, Operand, Sym, dtypes
+from ircli.ir import Builder, Number, Operand, Sym
 from ircli.ops import elementwise as ew
 from ircli.ops.creation import arange, full
 
@@ -17,15 +17,8 @@ def indices(builder: Builder, size: int) -> Sym:
 
 
 def _exact(value: Number, dtype: str) -> Number:
-    """The number in `dtype`. Printing keeps six digits, which is not enough for a large integer."""
-    if dtypes.is_integer(dtype) and isinstance(value, float) and abs(value) >= 1e6:
-        valid = integer_range(dtype)
-        if not valid[0] < value * (1 + 5e-6) < valid[-1]:
-            return valid[-1] if value > 0 else valid[0]
-        if float(f"{value:.5g}") != value == float(f"{value:.6g}"):
-            hint = "read the model's .json, which holds every digit"
-            raise InputError(f"the integer {value:.6g} may have lost digits in printing", hint=hint)
-    return as_dtype(value, dtype)
+    """The number in `dtype`. Paddle passes it as a float, which rounds the limits of i32 and i64 outwards."""
+    return (within_limits if dtype in ("i32", "i64") else as_dtype)(value, dtype)
 
 
 def _filled(builder: Builder, shape: Ints, value: Operand, dtype: str) -> Sym:
@@ -119,8 +112,11 @@ def _arange(builder: Builder, start: Number, end: Number, step: Number, *, dtype
 
 @lowers("linspace")
 def _linspace(builder: Builder, start: float, stop: float, number: int, *, dtype: DType) -> Sym:
-    step = (stop - start) / max(number - 1, 1)
-    return plus(builder.call(arange, size=number, dtype="f64") * step, start).astype(dtype or "f32")
+    """The second half counts back from `stop`, which decides where integers are cut off."""
+    dtype = dtype or "f32"
+    first, last = as_dtype(start, dtype), as_dtype(stop, dtype)
+    step, at = (last - first) / max(number - 1, 1), builder.call(arange, size=number, dtype="f64")
+    return ew.where(at < max(number // 2, 1), at * step + first, (at - (number - 1)) * step + last).astype(dtype)
 
 
 @lowers("eye")

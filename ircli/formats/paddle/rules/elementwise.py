@@ -7,7 +7,7 @@ import math
 from functools import reduce
 from importlib.resources import files
 
-from ircli.formats.paddle.folding import Constant, as_dtype, integer_range
+from ircli.formats.paddle.folding import Constant, as_dtype, within_limits
 from ircli.formats.paddle.rule import DType, Seed, lowers, require
 from ircli.ir import Number, OpDef, Operand, Sym, dtypes, lookup
 from ircli.ops import elementwise as ew
@@ -30,8 +30,10 @@ def plus(x: Sym, term: Operand | None) -> Sym:
 
 
 def like(number: Operand, x: Sym) -> Operand:
-    """A scalar in the dtype of x, to which Paddle's kernels convert it."""
-    return number.astype(x.dtype) if isinstance(number, Sym) else as_dtype(number, x.dtype)
+    """A scalar in the dtype of x, to which Paddle's kernels convert it. Beside halves they compute in f32."""
+    if isinstance(number, Sym):
+        return number.astype(x.dtype)
+    return float(number) if dtypes.is_float(x.dtype) else as_dtype(number, x.dtype)
 
 
 def _declare(name: str, kind: OpDef, grad: str | None) -> None:
@@ -48,6 +50,19 @@ def _declare(name: str, kind: OpDef, grad: str | None) -> None:
 
 for _name, _entry in json.loads(files("ircli.specs").joinpath("paddle_ops.json").read_bytes()).items():
     _declare(_name, lookup(_entry["op"]), _entry.get("grad"))
+
+
+@lowers("equal")
+def _equal(x: Sym, y: Sym) -> Sym:
+    """Paddle takes floats for equal that are less than 1e-15 apart."""
+    other = beside(y, x)
+    same = ew.equal(x, other)
+    return ew.logical_or(same, ew.abs_(x - other) < 1e-15) if x.dtype in ("f32", "f64") else same
+
+
+@lowers("not_equal")
+def _not_equal(x: Sym, y: Sym) -> Sym:
+    return ew.logical_not(_equal(x, y)) if x.dtype in ("f32", "f64") else ew.not_equal(x, beside(y, x))
 
 
 @lowers("assign share_data memcpy_d2h memcpy_h2d", "g", ignores="dst_place_type")
@@ -150,12 +165,13 @@ def _tan(x: Sym) -> Sym:
 
 @lowers("sinh", "x, g")
 def _sinh(x: Sym) -> Sym:
-    return (ew.expm1(x) - ew.expm1(-x)) * 0.5
+    half = x * 0.5  # exp(x) would overflow a little before sinh(x) does
+    return (ew.expm1(half) - ew.expm1(-half)) * _cosh(half)
 
 
 @lowers("cosh", "x, g")
 def _cosh(x: Sym) -> Sym:
-    return (ew.exp(x) + ew.exp(-x)) * 0.5
+    return ew.square(ew.exp(x * 0.5) * 0.5) * 2.0 + ew.square(ew.exp(x * -0.5) * 0.5) * 2.0
 
 
 @lowers("atan", "x, g")
@@ -163,14 +179,24 @@ def _atan(x: Sym) -> Sym:
     return ew.arctan2(x, 1.0)
 
 
-@lowers("asin", "x, g")
+@lowers("asin")
 def _asin(x: Sym) -> Sym:
     return ew.arctan2(x, ew.sqrt((1.0 - x) * (1.0 + x)))
 
 
-@lowers("acos", "x, g")
+@lowers("acos")
 def _acos(x: Sym) -> Sym:
     return ew.arctan2(ew.sqrt((1.0 - x) * (1.0 + x)), x)
+
+
+@lowers("asin_grad")
+def _asin_grad(x: Sym, g: Sym) -> Sym:
+    return g * ew.rsqrt((1.0 - x) * (1.0 + x))
+
+
+@lowers("acos_grad")
+def _acos_grad(x: Sym, g: Sym) -> Sym:
+    return -_asin_grad(x, g)
 
 
 @lowers("isnan")
@@ -190,10 +216,8 @@ def _isfinite(x: Sym) -> Sym:
 
 @lowers("clip", "x, g, low, high")
 def _clip(x: Sym, low: Operand, high: Operand) -> Sym:
-    if dtypes.is_integer(x.dtype):  # an absent bound is the dtype's limit, rounded to a float
-        valid = integer_range(x.dtype)
-        low, high = (b if isinstance(b, Sym) else min(max(b, valid[0]), valid[-1]) for b in (low, high))
-    low, high = like(low, x), like(high, x)
+    # An absent bound is the dtype's limit, rounded to a float.
+    low, high = (like(b, x) if isinstance(b, Sym) else within_limits(b, x.dtype) for b in (low, high))
     return ew.where(x > high, high, ew.where(x < low, low, x))
 
 

@@ -13,8 +13,10 @@ from ircli.formats.paddle.rules.elementwise import times
 from ircli.formats.paddle.rules.shape import along, moved, unstack
 from ircli.ir import Sym
 from ircli.ops import elementwise as ew
+from ircli.ops.creation import full
 from ircli.ops.indexing import embedding, segment_sum, sum_along_axis, take_along_axis
 from ircli.ops.reduction import max_
+from ircli.ops.shape import slice_
 
 
 def _wrapped(ids: Sym, size: int) -> Sym:
@@ -56,6 +58,8 @@ def _gather(x: Sym, ids: Sym, axis: int = 0) -> Sym:
 def _flattened(x: Sym, ids: Sym) -> tuple[Sym, Sym]:
     """x with the dimensions that each row of `ids` indexes made one, and the indices into that."""
     count = ids.shape[-1]
+    if not count:
+        return x.reshape((1, *x.shape)), x.builder.call(full, shape=ids.shape[:-1], value=0, dtype=ids.dtype)
     terms = (
         times(_wrapped(part, x.shape[dim]), prod(x.shape[dim + 1 : count]))
         for dim, part in enumerate(unstack(ids, axis=-1))
@@ -70,6 +74,9 @@ def _gather_nd(x: Sym, ids: Sym) -> Sym:
 
 @lowers("take_along_axis index_sample", "x, ids, g")
 def _take_along_axis(x: Sym, ids: Sym, *, axis: int = 1) -> Sym:
+    """Along the other dimensions, fewer indices take the first elements."""
+    for dim, (size, count) in enumerate(zip(x.shape, ids.shape, strict=True)):
+        x = slice_(x, axis=dim, stop=count) if count < size and dim != dim_of(axis, x.ndim) else x
     return take_along_axis(x, _wrapped(ids, x.shape[axis]), axis=axis)
 
 
@@ -94,6 +101,8 @@ def _last_writer(ids: Sym, size: int, dim: int) -> Sym:
 
 @lowers("scatter")
 def _scatter(x: Sym, ids: Sym, updates: Sym, *, overwrite: bool = True) -> Sym:
+    if not ids.type.size:
+        return x
     ids = _wrapped(ids.reshape([ids.type.size]), x.shape[0])
     updates = updates.reshape((ids.shape[0], *x.shape[1:]))
     last = _last_writer(ids, x.shape[0], 0)
@@ -110,6 +119,8 @@ def _scatter_grad(ids: Sym, updates: Sym, g: Sym) -> tuple[Sym, Sym]:
 @lowers("put_along_axis", "x, ids, updates, _, g -> x, updates")
 def _put_along_axis(x: Sym, ids: Sym, updates: Sym, *, axis: int, reduce: str, include_self: bool = True) -> Sym:
     require(reduce in ("assign", "add"), f"reduce {reduce!r}")
+    if not ids.type.size:
+        return x
     dim = dim_of(axis, x.ndim)
     others_agree = all(ids.shape[other] == size for other, size in enumerate(x.shape) if other != dim)
     require(others_agree and updates.shape == ids.shape, "indices that cover only a part of the tensor")

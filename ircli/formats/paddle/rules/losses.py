@@ -19,6 +19,11 @@ def _chosen(x: Sym, labels: Sym, counted: Sym, dim: int) -> Sym:
     return take_along_axis(x, ew.where(counted, labels, 0).reshape(resized(x.shape, dim, 1)), axis=dim)
 
 
+def _bounded_log(chances: Sym) -> Sym:
+    """Paddle's logarithm of 0 is finite, so a class without weight adds nothing."""
+    return ew.maximum(ew.log(chances), -1e20)
+
+
 @lowers("cross_entropy_with_softmax", ignores="numeric_stable_mode")
 def cross_entropy(
     x: Sym, labels: Sym, *, soft_label: bool = False, use_softmax: bool = True, ignore_index: int, axis: int = -1
@@ -26,14 +31,14 @@ def cross_entropy(
     dim = dim_of(axis, x.ndim)
     kept = resized(x.shape, dim, 1)
     if soft_label:
-        loss = -(labels * (nn.log_softmax(x, axis=dim) if use_softmax else ew.log(x))).sum([dim], keepdims=True)
+        loss = -(labels * (nn.log_softmax(x, axis=dim) if use_softmax else _bounded_log(x))).sum([dim], keepdims=True)
     elif use_softmax:
         logits = moved(x, dim, x.ndim - 1)
         labels = labels.reshape(logits.shape[:-1])
         loss = nn.cross_entropy(logits, labels, ignore_index=ignore_index, reduction="none").reshape(kept)
     else:
         counted = ew.not_equal(labels, ignore_index)
-        loss = ew.where(counted.reshape(kept), -ew.log(_chosen(x, labels, counted, dim)), 0.0)
+        loss = ew.where(counted.reshape(kept), -_bounded_log(_chosen(x, labels, counted, dim)), 0.0)
     return nn.softmax(x, axis=dim) if use_softmax else x, loss
 
 

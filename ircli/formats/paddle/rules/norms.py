@@ -75,6 +75,8 @@ def _batch_norm(
         if not mean or not variance:
             raise InputError("its running statistics are missing")
         centred, spread = wide - along(mean, dim, x.ndim), variance
+    elif x.type.size == x.shape[dim]:  # Paddle passes one element per channel through
+        return x, mean, variance, None, None, None
     else:
         others = tuple(other for other in range(x.ndim) if other != dim)
         centre = mean_of(wide, axis=others)

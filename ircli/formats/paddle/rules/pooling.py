@@ -7,13 +7,17 @@ import math
 from ircli.formats.paddle.folding import tensor_of
 from ircli.formats.paddle.rule import Ints, lowers, require
 from ircli.formats.paddle.rules.convolution import padding_of
+from ircli.formats.paddle.rules.creation import indices
 from ircli.formats.paddle.rules.indexing import take_fixed
 from ircli.formats.paddle.rules.shape import along, channels_first, in_format
 from ircli.ir import Sym
 from ircli.ir.limits import short_table
 from ircli.ops.convolution import avg_pool, max_pool
+from ircli.ops.elementwise import logical_or, where
 from ircli.ops.reduction import mean
 from ircli.ops.shape import Pairs, pad
+
+_LOWEST_F32 = -(2.0**128 - 2.0**104)
 
 
 def _adaptive(x: Sym, counts: Ints, largest: bool) -> Sym:
@@ -28,20 +32,40 @@ def _adaptive(x: Sym, counts: Ints, largest: bool) -> Sym:
         x = take_fixed(x, [min(window.start + i, window[-1]) for window in windows for i in range(width)], dim)
         if not largest and any(len(window) < width for window in windows):
             weights = [(i < len(window)) * width / len(window) for window in windows for i in range(width)]
-            x = x * along(tensor_of(x.builder, weights, (len(weights),), x.dtype), dim, x.ndim)
+            factors = along(tensor_of(x.builder, weights, (len(weights),), x.dtype), dim, x.ndim)
+            x = where(factors > 0, x, 0.0) * factors
         size.append(width)
     return (max_pool if largest else avg_pool)(x, size=size)
 
 
-def _rounded_up(x: Sym, size: Ints, strides: Ints, padding: Pairs) -> Pairs:
-    """The padding that makes room for a last, incomplete window."""
-    dims = zip(x.shape[2:], size, strides, padding, strict=True)
-    return tuple((before, after + -(n + before + after - k) % s) for n, k, s, (before, after) in dims)
+def _with_room(x: Sym, size: Ints, strides: Ints, padding: Pairs, ceil_mode: bool) -> Pairs:
+    """The padding that makes room for an incomplete window: the last in `ceil_mode`, or one larger than x."""
+    roomy = []
+    for n, k, s, (before, after) in zip(x.shape[2:], size, strides, padding, strict=True):
+        spare = n + before + after - k
+        steps = int((spare + (s - 1) * ceil_mode) / s)  # Paddle rounds towards zero
+        roomy.append((before, after + max(steps * s - spare, 0)))
+    return tuple(roomy)
 
 
 def _fixed(x: Sym, size: Ints, strides: Ints, padding: Pairs, exclusive: bool, largest: bool) -> Sym:
-    if largest:
-        return max_pool(x, size=size, stride=strides, padding=padding)
+    """Paddle's maximum of padding alone is the lowest f32. Its average is 0, but 0 / 0 right beside x."""
+    y = (
+        max_pool(x, size=size, stride=strides, padding=padding)
+        if largest
+        else _average(x, size, strides, padding, exclusive)
+    )
+    for dim, (k, s, (before, _)) in enumerate(zip(size, strides, padding), 2):
+        low, high = 1 - k, x.shape[dim] - 1  # the starts of the windows that reach x
+        if not largest:
+            low, high = low - 1, high + 1 + (0 if exclusive else before)
+        if -before < low or (y.shape[dim] - 1) * s - before > high:
+            starts = along(indices(x.builder, y.shape[dim]) * s - before, dim, y.ndim)
+            y = where(logical_or(starts < low, starts > high), _LOWEST_F32 if largest else 0.0, y)
+    return y
+
+
+def _average(x: Sym, size: Ints, strides: Ints, padding: Pairs, exclusive: bool) -> Sym:
     if not exclusive:  # Paddle then counts as much padding after a dimension as there is before it, and no more
         counted = [(before, min(before, after)) for before, after in padding]
         if tuple(counted) == padding:
@@ -73,8 +97,7 @@ def _pool(
         y = _adaptive(x, (1,) * (x.ndim - 2) if global_pooling else kernel_size, largest)
     else:
         padding = padding_of(x.shape[2:], kernel_size, strides, paddings, padding_algorithm)
-        padding = _rounded_up(x, kernel_size, strides, padding) if ceil_mode else padding
-        y = _fixed(x, kernel_size, strides, padding, exclusive, largest)
+        y = _fixed(x, kernel_size, strides, _with_room(x, kernel_size, strides, padding, ceil_mode), exclusive, largest)
     return in_format(y, data_format)
 
 
@@ -95,7 +118,7 @@ def _lp_pool(
     require(not global_pooling and not adaptive and math.isfinite(norm_type), "adaptive windows or an infinite norm")
     x = channels_first(x, data_format)
     padding = padding_of(x.shape[2:], kernel_size, strides, paddings, padding_algorithm)
-    padding = _rounded_up(x, kernel_size, strides, padding) if ceil_mode else padding
+    padding = _with_room(x, kernel_size, strides, padding, ceil_mode)
     total = avg_pool(x**norm_type, size=kernel_size, stride=strides, padding=padding) * float(math.prod(kernel_size))
     return in_format(total ** (1 / norm_type), data_format)
 

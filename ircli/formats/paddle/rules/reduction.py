@@ -65,10 +65,15 @@ def _squared_l2_norm(x: Sym) -> Sym:
 
 
 def _norm(x: Sym, order: float, dims: Ints, keepdim: bool) -> Sym:
-    if order == 0:
+    if order == 0 or not x.type.size:
         return ew.not_equal(x, 0).astype(x.dtype).sum(dims, keepdim)
     if math.isinf(order):
-        return (max_ if order > 0 else reduction.min_)(ew.abs_(x), axis=dims, keepdims=keepdim)
+        # Each of several extremes gets the whole gradient, through a term that is zero.
+        size = ew.abs_(x)
+        fixed = ew.stop_gradient(size)
+        extreme = (max_ if order > 0 else reduction.min_)(fixed, axis=dims, keepdims=True)
+        ties = ew.where(ew.logical_and(ew.equal(fixed, extreme), fixed < math.inf), size - fixed, 0.0)
+        return (extreme + ties.sum(dims, True)).reshape(reduced_shape(x.shape, dims, keepdim))
     if order == 1:
         return ew.abs_(x).sum(dims, keepdim)
     total = (ew.square(x) if order == 2 else ew.abs_(x) ** order).sum(dims, keepdim)
@@ -118,6 +123,8 @@ lowers("argmin")(_position(reduction.argmin))
 
 @lowers("cumsum", "x, g, axis")
 def _cumsum(x: Sym, axis: int, *, flatten: bool, exclusive: bool, reverse: bool) -> Sym:
+    if not (x.ndim or flatten):
+        return x.full_like(0) if exclusive else x
     x = x.reshape([x.type.size]) if flatten else x
     dim = 0 if flatten else dim_of(axis, x.ndim)
     x = flip(x, axis=dim) if reverse else x
@@ -129,12 +136,16 @@ def _cumsum(x: Sym, axis: int, *, flatten: bool, exclusive: bool, reverse: bool)
 
 @lowers("argsort", ignores="stable")
 def _argsort(x: Sym, *, axis: int, descending: bool) -> tuple[Sym, Sym]:
+    if not x.ndim:
+        return x, x.full_like(0).astype("i64")
     order = argsort(x, axis=axis, descending=descending)
     return take_along_axis(x, order, axis=axis), order
 
 
 @lowers("topk", ignores="sorted")
 def _topk(x: Sym, k: int, *, axis: int, largest: bool) -> tuple[Sym, Sym]:
+    if not x.ndim:
+        return _argsort(x, axis=axis, descending=largest)
     require(0 <= k <= x.shape[axis], f"k = {k} of {x.shape[axis]} elements")
     order = slice_(argsort(x, axis=axis, descending=largest), axis=axis, stop=k)
     return take_along_axis(x, order, axis=axis), order
@@ -142,7 +153,7 @@ def _topk(x: Sym, k: int, *, axis: int, largest: bool) -> tuple[Sym, Sym]:
 
 @lowers("topk_grad", ignores="largest sorted")
 def _topk_grad(x: Sym, order: Sym, g: Sym, _k: None, *, axis: int) -> Sym:
-    return sum_along_axis(g, order, axis=axis, size=x.shape[axis])
+    return sum_along_axis(g, order, axis=axis, size=x.shape[axis]) if x.ndim else g
 
 
 @lowers("argsort_grad", ignores="descending stable")

@@ -9,7 +9,7 @@ from ircli.formats.paddle.folding import Numbers, single, tensor_of
 from ircli.formats.paddle.rule import Ints, lowers, require
 from ircli.formats.paddle.rules.indexing import take_fixed
 from ircli.formats.paddle.rules.shape import along, channel_dim
-from ircli.ir import Sym
+from ircli.ir import Sym, dtypes
 from ircli.ir.limits import short_table
 from ircli.ops.elementwise import add
 
@@ -64,6 +64,7 @@ def _interpolate(
     align_mode: int,
 ) -> Sym:
     require(interp_method in _METHODS, f"method {interp_method!r}")
+    require(interp_method == "nearest" or dtypes.is_float(x.dtype), "weighted sums of integers")
     dims = [dim for dim in range(1, x.ndim) if dim != channel_dim(data_format, x.ndim)]
     scales = () if size_tensor else scale_tensor or scale
     scales = scales * len(dims) if len(scales) == 1 else scales
@@ -73,7 +74,9 @@ def _interpolate(
     if [x.shape[dim] for dim in dims] == list(sizes):
         return x
     for position, (dim, size) in enumerate(zip(dims, sizes, strict=True)):
-        if align_corners:
+        if size == 1 and interp_method in ("bilinear", "bicubic"):  # these two kernels then start at the corner
+            ratio = 0.0
+        elif align_corners:
             ratio = (x.shape[dim] - 1) / max(size - 1, 1)
         else:
             ratio = 1 / single(scales[position]) if scales else x.shape[dim] / size

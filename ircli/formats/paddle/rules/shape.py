@@ -152,7 +152,7 @@ def _split(x: Sym, sections: Ints, axis: int) -> list[Sym]:
 
 @lowers("split_with_num")
 def _split_with_num(x: Sym, axis: int, *, num: int) -> list[Sym]:
-    require(0 < num <= max(x.shape[axis], 1), f"{num} parts")
+    require(0 < num <= (x.shape[axis] or num), f"{num} parts")
     return _split(x, (x.shape[axis] // num,) * few_parts(num), axis)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ircli.formats.stablehlo.numbers import bits, fitted, limits
+from ircli.formats.rounding import bits, fitted, limits
 from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
 from ircli.formats.stablehlo.rules.bits import total_order
 from ircli.formats.stablehlo.spec import SPEC

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ircli.formats.stablehlo.numbers import bits, limits
+from ircli.formats.rounding import bits, limits
 from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
 from ircli.ir import Sym, dtypes
 from ircli.ops import elementwise as ops

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from ircli.formats.stablehlo.numbers import limits
+from ircli.formats.rounding import limits
 from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
 from ircli.formats.stablehlo.rules.addressing import Addressing
 from ircli.formats.stablehlo.rules.arranging import arranged

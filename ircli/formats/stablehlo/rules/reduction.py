@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ircli.formats.stablehlo.numbers import limits
+from ircli.formats.rounding import limits
 from ircli.formats.stablehlo.registry import Use, lowering
 from ircli.formats.stablehlo.rules.arranging import sliced
 from ircli.formats.stablehlo.rules.formulas import combiner, formulas

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from math import prod
 
-from ircli.formats.stablehlo.numbers import limits
+from ircli.formats.rounding import limits
 from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
 from ircli.formats.stablehlo.rules.arranging import arranged, padded
 from ircli.formats.stablehlo.rules.formulas import formulas
