@@ -14,6 +14,7 @@ from ircli.api.running import run
 from ircli.api.verifying import capture_script, verify_program, verify_ranks
 from ircli.formats import write
 from ircli.ir import CheckFailed, IllFormed, InputError, InternalError, IrcliError, Program
+from ircli.ir.errors import Undecided
 from ircli.pipeline import Pass, RankPass, Stage, load_plugin
 
 if not Path(__path__[0], "passes").is_dir():  # in a checkout, `passes` and `specs` lie beside this folder
@@ -22,7 +23,7 @@ if not Path(__path__[0], "passes").is_dir():  # in a checkout, `passes` and `spe
 __version__ = "0.1.0"
 __all__ = [
     "CheckFailed", "IllFormed", "InputError", "InternalError", "IrcliError", "Pass", "Program", "RankPass", "Stage",
-    "capture_script", "complete_ranks", "diff", "inspect", "listing", "load", "load_all", "load_plugin", "load_tensors",
-    "meaning", "optimize", "parse", "partition", "partition_stages", "report_cost", "report_partition", "run",
-    "save_tensors", "starter", "verify_program", "verify_ranks", "write",
+    "Undecided", "capture_script", "complete_ranks", "diff", "inspect", "listing", "load", "load_all", "load_plugin",
+    "load_tensors", "meaning", "optimize", "parse", "partition", "partition_stages", "report_cost", "report_partition",
+    "run", "save_tensors", "starter", "verify_program", "verify_ranks", "write",
 ]  # fmt: skip

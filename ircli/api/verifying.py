@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ircli.api.completing import resolve_ranks
 from ircli.api.partitioning import Checking, Passes, meaning, partition
-from ircli.ir import Program
+from ircli.ir import InputError, Program
 from ircli.ir.classes import SMALL_WORLD
 
 if TYPE_CHECKING:
@@ -42,8 +42,12 @@ def verify_ranks(
     from ircli.runtime.races import early_writes
     from ircli.verify import verify
 
+    if inputs and program is None:
+        message = "inputs can take no effect, since there is no whole program to compare with"
+        raise InputError(message, hint="give the whole program too, or leave the inputs out")
     its_meaning = program and meaning(program)
-    return verify(its_meaning, resolve_ranks(ranks, program, its_meaning), checks, inputs, races=early_writes(ranks))
+    resolved = resolve_ranks(ranks, program, its_meaning)
+    return verify(its_meaning, resolved, checks, inputs, races=early_writes(ranks), source=program)
 
 
 def capture_script(

@@ -13,8 +13,11 @@ import click
 import ircli
 from ircli.capture import Capture
 from ircli.capture.paddle import WHOLE_FILE
-from ircli.cli.options import examples, quiet_option
+from ircli.cli.options import console, examples, quiet_option
 from ircli.cli.paths import INPUT
+from ircli.formats import IllFormedRank
+from ircli.ir.wording import inert
+from ircli.verify import ill_formed, summary
 
 _SHOWN = 8
 
@@ -51,28 +54,42 @@ def _ranks(context: click.Context, parameter: click.Parameter, text: str | None)
 @click.argument("script", type=INPUT)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARG]...")
 def command(script: str, arguments: Sequence[str], output: str, quiet: bool, **options: Any) -> int:
-    """Run a training script once per rank, and write what each rank does as a rank program.
+    """Run a training script once per rank, write what each rank does, and check that they cannot hang.
 
     This runs the script's code. All that follows SCRIPT is passed on to it.
     """
     capture = ircli.capture_script(script, arguments, quiet=quiet, **options)
     capture.save(output)
     if capture.stuck:
-        raise _hang(capture, output)
-    if not quiet:
+        click.echo(inert(_hang(capture)), err=True)
+    elif not quiet:
         click.echo(_summary(capture, output, options["world"]), err=True)
-    return 0
+    if _count_ranks(capture) < options["world"]:
+        return int(bool(capture.stuck))
+    whole = ircli.load(os.path.join(output, WHOLE_FILE)) if WHOLE_FILE in capture.files else None
+    try:
+        verdict = ircli.verify_ranks(ircli.load_all(output, whole=whole), whole, checks=["structure", "comm"])
+    except IllFormedRank as error:
+        verdict = ill_formed(error)
+    if verdict.exit_code or not (quiet or capture.stuck):
+        console().print(summary(verdict), soft_wrap=True)
+    return 1 if capture.stuck else verdict.exit_code
 
 
-def _hang(capture: Capture, output: str) -> ircli.CheckFailed:
+def _hang(capture: Capture) -> str:
     lines = [f"\n  rank {rank} {where}" for rank, where in capture.stuck.items()]
     more = f"\n  and {len(lines) - _SHOWN} more" * (len(lines) > _SHOWN)
-    hint = f"the ranks are recorded up to there, and `ircli verify {shlex.quote(output)}` shows why"
-    return ircli.CheckFailed(f"the script hangs:{''.join(lines[:_SHOWN])}{more}", hint=hint)
+    return f"error: the script hangs, and is recorded up to there:{''.join(lines[:_SHOWN])}{more}"
+
+
+def _count_ranks(capture: Capture) -> int:
+    return sum(name.startswith("rank") for name in capture.files)
 
 
 def _summary(capture: Capture, output: str, world: int) -> str:
-    count = sum(name.startswith("rank") for name in capture.files)
-    whole = [os.path.join(output, WHOLE_FILE)] * (WHOLE_FILE in capture.files)
-    following = ["verify", *whole, output] if count == world else ["report", output]
-    return f"captured {count} of {world} ranks; next: ircli {shlex.join(following)}"
+    count = _count_ranks(capture)
+    following = ["report", output]
+    if count == world and WHOLE_FILE in capture.files:
+        following = ["verify", os.path.join(output, WHOLE_FILE), output]
+    unchecked = ", too few to check their communication" * (count < world)
+    return f"captured {count} of {world} ranks{unchecked}; next: ircli {shlex.join(following)}"

@@ -25,6 +25,7 @@ from ircli.formats import IllFormedRank
 from ircli.formats.files import STANDARD_STREAM, write_files
 from ircli.ir import InputError, Location, suggest
 from ircli.verify import CHECKS, Verdict, ill_formed, summary, to_annotations, to_junit
+from ircli.verify.verdict import OF_VALUES
 
 
 def _checks(ctx: click.Context, option: click.Parameter, given: str | None) -> list[str] | None:
@@ -51,6 +52,7 @@ def _checks(ctx: click.Context, option: click.Parameter, given: str | None) -> l
 @inputs_option
 @json_option
 @click.option("--junit", type=OUTPUT, metavar="FILE", help="Write the checks as JUnit XML.")
+@click.option("--witness", type=OUTPUT, metavar="OUT.npz", help="Save inputs on which wrong rank programs differ.")
 @click.option(
     "--github/--no-github", default=None, help="Annotate the findings; on by itself when GITHUB_ACTIONS is true."
 )
@@ -64,6 +66,7 @@ def command(
     inputs: Sequence[str],
     as_json: bool,
     junit: str | None,
+    witness: str | None,
     github: bool | None,
     source: Source,
     passes: Passes,
@@ -76,9 +79,11 @@ def command(
     """
     spare_inputs()
     try:
-        verdict = _verdict(first, second, checks, inputs, source, passes)
+        verdict = _verdict(first, second, checks, inputs, source, passes, witness)
     except IllFormedRank as error:
         verdict = ill_formed(error)
+    if witness and verdict.witness is not None:
+        ircli.save_tensors(witness, verdict.witness)
     if junit:
         write_files({junit: to_junit(verdict)})
     if as_json:
@@ -91,9 +96,14 @@ def command(
 
 
 def _verdict(
-    first: str, second: str | None, checks: list[str] | None, inputs: Sequence[str], source: Source, passes: Passes
+    first: str,
+    second: str | None,
+    checks: list[str] | None,
+    inputs: Sequence[str],
+    source: Source,
+    passes: Passes,
+    witness: str | None,
 ) -> Verdict:
-    keywords = passes.keywords()
     programs = source.load_all(first, inputs)
     whole = programs[0] if programs[0].rank is None else None
     ranks = programs
@@ -102,7 +112,11 @@ def _verdict(
         if whole is None or ranks[0].rank is None:
             path, found = (first, "rank programs") if whole is None else (second, "a whole program")
             raise InputError(f"this holds {found}", Location(path), "give the whole program, and then its ranks")
+    if witness and (whole is None or not set(checks or CHECKS) & set(OF_VALUES)):
+        hint = "it needs the whole program, and the check `proof` or `numeric`"
+        raise InputError("--witness can take no effect, since no values are compared", hint=hint)
     tensors = ircli.load_tensors(inputs) if inputs else None
     if whole and second is None:
-        return ircli.verify_program(whole, checks=checks, inputs=tensors, **keywords)
+        return ircli.verify_program(whole, checks=checks, inputs=tensors, **passes.keywords())
+    passes.refuse_if_given("these are rank programs")
     return ircli.verify_ranks(ranks, whole, checks=checks, inputs=tensors)

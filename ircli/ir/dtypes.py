@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import re
+import sys
+from typing import TYPE_CHECKING, NamedTuple
 
 from ircli.ir.errors import IllFormed, suggest
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 LONG_NAMES = {
     "bool": "bool",
@@ -21,6 +27,22 @@ LONG_NAMES = {
 }
 WIDTH = {"bool": 1, "u8": 1, "i8": 1, "i16": 2, "u32": 4, "i32": 4, "i64": 8}
 WIDTH |= {"f16": 2, "bf16": 2, "f32": 4, "f64": 8}
+
+HALVES = ("f16", "bf16")
+
+
+class FloatFormat(NamedTuple):
+    digits: int  # binary, and significant
+    smallest: float  # of the normal numbers
+    largest: float
+
+
+FLOAT_FORMATS = {
+    "f16": FloatFormat(11, 2.0**-14, 65504.0),
+    "bf16": FloatFormat(8, 2.0**-126, 2.0**128 - 2.0**120),
+    "f32": FloatFormat(24, 2.0**-126, 2.0**128 - 2.0**104),
+    "f64": FloatFormat(53, sys.float_info.min, sys.float_info.max),
+}
 
 # A literal operand has a weak type: it takes on the type of the tensors beside it.
 WEAK = {"int": "i64", "float": "f32"}
@@ -70,3 +92,45 @@ def promote(*dtypes: str) -> str:
         low, high = sorted((result, dtype), key=_ORDER.index)
         result = _NEITHER_HOLDS_THE_OTHER.get((low, high), high)
     return concrete(result)
+
+
+def limits(dtype: str) -> tuple[int | float, int | float]:
+    """The lowest and the highest value."""
+    if not is_integer(dtype):
+        return (False, True) if dtype == "bool" else (-math.inf, math.inf)
+    bits = 8 * WIDTH[concrete(dtype)]
+    lowest = 0 if dtype.startswith("u") else -(1 << (bits - 1))
+    return lowest, lowest + (1 << bits) - 1
+
+
+def convert(number: int | float, dtype: str) -> int | float:
+    """The number as `dtype` holds it. Raises ValueError or OverflowError for an integer from NaN or infinity."""
+    if dtype == "bool":
+        return bool(number)
+    if is_integer(dtype):
+        lowest, highest = map(int, limits(dtype))
+        return (int(number) - lowest) % (highest - lowest + 1) + lowest
+    if dtype not in FLOAT_FORMATS or not math.isfinite(number):
+        return float(number)
+    digits, smallest, largest = FLOAT_FORMATS[dtype]
+    step = math.ldexp(1, math.frexp(max(abs(number), smallest))[1] - digits)
+    rounded = round(number / step) * step
+    return math.copysign(rounded if abs(rounded) <= largest else math.inf, number)
+
+
+def in_normal_range(number: int | float | Fraction, dtype: str) -> bool:
+    """Whether `dtype` holds a finite number, give or take a rounding of its last digit."""
+    if not is_float(dtype):
+        lowest, highest = limits(dtype)
+        return lowest <= number <= highest
+    _, smallest, largest = FLOAT_FORMATS[concrete(dtype)]
+    return number == 0 or smallest <= number <= largest or -largest <= number <= -smallest
+
+
+def constant_value(number: int | float, dtype: str) -> int | float:
+    """What a float constant stands for where arithmetic is exact.
+
+    A half, or a number outside the dtype's normal range, is what the dtype makes of it. Any other is as written, so
+    that a product with 0.1 and a division by 10 agree.
+    """
+    return number if dtype not in HALVES and in_normal_range(number, dtype) else convert(number, dtype)

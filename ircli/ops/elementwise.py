@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from ircli.ir import Factors, IllFormed, OpDef, Operand, Shape, Sym, TensorType, dtypes
+from ircli.ir import Factors, IllFormed, Op, OpDef, Operand, Shape, Sym, TensorType, dtypes
 from ircli.ir.attrs import DTYPE
 from ircli.ir.factors import broadcast_dims, every_dim
 
@@ -215,6 +215,17 @@ def _(y: TensorType, x: TensorType, dtype: str) -> Factors:
     # Narrowing each term of a pending sum would round more often than the program asks.
     widens = dtypes.is_float(x.dtype) and dtypes.promote(x.dtype, dtype) == dtype
     return pointwise_factors(y, [x], _X if widens else ())
+
+
+def literal_dtype(op: Op) -> str:
+    """The dtype that a float literal takes on as an operand of `op`.
+
+    Beside halves it keeps the precision of f32, as in PyTorch, unless it is compared with them or stands in for one.
+    """
+    tensors = [tensor for value in (*op.results, *op.operands) for tensor in value.type.tensors]
+    common = dtypes.promote(*(tensor.dtype for tensor in tensors))
+    is_rounded = tensors[0].dtype == "bool" or op.kind in (where, maximum, minimum)
+    return "f32" if common in dtypes.HALVES and not is_rounded else common
 
 
 def clip(x: Sym, low: Operand, high: Operand) -> Sym:

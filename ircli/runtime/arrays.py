@@ -12,8 +12,7 @@ from ircli.formats.tensors import numpy_dtype
 from ircli.ir import Box, Number, dtypes
 
 Array = NDArray[Any]
-HALVES = ("f16", "bf16")
-_MASK_FILL = 1e4
+MASK_FILL = 1e4  # from here on, a number may stand for infinity
 
 
 @cache
@@ -57,7 +56,7 @@ def promoted(*xs: Array) -> list[Array]:
 @cache
 def _arithmetic_dtype(*given: np.dtype[Any]) -> np.dtype[Any]:
     dtype = dtypes.promote(*map(_short_name, given))
-    return numpy_dtype("f32" if dtype in HALVES else dtype)
+    return numpy_dtype("f32" if dtype in dtypes.HALVES else dtype)
 
 
 def computable(x: Array) -> Array:
@@ -77,4 +76,4 @@ def magnitude(x: Array) -> float:
 
 def scale_of(x: Array) -> float:
     """The `magnitude`, without elements as large as the fill of a mask, which say nothing of the others."""
-    return magnitude(x[np.abs(x) < _MASK_FILL])
+    return magnitude(x[np.abs(x) < MASK_FILL])

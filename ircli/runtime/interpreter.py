@@ -24,13 +24,14 @@ from ircli.ir import (
     dtypes,
     trace,
 )
-from ircli.ir.attrs import DTYPE
+from ircli.ir.attrs import DTYPE, NUMBER, NUMBERS
 from ircli.ir.infer import types_of
 from ircli.ir.limits import MAX_ITERATIONS
 from ircli.ir.plugin_faults import wrong_result
 from ircli.ir.uses import last_uses
 from ircli.ops.control import if_, while_
-from ircli.runtime.arrays import HALVES, Array, exact, held_as
+from ircli.ops.elementwise import literal_dtype
+from ircli.runtime.arrays import Array, exact, held_as
 from ircli.runtime.backends import Backend, Tensor, find_backend
 from ircli.runtime.dispatch import NoKernel, choose, dtype_key, to_host
 from ircli.runtime.kernels import Kernel
@@ -53,10 +54,7 @@ class _Call(NamedTuple):
 
 
 class Interpreter:
-    """`widen` computes all floats in f64. `branches` collects each `if` and `while` with the conditions it met.
-
-    `watch` is told of each op before it runs.
-    """
+    """`widen` computes all floats in f64. `watch` is told of each op before it runs."""
 
     def __init__(
         self,
@@ -69,7 +67,6 @@ class Interpreter:
         self.watch = watch
         self.widen = widen
         self.max_iterations = max_iterations
-        self.branches: set[tuple[Op, bool]] = set()
         self._plans: dict[object, _Call | Block] = {}
         self._last_uses: dict[Block, list[list[Value]]] = {}
 
@@ -99,7 +96,7 @@ class Interpreter:
         for op, dying in zip(block.ops, self._last_uses[block]):
             self.watch(op)
             try:
-                _store(op, (yield from self._run_op(op, self._load(op.operands, scope), scope)), scope)
+                _store(op, (yield from self.run_op(op, self._load(op.operands, scope), scope)), scope)
             except IrcliError as error:
                 raise error.at(op.location) from None
             for value in dying:
@@ -109,10 +106,10 @@ class Interpreter:
             scope.popitem()
         return yielded
 
-    def _run_op(self, op: Op, operands: list[Any], scope: Scope) -> Run[Any]:
+    def run_op(self, op: Op, operands: list[Any], scope: Scope) -> Run[Any]:
         kind = op.kind
         if kind is if_:
-            return (yield from self._run_block(op.regions[0 if self._holds(op, operands[0]) else 1], (), scope))
+            return (yield from self._run_block(op.regions[0 if self._holds(operands[0]) else 1], (), scope))
         if kind is while_:
             return (yield from self._run_loop(op, operands, scope))
         types = types_of(op.results)
@@ -134,34 +131,30 @@ class Interpreter:
     def _run_loop(self, op: Op, operands: list[Any], scope: Scope) -> Run[Any]:
         condition, *carried = operands
         for _ in range(self.max_iterations + 1):
-            if not self._holds(op, condition):
+            if not self._holds(condition):
                 return carried
             condition, *carried = yield from self._run_block(op.regions[0], carried, scope)
         raise InputError(f"the loop has not ended after {self.max_iterations} iterations")
 
-    def _holds(self, op: Op, condition: Tensor) -> bool:
-        self.branches.add((op, holds := bool(self.backend.download(condition).item())))
-        return holds
+    def _holds(self, condition: Tensor) -> bool:
+        return bool(self.backend.download(condition).item())
 
     def _plan(self, op: Op) -> _Call | Block:
         kind, attrs, operands, dtype = op.kind, op.attrs, types_of(op.operands), dtype_key(op, self.widen)
         kernel, borrowed = choose(kind, dtype, self.backend)
         if kernel is None:
             return trace(kind, operands, attrs)
-        held = {
-            name: held_as(value, self.widen) if value and kind.attrs[name].convert is DTYPE.convert else value
-            for name, value in attrs.items()
-        }
-        # Beside halves a number keeps the precision of f32, as in PyTorch, unless it is compared with them.
-        names = [type_.tensors[0].dtype for type_ in (*types_of(op.results), *operands)]
-        common = held_as(dtypes.promote(*names), self.widen)
-        common = "f32" if common in HALVES and dtype != "bool" else common
+        common = literal_dtype(op)
         literals = {place: common for place, type_ in enumerate(operands) if type_.tensors[0].dtype == "float"}
+        held = _widened_attrs(op) if self.widen else attrs
         return _Call(partial(self._on_host, kernel, operands) if borrowed else kernel, held, literals)
 
     def _call(self, call: _Call, operands: list[Any]) -> list[Any]:
         for place, dtype in call.literals.items():
-            operands[place] = self.backend.cast(operands[place], dtype)
+            if self.widen:
+                operands[place] = np.asarray(dtypes.constant_value(operands[place].item(), dtype), np.float64)
+            else:
+                operands[place] = self.backend.cast(operands[place], dtype)
         return _listed(call.kernel(*operands, **call.attrs))
 
     def _on_host(self, kernel: Kernel, types: Sequence[Type], /, *operands: Tensor, **attrs: Any) -> list[Tensor]:
@@ -188,6 +181,23 @@ class Interpreter:
             else:
                 loaded.append(scope[value])
         return loaded
+
+
+def _widened_attrs(op: Op) -> Mapping[str, Any]:
+    """The attributes with which a kernel computes in f64, from constants that have the values of their dtype."""
+    dtype = dtype_key(op)
+    if not op.operands and dtype in dtypes.HALVES:
+        return op.attrs
+    attrs = dict(op.attrs)
+    for name, value in op.attrs.items():
+        convert = op.kind.attrs[name].convert
+        if convert is DTYPE.convert and value:
+            attrs[name] = held_as(value, widen=True)
+        elif convert is NUMBER.convert and value and dtypes.is_float(dtype):
+            attrs[name] = dtypes.constant_value(value, dtype)
+        elif convert is NUMBERS.convert and value and dtypes.is_float(dtype):
+            attrs[name] = tuple(dtypes.constant_value(number, dtype) for number in value)
+    return attrs
 
 
 def _listed(results: Any) -> list[Any]:

@@ -32,11 +32,11 @@ class Meter(Interpreter):
         self._flying: dict[Op, tuple[list[Any], list[Array]]] = {}
         return super().start(program, inputs)
 
-    def _run_op(self, op: Op, operands: list[Any], scope: Scope) -> Run[Any]:
+    def run_op(self, op: Op, operands: list[Any], scope: Scope) -> Run[Any]:
         if self._in_kernel or op.regions or op.kind.stacks:
-            return (yield from super()._run_op(op, operands, scope))
+            return (yield from super().run_op(op, operands, scope))
         self._in_kernel = True
-        results = yield from super()._run_op(op, [np.asarray(x).view() for x in operands], scope)
+        results = yield from super().run_op(op, [np.asarray(x).view() for x in operands], scope)
         self._in_kernel = False
         if isinstance(op, Start):
             self._flying[op.whole] = operands, [self._new(np.empty(0), value) for value in op.whole.results]

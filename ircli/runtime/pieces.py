@@ -36,8 +36,8 @@ class Dealer:
         return np.asarray(tensor[index(box)])
 
 
-def assemble(result: Result, held: Mapping[Holder, Array]) -> Array:
-    """The global tensor, from pieces in which `piece_faults` finds nothing. Replicas must agree."""
+def assemble(result: Result, held: Mapping[Holder, Array], slack: float = 0) -> Array:
+    """The global tensor, from pieces in which `piece_faults` finds nothing. Replicas must agree, but for `slack`."""
     first, sample = next(iter(held.items()))
     tensor = np.zeros(global_type(first.output).shape, sample.dtype)
     filled = np.zeros(tensor.shape, bool)
@@ -45,13 +45,13 @@ def assemble(result: Result, held: Mapping[Holder, Array]) -> Array:
     for terms in by_term(held):
         for holder, *replicas in terms.values():
             for replica in replicas:
-                if (place := _disagreement(held[holder], held[replica])) is not None:
+                if (place := _disagreement(held[holder], held[replica], slack)) is not None:
                     raise _differing(result, place, holder, held[holder], replica, held[replica])
         part = _combined({piece.pending: held[replicas[0]] for piece, replicas in terms.items()})
         holder = next(iter(terms.values()))[0]
         box = index(piece_of(holder.output).box)
         before = np.where(filled[box], tensor[box], part)
-        if (place := _disagreement(before, part)) is not None:
+        if (place := _disagreement(before, part, slack)) is not None:
             earlier = next(other for other in written if contains(piece_of(other.output).box, _global(holder, place)))
             raise _differing(result, place, earlier, before, holder, part)
         tensor[box], filled[box] = before, True
@@ -70,12 +70,12 @@ def _combined(terms: Mapping[tuple[Term, ...], Array]) -> Array:
     return terms[()]
 
 
-def _disagreement(first: Array, second: Array) -> tuple[int, ...] | None:
+def _disagreement(first: Array, second: Array, slack: float) -> tuple[int, ...] | None:
     """The first index at which two replicas differ by more than rounding."""
     differs = first != second
     if differs.any() and (rounding := ROUNDING.get(dtype_of(first))):
         wide = first.astype(np.float64), second.astype(np.float64)
-        differs = ~np.isclose(*wide, rtol=rounding, atol=rounding * scale_of(wide[0]), equal_nan=True)
+        differs = ~np.isclose(*wide, rtol=rounding, atol=rounding * scale_of(wide[0]) + slack, equal_nan=True)
     return tuple(map(int, np.argwhere(differs)[0])) if differs.any() else None
 
 

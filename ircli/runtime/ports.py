@@ -89,11 +89,11 @@ def piece_faults(result: Result, holders: Sequence[Holder]) -> Iterator[RankFaul
             message = f"ranks hold {len(terms)} of the {count} terms of {result} at {spell_box(box)}"
             yield RankFault("output-hole", message, ranks, location)
             return
-    if (hole := _hole(type_.shape, boxes)) is not None:
+    if (hole := find_hole(type_.shape, boxes)) is not None:
         yield RankFault("output-hole", f"no rank holds {spell_box(hole)} of {result}", ranks, location)
 
 
-def _hole(shape: Shape, boxes: Sequence[Box]) -> Box | None:
+def find_hole(shape: Shape, boxes: Sequence[Box]) -> Box | None:
     """A box that none of `boxes` touches. Their edges cut the tensor into cells, each covered or not."""
     edges = [sorted({0, size, *(edge for box in boxes for edge in box[dim])}) for dim, size in enumerate(shape)]
     places = [{edge: place for place, edge in enumerate(along)} for along in edges]

@@ -19,7 +19,7 @@ from ircli.runtime.network import Network, Run
 from ircli.runtime.ports import Result
 from ircli.runtime.tensors import by_name
 
-__all__ = ["RankError", "Simulation", "high_water_marks", "run_together", "simulate"]
+__all__ = ["RankError", "Simulation", "high_water_marks", "run_ranks", "run_together", "simulate"]
 
 
 class Simulation(NamedTuple):
@@ -58,10 +58,15 @@ def run_together(
     return _run(job, [interpreter] * len(job.programs), TensorCarrier(backend, widen))
 
 
+def run_ranks(job: Job, interpreters: Sequence[Interpreter], widen: bool) -> list[list[Array]]:
+    """What each rank yields on numpy, with an interpreter of its own."""
+    return _run(job, interpreters, TensorCarrier(find_backend("numpy"), widen))[0]
+
+
 def high_water_marks(programs: Sequence[Program], inputs: Mapping[str, Array]) -> tuple[int, ...]:
     """Runs the ranks as `simulate` does, and gives the most bytes that each held in live tensors."""
     meters = [Meter() for _ in programs]
-    _run(job_of(programs, inputs), meters, TensorCarrier(find_backend("numpy"), widen=False))
+    run_ranks(job_of(programs, inputs), meters, widen=False)
     return tuple(meter.peak for meter in meters)
 
 

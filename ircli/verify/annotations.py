@@ -15,7 +15,7 @@ _IN_PROPERTIES = _IN_MESSAGES | str.maketrans({":": "%3A", ",": "%2C"})
 def to_annotations(verdict: Verdict, workspace: str | Path = ".") -> str:
     """An error for each fault, and a warning for each doubt. GitHub wants paths relative to the `workspace`."""
     lines = []
-    for status, findings, _ in verdict.outcomes.values():
+    for status, findings, *_ in verdict.outcomes.values():
         for finding in findings:
             message = finding.message + (f"\nhint: {finding.hint}" if finding.hint else "")
             properties = _place(finding.location, Path(workspace)) | {"title": f"ircli verify: {finding.code}"}

@@ -13,7 +13,9 @@ from ircli.ir.limits import available_memory, spell_bytes
 from ircli.runtime.faults import RankFault
 from ircli.runtime.footprint import memory_to_compare
 from ircli.verify.classes import ill_formed_members
-from ircli.verify.structure import first_findings, interface_findings, local_findings, stale_parameters
+from ircli.verify.rules import check_plugin_rules
+from ircli.verify.state import stale_state
+from ircli.verify.structure import first_findings, interface_findings, local_findings
 from ircli.verify.verdict import CHECKS, OF_VALUES, Finding, Outcome, Verdict
 from ircli.verify.world import World
 
@@ -24,10 +26,11 @@ TOLERANCE = 1e-9
 _MALFORMED = Outcome("skipped", notes=("the rank programs are not well formed",))
 
 
-class _Numeric(NamedTuple):
+class _Settings(NamedTuple):
     inputs: Mapping[str, Array]
     tolerance: float
     max_memory: int | None
+    source: Program | None
 
 
 @activity("structure")
@@ -41,6 +44,7 @@ def verify(
     max_memory: int | None = None,
     by_class: bool | None = None,
     races: Iterable[RankFault] = (),
+    source: Program | None = None,
 ) -> Verdict:
     """Checks rank programs, and with `meaning` holds them against that one-device program.
 
@@ -48,13 +52,14 @@ def verify(
     `tolerance` is relative to each tensor's scale. `max_memory` is the bytes that `numeric` may take.
     `by_class` follows one program for each class of ranks; by default that is done in worlds of over 32.
     `races` are those of the programs as they were before their writes were resolved.
+    `source` is the program that `meaning` was made of, which shows the gradient rules that it rests on.
     """
     for name in checks or ():
         if name not in CHECKS:
             raise InputError(f"unknown check {name!r}", hint=suggest(name, CHECKS))
     wanted = tuple(checks or CHECKS)
     outcomes = dict.fromkeys(CHECKS, Outcome("skipped"))
-    settings = _Numeric(inputs or {}, tolerance, max_memory)
+    settings = _Settings(inputs or {}, tolerance, max_memory, source)
     for name, outcome in _outcomes(meaning, ranks, wanted, by_class, races, settings):
         if name in wanted or outcome.status == "failed":
             outcomes[name] = outcome
@@ -67,7 +72,7 @@ def _outcomes(
     wanted: Sequence[str],
     by_class: bool | None,
     races: Iterable[RankFault],
-    numeric: _Numeric,
+    settings: _Settings,
 ) -> Iterator[tuple[str, Outcome]]:
     """Those of the `wanted` checks, and of the checks that they rest on."""
     malformed = local_findings(ranks) or first_findings(ill_formed_members(ranks, every=False))
@@ -79,21 +84,56 @@ def _outcomes(
         yield from ((name, _MALFORMED) for name in CHECKS[1:])
         return
     faults = interface_findings(meaning, world.programs, world.pieces)
-    notes = (*stale_parameters(world.programs), *world.notes)
-    yield "structure", Outcome("failed", faults) if faults else Outcome("passed", notes=notes)
+    faults = faults or first_findings(stale_state(meaning, world.programs))
+    yield "structure", Outcome("failed", faults) if faults else Outcome("passed", notes=world.notes)
     if set(wanted) == {"structure"}:
         return
     comm = world.check_comm(meaning)
     if comm.status != "failed" and (raced := first_findings(map(Finding.of, races))):
         comm = Outcome("failed", raced)
     yield "comm", comm
-    for name in filter(wanted.__contains__, OF_VALUES):
-        if meaning is None:
-            yield name, _skipped("there is no whole program to compare with")
-        elif faults or comm.status == "failed":
-            yield name, _skipped("an earlier check failed")
-        else:
-            yield name, world.check_proof(meaning) if name == "proof" else _numeric(meaning, world, numeric)
+    if meaning is None:
+        yield from ((name, _skipped("there is no whole program to compare with")) for name in OF_VALUES)
+    elif faults or comm.status == "failed":
+        yield from ((name, _skipped("an earlier check failed")) for name in OF_VALUES)
+    else:
+        yield from _value_outcomes(meaning, world, wanted, settings)
+
+
+def _value_outcomes(
+    meaning: Program, world: World, wanted: Sequence[str], settings: _Settings
+) -> Iterator[tuple[str, Outcome]]:
+    """Both checks trust the rules of the ops, so a plug-in's are tested first."""
+    checks = [name for name in OF_VALUES if name in wanted]
+    if not checks:
+        return
+    source = settings.source or meaning
+    rules = check_plugin_rules([source, meaning, *world.programs])
+    if rules.status == "failed":
+        yield checks[0], rules
+        yield from ((name, _skipped("an earlier check failed")) for name in checks[1:])
+        return
+    for name, outcome in _prove_and_test(meaning, world, checks, settings):
+        # Simulation tests all rules but the gradient's, which both sides share.
+        if outcome.status == "passed" and (name == "proof" or "train" in source.plan):
+            outcome = Outcome(rules.status, rules.findings, (*outcome.notes, *rules.notes))
+        yield name, outcome
+
+
+def _prove_and_test(
+    meaning: Program, world: World, wanted: Sequence[str], settings: _Settings
+) -> Iterator[tuple[str, Outcome]]:
+    """A proof that fails is borne out by inputs wherever the programs can be run, even if `numeric` is not wanted."""
+    proof = world.check_proof(meaning) if "proof" in wanted else Outcome("skipped")
+    numeric = Outcome("skipped")
+    if "numeric" in wanted or proof.status == "failed":
+        numeric = _numeric(meaning, world, settings, proved=proof.status == "passed")
+    has_run = numeric.status != "skipped" and all(finding.code != "cannot-run" for finding in numeric.findings)
+    if proof.status == "failed" and numeric.status == "failed":
+        proof = proof._replace(witness=numeric.witness)
+    elif proof.status == "failed" and has_run:
+        proof = Outcome("undecided", proof.findings, ("no input that was tried bears this out",))
+    yield from ((name, outcome) for name, outcome in zip(OF_VALUES, (proof, numeric)) if name in wanted)
 
 
 def ill_formed(error: IllFormed) -> Verdict:
@@ -111,7 +151,7 @@ def _skipped(reason: str) -> Outcome:
 
 
 @activity("numeric")
-def _numeric(meaning: Program, world: World, settings: _Numeric) -> Outcome:
+def _numeric(meaning: Program, world: World, settings: _Settings, proved: bool) -> Outcome:
     if not world.is_walkable:
         return _skipped("there are too many ranks and ops to simulate; try a smaller --mesh")
     ranks, limit = list(map(inlined, world.every_rank)), settings.max_memory or available_memory() // 2
@@ -121,6 +161,6 @@ def _numeric(meaning: Program, world: World, settings: _Numeric) -> Outcome:
     from ircli.verify.numeric import check_numeric  # only this check needs numpy
 
     try:
-        return check_numeric(meaning, ranks, settings.inputs, settings.tolerance)
+        return check_numeric(meaning, ranks, settings.inputs, settings.tolerance, proved)
     except MemoryError:
         return _skipped(f"it ran out of memory; {advice}")

@@ -18,7 +18,7 @@ from ircli.ops.control import if_
 from ircli.runtime.faults import Post, RankFault
 from ircli.runtime.network import Network, Run
 from ircli.runtime.ports import piece_of
-from ircli.runtime.streams import body_of
+from ircli.runtime.streams import Start, body_of
 from ircli.runtime.world import rank_of
 from ircli.verify.sameness import Numbering
 from ircli.verify.verdict import Finding
@@ -98,7 +98,8 @@ class _Matcher:
 
     def _named_in(self, op: Op) -> frozenset[int]:
         if op not in self._named:
-            named = {tuple(partners(inner)) for inner in walk([op]) if inner.kind.communicates}
+            inside = (inner.whole if isinstance(inner, Start) else inner for inner in walk([op]))
+            named = {tuple(partners(inner)) for inner in inside if inner.kind.communicates}
             self._named[op] = frozenset().union(*named)
         return self._named[op]
 

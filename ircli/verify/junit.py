@@ -15,7 +15,7 @@ def to_junit(verdict: Verdict) -> str:
 
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name="ircli verify")
-    for name, (status, findings, notes) in verdict.outcomes.items():
+    for name, (status, findings, notes, _) in verdict.outcomes.items():
         case = SubElement(suite, "testcase", classname="ircli.verify", name=name)
         details = "\n".join([*map(str, findings), *notes])
         if status == "failed":

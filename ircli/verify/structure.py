@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 
 from ircli.ir import IllFormed, Program, check, suggest
-from ircli.ir.wording import named_ranks
 from ircli.runtime.ports import Holder, Result, global_type, holders_of, piece_faults, tied_names
 from ircli.runtime.world import rank_of, world_faults
 from ircli.verify.verdict import Finding
@@ -105,15 +104,3 @@ def _output_findings(meaning: Program, holders: Mapping[Result, Sequence[Holder]
         elif (ours := global_type(output)) is not (theirs := global_type(wanted[counterpart[result]])):
             message = f"{result} is a {theirs} in the whole program, but a {ours} on rank {rank}"
             yield Finding("output-type", message, (rank,), output.location, None if output.piece else _WHOLE)
-
-
-def stale_parameters(ranks: Sequence[Program]) -> tuple[str, ...]:
-    """Notes on ranks that read what only others update. One step is still right, so this is no fault."""
-    updaters = {result.name: {rank for rank, _ in held} for result, held in holders_of(ranks).items() if result.update}
-    stale: dict[str, list[int]] = {}
-    for program in ranks:
-        for name in dict.fromkeys(entry.name for entry in program.inputs):
-            if name in updaters and program.rank not in updaters[name]:
-                stale.setdefault(name, []).append(rank_of(program))
-    notes = (f"{name!r} is read but not updated on {named_ranks(readers)}" for name, readers in stale.items())
-    return tuple(islice(notes, MAX_FINDINGS))

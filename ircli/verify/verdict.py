@@ -10,7 +10,7 @@ from ircli.runtime.faults import RankFault
 
 CHECKS = ("structure", "comm", "proof", "numeric")
 OF_VALUES = ("proof", "numeric")  # either is enough, and both need the whole program
-_TRUSTED = " The proof passed, so suspect what it trusts: the factor rule or decomposition of a custom op."
+_TRUSTED = " The proof passed, so suspect what it leaves out: an overflow, or the kernel of a custom op."
 
 Status = Literal["passed", "failed", "undecided", "skipped"]
 
@@ -37,11 +37,15 @@ class Finding(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """The result of one check. `notes` say why it was skipped, or what it left out."""
+    """The result of one check. `notes` say why it was skipped, or what it left out.
+
+    A `witness` has a tensor for each input of the whole program, on which the rank programs differ from it.
+    """
 
     status: Status
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
+    witness: Mapping[str, Any] | None = None
 
 
 class Verdict(NamedTuple):
@@ -64,13 +68,17 @@ class Verdict(NamedTuple):
         return [f"{name}: {note}" for name, outcome in self.outcomes.items() for note in outcome.notes]
 
     @property
+    def witness(self) -> Mapping[str, Any] | None:
+        """Inputs on which the rank programs differ from the whole program, if a check has found any."""
+        return next((outcome.witness for outcome in self.outcomes.values() if outcome.witness is not None), None)
+
+    @property
     def exit_code(self) -> int:
         checks = self.checks
         if "failed" in checks.values():
             return 1
-        for name in self.named or ():
-            if checks[name] == "skipped" or (checks[name] == "undecided" and name not in OF_VALUES):
-                return 3
+        if checks["comm"] == "undecided" or any(checks[name] == "skipped" for name in self.named or ()):
+            return 3
         wanted = [checks[name] for name in OF_VALUES if self.named is None or name in self.named]
         return 3 if self.has_meaning and wanted and "passed" not in wanted else 0
 
@@ -85,16 +93,17 @@ class Verdict(NamedTuple):
         if failed := [name for name in checks if checks[name] == "failed"]:
             wrong = f"Wrong: the rank programs fail the {' and '.join(failed)} check{'s' * (len(failed) > 1)}."
             return wrong + _TRUSTED * (checks["proof"] == "passed" and checks["numeric"] == "failed")
-        doubt = " It is undecided whether they can hang." if checks["comm"] == "undecided" else ""
+        if checks["comm"] == "undecided":
+            return "Undecided: the rank programs may hang."
         if self.exit_code:
             return "Undecided: the rank programs could be neither confirmed nor refuted."
         if checks["proof"] == "passed":
-            return f"Proved: the rank programs compute what one device does, for all inputs.{doubt}"
+            return "Proved: the rank programs compute what one device does, for all inputs."
         if checks["numeric"] == "passed":
-            return f"Tested, not proved: on the inputs tried, the rank programs compute what one device does.{doubt}"
+            return "Tested, not proved: on the inputs tried, the rank programs compute what one device does."
         if self.has_meaning:
-            return f"What the rank programs compute was not checked: that takes `numeric` or `proof`.{doubt}"
-        return f"Structure and communication only: give the whole program too, to check what the ranks compute.{doubt}"
+            return "What the rank programs compute was not checked: that takes `numeric` or `proof`."
+        return "Structure and communication only: give the whole program too, to check what the ranks compute."
 
     def to_json(self) -> dict[str, Any]:
         findings = [finding.to_json() for finding in self.findings]

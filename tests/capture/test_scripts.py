@@ -31,7 +31,8 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 def capture(body, *options):
     """The body begins on line 4."""
     Path("train.py").write_text(PREAMBLE + textwrap.dedent(body).lstrip("\n"))
-    return run_command(["capture", "--world", "2", "-o", "ranks", "--timeout", "100", *options, "train.py"])
+    usual = [word for pair in (("--world", "2"), ("--timeout", "100")) if pair[0] not in options for word in pair]
+    return run_command(["capture", "-o", "ranks", *usual, *options, "train.py"])
 
 
 def finding(capfd, *arguments):
@@ -66,7 +67,8 @@ def test_ranks_that_wait_for_each_other(capfd):
 
 @needs_torch
 def test_a_hang_that_buffering_hides(capfd):
-    assert capture("dist.send(x, 1 - rank)\ndist.recv(x, 1 - rank)") == 0
+    assert capture("dist.send(x, 1 - rank)\ndist.recv(x, 1 - rank)") == 1
+    assert "[deadlock]" in capfd.readouterr().err
     found = finding(capfd, "ranks")
     assert found["code"] == "deadlock" and "train.py:4" in found["message"]
 
@@ -79,7 +81,7 @@ def test_a_read_before_the_wait(capfd):
         early = x.sum()
         work.wait()
     """
-    assert capture(body) == 0
+    assert capture(body) == 1
     found = finding(capfd, "ranks")
     assert found["code"] == "read-before-wait"
     file, line = found["location"].split(":")
@@ -102,7 +104,7 @@ def test_a_write_before_the_wait(capfd, call):
         work.wait()
         x.zero_()
     """
-    assert capture(body) == 0
+    assert capture(body) == 1
     found = finding(capfd, "ranks")
     assert found["code"] == "write-before-wait"
     file, line = found["location"].split(":")

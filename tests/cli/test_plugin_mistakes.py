@@ -63,7 +63,6 @@ def test_the_sample_has_the_gradient_of_its_formula(tmp_path):
         ("2.0 * x", "np.exp(x)", "2.0 * x", "the plug-in raised TypeError"),
         ("np.ndarray, axis: int", "np.ndarray", "@kernel", "the kernel of sumsq is called with (x, axis=)"),
         ("x * x, axis", "x * x, 5", "x * x, axis", "the plug-in raised AxisError"),
-        ("x * x, axis", "x * x, 0", "@kernel", "the kernel of sumsq gave the shape [8] for a f32[4]"),
         ("return program", "program", "def run", "the pass gave a NoneType (in pass mine)"),
         ("return program", "return program.copy", "return program", "the plug-in raised AttributeError"),
     ],
@@ -87,9 +86,13 @@ def test_what_is_left_out_is_named(tmp_path, old, new, says):
     assert done.returncode == 2 and says in done.stderr, done.stderr
 
 
-def test_a_rule_that_is_untrue_fails_the_numeric_check_and_is_suspected(tmp_path):
-    done = verify(tmp_path, 'reduction="sum"', 'reduction="max"')
-    assert done.returncode == 1 and "of the sumsq at" in done.stderr and "factor rule" in done.stderr
+@pytest.mark.parametrize(
+    ("old", "new", "rule"),
+    [('"sum")', '"max")', "factor"), ("x * x, axis", "x * x, 0", "type"), ("2.0 * x", "3.0 * x", "gradient")],
+)
+def test_a_rule_that_is_untrue_fails_the_proof(tmp_path, old, new, rule):
+    done = verify(tmp_path, old, new)
+    assert done.returncode == 1 and f"[wrong-rule] the {rule} rule of sumsq" in done.stderr
 
 
 def test_the_manuals_op_and_pass_work_as_printed(tmp_path):

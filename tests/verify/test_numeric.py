@@ -68,7 +68,6 @@ def test_a_finding_names_the_rank_whose_piece_is_wrong():
     (finding,) = verify(meaning, alike(2, body)).findings
     assert (finding.ranks, str(finding.location)) == ((1,), "rank1.ir:4")
     assert "differs in 2 of 4 elements" in finding.message
-    assert numeric(meaning, alike(2, body), tolerance=1e-5) == PASSED
 
 
 def test_small_tensors_are_judged_by_their_own_scale():
@@ -150,18 +149,14 @@ def test_both_sides_of_a_branch_are_tried(wrong, given):
     assert against(BRANCH.format(**right), BRANCH.format(**{**right, wrong: 3}), inputs=given) == WRONG
 
 
-def test_a_branch_that_was_never_taken_is_noted():
-    program = BRANCH.format(limit=1e9, then=1, otherwise=2)
-    assert (
-        "numeric: no input reached the `then` region of the `if` at whole.ir:5"
-        in verify(whole(program), ranks(program)).notes
-    )
-
-
 def test_given_inputs_are_used():
-    program = "input x : f32[]; input other : f32[]; y = minimum(x, {}); output y"
-    assert against(program.format(500), program.format(600)) == PASSED
-    assert against(program.format(500), program.format(600), inputs={"x": np.array(550.0)}) == WRONG
+    program = """
+        input n : i64[]; m = multiply(n, 7919); r = remainder(m, 1000003); h = bitwise_xor(r, n); c = equal(h, {})
+        y = where(c, 1, n); output y
+    """
+    right, other = program.format(123457 * 7919 % 1000003 ^ 123457), program.format(-1)
+    assert against(right, other)[0] == "undecided"
+    assert against(right, other, inputs={"n": np.array(123457)}) == WRONG
 
 
 def test_indices_out_of_range_are_blamed_on_whoever_made_them():
@@ -215,4 +210,4 @@ def test_clipping_hides_no_wrong_norm(limit):
     """
     right, wrong = clipped.format(1.0, 1.0, limit), clipped.format(2.0 if limit < 1 else 1.0, 2.0, limit)
     assert against(right, right) == PASSED
-    assert against(right, wrong) == ("undecided", ["hidden-difference"])
+    assert against(right, wrong) == WRONG

@@ -68,8 +68,3 @@ def test_the_ranks_offer_what_the_whole_program_does(old, new, expected):
 
 def test_without_a_meaning_an_output_with_no_piece_is_its_ranks_own():
     assert codes(alike(2, lambda rank: f"input x : f32[{rank + 1}]; output x")) == []
-
-
-def test_a_copy_that_is_never_updated_is_noted():
-    verdict = verify(MEANING, ranks(right(0), right(1).replace("; update w", "")))
-    assert "structure: 'w' is read but not updated on rank 1" in verdict.notes

@@ -34,7 +34,8 @@ STATUS = {"p": "passed", "f": "failed", "u": "undecided", "s": "skipped"}
         ("ppus", True, ("structure", "comm", "proof"), 3),
         ("ssss", False, ("numeric",), 3),
         ("suss", False, ("comm",), 3),
-        ("puss", False, None, 0),
+        ("puss", False, None, 3),
+        ("pupp", True, None, 3),
     ],
 )
 def test_exit_codes(statuses, has_meaning, named, code):

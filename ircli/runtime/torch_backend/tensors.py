@@ -11,8 +11,9 @@ from torch import Tensor
 
 from ircli.formats.tensors import numpy_dtype
 from ircli.ir import OpDef, dtypes
+from ircli.ir.dtypes import HALVES
 from ircli.runtime import kernels
-from ircli.runtime.arrays import HALVES, Array
+from ircli.runtime.arrays import Array
 
 ALL = tuple(dtypes.LONG_NAMES)
 FLOATS = tuple(filter(dtypes.is_float, ALL))

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
-from ircli.ir import Location, Piece, Program
+from ircli.ir import Location, Piece, Program, dtypes
 from ircli.ir.boxes import spell_box
 from ircli.ir.vectors import without_vectors
 from ircli.runtime.faults import RankFault
@@ -20,16 +20,19 @@ from ircli.runtime.world import rank_of
 from ircli.verify.proof import findings, shares
 from ircli.verify.proof.carrying import OutOfStep
 from ircli.verify.proof.facts import Known, meet, reduced
-from ircli.verify.proof.meaning import Meaning
+from ircli.verify.proof.meaning import CONSTANTS, Meaning
+from ircli.verify.proof.shares import Share, Terms
 from ircli.verify.proof.walking import walk_ranks
 from ircli.verify.verdict import Finding, Outcome
 
 _SHOWN = 5
+_SURE_DIGITS = 18  # binary: frameworks print constants with as few as six decimal ones
 _DEEPEST_SUM = 50_000  # shares nest once for each linear op that a pending sum flows through
 
 
 class _Doubt(NamedTuple):
-    """`sure` says that the rank programs have the whole program's form up to this fault, which reaches an output.
+    """`sure` says that the rank programs have the whole program's form but for this fault, which reaches an output
+    with nothing on the way that could make up for it.
 
     Doubts of several ranks are told as one if they have the same `source`: the user's own line, or an output.
     """
@@ -118,20 +121,32 @@ class _Prover:
         held = [share for place, share in facts if meet(place, box) is not None]
         if known.flaw:
             finding = findings.of_flaw(known.flaw, self.ranks[known.flaw.step.rank])
-            sure = bool(held) and 0 not in held and finding.code == "pending-reduction"
+            # A maximum over part of the range may serve as well as the full one, as the shift of a softmax does.
+            lacking = findings.gap(known.flaw.share)
+            matters = bool(held) and 0 not in held and ref.node not in CONSTANTS and not known.unsure
+            sure = matters and lacking is not None and lacking.kind == "sum"
             return _Doubt(finding, sure, known.flaw.step.shown.origin.location, known.flaw.order)
         if 1 in held:
             return None
         if held and held[0] != 0:
             subject, program = f"`{output.value.name}`", self.ranks[rank]
             finding = findings.wrong_share(subject, f"it leaves as {result}", held[0], program, output.location)
-            return _Doubt(finding, finding.code != "wrong-terms" and len(held) == 1, result)
+            is_off = finding.code == "pending-reduction" or _is_beyond_rounding(held[0], ref.type.dtype)
+            return _Doubt(finding, is_off and len(held) == 1 and not known.unsure, result)
         if known.lost:
             return _Doubt(findings.of_loss(known.lost, self.meaning), source=known.lost.shown.origin.location)
         message = f"on rank {rank}, {result} at {spell_box(box)} is {findings.describe(known)}"
         code = "wrong-piece" if ref.node in known.facts else "other-value"
         message += f", where the whole program has {ref.node.name}"
         return _Doubt(Finding(code, message, (rank,), output.location), source=result)
+
+
+def _is_beyond_rounding(share: Share, dtype: str) -> bool:
+    """Constants that are rounded, or folded into each other, leave a scale that is only nearly 1."""
+    if isinstance(share, Terms):
+        return False
+    digits = min(dtypes.FLOAT_FORMATS[dtype].digits, _SURE_DIGITS) if dtypes.is_float(dtype) else _SURE_DIGITS
+    return not 1 - 2.0 ** (2 - digits) <= share <= 1 + 2.0 ** (2 - digits)
 
 
 def _combined(terms: dict[Piece, Known]) -> Known:

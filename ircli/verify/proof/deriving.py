@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from math import prod
 
@@ -11,7 +11,18 @@ from ircli.ir.boxes import Span, whole, with_span
 from ircli.ops import elementwise
 from ircli.ops.shape import concat, slice_, split, split_bounds
 from ircli.verify.affine import NotUniform, names_in
-from ircli.verify.proof.facts import NEUTRAL, Flaw, Known, Step, constant_tensor, cut, joined_along, reduced, scaled
+from ircli.verify.proof.facts import (
+    NEUTRAL,
+    Flaw,
+    Known,
+    Step,
+    constant_tensor,
+    cut,
+    joined_along,
+    literal_tensor,
+    reduced,
+    scaled,
+)
 from ircli.verify.proof.hazards import may_stop, runs_too
 from ircli.verify.proof.meaning import CONSTANTS, ONE, Meaning, Recipe, element_type, is_constant, scaling
 from ircli.verify.proof.placing import Placing, Side, placings
@@ -21,54 +32,53 @@ from ircli.verify.proof.stitching import add_stitched
 _ACCUMULATES = {elementwise.add: "sum", elementwise.maximum: "max", elementwise.minimum: "min"}
 
 
-def literal(value: Literal) -> Known:
-    return constant_tensor(value.tensor, value.number)
+def derive(meaning: Meaning, step: Step, hazards: list[Step]) -> list[Known]:
+    """An op may be one of the whole program's, on pieces; and it may be the rank's own scaling, cutting or summing.
 
-
-def derive(meaning: Meaning, step: Step) -> list[Known]:
-    """An op may be one of the whole program's, on pieces; and it may be the rank's own scaling, cutting or summing."""
+    A step that may stop its rank where the whole program goes on is added to `hazards`.
+    """
     op, operands = step.op, step.operands
-    results = [Known(element_type(value), sources=operands) for value in op.results]
-    if all(result.empty for result in results):
+    results = [Known.about(value, operands) for value in op.results]
+    if all(result.empty for result in results) and not _may_stop_here(step):
         return results
-    own = _own_work(op, operands)
+    own = _own_work(op, operands) if results else []
     for result, known in zip(results, own):
         result.facts = {node: list(facts) for node, facts in known.facts.items()}
         result.tiles, result.neutral = known.tiles, known.neutral
+        result.unsure |= known.unsure
     recipes = list(_candidates(meaning, op, operands))
     matched = [recipe for recipe in recipes if _match(recipe, step, results)]
     if not matched and op.kind.expansion and not op.kind.selects:
-        return _through_decomposition(meaning, step)
+        return _through_decomposition(meaning, step, hazards)
     if op.kind is concat:
         add_stitched(meaning, results[0], operands, op.attrs["axis"])
-    if _is_hazard(step, matched):
-        for result in results:
-            result.hazard = step
+    if _may_stop_here(step) and not any(runs_too(recipe.guards, step.guards) for recipe in matched):
+        hazards.append(step)
     if not any(result.facts or result.tiles or result.neutral for result in results):
-        any(_match(recipe, step, results, forgiving=True) for recipe in recipes)
+        for recipe in recipes:
+            if _match(recipe, step, results, forgiving=True):
+                break
     for result in results:
         result.lost = None if result.facts else result.lost or step
     return results
 
 
-def _is_hazard(step: Step, matched: Sequence[Recipe]) -> bool:
-    """Whether the op may stop its rank where the whole program goes on, even if no output needs its result."""
-    if any(runs_too(recipe.guards, step.guards) for recipe in matched):
-        return False
+def _may_stop_here(step: Step) -> bool:
+    """Indices come last, and where there are none, none is out of range."""
     return may_stop(step.op) and not any(known.empty for known in step.operands[-1:])
 
 
-def _through_decomposition(meaning: Meaning, step: Step) -> list[Known]:
+def read(scope: Mapping[Value, Known], values: Iterable[Value], reader: Op | None = None) -> list[Known]:
+    return [literal_tensor(value, reader) if isinstance(value, Literal) else scope[value] for value in values]
+
+
+def _through_decomposition(meaning: Meaning, step: Step, hazards: list[Step]) -> list[Known]:
     inside = trace(step.op.kind, tuple([value.type.bare for value in step.op.operands]), step.op.attrs)
     scope = dict(zip(inside.args, step.operands))
-
-    def read(values: Iterable[Value]) -> list[Known]:
-        return [literal(value) if isinstance(value, Literal) else scope[value] for value in values]
-
     for op in inside.ops:
-        part = Step(step.rank, op, read(op.operands), step.within or step, step.guards)
-        scope.update(zip(op.results, derive(meaning, part)))
-    return read(inside.yields)
+        part = Step(step.rank, op, read(scope, op.operands, op), step.within or step, step.guards)
+        scope.update(zip(op.results, derive(meaning, part, hazards)))
+    return read(scope, inside.yields)
 
 
 def _own_work(op: Op, operands: Sequence[Known]) -> list[Known]:

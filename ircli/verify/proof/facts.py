@@ -12,11 +12,11 @@ from itertools import accumulate, pairwise
 from math import inf
 from typing import NamedTuple
 
-from ircli.ir import Box, Number, Op, Shape, TensorType, dtypes
+from ircli.ir import Box, Literal, Number, Op, Shape, StackType, TensorType, Value, dtypes
 from ircli.ir.boxes import Span, extent, overlap, relative, whole, with_span
 from ircli.verify.affine import substituted
 from ircli.verify.proof.hazards import Guards
-from ircli.verify.proof.meaning import CONSTANTS, ONE, Node, Ref, constant, holds
+from ircli.verify.proof.meaning import CONSTANTS, ONE, Node, Ref, constant, element_type, literal_value
 from ircli.verify.proof.shares import Scale, Share, Terms, have_a_term_in_common, over, share_at, times, total
 
 Place = tuple[Span | None, ...]
@@ -57,11 +57,11 @@ class Known:
 
     A tensor that is no box of anything may still be `tiles` that are. `lost` is the first step that gave no fact.
     After a `flaw`, the facts are those that would hold without it: they explain a fault, and prove nothing.
-    A `hazard` is a step that may stop the rank or never end, where the whole program may not run its like.
+    With `unsure`, facts that show a fault may not be all that holds, so they do not refute the rank programs.
     `neutral` names a reduction to which the tensor adds nothing.
     """
 
-    __slots__ = ("facts", "flaw", "hazard", "lost", "neutral", "tiles", "type")
+    __slots__ = ("facts", "flaw", "is_stack", "lost", "neutral", "tiles", "type", "unsure")
 
     def __init__(self, type_: TensorType, facts: Facts | None = None, sources: Iterable[Known] = ()) -> None:
         self.type = type_
@@ -70,16 +70,24 @@ class Known:
         self.neutral = ""
         self.lost: Step | None = None
         self.flaw: Flaw | None = None
-        self.hazard: Step | None = None
+        self.unsure = self.is_stack = False
         for source in sources:
             self.flaw = self.flaw or source.flaw
-            self.hazard = self.hazard or source.hazard
+            self.unsure |= source.unsure
             if not self.facts and not source.facts:
                 self.lost = self.lost or source.lost
 
+    @staticmethod
+    def about(value: Value, sources: Iterable[Known] = ()) -> Known:
+        """No facts yet about a value that is computed from `sources`."""
+        known = Known(element_type(value), sources=sources)
+        known.is_stack = isinstance(value.type, StackType)
+        return known
+
     @property
     def empty(self) -> bool:
-        return 0 in self.type.shape
+        """Whether there is nothing to know. A stack of empty tensors still has a depth."""
+        return 0 in self.type.shape and not self.is_stack
 
     @property
     def number(self) -> Scale | None:
@@ -93,8 +101,13 @@ class Known:
             node = ONE
         fact = ((), share) if node in CONSTANTS else (place, share)
         listed = self.facts.setdefault(node, [])
-        if fact not in listed and (len(listed) < MOST_READINGS or not isinstance(share, Terms)):
-            listed.append(fact)
+        if fact in listed:
+            return
+        if listed and isinstance(share, Terms):
+            self.unsure = True  # the search among several readings is bounded
+            if len(listed) >= MOST_READINGS:
+                return
+        listed.append(fact)
 
     def of(self, ref: Ref) -> list[Fact]:
         """The facts that make this tensor a box of a value of the whole program, with shares of that value."""
@@ -128,6 +141,13 @@ def constant_tensor(type_: TensorType, number: Number) -> Known:
     return known
 
 
+def literal_tensor(literal: Literal, reader: Op | None) -> Known:
+    known = Known(literal.tensor)
+    node, scale = literal_value(literal, reader)
+    known.add(node, (), scale)
+    return known
+
+
 def meet(first: Place, second: Place) -> Place | None:
     """The place that is both, if there is one."""
     if any(a != b for a, b in zip(first, second) if a and b):
@@ -141,7 +161,9 @@ def scaled(known: Known, factor: Scale) -> Known:
     result = Known(known.type, sources=[known])
     for node, facts in known.facts.items():
         for place, share in facts if node is ONE or node not in CONSTANTS else ():
-            result.add(node, place, times(share, factor))
+            product = times(share, factor)
+            if node is not ONE or isinstance(product, Terms) or _is_exact(known.type.dtype, product):
+                result.add(node, place, product)
     result.tiles = [(box, scaled(tile, factor)) for box, tile in known.tiles]
     return result
 
@@ -222,6 +244,8 @@ def _widened(place: Place, box: Box, shape: Shape, node: Node) -> Place | None:
 
 def reduced(members: Sequence[Known], kind: str) -> Known:
     """The sum, average, maximum, minimum or product of tensors of one type."""
+    if kind == "avg" and not dtypes.is_float(members[0].type.dtype):  # each term may have wrapped round on its own
+        return Known(members[0].type, sources=members)
     if kind == "avg":
         return scaled(reduced(members, "sum"), Fraction(1, len(members)))
     if tiles := next((member.tiles for member in members if member.tiles), None):
@@ -240,6 +264,9 @@ def reduced(members: Sequence[Known], kind: str) -> Known:
         for place, shares in _alignments(holders):
             agreed = len(shares) == 1 or (kind in ("max", "min") and len(set(shares)) == 1)
             share = shares[0] if agreed else total(shares, kind)
+            if result.flaw and node not in CONSTANTS:
+                # Terms that were taken for replicas meet here, so this may be the reduction that the flaw lacked.
+                result.unsure |= any(have_a_term_in_common(shares[0], other) for other in shares[1:])
             if agreed or node not in CONSTANTS or (node is ONE and _is_exact(result.type.dtype, share)):
                 result.add(node, place, share)
     return result
@@ -290,5 +317,7 @@ def _each_term_once(place: Place, first: Share, others: Sequence[list[Fact]]) ->
 
 
 def _is_exact(dtype: str, number: Share | None) -> bool:
-    """Whether a sum of constants is that number, and has not wrapped round."""
-    return dtypes.is_float(dtype) or (isinstance(number, int | Fraction) and holds(dtype, number))
+    """Whether arithmetic on constants gives that number, and has not wrapped round, overflowed or underflowed."""
+    if not isinstance(number, int | Fraction):
+        return dtypes.is_float(dtype)
+    return dtypes.in_normal_range(number, dtype)

@@ -92,7 +92,9 @@ def _subject(step: Step, index: int) -> str:
     """Inside a composite, the user knows only the composite's own operands."""
     if outer := step.within:
         whole = [any(share == 1 for facts in known.facts.values() for _, share in facts) for known in outer.operands]
-        step, index = outer, whole.index(False) if False in whole else 0
+        if all(whole):
+            return f"a step of {outer.op.kind.name}"
+        step, index = outer, whole.index(False)
     return f"`{step.op.operands[index].name}`"
 
 

@@ -77,26 +77,26 @@ class Loop:
 
 
 def constant(number: Number, dtype: str) -> tuple[Node, Scale]:
+    """An integer must be one that its dtype holds."""
     if dtype == "bool":
         return ONE, int(bool(number))
-    if not isfinite(number):
-        return _NOT_FINITE[repr(float(number))], 1
-    return ONE, exact(number) if dtypes.is_float(dtype) else int(number)
+    if not dtypes.is_float(dtype):
+        return ONE, int(number)
+    number = dtypes.constant_value(number, dtype)
+    return (ONE, exact(number)) if isfinite(number) else (_NOT_FINITE[repr(float(number))], 1)
+
+
+def literal_value(literal: Literal, reader: Op | None) -> tuple[Node, Scale]:
+    dtype = elementwise.literal_dtype(reader) if reader and literal.dtype == "float" else literal.dtype
+    return constant(literal.number, dtype)
 
 
 def is_constant(op: Op) -> bool:
-    """Whether the op fills a tensor with a number that its dtype holds. Any other wraps round."""
+    """Whether the op fills a tensor with a number that does not wrap round."""
     if op.kind is not full:
         return False
     number, dtype = op.attrs["value"], op.attrs["dtype"]
-    return not dtypes.is_integer(dtype) or holds(dtype, number)
-
-
-def holds(dtype: str, number: Number | Fraction) -> bool:
-    """Whether a number lies in the range of an integer dtype."""
-    bits = 8 * dtypes.WIDTH[dtypes.concrete(dtype)]
-    lowest = 0 if dtype.startswith("u") else -(1 << bits - 1)
-    return lowest <= number < lowest + (1 << bits)
+    return not dtypes.is_integer(dtype) or dtypes.in_normal_range(number, dtype)
 
 
 def element_type(value: Value) -> TensorType:
@@ -145,14 +145,14 @@ class Meaning:
     def _block(self, block: Block, args: Iterable[Ref], scope: dict[Value, Ref], within: Op | None) -> list[Ref]:
         """`within` is the user's op that the block is a decomposition of."""
 
-        def read(value: Value) -> Ref:
+        def read(value: Value, reader: Op | None = None) -> Ref:
             if isinstance(value, Literal):
-                return Ref(*constant(value.number, value.dtype), value.tensor)
+                return Ref(*literal_value(value, reader), value.tensor)
             return scope[value]
 
         scope.update(zip(block.args, args))
         for op in block.ops:
-            operands = tuple(map(read, op.operands))
+            operands = tuple([read(value, op) for value in op.operands])
             results = self._regions(op, operands, scope) if op.regions else self._op(op, operands, within or op)
             scope.update(zip(op.results, results, strict=True))
         return list(map(read, block.yields))
@@ -167,7 +167,8 @@ class Meaning:
         scaled = scaling(op, [ref.scale if ref.node is ONE else None for ref in operands])
         if scaled and (scaled[1] == 1 or operands[scaled[0]].node not in CONSTANTS - {ONE}):
             (node, scale, type_), factor = operands[scaled[0]], scaled[1]
-            return [Ref(node if factor else ONE, scale * factor, type_)]
+            if node is not ONE or factor == 1 or dtypes.in_normal_range(scale * factor, type_.dtype):
+                return [Ref(node if factor else ONE, scale * factor, type_)]
         key = (op.kind, op.attrs, operands, tuple([value.type.bare for value in op.results]))
         recipe = self._recipes.get(key)
         if recipe is None or self._guards not in recipe.guards:

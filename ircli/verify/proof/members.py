@@ -26,6 +26,7 @@ def summed_over(known: Known, name: str, size: int) -> Known | None:
             if name in names_in(place) or (total := summer.total(share)) is None:
                 return None
             result.add(node, place, total)
+    result.unsure |= known.flaw is not None and summer.met_replicas
     return result
 
 
@@ -53,11 +54,13 @@ def _is_plain(known: Known) -> bool:
 class _Summer:
     def __init__(self, name: str, size: int) -> None:
         self._name, self._size = name, size
+        self.met_replicas = False
         self._totals: dict[Terms, Share | None] = {}
         self._at_first: dict[Terms, Share] = {}
 
     def total(self, share: Share) -> Share | None:
         if not isinstance(share, Terms):
+            self.met_replicas |= share != 0
             return share * self._size
         if share not in self._totals:
             cells = self._cells(share) if share.kind == "sum" else None

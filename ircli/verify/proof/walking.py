@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
-from ircli.ir import Block, Input, Literal, Op, Program, Value
+from ircli.ir import Block, Input, Op, Program, Value, dtypes
 from ircli.ir.activity import activity, advance
 from ircli.ops.scheduling import call, function
 from ircli.runtime.faults import Post
@@ -19,7 +19,7 @@ from ircli.runtime.ports import piece_of
 from ircli.runtime.streams import Finish, Start, body_of
 from ircli.runtime.world import rank_of
 from ircli.verify.proof.carrying import FactCarrier, Frame, OutOfStep, Parcel
-from ircli.verify.proof.deriving import derive, literal
+from ircli.verify.proof.deriving import derive, read
 from ircli.verify.proof.facts import Flaw, Known, Place, Step, meet
 from ircli.verify.proof.hazards import Guards, may_stop, runs_too
 from ircli.verify.proof.meaning import Loop, Meaning, Node, Ref, element_type
@@ -54,7 +54,7 @@ def walk_ranks(meaning: Meaning, ranks: Sequence[Program]) -> Walked:
         if not any(walker.revised for walker in walkers):
             outputs = {rank: [parcel.known for parcel in parcels] for rank, parcels in network.finished.items()}
             flaw = next((walker.flaw for walker in walkers if walker.flaw), None)
-            return Walked(outputs, flaw, next((walker.hazard for walker in walkers if walker.hazard), None))
+            return Walked(outputs, flaw, next((step for walker in walkers for step in walker.hazards), None))
 
 
 class _Walker:
@@ -67,7 +67,7 @@ class _Walker:
         self.functions: dict[str, Block] = {}
         self.revised = False
         self.flaw: Flaw | None = None
-        self.hazard: Step | None = None
+        self.hazards: list[Step] = []
 
     def run(self, body: Block) -> Run[Parcel]:
         results = yield from self.block(body, [self.input(entry) for entry in self.program.inputs], ())
@@ -76,6 +76,8 @@ class _Walker:
     def input(self, entry: Input) -> Known:
         known, (shape, box, pending) = Known(element_type(entry.value)), piece_of(entry)
         ref = self.meaning.inputs.get(entry.name)
+        if not dtypes.is_float(known.type.dtype) and any(term.reduce == "avg" for term in pending):
+            return known  # integers wrap round, so the average of such terms does not pass through linear ops
         if ref is not None and ref.type is known.type.reshaped(shape):
             pending = tuple(sorted(pending))
             kind = next((term.reduce for term in pending if term.reduce != "avg"), "sum")
@@ -85,14 +87,11 @@ class _Walker:
             known.add(ref.node, box, terms(tag, kind, tuple(term.of for term in pending), [cell]))
         return known
 
-    def read(self, values: Sequence[Value]) -> list[Known]:
-        return [literal(value) if isinstance(value, Literal) else self.scope[value] for value in values]
-
     def block(self, block: Block, args: Sequence[Known], frames: tuple[Frame, ...]) -> Walk:
         self.scope.update(zip(block.args, args, strict=True))
         guards: Guards = frozenset().union(*(frame.follows for frame in frames))
         for op in block.ops:
-            step = Step(self.rank, op, self.read(op.operands), None, guards)
+            step = Step(self.rank, op, read(self.scope, op.operands, op), None, guards)
             if op.kind is function:
                 self.functions[op.attrs["name"]] = op.regions[0]
                 continue
@@ -107,13 +106,14 @@ class _Walker:
                 self.carrier.frames[Post(self.rank, op.whole if isinstance(op, Start | Finish) else op)] = frames
                 parcels = yield op, [Parcel(known, frames, op.attrs.get(PATTERN)) for known in step.operands]
                 results = [parcel.known for parcel in parcels]
-                self.hazard = self.hazard or (step if may_stop(op) else None)
+                if may_stop(op):
+                    self.hazards.append(step)
             else:
-                results = derive(self.meaning, step)
+                results = derive(self.meaning, step, self.hazards)
                 for result in results:
-                    self.flaw, self.hazard = self.flaw or result.flaw, self.hazard or result.hazard
+                    self.flaw = self.flaw or result.flaw
             self.scope.update(zip(op.results, results))
-        return self.read(block.yields)
+        return read(self.scope, block.yields)
 
     def branch(self, step: Step, frames: tuple[Frame, ...]) -> Walk:
         op, (condition,) = step.op, step.operands
@@ -125,7 +125,7 @@ class _Walker:
         choices = [c for node in condition.facts for c in self.meaning.choices[node] if _is(condition, c.condition)]
         results = []
         for value, (then, otherwise) in zip(op.results, zip(*sides)):
-            result = Known(element_type(value), sources=[condition, then, otherwise])
+            result = Known.about(value, [condition, then, otherwise])
             for choice in choices:
                 if choice.result.type.dtype != result.type.dtype:
                     continue
@@ -134,13 +134,15 @@ class _Walker:
                         parts = tuple(share for share, ref in zip((a, b), choice.sides) if ref.scale) or (1,)
                         if (place := meet(first, second)) is not None and all(map(is_linear, parts)):
                             result.add(choice.result.node, place, terms(choice, "sum", (), [((), parts)]))
+            # No input may ever take the side that has the fault.
+            result.unsure |= any(side.flaw or not _is_complete(side) for side in (then, otherwise))
             results.append(result)
         return results
 
     def loop(self, step: Step, frames: tuple[Frame, ...]) -> Walk:
         op, (condition, *starts), post = step.op, step.operands, Post(self.rank, step.op)
         assumed = self.hypothesis(step, frames)
-        args = [Known(element_type(arg), sources=[condition, start]) for arg, start in zip(op.regions[0].args, starts)]
+        args = [Known.about(arg, [condition, start]) for arg, start in zip(op.regions[0].args, starts)]
         for loop, claims in assumed.items():
             for ours, theirs, place, share in sorted(claims, key=repr):
                 args[ours].add(loop.args[theirs].node, place, share)
@@ -153,8 +155,8 @@ class _Walker:
         self.revised |= held != assumed
         self.hypotheses[post] = held
         if not runs_too((loop.guards for loop in held), step.guards):
-            self.hazard = self.hazard or step
-        results = [Known(arg.type, sources=[again, arg, last]) for arg, last in zip(args, nexts)]
+            self.hazards.append(step)
+        results = [Known.about(value, [again, arg, last]) for value, arg, last in zip(op.results, args, nexts)]
         for loop, claims in held.items():
             for ours, theirs, place, share in sorted(claims, key=repr):
                 results[ours].add(loop.results[theirs].node, place, share)
@@ -176,6 +178,10 @@ class _Walker:
 def _one(node: Node) -> bool:
     """Whether a fact about a single element leaves no doubt which of the node's elements that is."""
     return all(size == 1 for size in node.shape)
+
+
+def _is_complete(known: Known) -> bool:
+    return not any(isinstance(share, Terms) for facts in known.facts.values() for _, share in facts)
 
 
 def _is(known: Known, ref: Ref) -> bool:

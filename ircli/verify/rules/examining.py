@@ -9,9 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from ircli.ir import IrcliError, Op
+from ircli.ir.dtypes import HALVES
 from ircli.ir.gradients import differentiable
 from ircli.ir.plugin_faults import defined_at
-from ircli.runtime.arrays import HALVES
 from ircli.runtime.dispatch import dtype_key
 from ircli.runtime.kernels import find_kernel
 from ircli.verify.rules.factors import check_linearity, check_pieces, check_seam

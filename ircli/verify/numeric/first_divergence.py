@@ -6,18 +6,22 @@ value of some rank, whatever its name, layout or order. That is a clue, and neve
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ircli.ir import IrcliError, Op, Output, Program, TensorType, Value, dtypes
-from ircli.ops.elementwise import clip, maximum, minimum
+from ircli.ops.elementwise import maximum, minimum
 from ircli.runtime.arrays import Array, scale_of
 from ircli.runtime.backends import find_backend
 from ircli.runtime.interpreter import Interpreter
 from ircli.runtime.jobs import job_of
+from ircli.runtime.ports import Result, holders_of
 from ircli.runtime.simulator import run_together
 from ircli.runtime.tensors import bind
+from ircli.verify.numeric.probe import MAX_ITERATIONS
+from ircli.verify.numeric.trial import Inputs, Sides
+from ircli.verify.verdict import Finding
 
 _MAX_NUMBERS = 10_000_000  # all are held at once
 _CLOSE = 1e-10
@@ -38,23 +42,31 @@ def _regions(program: Program) -> int:
 
 
 def _is_limit(op: Op) -> bool:
-    return op.kind in (maximum, minimum, clip) and op.results[0].tensor.size == 1
+    return op.kind in (maximum, minimum) and op.results[0].tensor.size == 1
 
 
-def has_limits(program: Program) -> bool:
-    """Whether one number is held to a bound, as a gradient's norm is when it is clipped."""
-    return any(map(_is_limit, program.ops))
+def with_first_divergence(finding: Finding, sides: Sides, inputs: Inputs, result: Result) -> Finding:
+    """The finding, with the first value that differs on the way to the result."""
+    sightings = _look(sides.meaning, sides.ranks, sides.by_any_name(inputs))
+    (_, output), *_ = holders_of([sides.meaning])[sides.counterparts[result]]
+    first = sightings and sightings.first_unseen(output.value)
+    if not first:
+        return finding
+    value, op = first
+    place = f" at {op.location}" if op.location else ""
+    clue = f"the first value that no rank gets right is `{value.name}`, of the {op.kind.name}{place}"
+    return finding._replace(message=f"{finding.message}; {clue}")
 
 
-def look(meaning: Program, ranks: Sequence[Program], inputs: Mapping[str, Array], iterations: int) -> Sightings | None:
+def _look(meaning: Program, ranks: Sequence[Program], inputs: Inputs) -> Sightings | None:
     """None if there are too many numbers, or if ranks compute in regions what the whole program does outside them."""
     whole, parts = _exposed(meaning), list(map(_exposed, ranks))
     count = sum(output.value.tensor.size for program in (whole, *parts) for output in program.outputs)
     if count > _MAX_NUMBERS or max(map(_regions, ranks)) > _regions(meaning):
         return None
     try:
-        results = Interpreter(True, iterations).evaluate(whole, bind([whole], inputs, widen=True))
-        yielded, _ = run_together(job_of(parts, inputs, widen=True), find_backend("numpy"), True, iterations)
+        results = Interpreter(True, MAX_ITERATIONS).evaluate(whole, bind([whole], inputs, widen=True))
+        yielded, _ = run_together(job_of(parts, inputs, widen=True), find_backend("numpy"), True, MAX_ITERATIONS)
     except IrcliError:
         return None
     numbers = np.concatenate([[-np.inf, 0, np.inf], *(np.ravel(x) for outputs in yielded for x in outputs)])
@@ -65,7 +77,6 @@ def look(meaning: Program, ranks: Sequence[Program], inputs: Mapping[str, Array]
 class Sightings:
     def __init__(self, meaning: Program, tensors: Mapping[Value, Array], numbers: Array) -> None:
         self._ops, self._tensors, self._numbers = meaning.ops, tensors, numbers
-        self._makers = {value: op for op in meaning.ops for value in op.results}
         self._varying = {entry.value for entry in meaning.inputs}
         for op in meaning.ops:
             if not self._varying.isdisjoint(op.reads()):
@@ -95,23 +106,3 @@ class Sightings:
                     suspects.update(op.reads())
             first = next(((value, op) for value in unseen if value in suspects and value in self._varying), first)
         return first
-
-    def unseen_before_limits(self) -> Iterator[tuple[Value, Op]]:
-        """The numbers that a limit reads and that no rank computes, each with the limit."""
-        for op in filter(_is_limit, self._ops):
-            for value in op.operands:
-                if (
-                    value in self._varying
-                    and value in self._tensors
-                    and not any(map(self._is_seen, self._forms(value)))
-                ):
-                    yield value, op
-
-    def _forms(self, value: Value) -> Iterator[Value]:
-        """The number, and those that it is a function of: a norm and its square stand for each other."""
-        while value in self._tensors and self._tensors[value].size == 1:
-            yield value
-            sources = self._varying.intersection(self._makers[value].reads()) if value in self._makers else ()
-            if len(sources) != 1:
-                return
-            (value,) = sources

@@ -1,0 +1,208 @@
+"""The ops that act differently on different values: comparisons, clamps, branches, look-ups and narrowing casts.
+
+Away from these a program is smooth, so two programs that agree on random inputs agree near them too. A test says
+nothing of a case that no trial has reached.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ircli.ir import Op, OpDef, Program, Value, dtypes
+from ircli.ops import elementwise as ew
+from ircli.ops import indexing
+from ircli.ops.control import if_, while_
+from ircli.ops.reduction import max_, min_
+from ircli.runtime.arrays import Array
+from ircli.verify.numeric.ranges import Analysed, Path
+
+Key = tuple[Path, OpDef, Value | None]
+Classifier = Callable[[Sequence[Array], Sequence[Array]], Array]  # from operands and results, a side per element
+
+BELOW, EQUAL, ABOVE, UNORDERED = -1, 0, 1, 2
+COMPARISONS = {
+    ew.greater: operator.gt,
+    ew.greater_equal: operator.ge,
+    ew.less: operator.lt,
+    ew.less_equal: operator.le,
+    ew.equal: operator.eq,
+    ew.not_equal: operator.ne,
+}
+LOOK_UPS = (indexing.embedding, indexing.take_along_axis, indexing.segment_sum, indexing.sum_along_axis)
+
+
+class Case(NamedTuple):
+    """It is reached once any element is on one of `sides`. `text` completes "no input ..."."""
+
+    text: str
+    sides: frozenset[int]
+
+
+@dataclass(eq=False)
+class Decision:
+    """One such op, of the whole program or of a `rank`. `cases` holds those that a trial has yet to reach."""
+
+    rank: int | None
+    at: Analysed
+    classify: Classifier
+    cases: list[Case]
+    twins: list[Decision] = field(default_factory=list)
+
+    @property
+    def op(self) -> Op:
+        return self.at.op
+
+    @property
+    def inputs(self) -> frozenset[str]:
+        deciding = self.at.operands[:1] if self.op.kind in (ew.where, if_, while_) else self.at.operands
+        deciding = deciding[1:] if self.op.kind in LOOK_UPS else deciding
+        return frozenset[str]().union(*(operand.inputs for operand in deciding))
+
+    @property
+    def bounds(self) -> list[float]:
+        """The constants that its operand is held against."""
+        if self.op.kind is ew.cast:
+            return [_largest(self.op.attrs["dtype"])]
+        return [each.low for each in self.at.operands if each.low == each.high and np.isfinite(float(each.low))]
+
+
+def key_of(path: Path, op: Op) -> Key:
+    """Ops are rebuilt when asynchronous ones are split, and values are not."""
+    return path, op.kind, next(iter(op.results or op.operands), None)
+
+
+def find_decisions(
+    rank: int | None, ops: Sequence[Analysed], edges: dict[int, list[int]], narrow: Collection[str]
+) -> Iterator[Decision]:
+    """Those that depend on an input. `edges` are `shard_edges`, and `narrow` the `narrower_dtypes`."""
+    for at in ops:
+        if found := _cases(at, edges, narrow):
+            decision = Decision(rank, at, found[0], list(found[1]))
+            if decision.inputs and all(tensor.size for value in at.op.operands for tensor in value.type.tensors[:1]):
+                yield decision
+
+
+def _cases(
+    at: Analysed, edges: dict[int, list[int]], narrow: Collection[str]
+) -> tuple[Classifier, Iterator[Case]] | None:
+    op, kind = at.op, at.op.kind
+    if kind in COMPARISONS:
+        return _order, _comparison_cases(at)
+    if kind in (ew.maximum, ew.minimum, ew.abs_, ew.sign) and op.results[0].dtype != "bool":
+        return _order, _clamp_cases(at)
+    if kind in (ew.where, if_, while_):
+        return lambda operands, results: _truth(operands[0]), _branch_cases(at)
+    if kind in (max_, min_) and op.results[0].dtype == "bool":
+        return lambda operands, results: _truth(results[0]), iter(())
+    if kind is ew.cast and _narrows(op, narrow):
+        return _cast_cases(at)
+    if kind in LOOK_UPS:
+        return _look_up_cases(at, edges)
+    return None
+
+
+def _order(operands: Sequence[Array], results: Sequence[Array]) -> Array:
+    x, y = (*operands, np.zeros(()))[:2]
+    return np.where(x > y, ABOVE, np.where(x < y, BELOW, np.where(x == y, EQUAL, UNORDERED))).astype(np.int8)
+
+
+def _truth(x: Array) -> Array:
+    return np.where(x, ABOVE, BELOW).astype(np.int8)
+
+
+def _comparison_cases(at: Analysed) -> Iterator[Case]:
+    compare, (result,) = COMPARISONS[at.op.kind], at.results
+    true = frozenset(side for side in (BELOW, EQUAL, ABOVE) if compare(side, 0))
+    true |= {UNORDERED} if at.op.kind is ew.not_equal else set()
+    if result.low != result.high:
+        yield Case("makes it true", true)
+        yield Case("makes it false", frozenset({BELOW, EQUAL, ABOVE, UNORDERED}) - true)
+
+
+def _clamp_cases(at: Analysed) -> Iterator[Case]:
+    x = at.operands[0]
+    low, high = at.operands[1][:2] if len(at.operands) > 1 else (0, 0)
+    other = at.op.operands[1].name if len(at.operands) > 1 else "0"
+    if x.low < high and x.high > low:
+        yield Case(f"brings `{at.op.operands[0].name}` down to {other}", frozenset({BELOW, EQUAL}))
+        yield Case(f"brings `{at.op.operands[0].name}` up to {other}", frozenset({ABOVE, EQUAL}))
+
+
+def _branch_cases(at: Analysed) -> Iterator[Case]:
+    condition = at.operands[0]
+    if condition.low != condition.high:
+        yield Case("makes its condition true", frozenset({ABOVE}))
+        if at.op.kind is not while_:
+            yield Case("makes its condition false", frozenset({BELOW}))
+
+
+def _largest(dtype: str) -> float:
+    return dtypes.FLOAT_FORMATS[dtype].largest if dtypes.is_float(dtype) else dtypes.limits(dtype)[1]
+
+
+def _narrows(cast: Op, narrow: Collection[str]) -> bool:
+    source, target = cast.operands[0].dtype, cast.results[0].dtype
+    if dtypes.is_integer(source) and dtypes.is_integer(target):
+        return dtypes.promote(source, target) != target
+    return target in narrow and source != target
+
+
+def _cast_cases(at: Analysed) -> tuple[Classifier, Iterator[Case]]:
+    dtype, (x,) = at.op.results[0].dtype, at.operands
+    high = _largest(dtype)
+    low = -high if dtypes.is_float(dtype) else dtypes.limits(dtype)[0]
+    cases = [Case(f"leaves the range of {dtype}", frozenset({ABOVE}))] if x.low < low or x.high > high else []
+    return lambda operands, results: _truth((operands[0] < low) | (operands[0] > high)), iter(cases)
+
+
+def indexed_size(op: Op) -> int:
+    return int(op.attrs["size"] if "size" in op.attrs else op.operands[0].shape[op.attrs.get("axis", 0)])
+
+
+def _look_up_cases(at: Analysed, edges: dict[int, list[int]]) -> tuple[Classifier, Iterator[Case]] | None:
+    """A side is the number of a range of indices, counted from 1."""
+    size, offset, ids = indexed_size(at.op), at.op.attrs["offset"], at.operands[1]
+    starts = edges.get(size) if offset is None else [offset, offset + size]
+    if starts is None:
+        return None
+    cases = (
+        Case(f"has an index from {start} to {stop - 1}", frozenset({number}))
+        for number, (start, stop) in enumerate(pairwise(starts), 1)
+        if start <= ids.high and ids.low < stop and start < stop
+    )
+    return lambda operands, results: np.searchsorted(starts, operands[1], side="right"), cases
+
+
+def shard_edges(ranks: Sequence[Program], ops: Sequence[Analysed]) -> dict[int, list[int]]:
+    """For each size of a dimension that ranks shard and then index, where its shards begin and end."""
+    indexed = {indexed_size(at.op) for at in ops if at.op.kind in LOOK_UPS}
+    pieces = {entry.piece for program in ranks for entry in program.inputs if entry.piece}
+    edges: dict[int, set[int]] = {}
+    for piece in pieces:
+        for size, (start, stop) in zip(piece.shape, piece.box):
+            if stop - start < size and stop - start in indexed:
+                edges.setdefault(size, {0, size}).update((start, stop))
+    return {size: sorted(found) for size, found in edges.items()}
+
+
+def narrower_dtypes(whole: Sequence[Analysed], ranks: Sequence[Analysed]) -> set[str]:
+    """The dtypes in which ranks compute, and whose range is less than any that the whole program computes in."""
+
+    def computed(ops: Sequence[Analysed]) -> set[str]:
+        values = (value for at in ops for value, each in zip(at.op.results, at.results) if each.inputs)
+        return {tensor.dtype for value in values for tensor in value.type.tensors} - {"bool"}
+
+    theirs = computed(whole)
+    return {
+        dtype
+        for dtype in computed(ranks)
+        # The margin keeps bf16 apart, whose range is that of f32 but for rounding.
+        if (peers := [other for other in theirs if dtypes.is_float(other) >= dtypes.is_float(dtype)])
+        and all(_largest(dtype) * 1.5 < _largest(other) for other in peers)
+    }

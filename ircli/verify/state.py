@@ -1,0 +1,104 @@
+"""A step must leave what the next one starts from: each rank gets the new value of all the state that it reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+
+from ircli.ir import Box, Input, Op, Program, Value
+from ircli.ir.boxes import extent, overlap, relative, spell_box, volume, whole, with_span
+from ircli.ir.calls import inlined
+from ircli.ir.classes import member
+from ircli.ir.vectors import without_vectors
+from ircli.ops.collectives import broadcast, exchange, scatter
+from ircli.ops.shape import slice_, split, split_bounds
+from ircli.runtime.ports import find_hole, piece_of, tied_names
+from ircli.runtime.world import rank_of
+from ircli.verify.affine import coordinate
+from ircli.verify.verdict import Finding
+
+_Names = Mapping[str, tuple[str, ...]]
+
+
+def stale_state(meaning: Program | None, ranks: Sequence[Program]) -> Iterator[Finding]:
+    """A finding for each tensor that some rank updates, and of which a rank keeps old elements that it reads."""
+    tied = tied_names([meaning, *ranks] if meaning else ranks)
+    updated = {tied.get(output.name) for program in ranks for output in program.outputs if output.update}
+    for program in ranks:
+        for each in _members_in_doubt(program, tied, updated):
+            for entry in _not_written_back(each, tied, updated):
+                # Without the whole program, an input that names no piece may be the rank's own.
+                if (meaning or entry.piece) and (finding := _check_reads(each, entry, tied)):
+                    updated.discard(tied[entry.name])
+                    yield finding
+
+
+def _not_written_back(program: Program, tied: _Names, updated: set[tuple[str, ...] | None]) -> list[Input]:
+    """The inputs that are updated somewhere, and for which this rank has no update of the very same piece."""
+    written = {(tied.get(output.name), piece_of(output)) for output in program.outputs if output.update}
+    return [
+        entry
+        for entry in program.inputs
+        if tied[entry.name] in updated and (tied[entry.name], piece_of(entry)) not in written
+    ]
+
+
+def _members_in_doubt(program: Program, tied: _Names, updated: set[tuple[str, ...] | None]) -> Iterator[Program]:
+    """Pieces that are equal as expressions in a class's coordinates are equal in each of its members."""
+    axes = program.stands_for
+    ports = member(program.replace(ops=()), [coordinate(axis.name, axis.size) for axis in axes]) if axes else program
+    if _not_written_back(ports, tied, updated):
+        for steps in product(*(range(axis.size) for axis in axes)):
+            yield member(program, steps) if axes else program
+
+
+def _check_reads(program: Program, entry: Input, tied: _Names) -> Finding | None:
+    _, held, pending = piece_of(entry)
+    updates = [output for output in program.outputs if output.update and output.name in tied[entry.name]]
+    pieces = [piece for piece in map(piece_of, updates) if sorted(piece.pending) == sorted(pending)]
+    for local in _boxes_read(program, entry.value):
+        read = _moved(local, held)
+        covered = [relative(box, read) for piece in pieces if (box := overlap(piece.box, read)) is not None]
+        if volume(read) and (hole := find_hole(extent(read), covered)) is not None:
+            stale = f"{entry.name!r}{spell_box(_moved(hole, read)) if hole else ''}"
+            message = f"rank {program.rank} reads {stale} and never gets its new value, so its next step is wrong"
+            hint = "update it on this rank too, or send the new value there: sharded updates need an all-gather"
+            if len(pieces) < len(updates):
+                hint = "the update and the input must be the same term of a reduction, or neither must be one"
+            return Finding(
+                "stale-state", message, (rank_of(program),), updates[0].location if updates else entry.location, hint
+            )
+    return None
+
+
+def _moved(box: Box, outer: Box) -> Box:
+    return tuple((start + base, stop + base) for (start, stop), (base, _) in zip(box, outer))
+
+
+def _boxes_read(program: Program, value: Value) -> Iterator[Box]:
+    """The boxes of an input on which the rank's outputs or its communication depend."""
+    program = without_vectors(inlined(program))
+    live = {output.value for output in program.outputs}
+    if value in live:
+        yield whole(value.shape)
+    for op in reversed(program.ops):
+        if op.has_effects or not live.isdisjoint(op.results):
+            reads = set(op.reads())
+            if value in reads:
+                yield from _boxes_read_by(op, value, live, rank_of(program))
+            live |= reads
+
+
+def _boxes_read_by(op: Op, value: Value, live: set[Value], rank: int) -> list[Box]:
+    everything, attrs = whole(value.shape), op.attrs
+    if op.kind is slice_ and attrs["step"] == 1:
+        taken = range(value.shape[attrs["axis"]])[attrs["start"] : attrs["stop"]]
+        return [with_span(everything, attrs["axis"], (taken.start, taken.start + len(taken)))]
+    if op.kind is split:
+        spans = split_bounds(value.shape[attrs["axis"]], attrs["sections"])
+        return [with_span(everything, attrs["axis"], span) for span, part in zip(spans, op.results) if part in live]
+    if op.kind is exchange and op.operands == (value,):
+        return [transfer.box for transfer in attrs["sends"]]
+    if op.kind in (broadcast, scatter) and attrs["root"] != rank:
+        return []
+    return [everything]
