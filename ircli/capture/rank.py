@@ -6,6 +6,7 @@ import atexit
 import os
 import random
 import runpy
+import shutil
 import signal
 import sys
 import threading
@@ -30,9 +31,9 @@ class Recorder(Protocol):
 
 
 def main(descriptor: int, lifeline: int) -> None:
-    threading.Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
     connection = Connection(descriptor)
     job, rank = connection.recv()
+    threading.Thread(target=_end_with_parent, args=(lifeline, job.folder), daemon=True).start()
     link = Link(rank, connection)
     sys.argv = [job.script, *job.arguments]
     random.seed(rank)
@@ -48,8 +49,9 @@ def main(descriptor: int, lifeline: int) -> None:
         link.end(_failure(error, job, rank, recorder.explain(error) if recorder else None))
 
 
-def _end_with_parent(lifeline: int) -> None:
+def _end_with_parent(lifeline: int, folder: str) -> None:
     os.read(lifeline, 1)
+    shutil.rmtree(folder, ignore_errors=True)  # a parent that was killed has left it
     os.killpg(0, signal.SIGKILL)
 
 

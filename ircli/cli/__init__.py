@@ -79,7 +79,7 @@ def cli() -> None:
 
     \b
     Exit codes: 0 done; 1 a check failed; 2 bad usage or input;
-    3 verify could not decide; 70 a fault in ircli.
+    3 a check or a budget is undecided; 70 a fault in ircli.
     """
 
 

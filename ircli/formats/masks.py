@@ -9,7 +9,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from itertools import count
 
-from ircli.ir import Attrs, Block, Op, Program, Rewriter, TensorType, Value
+from ircli.ir import REGISTRY, Attrs, Block, Op, Program, Rewriter, TensorType, Value, trace
+from ircli.ir.infer import types_of
+from ircli.ir.rewrite import decompose
 from ircli.ops.creation import full
 from ircli.ops.nn import dropout, iteration_step
 from ircli.ops.scheduling import mesh_dropout
@@ -23,6 +25,9 @@ def with_seeds(program: Program, seedless: Collection[Op]) -> Program:
     Files of earlier releases leave out a seed of 0. So where a pass has copied a seedless dropout, as into a backward
     pass, all stay 0; and those that a file traces to one source line are one draw, such as a value and its mask.
     """
+    if any(kind.declared_at and kind.expansion for kind in REGISTRY.values()):
+        opener = _Opener(program, seedless)
+        program, seedless = opener.run(), opener.seedless
     if not seedless or any(op.kind is mesh_dropout or op.origin.phase != "forward" for op in seedless):
         return program
     named = {op.attrs["seed"] for op in program.walk() if op.kind in DROPOUTS and op not in seedless}
@@ -39,6 +44,30 @@ def with_seeds(program: Program, seedless: Collection[Op]) -> Program:
         return op.replace(attrs=Attrs(op.attrs | {"seed": drawn[draw]}))
 
     return program.replace(ops=tuple(map(seeded, program.ops)))
+
+
+class _Opener(Rewriter):
+    """Decomposes a plug-in's composites that hold a dropout, so that each use can get a seed and a step of its own."""
+
+    def __init__(self, program: Program, seedless: Collection[Op]) -> None:
+        super().__init__(program)
+        self.seedless = set(seedless)
+
+    def visit(self, op: Op) -> None:
+        if not _hides_dropout(op):
+            return self.keep(op)
+        for part in decompose(op, self.builder):
+            if part.kind is dropout and not part.attrs["seed"] and "seed" not in op.attrs:
+                part = part.replace(origin=part.origin._replace(written_at=None))
+                self.seedless.add(part)
+            self.visit(part)
+
+
+def _hides_dropout(op: Op) -> bool:
+    if not (op.kind.declared_at and op.kind.expansion):
+        return False
+    inside = trace(op.kind, types_of(op.operands), op.attrs).ops
+    return any(part.kind is dropout or _hides_dropout(part) for part in inside)
 
 
 def with_iteration_steps(program: Program) -> Program:

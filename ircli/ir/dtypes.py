@@ -94,13 +94,16 @@ def promote(*dtypes: str) -> str:
     return concrete(result)
 
 
+def bits(dtype: str) -> int:
+    return 8 * WIDTH[concrete(dtype)]
+
+
 def limits(dtype: str) -> tuple[int | float, int | float]:
     """The lowest and the highest value."""
     if not is_integer(dtype):
         return (False, True) if dtype == "bool" else (-math.inf, math.inf)
-    bits = 8 * WIDTH[concrete(dtype)]
-    lowest = 0 if dtype.startswith("u") else -(1 << (bits - 1))
-    return lowest, lowest + (1 << bits) - 1
+    lowest = 0 if dtype.startswith("u") else -(1 << (bits(dtype) - 1))
+    return lowest, lowest + (1 << bits(dtype)) - 1
 
 
 def convert(number: int | float, dtype: str) -> int | float:
@@ -110,7 +113,7 @@ def convert(number: int | float, dtype: str) -> int | float:
     if is_integer(dtype):
         lowest, highest = map(int, limits(dtype))
         return (int(number) - lowest) % (highest - lowest + 1) + lowest
-    if dtype not in FLOAT_FORMATS or not math.isfinite(number):
+    if dtype in ("f64", "float") or not math.isfinite(number):
         return float(number)
     digits, smallest, largest = FLOAT_FORMATS[dtype]
     step = math.ldexp(1, math.frexp(max(abs(number), smallest))[1] - digits)

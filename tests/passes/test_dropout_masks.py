@@ -1,5 +1,8 @@
 """Each dropout of a whole program draws its own mask, in each iteration and each step, through all the passes."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from helpers import checked_ranks, program
@@ -163,3 +166,14 @@ def test_a_pytorch_loop(tmp_path):
     tensors = {**ircli.load_tensors(tmp_path / "m.pt2"), "x": np.ones(64, "f4")}
     assert len(set(masks(ircli.run(whole, tensors)["out0"], 3))) == 3
     assert ircli.verify_program(whole).checks["proof"] == "passed"
+
+
+def test_dropouts_inside_a_plugins_op(tmp_path):
+    plugin = """from ircli.ir import OpDef, lookup
+OpDef("noisy", "x", "Twice a dropout.").decomposition(lambda x: lookup("dropout")(x) * 2.0)"""
+    (tmp_path / "mine.py").write_text(plugin)
+    (tmp_path / "p.ir").write_text(f"program p mesh(dp=2) {{\n{ONES}a = noisy(x)\nb = noisy(x)\noutput a, b\n}}")
+    for command in (["verify"], ["run", "-o", "out.npz"]):
+        subprocess.run([sys.executable, "-m", "ircli", *command, "p.ir", "--load", "mine.py"], cwd=tmp_path, check=True)
+    with np.load(tmp_path / "out.npz") as out:
+        assert set(np.unique(out["a"])) == {0, 4} and (out["a"] != out["b"]).any()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ircli.formats.assembler import IllFormedRank
+from ircli.formats.masks import with_iteration_steps
 from ircli.formats.options import ReadOptions
 from ircli.formats.paddle import printed, saved
 from ircli.formats.paddle.convert import convert
@@ -22,10 +23,11 @@ def read(text: str, file: str, options: ReadOptions) -> Program:
     """The program that a dump stands for. Whatever cannot be read exactly is an InputError."""
     records, seat = parse(text, file), seat_of(file)
     try:
-        return convert(records, file, options, seat)
+        program = convert(records, file, options, seat)
     except IllFormed as error:
         if seat is None:
             raise
         fault = IllFormedRank(error.message, error.location, error.hint)
         fault.rank = seat.rank
         raise fault from None
+    return program if seat is None else with_iteration_steps(program)  # a whole program gets them with its plan

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 from pathlib import PurePath
 
 from ircli.formats.options import ReadOptions
@@ -82,7 +83,8 @@ class _Converter:
         # A dump with its own backward pass has already honoured every stop_gradient, and a rank's gets none.
         self.marks_stops = seat is None and not any(record.name.endswith("_grad") for record in records)
         self.flowing: set[str | None] = set()  # the values through which gradients flow
-        self.seeds = 0
+        named = {abs(seed) for record in walk(records) if isinstance(seed := record.traits.attrs.get("seed"), int)}
+        self.seeds = (seed for seed in count(1) if seed not in named)  # for the dropouts that name none
 
     def check_known(self, records: list[Record]) -> None:
         for record in records:
@@ -123,7 +125,6 @@ class _Converter:
         operands = [
             None if id_ is None or i in unread else values.present(id_) for i, id_ in enumerate(record.operands)
         ]
-        self.seeds += rule.seeded
         use = Use(
             rule,
             traits.attrs,
@@ -133,7 +134,7 @@ class _Converter:
             traits.placement,
             not (values.mutable.isdisjoint(record.operands) and values.mutable.isdisjoint(record.results)),
             self.stops(record),
-            self.seeds if rule.seeded else 0,
+            next(self.seeds) if rule.seeded else 0,
         )
         template = self.templates.get(use)
         if template is None:

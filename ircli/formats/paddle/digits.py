@@ -6,7 +6,6 @@ import math
 from functools import cache
 
 from ircli.formats.paddle.dump import Declared, Record, input_name, walk
-from ircli.formats.rounding import limits
 from ircli.ir import Attrs, InputError, Location, dtypes
 
 # How the limits of i32 and i64 are printed. They stand for absent bounds, and fill masks.
@@ -21,7 +20,7 @@ def check_digits(records: list[Record], file: str) -> None:
         rounded = _rounded(record.traits.attrs).union(*(constants.get(id_, ()) for id_ in record.operands))
         result = record.types[0] if record.types else None
         if rounded and isinstance(result, Declared) and dtypes.is_integer(result.dtype):
-            limit = -limits(result.dtype)[0] if result.dtype in ("i32", "i64") else math.inf
+            limit = -dtypes.limits(result.dtype)[0] if result.dtype in ("i32", "i64") else math.inf
             if abs(least := min(rounded, key=abs)) < limit:
                 message = f"{record.title}: the integer {least:.6g} may have lost digits in printing"
                 raise InputError(message, Location(file, record.line), _HINT)

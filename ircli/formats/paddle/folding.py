@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any
 
-from ircli.formats.rounding import fitted, limits
 from ircli.ir import Builder, Literal, Number, Op, Shape, Sym, Value, dtypes
 from ircli.ops.creation import constant, full
 
@@ -64,12 +63,12 @@ def tensor_of(builder: Builder, numbers: Iterable[Number], shape: Shape, dtype: 
 
 def as_dtype(number: Number, dtype: str) -> Number:
     """Integers wrap round and halves are rounded, since a literal would keep the digits that their tensors lose."""
-    return float(number) if dtype in ("f32", "f64") else fitted(number, dtype)
+    return float(number) if dtype in ("f32", "f64") else dtypes.convert(number, dtype)
 
 
 def within_limits(number: Number, dtype: str) -> Number:
     """As `as_dtype`, for a bound or a mask's fill: a float beyond an integer's range stands for the limit."""
-    lowest, highest = limits(dtype)
+    lowest, highest = dtypes.limits(dtype)
     return as_dtype(min(max(number, lowest), highest) if dtypes.is_integer(dtype) else number, dtype)
 
 
@@ -123,6 +122,6 @@ def _evaluate(op: Op, operands: Sequence[Numbers]) -> Sequence[Number] | None:
 
 def _stored(number: Number, dtype: str) -> Number:
     """The number as a tensor of `dtype` holds it."""
-    if dtypes.is_integer(dtype) and fitted(number, dtype) != int(number):
+    if dtypes.is_integer(dtype) and dtypes.convert(number, dtype) != int(number):
         raise OverflowError
-    return fitted(number, dtype)
+    return dtypes.convert(number, dtype)

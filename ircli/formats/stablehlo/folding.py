@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from ircli.formats.rounding import fitted, limits
 from ircli.ir import Number, OpDef, dtypes
 from ircli.ops import elementwise as ops
 
@@ -50,7 +49,7 @@ def folded(kind: OpDef, operands: Sequence[Sequence[Number]], dtype: str) -> lis
     count = max(map(len, operands))
     try:
         rows = zip(*(numbers if len(numbers) == count else list(numbers) * count for numbers in operands))
-        return [fitted(_FOLDS[kind](*row), dtype) for row in rows]
+        return [dtypes.convert(_FOLDS[kind](*row), dtype) for row in rows]
     except (ArithmeticError, ValueError):
         return None
 
@@ -58,5 +57,5 @@ def folded(kind: OpDef, operands: Sequence[Sequence[Number]], dtype: str) -> lis
 def neutral(kind: OpDef, dtype: str) -> Number | None:
     """The operand with which a commutative op yields its other operand."""
     if kind is ops.maximum or kind is ops.minimum:
-        return limits(dtypes.concrete(dtype))[kind is ops.minimum]
+        return dtypes.limits(dtypes.concrete(dtype))[kind is ops.minimum]
     return _NEUTRAL.get(kind)

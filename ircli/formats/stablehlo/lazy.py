@@ -12,7 +12,6 @@ from functools import cache
 from math import prod
 from typing import Any
 
-from ircli.formats.rounding import fitted
 from ircli.formats.stablehlo.folding import folded, neutral
 from ircli.ir import Attrs, Builder, Literal, Number, Op, OpDef, Operand, Shape, Sym, TensorType, Value, dtypes
 from ircli.ir.infer import infer
@@ -80,7 +79,7 @@ class LazyBuilder(Builder):
         self.made_by: dict[Value, Op] = {}
 
     def filled(self, number: Number, shape: Shape, dtype: str) -> Sym:
-        number = float(number) if dtypes.is_float(dtype) else fitted(number, dtype)
+        number = float(number) if dtypes.is_float(dtype) else dtypes.convert(number, dtype)
         return Repeated(self, Literal(number), TensorType(shape, dtype))
 
     def table(self, numbers: Sequence[Number], shape: Shape, dtype: str) -> Sym:
@@ -105,7 +104,7 @@ class LazyBuilder(Builder):
         if not isinstance(x, Sym):
             return (x,)
         if x.number is not None:
-            return (fitted(x.number, x.dtype),)
+            return (dtypes.convert(x.number, x.dtype),)
         op = self.made_by.get(self._unshaped(core := _core(x)))
         if op is None or op.kind is not constant or dtypes.is_float(x.dtype):
             return ()

@@ -6,11 +6,13 @@ import re
 import struct
 from functools import lru_cache
 
-from ircli.formats.rounding import STRUCT_CODES, bits, fitted
 from ircli.formats.stablehlo.syntax import Dense
 from ircli.ir import IllFormed, Number, dtypes
 
 _SIGN = re.compile(r"-\s+")
+
+_STRUCT_CODES = {"bool": "?", "u8": "B", "i8": "b", "i16": "h", "u32": "I", "i32": "i", "i64": "q"}
+_STRUCT_CODES |= {"f16": "e", "f32": "f", "f64": "d"}
 
 
 @lru_cache(maxsize=256)
@@ -42,9 +44,9 @@ def _from_word(word: str, dtype: str) -> Number:
     if word.startswith("0x"):
         return _from_bytes(int(word, 16).to_bytes(dtypes.WIDTH[dtype], "little"), dtype, 1)[0]
     if dtypes.is_integer(dtype):
-        return fitted(int(word), dtype)
+        return dtypes.convert(int(word), dtype)
     # A half is printed with too few digits to be exact beside it, where a literal has the precision of f32.
-    return fitted(float(word), dtype) if bits(dtype) == 16 else float(word)
+    return dtypes.convert(float(word), dtype) if dtypes.bits(dtype) == 16 else float(word)
 
 
 def _from_bytes(data: bytes, dtype: str, size: int) -> tuple[Number, ...]:
@@ -57,4 +59,4 @@ def _from_bytes(data: bytes, dtype: str, size: int) -> tuple[Number, ...]:
         wide = bytearray(4 * count)
         wide[2::4], wide[3::4] = data[::2], data[1::2]
         return struct.unpack(f"<{count}f", wide)
-    return struct.unpack(f"<{count}{STRUCT_CODES[dtype]}", data)
+    return struct.unpack(f"<{count}{_STRUCT_CODES[dtype]}", data)

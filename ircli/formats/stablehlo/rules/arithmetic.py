@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from ircli.formats.rounding import bits, fitted, limits
 from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
 from ircli.formats.stablehlo.rules.bits import total_order
 from ircli.formats.stablehlo.spec import SPEC
@@ -29,7 +28,7 @@ def _quotient(x: Sym, y: Sym) -> Sym:
     if not x.dtype.startswith("u"):
         rounded_down = ops.logical_and(ops.not_equal(quotient * y, x), ops.logical_xor(x < 0, y < 0))
         quotient = quotient + rounded_down.astype(x.dtype)
-    return ops.where(ops.equal(y, 0), fitted(-1, x.dtype), quotient)
+    return ops.where(ops.equal(y, 0), dtypes.convert(-1, x.dtype), quotient)
 
 
 @lowering("stablehlo.divide", elementwise=True)
@@ -81,7 +80,7 @@ lowering("chlo.is_neg_inf", elementwise=True)(lambda op, x: ops.equal(x, -math.i
 @lowering("stablehlo.compare", elementwise=True)
 def _(op: Use, x: Sym, y: Sym) -> Sym:
     if op.written.operand_types[0].element in HELD_AS_SIGNED:
-        x, y = (ops.bitwise_xor(side, limits(side.dtype)[0]) for side in (x, y))
+        x, y = (ops.bitwise_xor(side, dtypes.limits(side.dtype)[0]) for side in (x, y))
     elif op.attrs.get("compare_type") == "TOTALORDER" and dtypes.is_float(x.dtype):
         x, y = total_order(x), total_order(y)
     return lookup(SPEC["comparisons"][op.attr("comparison_direction")])(x, y)
@@ -92,7 +91,7 @@ def converted(x: Sym, dtype: str) -> Sym:
     if not (dtypes.is_float(x.dtype) and dtypes.is_integer(dtype)):
         return x.astype(dtype)
     # Both bounds are exact in f32, where the highest integer itself need not be.
-    (lowest, highest), x = limits(dtype), x.astype(dtypes.promote(x.dtype, "f32"))
+    (lowest, highest), x = dtypes.limits(dtype), x.astype(dtypes.promote(x.dtype, "f32"))
     beyond = float(highest + 1)
     within = ops.where(x < beyond, ops.maximum(x, float(lowest)), 0.0)
     return ops.where(x >= beyond, highest, within.astype(dtype))
@@ -124,7 +123,7 @@ def _(op: Use, x: Sym) -> Sym:
     if wanted == _FORMATS[x.dtype]:
         return x
     dtype = next((dtype for dtype, format_ in _FORMATS.items() if format_ == wanted), None)
-    if dtype is None or bits(dtype) > bits(x.dtype):
+    if dtype is None or dtypes.bits(dtype) > dtypes.bits(x.dtype):
         raise Unsupported("to a format that is no dtype")
     rounded = x.astype(dtype).astype(x.dtype)
     if wanted[0] == own_exponent:

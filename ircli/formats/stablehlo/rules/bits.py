@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ircli.formats.rounding import bits, limits
 from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
 from ircli.ir import Sym, dtypes
 from ircli.ops import elementwise as ops
@@ -11,7 +10,7 @@ from ircli.ops.creation import arange
 
 
 def _signed(dtype: str) -> str:
-    return f"i{bits(dtype)}"
+    return f"i{dtypes.bits(dtype)}"
 
 
 def _reinterpreted(x: Sym, dtype: str) -> Sym:
@@ -23,12 +22,12 @@ def _reinterpreted(x: Sym, dtype: str) -> Sym:
 def total_order(x: Sym) -> Sym:
     """Integers that order floats from -NaN over -0 and +0 to +NaN."""
     pattern = _reinterpreted(x, _signed(x.dtype))
-    return ops.where(pattern < 0, ops.bitwise_xor(pattern, limits(pattern.dtype)[1]), pattern)
+    return ops.where(pattern < 0, ops.bitwise_xor(pattern, dtypes.limits(pattern.dtype)[1]), pattern)
 
 
 @lowering("stablehlo.bitcast_convert", elementwise=True)
 def _(op: Use, x: Sym) -> Sym:
-    if bits(x.dtype) != bits(op.dtype) or "bool" in (x.dtype, op.dtype):
+    if dtypes.bits(x.dtype) != dtypes.bits(op.dtype) or "bool" in (x.dtype, op.dtype):
         raise Unsupported("between widths")
     return _reinterpreted(x, op.dtype)
 
@@ -38,7 +37,7 @@ def _(op: Use, x: Sym, towards: Sym) -> Sym:
     """Neighbouring floats of one sign have neighbouring bits."""
     pattern = _reinterpreted(x, _signed(x.dtype))
     stepped = ops.where(ops.equal(x < towards, x > 0), pattern + 1, pattern - 1)
-    least = ops.bitwise_and(_reinterpreted(towards, pattern.dtype), limits(pattern.dtype)[0]) + 1
+    least = ops.bitwise_and(_reinterpreted(towards, pattern.dtype), dtypes.limits(pattern.dtype)[0]) + 1
     moved = _reinterpreted(ops.where(ops.equal(x, 0), least, stepped), x.dtype)
     return ops.where(ops.logical_or(x < towards, x > towards), moved, ops.maximum(x, towards))  # equal, or NaN
 
@@ -52,7 +51,7 @@ def _(op: Use, x: Sym, count: Sym) -> Sym:
 def _shifted_in_zeros(x: Sym, count: Sym) -> Sym:
     if x.dtype.startswith("u"):
         return right_shift(x, count)
-    halved = ops.bitwise_and(right_shift(x, 1), limits(x.dtype)[1])
+    halved = ops.bitwise_and(right_shift(x, 1), dtypes.limits(x.dtype)[1])
     return ops.where(ops.equal(count, 0), x, right_shift(halved, count - 1))
 
 
@@ -61,7 +60,7 @@ lowering("stablehlo.shift_right_logical", elementwise=True)(lambda op, x, count:
 
 def _every_shift(x: Sym) -> Sym:
     """x shifted right by each count below its width, along a new last dimension."""
-    return _shifted_in_zeros(x.reshape((*x.shape, 1)), x.builder.call(arange, size=bits(x.dtype), dtype=x.dtype))
+    return _shifted_in_zeros(x.reshape((*x.shape, 1)), x.builder.call(arange, size=dtypes.bits(x.dtype), dtype=x.dtype))
 
 
 lowering("stablehlo.popcnt", elementwise=True)(lambda op, x: ops.bitwise_and(_every_shift(x), 1).sum([x.ndim]))

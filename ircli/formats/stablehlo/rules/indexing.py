@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from math import prod
 
-from ircli.formats.rounding import limits
 from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
 from ircli.formats.stablehlo.rules.addressing import Addressing
 from ircli.formats.stablehlo.rules.arranging import arranged
 from ircli.formats.stablehlo.rules.formulas import formulas
 from ircli.formats.stablehlo.rules.reduction import reduction_of
-from ircli.ir import Sym
+from ircli.ir import Sym, dtypes
 from ircli.ops.elementwise import add, equal, maximum, minimum, multiply, where
 
 _AS_IN_GATHER = {
@@ -74,7 +73,7 @@ def _placed(places: Addressing, update: Sym, rows: Sym) -> Sym:
 
 def _combined(places: Addressing, x: Sym, update: Sym, rows: Sym, reduce: str) -> Sym:
     table = places.combined(_as_numbers(update), rows, reduce)
-    lowest, highest = limits(table.dtype)
+    lowest, highest = dtypes.limits(table.dtype)
     spread = places.untabled(table, {"sum": 0, "prod": 1, "max": lowest, "min": highest}[reduce])
     return _COMBINING[reduce](x, spread.astype(x.dtype))
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ircli.formats.rounding import limits
 from ircli.formats.stablehlo.registry import Use, lowering
 from ircli.formats.stablehlo.rules.arranging import sliced
 from ircli.formats.stablehlo.rules.formulas import combiner, formulas
 from ircli.formats.stablehlo.syntax import Region
-from ircli.ir import Shape, Sym, lookup
+from ircli.ir import Shape, Sym, dtypes, lookup
 from ircli.ops.reduction import argmax, argmin, max_, min_, reduced_shape
 from ircli.ops.shape import concat
 
@@ -62,7 +61,7 @@ def _extreme_and_position(
         wins = f"or({direction}($0,$2),NE($0,$0))"
         if (
             spelled == [f"select({wins},$0,$2)", f"select(or({wins},and(EQ($0,$2),LT($1,$3))),$1,$3)"]
-            and [init.number for init in inits] == [limits(x.dtype)[end], 0]
+            and [init.number for init in inits] == [dtypes.limits(x.dtype)[end], 0]
             and op.builder.is_iota(positions, axis)
         ):
             return [extreme(x, axis=axis), position(x, axis=axis).astype(positions.dtype)]

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 from math import prod
 
-from ircli.formats.rounding import limits
 from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
 from ircli.formats.stablehlo.rules.arranging import arranged, padded
 from ircli.formats.stablehlo.rules.formulas import formulas
 from ircli.formats.stablehlo.rules.reduction import reduced, reduction_of
 from ircli.formats.stablehlo.syntax import Region
-from ircli.ir import Number, OpDef, Shape, Sym
+from ircli.ir import Number, OpDef, Shape, Sym, dtypes
 from ircli.ops.convolution import fold, unfold
 from ircli.ops.creation import arange
 from ircli.ops.elementwise import equal, logical_and, maximum, not_equal, where
@@ -99,14 +98,14 @@ def _(op: Use, x: Sym, source: Sym, init: Sym) -> Sym:
         return init.broadcast_to(x.shape)
     extreme, end = _SELECTORS[selector]
     windows = _Windows(op, x.ndim)
-    unfolded = windows.of(x, limits(x.dtype)[end])
+    unfolded = windows.of(x, dtypes.limits(x.dtype)[end])
     positions, taps = unfolded.shape[: len(windows.order)], prod(windows.size)
     flat = unfolded.reshape((*positions, taps))
     inside = op.builder.filled(True, (), "bool")
     if any(windows.low + windows.high):
         inside = windows.of(inside.broadcast_to(x.shape), False).reshape(flat.shape)
     source = arranged(source, windows.dims, [*windows.order, "tap"])
-    placed = sum_along_axis(source, _selected(flat, inside, extreme, limits(x.dtype)[end]), size=taps).reshape(
+    placed = sum_along_axis(source, _selected(flat, inside, extreme, dtypes.limits(x.dtype)[end]), size=taps).reshape(
         unfolded.shape
     )
     space = windows.in_space(tuple(map(sum, zip(x.shape, windows.low, windows.high))))
