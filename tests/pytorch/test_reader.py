@@ -162,6 +162,13 @@ def test_sizes_that_do_not_fit(shapes, message):
         ircli.load(DYNAMIC, shapes=shapes)
 
 
+def test_a_guard_that_cannot_be_checked_allows_the_sizes_of_the_example_only(tmp_path):
+    path = changed(tmp_path, "model.json", lambda model: model.update(guards_code=["odd(L['x'].size()[0])"]), DYNAMIC)
+    assert ircli.load(path, shapes={"x": (4, 2), "y": (6, 2)}).ops
+    with pytest.raises(InputError, match="cannot check what the export assumes"):
+        ircli.load(path, shapes={"x": (5, 2), "y": (6, 2)})
+
+
 def test_one_error_lists_all_that_cannot_be_read():
     done = command("opt", FIXTURES / "unreadable.pt2")
     assert (done.returncode, done.stdout, done.stderr.count("error:")) == (2, "", 1)

@@ -119,6 +119,20 @@ def test_the_examples_tell_which_of_several_inputs_is_read_instead(export):
         ircli.load(without_examples(path))
 
 
+class Nested(torch.nn.Module):
+    def forward(self, Batch):
+        return Batch["rows"][0] * (2 if Batch["rows"][0].shape[0] % 3 else 5)
+
+
+def test_a_guard_on_a_tensor_inside_an_argument_is_checked(tmp_path):
+    sizes = ({"rows": [{0: torch.export.Dim.AUTO}]},)
+    exported = torch.export.export(Nested(), ({"rows": [torch.ones(4)]},), dynamic_shapes=sizes)
+    torch.export.save(exported, path := tmp_path / "model.pt2")
+    assert ircli.load(path, shapes={"batch_rows_0": (5,)}).ops
+    with pytest.raises(InputError, match="break what the export assumes"):
+        ircli.load(path, shapes={"batch_rows_0": (6,)})
+
+
 def with_views(function, kind, first, second):
     memory = torch.arange(8.0).view(2, 4)
     return Model(function, a=lambda m: kind(memory[first]), b=lambda m: kind(memory[second]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -12,7 +13,6 @@ from typing import Any
 from ircli.formats.options import ReadOptions
 from ircli.formats.pytorch.archive import Json
 from ircli.ir import InputError, Location, Shape, suggest
-from ircli.ir.errors import warn
 
 
 class NotKnown(Exception):
@@ -21,6 +21,13 @@ class NotKnown(Exception):
 
 _LARGEST = 1 << 256  # far beyond any size, and still quick to compute with
 _LONGEST = 20_000  # characters of an expression
+_PATH = re.compile(r"\bL((?:\['\w+'\]|\[\d+\]|\.\w+)+)(?=\.size\(\))")
+
+
+def _flattened(path: re.Match[str]) -> str:
+    """A guard names a tensor inside an argument as `L['batch'][0]`, and the graph as `batch_0`."""
+    name = "_".join(re.findall(r"\w+", path[1]))
+    return f"L[{name.lower()!r}]"
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -205,7 +212,8 @@ class Sizes:
         known = {f"L[{name!r}].size()[{dim}]": n for name, shape in shapes.items() for dim, n in enumerate(shape)}
         for guard in guards:
             try:
-                if not _value(_parsed(guard), known):
+                if not _value(_parsed(_PATH.sub(_flattened, guard)), known):
                     raise InputError(f"these sizes break what the export assumes: {guard}", self._file, hint)
             except NotKnown:
-                warn(f"cannot check what the export assumes about sizes: {guard}", self._file)
+                message = f"cannot check what the export assumes about sizes: {guard}"
+                raise InputError(message, self._file, "export the model again with an example of these sizes") from None
