@@ -234,6 +234,8 @@ def verdicts(op, name, dtype, edges, most, keep):
         tensors = [x for x in pytree.tree_leaves((given.input, given.args, given.kwargs)) if torch.is_tensor(x)]
         if any(fnmatch(name, pattern) for pattern in UNINITIALISED):
             yield "skipped: uninitialised memory", "", ""
+        elif name == "topk" and given.input.unique().numel() < given.input.numel():
+            yield "skipped: the order of ties is left open", "", ""
         elif any(x.layout != torch.strided or x.numel() > LARGEST for x in tensors):
             yield "skipped: sparse or large", "", ""
         else:

@@ -112,11 +112,13 @@ def scaled_dot_product_attention(
     shared = max(k.shape[-3], v.shape[-3])
     q = q.broadcast_to((*batch, max(q.shape[-3], shared), *q.shape[-2:]))
     k, v = (x.broadcast_to((*batch, shared, *x.shape[-2:])) for x in (k, v))
+    if q.dtype == "f16":  # PyTorch keeps the scores in f32, where they do not overflow
+        q, k, v = map(widened, (q, k, v))
     if dropout_p:
         y = _attention_with_dropout(q, k, v, attn_mask, dropout_p, is_causal, scale)
     else:
         y = attention(q, k, v, *filter(None, [attn_mask]), scale=scale, causal=is_causal)
-    return reshaped(y, y.shape[-ndim:])
+    return reshaped(y, y.shape[-ndim:]).astype(query.dtype)
 
 
 def _attention_with_dropout(
