@@ -16,7 +16,7 @@ from ircli.ir import InputError, dtypes
         ("prog.yml", b"", r"no such file\n.*did you mean .*prog\.yaml"),
         (".", b"", "it is a folder"),
         ("prog.yaml", b"a\nb\xe9", r"prog\.yaml:2: this is not UTF-8"),
-        ("prog.yaml", gzip.compress(b"text" * 100)[:-9], "gzip data is damaged"),
+        ("prog.yaml", gzip.compress(b"text" * 100, mtime=0)[:-9], "gzip data is damaged"),
     ],
 )
 def test_files_that_cannot_be_read(tmp_path, name, content, message):
