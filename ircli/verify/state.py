@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
-from ircli.ir import Box, Input, Op, Program, Value
-from ircli.ir.boxes import extent, overlap, relative, spell_box, volume, whole, with_span
-from ircli.ir.calls import inlined
+from ircli.ir import Box, Input, Program
+from ircli.ir.boxes import extent, overlap, relative, spell_box, volume
 from ircli.ir.classes import member
-from ircli.ir.vectors import without_vectors
-from ircli.ops.collectives import broadcast, exchange, scatter
-from ircli.ops.shape import slice_, split, split_bounds
 from ircli.runtime.ports import find_hole, piece_of, tied_names
 from ircli.runtime.world import rank_of
 from ircli.verify.affine import coordinate
+from ircli.verify.boxes_read import boxes_read
 from ircli.verify.verdict import Finding
 
 _Names = Mapping[str, tuple[str, ...]]
@@ -56,7 +53,7 @@ def _check_reads(program: Program, entry: Input, tied: _Names) -> Finding | None
     _, held, pending = piece_of(entry)
     updates = [output for output in program.outputs if output.update and output.name in tied[entry.name]]
     pieces = [piece for piece in map(piece_of, updates) if sorted(piece.pending) == sorted(pending)]
-    for local in _boxes_read(program, entry.value):
+    for local in sorted(boxes_read(program)[entry.value]):
         read = _moved(local, held)
         covered = [relative(box, read) for piece in pieces if (box := overlap(piece.box, read)) is not None]
         if volume(read) and (hole := find_hole(extent(read), covered)) is not None:
@@ -73,32 +70,3 @@ def _check_reads(program: Program, entry: Input, tied: _Names) -> Finding | None
 
 def _moved(box: Box, outer: Box) -> Box:
     return tuple((start + base, stop + base) for (start, stop), (base, _) in zip(box, outer))
-
-
-def _boxes_read(program: Program, value: Value) -> Iterator[Box]:
-    """The boxes of an input on which the rank's outputs or its communication depend."""
-    program = without_vectors(inlined(program))
-    live = {output.value for output in program.outputs}
-    if value in live:
-        yield whole(value.shape)
-    for op in reversed(program.ops):
-        if op.has_effects or not live.isdisjoint(op.results):
-            reads = set(op.reads())
-            if value in reads:
-                yield from _boxes_read_by(op, value, live, rank_of(program))
-            live |= reads
-
-
-def _boxes_read_by(op: Op, value: Value, live: set[Value], rank: int) -> list[Box]:
-    everything, attrs = whole(value.shape), op.attrs
-    if op.kind is slice_ and attrs["step"] == 1:
-        taken = range(value.shape[attrs["axis"]])[attrs["start"] : attrs["stop"]]
-        return [with_span(everything, attrs["axis"], (taken.start, taken.start + len(taken)))]
-    if op.kind is split:
-        spans = split_bounds(value.shape[attrs["axis"]], attrs["sections"])
-        return [with_span(everything, attrs["axis"], span) for span, part in zip(spans, op.results) if part in live]
-    if op.kind is exchange and op.operands == (value,):
-        return [transfer.box for transfer in attrs["sends"]]
-    if op.kind in (broadcast, scatter) and attrs["root"] != rank:
-        return []
-    return [everything]

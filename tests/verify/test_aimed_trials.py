@@ -48,6 +48,14 @@ ONLINE = (
     "k = less(i, %d); b = where(k, b0, -1e9); ma = max(a); mb = max(b); m0 = maximum(ma, -1e30); m = maximum(m0, mb); "
     "s = concat(a, b); d = subtract(s, m); e = exp(d); l = sum(e); y = divide(e, l); output y"
 )
+WEIGHTED = (
+    PART + "input k : bool[4] piece[{own}]; z = where(k, x, 0.0); s = sum(z); n = sum(k); %s; m = divide(s, d); "
+    f"w = multiply(m, n); t, c = all_reduce(w, n, {ALL}); y = divide(t, c); output y"
+)
+GUARDED = (
+    X + "m = max(x); d = subtract(x, m); e = exp(d); l = sum(e); c = less_equal(l, %s); s = where(c, 1.0, l); "
+    "y = divide(e, s); output y"
+)
 
 
 def braces(text):
@@ -198,6 +206,43 @@ KINDS = {
         X + "q = square(x); d = add(q, 1e-20); r = rsqrt(d); y = multiply(x, r); output y",
         PART + "q = square(x); d = add(1e-20, q); r = sqrt(d); y = divide(x, r)" + ROWS,
         PART + "q = square(x); r = rsqrt(q); y = multiply(x, r)" + ROWS,
+    ),
+    "what follows a clamp": (
+        X + "d = subtract(x, 20.0); y = relu(d); output y",
+        PART + "d = add(-20.0, x); y = relu(d)" + ROWS,
+        PART + "d = add(-20.0, x); r = relu(d); y = multiply(r, 2.0)" + ROWS,
+    ),
+    "padding in a maximum": (
+        X + "y = max(x); output y",
+        PART + f"p = pad(x, widths=[[0, 1]], value=-inf); l = max(p); y = all_reduce(l, {ALL}, reduce=max); output y",
+        PART + f"p = pad(x, widths=[[0, 1]]); l = max(p); y = all_reduce(l, {ALL}, reduce=max); output y",
+    ),
+    "a shard in which nothing counts": (
+        X + "input k : bool[8]; z = where(k, x, 0.0); s = sum(z); n = sum(k); y = divide(s, n); output y",
+        WEIGHTED % "d = maximum(n, 1)",
+        WEIGHTED % "d = identity(n)",
+    ),
+    "a loss scale in f16": (
+        "input x : f16[8]; y = sum(x); output y",
+        "input x : f16[4] piece[{own}]; " + SUM % ("w = cast(s, dtype=f32); h = add(0.0, w)", "f16"),
+        "input b : f16[4] name(x) piece[{own}]; a = multiply(b, 65536.0); x = divide(a, 65536.0); "
+        + SUM % ("h = identity(s)", "f16"),
+    ),
+    "a count in a half": (
+        "input k : bool[600]; y = sum(k); output y",
+        "input k : bool[600]; s = sum(k); h = cast(s, dtype=f16); y = cast(h, dtype=i64); output y",
+        "input k : bool[600]; s = sum(k); h = cast(s, dtype=bf16); y = cast(h, dtype=i64); output y",
+    ),
+    "a tie": (
+        "input x : f32[32, 4]; y = argmax(x, axis=1); output y",
+        "input x : f32[32, 4]; n = negative(x); y = argmin(n, axis=1); output y",
+        "input x : f32[32, 4]; f = flip(x, axis=1); i = argmax(f, axis=1); y = subtract(3, i); output y",
+    ),
+    "a guard on a denominator": (X + "y = softmax(x); output y", GUARDED % 0.0, GUARDED % 2.0),
+    "a softmax without its shift": (
+        X + "y = softmax(x); output y",
+        GUARDED % 0.0,
+        X + "e = exp(x); l = sum(e); y = divide(e, l); output y",
     ),
     "a mask that is finite": (SOFTMAX, ONLINE % 0, ONLINE % 1),
     "a formula that cancels": (

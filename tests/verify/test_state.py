@@ -24,8 +24,10 @@ def verdict(body):
         "param w : f32[8] name(tied); " + FULL + "update tied = next",
         "param w : f32[8]; " + FULL + HALF + "both = all_gather(half, group=[0, 1]); update w = both",
         "param all : f32[8] name(w); " + OWN + "update w = next piece[{own}]",
+        "param w : f32[8]; e = exp(w); n = add(w, e); p = slice(e, start={start}, stop={stop}); s = sum(p); "
+        "y = all_reduce(s, group=[0, 1]); output y; " + HALF.replace("next", "n") + "update w = half piece[{own}]",
     ],
-    ids=["replicated", "by its other name", "gathered", "reads only its half"],
+    ids=["replicated", "by its other name", "gathered", "reads only its half", "keeps only its half"],
 )
 def test_state_that_is_written_back(body):
     assert verdict(body).checks["proof"] == "passed"

@@ -7,14 +7,13 @@ from itertools import islice
 
 import numpy as np
 
-from ircli.ir import Program
+from ircli.ir import Program, dtypes
 from ircli.runtime.interpreter import NoKernel
 from ircli.runtime.ports import Result
 from ircli.runtime.samples import random_inputs
 from ircli.runtime.tensors import supplied
 from ircli.runtime.world import rank_of
 from ircli.verify.numeric.aiming import Aim, Instruments, Refuted, instrument
-from ircli.verify.numeric.constants import constants_of
 from ircli.verify.numeric.first_divergence import with_first_divergence
 from ircli.verify.numeric.probe import Probe, Steering
 from ircli.verify.numeric.trial import Inputs, Sides, Trial
@@ -115,13 +114,8 @@ class _Check:
 
     def _try_as_declared(self, inputs: Inputs) -> None:
         """Proved rank programs round in the same dtypes as the whole program, so only an overflow sets them apart."""
-        trial = self._sides.try_as_declared(inputs, overflow_only=self._aim is None)
+        trial = self._sides.try_as_declared(inputs, dtypes.FLOAT_FORMATS["f64"].digits if self._aim else None)
         if trial.faults:
-            hint = "in f64 the two agree: look for a cast to a narrower dtype, or a sum that overflows"
-            trial.faults = [
-                fault._replace(message=f"in the declared dtypes, {fault.message}", hint=hint) for fault in trial.faults
-            ]
-            trial.gap, trial.faulty_result = np.inf, None
             raise Refuted(trial)
 
     def refutation(self, trial: Trial) -> Outcome:
@@ -135,9 +129,7 @@ class _Check:
         """A fault that shows in f64 may vanish in the declared dtypes, so inputs on which it is larger are sought."""
         if trial.gap >= _PLAIN_GAP or self._instruments is None:
             return trial
-        varied = self._instruments.variations.broad(
-            trial.inputs, constants_of([self._sides.meaning, *self._sides.ranks]), ()
-        )
+        varied = self._instruments.variations.broad(trial.inputs, self._sides.constants, (), ())
         for inputs in islice(varied, _WITNESS_TRIALS):
             other = self._sides.try_exactly(inputs)
             if other.has_finite_fault and other.gap >= _PLAIN_GAP and not other.record.reached_mask:

@@ -10,20 +10,26 @@ import numpy as np
 
 from ircli.ir import Program, dtypes
 from ircli.ir.wording import counted
-from ircli.runtime.arrays import Array, is_float
+from ircli.ops.elementwise import cast, exp
+from ircli.ops.reduction import max_
+from ircli.runtime.arrays import Array
 from ircli.verify.numeric.decisions import (
     COMPARISONS,
     LOOK_UPS,
     Decision,
+    Limits,
+    computed_dtypes,
     find_decisions,
+    holds_integers_in_floats,
     narrower_dtypes,
     shard_edges,
+    widened_integers,
 )
 from ircli.verify.numeric.probe import Probe, Steering
 from ircli.verify.numeric.ranges import analyse
 from ircli.verify.numeric.trial import Inputs, Sides, Trial
 from ircli.verify.numeric.twins import drop_mask_fills, pair_twins
-from ircli.verify.numeric.variations import Ray, Variations, halfway
+from ircli.verify.numeric.variations import Ray, Variations, halfway, with_one_element_of
 from ircli.verify.verdict import Finding
 
 # Work is counted in ops that have run, so that a verdict never depends on the machine's speed.
@@ -31,6 +37,7 @@ _NEEDED_WORK = 300_000  # for the cases that are not reached yet
 _EXTRA_WORK = 50_000  # for each of the searches that no verdict waits for
 _HALVINGS = 40
 _MOST_STARTS = 4
+_GUARD_RAYS = 16
 _MOST_NEGATIONS = 8
 
 
@@ -40,6 +47,8 @@ class Instruments(NamedTuple):
     probes: list[Probe]
     decisions: list[Decision]
     narrow: set[str]
+    ranks_use_f16: bool
+    has_softmax: bool
     variations: Variations
 
 
@@ -48,13 +57,17 @@ def instrument(meaning: Program, ranks: Sequence[Program]) -> Instruments:
     whole, *others = analysed = [analyse(program, names) for program in (meaning, *ranks)]
     local = [at for ops in others for at in ops]
     edges, narrow = shard_edges(ranks, local), narrower_dtypes(whole, local)
+    as_floats = holds_integers_in_floats(local, whole)
     probes, decisions = [], []
     for program, ops in zip((meaning, *ranks), analysed):
-        own = list(find_decisions(program.rank, ops, edges, narrow))
-        probes.append(Probe(program.rank, ops, own, narrow))
+        limits = Limits(edges, narrow, as_floats and program.rank is not None)
+        own = find_decisions(program.rank, ops, limits)
+        probes.append(Probe(program.rank, ops, own, limits))
         decisions += own
     variations = Variations(meaning, ranks, (edge for each in edges.values() for edge in each))
-    return Instruments(probes, decisions, narrow, variations)
+    has_softmax = {exp, max_} <= {at.op.kind for at in whole}
+    narrow = narrow | widened_integers(whole)
+    return Instruments(probes, decisions, narrow, "f16" in computed_dtypes(local), has_softmax, variations)
 
 
 class Refuted(Exception):
@@ -73,6 +86,7 @@ class Aim:
         self._tried: dict[tuple[Trial, Ray, float], Trial] = {}
         self._outside: dict[Decision, set[int]] = {}  # sides seen where the whole program stops, or has no number
         self._rare: set[Decision] = set()  # with a case that seeded inputs do not reach
+        self._finite_checks: set[Decision] = set()  # only for these are infinity and NaN tried
         self._have_run: set[Decision] = set()
         self._hidden: list[Finding] = []
 
@@ -102,10 +116,8 @@ class Aim:
         """`first` is a trial that kept its operands."""
         pair_twins(first.record.operands)
         drop_mask_fills(first.record.operands)
-        for decision in self._decisions:
-            if decision.twins and decision.op.kind not in COMPARISONS:
-                decision.cases = []
         self._rare = {decision for decision in self._decisions if decision.cases}
+        self._finite_checks = {decision for decision in self._rare if decision.may_check_finiteness}
         self._spend(_EXTRA_WORK, [self._try_broadly(first)], fewest=2)
         limit, searched = self._sides.work + _NEEDED_WORK, set[Decision]()
         while fresh := [each for each in self.unreached if each not in searched]:  # a region may hold more of them
@@ -114,9 +126,25 @@ class Aim:
             searched.update(fresh)
         doubtful = [each for each in self._decisions if each in self._rare or not each.twins or not _on_floats(each)]
         self._spend(_EXTRA_WORK, [self._skirt(each) for each in sorted(doubtful, key=_has_twins)])
+        self._try_as_declared(first)
+        alike = [each for each in self.unreached if each.twins and each.op.kind not in COMPARISONS]
+        for decision in [*alike, *(each for each in self.unreached if each.is_idle_guard)]:
+            decision.cases = []
         self._excuse_outside()
         self._negate_twins(first)
         self._excuse_outside()
+
+    def _try_as_declared(self, first: Trial) -> None:
+        """Only the declared dtypes show what overflows in f16, or in a softmax whose shift is not the maximum."""
+        instruments, trials = self._instruments, list[tuple[Inputs, int | None]]()
+        if instruments.ranks_use_f16:
+            digits = dtypes.FLOAT_FORMATS["f16"].digits
+            trials += [(inputs, digits) for inputs in instruments.variations.across_f16(first.inputs)]
+        if instruments.has_softmax:
+            trials += [(inputs, None) for inputs in instruments.variations.beyond_exp(first.inputs)]
+        for inputs, allowed in trials:
+            if (trial := self._sides.try_as_declared(inputs, allowed)).faults:
+                raise Refuted(trial)
 
     def _excuse_outside(self) -> None:
         """A case that only inputs outside the whole program's domain have reached, as a stray index does, is left."""
@@ -148,11 +176,10 @@ class Aim:
             else:
                 queue.rotate(-1)
 
-    def _try(self, inputs: Inputs, guards_non_finite: bool = False) -> Trial:
+    def _try(self, inputs: Inputs) -> Trial:
         """Far-out inputs may part two programs that are equal over the reals. Such a trial counts for nothing."""
         trial = self._sides.try_exactly(inputs)
-        is_finite = guards_non_finite or all(np.isfinite(x).all() for x in inputs.values() if is_float(x))
-        is_plain = trial.has_finite_fault or (is_finite and not trial.record.left_f64)
+        is_plain = trial.has_finite_fault or not trial.record.left_f64
         if trial.faults and is_plain and not trial.record.reached_mask:
             raise Refuted(trial)
         self.credit(trial)
@@ -160,7 +187,9 @@ class Aim:
 
     def _try_broadly(self, first: Trial) -> Iterator[Trial]:
         variations, narrow = self._instruments.variations, self._instruments.narrow
-        return map(self._try, variations.broad(first.inputs, self._sides.unshared_constants, narrow))
+        return map(
+            self._try, variations.broad(first.inputs, self._sides.constants, self._sides.unshared_constants, narrow)
+        )
 
     def _reach(self, decision: Decision) -> Iterator[Trial]:
         """Follows each ray until the decision has no case left. Other searches may bring new starts meanwhile."""
@@ -171,8 +200,8 @@ class Aim:
             if not starts:
                 return
             used.append(start := starts[0])
-            for ray in self._instruments.variations.rays(decision.inputs):
-                if not decision.cases:
+            for number, ray in enumerate(self._instruments.variations.rays(decision.inputs)):
+                if not decision.cases or (number >= _GUARD_RAYS and decision.is_idle_guard):
                     return
                 yield from self._follow(decision, start, ray, to_the_edge=True)
 
@@ -181,7 +210,9 @@ class Aim:
         start = next((start for start in self._starts if decision in start.record.sides), None)
         crossings = 0
         for ray in self._instruments.variations.rays(decision.inputs):
-            if start is None or decision.op.kind in LOOK_UPS or (crossings >= 2 and decision not in self._rare):
+            if start is None or decision.op.kind in LOOK_UPS or decision.is_idle_guard:
+                return
+            if crossings >= 2 and decision not in self._rare:
                 return
             to_the_edge = crossings < 2 and decision.op.kind in COMPARISONS
             crossings += yield from self._follow(decision, start, ray, to_the_edge)
@@ -189,15 +220,18 @@ class Aim:
     def _follow(self, decision: Decision, start: Trial, ray: Ray, to_the_edge: bool) -> Generator[Trial, None, bool]:
         """Goes along a ray until an element changes sides, and says whether one has."""
         near = start
-        for amount in self._instruments.variations.amounts(ray, decision.bounds, non_finite=decision in self._rare):
+        for amount in self._instruments.variations.amounts(ray, decision.bounds, decision in self._finite_checks):
             if (start, ray, amount) not in self._tried:
-                self._tried[start, ray, amount] = self._try(ray.at(start.inputs, amount), not decision.twins)
+                self._tried[start, ray, amount] = self._try(ray.at(start.inputs, amount))
                 yield self._tried[start, ray, amount]
             far = self._tried[start, ray, amount]
             element = _first_change(decision, start, far)
             if element is not None and decision.op.kind not in LOOK_UPS:
                 if np.isfinite(amount) and (to_the_edge or not any(far.evidence.values())):
                     yield from self._bisect(decision, element, near, far)
+                if decision.op.kind is cast:  # a count that is odd, where the ray's own is round
+                    yield self._try(with_one_element_of(near.inputs, far.inputs))
+                    yield self._try(with_one_element_of(far.inputs, near.inputs))
                 return True
             if far.refusal and not decision.cases:
                 break

@@ -50,7 +50,11 @@ def nudge_constants(program: Program, nudges: Mapping[Number, float], digits: in
     return program.replace(ops=tuple(map(rewrite, program.ops)))
 
 
+def _is_round(number: Number) -> bool:
+    return float(number).is_integer() or math.ldexp(math.frexp(number)[0], 4).is_integer()
+
+
 def random_nudges(constants: set[Number], seed: int) -> dict[Number, float]:
-    """Up or down, for each constant that may be the rounding of another number. A whole number is none."""
+    """Up or down, for each constant that may be the rounding of another number. A whole number is none, nor is 1/4."""
     rng = random.Random(seed)
-    return {number: rng.choice((-1.0, 1.0)) for number in sorted(constants) if not float(number).is_integer()}
+    return {number: rng.choice((-1.0, 1.0)) for number in sorted(constants) if not _is_round(number)}

@@ -7,7 +7,7 @@ nothing of a case that no trial has reached.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,7 +16,7 @@ import numpy as np
 
 from ircli.ir import Op, OpDef, Program, Value, dtypes
 from ircli.ops import elementwise as ew
-from ircli.ops import indexing
+from ircli.ops import indexing, shape
 from ircli.ops.control import if_, while_
 from ircli.ops.reduction import max_, min_
 from ircli.runtime.arrays import Array
@@ -24,6 +24,9 @@ from ircli.verify.numeric.ranges import Analysed, Path
 
 Key = tuple[Path, OpDef, Value | None]
 Classifier = Callable[[Sequence[Array], Sequence[Array]], Array]  # from operands and results, a side per element
+
+_TINY, _INFINITE = 1e-6, 1e9
+_KEEP_TRUTH = (ew.logical_not, ew.identity, shape.reshape, shape.broadcast_to, shape.transpose)
 
 BELOW, EQUAL, ABOVE, UNORDERED = -1, 0, 1, 2
 COMPARISONS = {
@@ -35,6 +38,14 @@ COMPARISONS = {
     ew.not_equal: operator.ne,
 }
 LOOK_UPS = (indexing.embedding, indexing.take_along_axis, indexing.segment_sum, indexing.sum_along_axis)
+
+
+class Limits(NamedTuple):
+    """Where numbers stop behaving as they do in the whole program."""
+
+    edges: Mapping[int, list[int]] = {}  # see `shard_edges`
+    narrow: Collection[str] = ()  # see `narrower_dtypes`
+    integers_as_floats: bool = False  # integers pass through floats, which hold only so many digits
 
 
 class Case(NamedTuple):
@@ -53,6 +64,7 @@ class Decision:
     classify: Classifier
     cases: list[Case]
     twins: list[Decision] = field(default_factory=list)
+    condition: Decision | None = None  # of a `where`: the comparison that it reads
 
     @property
     def op(self) -> Op:
@@ -68,8 +80,32 @@ class Decision:
     def bounds(self) -> list[float]:
         """The constants that its operand is held against."""
         if self.op.kind is ew.cast:
-            return [_largest(self.op.attrs["dtype"])]
+            dtype = self.op.attrs["dtype"]
+            return [_largest(dtype), *([2 ** dtypes.FLOAT_FORMATS[dtype].digits] if dtypes.is_float(dtype) else [])]
         return [each.low for each in self.at.operands if each.low == each.high and np.isfinite(float(each.low))]
+
+    @property
+    def may_check_finiteness(self) -> bool:
+        """As `abs(x) < inf` does, or an equality that has always held, such as `x == x`."""
+        if self.op.kind in (ew.equal, ew.not_equal) and any(ABOVE in case.sides for case in self.cases):
+            return True
+        return self.op.kind in COMPARISONS and any(x.low == x.high and abs(x.low) >= 1e38 for x in self.at.operands)
+
+    @property
+    def is_idle_guard(self) -> bool:
+        """Whether all that is left to reach is a float at zero or below, or either side of minus infinity.
+
+        Such is the guard on the denominator of a softmax, which is at least 1, or on its maximum in a masked block.
+        """
+        if self.condition:
+            return self.condition.is_idle_guard
+        if not self.cases or not (self.op.kind in COMPARISONS or self.op.kind is ew.maximum):
+            return False
+        for place, (low, high, inputs) in enumerate(self.at.operands):
+            if low == high and not inputs and dtypes.is_float(self.op.operands[1 - place].dtype):
+                positive = ABOVE if place else BELOW
+                return low <= -_INFINITE or (0 <= low <= _TINY and all(positive not in c.sides for c in self.cases))
+        return False
 
 
 def key_of(path: Path, op: Op) -> Key:
@@ -77,20 +113,27 @@ def key_of(path: Path, op: Op) -> Key:
     return path, op.kind, next(iter(op.results or op.operands), None)
 
 
-def find_decisions(
-    rank: int | None, ops: Sequence[Analysed], edges: dict[int, list[int]], narrow: Collection[str]
-) -> Iterator[Decision]:
-    """Those that depend on an input. `edges` are `shard_edges`, and `narrow` the `narrower_dtypes`."""
+def find_decisions(rank: int | None, ops: Sequence[Analysed], limits: Limits) -> list[Decision]:
+    """Those that depend on an input."""
+    decisions = []
+    compared: dict[Value, Decision] = {}
     for at in ops:
-        if found := _cases(at, edges, narrow):
-            decision = Decision(rank, at, found[0], list(found[1]))
-            if decision.inputs and all(tensor.size for value in at.op.operands for tensor in value.type.tensors[:1]):
-                yield decision
+        op = at.op
+        if op.kind in _KEEP_TRUTH and op.operands[0] in compared:
+            compared[op.results[0]] = compared[op.operands[0]]
+        if (found := _cases(at, limits)) is None:
+            continue
+        decision = Decision(rank, at, found[0], list(found[1]))
+        if decision.inputs and all(tensor.size for value in op.operands for tensor in value.type.tensors[:1]):
+            decisions.append(decision)
+            if op.kind in COMPARISONS:
+                compared[op.results[0]] = decision
+            elif op.kind is ew.where:
+                decision.condition = compared.get(op.operands[0])
+    return decisions
 
 
-def _cases(
-    at: Analysed, edges: dict[int, list[int]], narrow: Collection[str]
-) -> tuple[Classifier, Iterator[Case]] | None:
+def _cases(at: Analysed, limits: Limits) -> tuple[Classifier, Iterator[Case]] | None:
     op, kind = at.op, at.op.kind
     if kind in COMPARISONS:
         return _order, _comparison_cases(at)
@@ -100,10 +143,10 @@ def _cases(
         return lambda operands, results: _truth(operands[0]), _branch_cases(at)
     if kind in (max_, min_) and op.results[0].dtype == "bool":
         return lambda operands, results: _truth(results[0]), iter(())
-    if kind is ew.cast and _narrows(op, narrow):
-        return _cast_cases(at)
+    if kind is ew.cast and (largest := _largest_kept(op, limits)):
+        return _cast_cases(at, largest)
     if kind in LOOK_UPS:
-        return _look_up_cases(at, edges)
+        return _look_up_cases(at, limits.edges)
     return None
 
 
@@ -146,18 +189,20 @@ def _largest(dtype: str) -> float:
     return dtypes.FLOAT_FORMATS[dtype].largest if dtypes.is_float(dtype) else dtypes.limits(dtype)[1]
 
 
-def _narrows(cast: Op, narrow: Collection[str]) -> bool:
+def _largest_kept(cast: Op, limits: Limits) -> float | None:
+    """The largest number that a cast keeps, if a larger one would part the ranks from the whole program."""
     source, target = cast.operands[0].dtype, cast.results[0].dtype
     if dtypes.is_integer(source) and dtypes.is_integer(target):
-        return dtypes.promote(source, target) != target
-    return target in narrow and source != target
+        return _largest(target) if dtypes.promote(source, target) != target else None
+    if dtypes.is_integer(source) and target in ("f16", "bf16", "f32") and limits.integers_as_floats:
+        return float(2 ** dtypes.FLOAT_FORMATS[target].digits)
+    return _largest(target) if target in limits.narrow and source != target else None
 
 
-def _cast_cases(at: Analysed) -> tuple[Classifier, Iterator[Case]]:
+def _cast_cases(at: Analysed, high: float) -> tuple[Classifier, Iterator[Case]]:
     dtype, (x,) = at.op.results[0].dtype, at.operands
-    high = _largest(dtype)
     low = -high if dtypes.is_float(dtype) else dtypes.limits(dtype)[0]
-    cases = [Case(f"leaves the range of {dtype}", frozenset({ABOVE}))] if x.low < low or x.high > high else []
+    cases = [Case(f"goes beyond what {dtype} holds", frozenset({ABOVE}))] if x.low < low or x.high > high else []
     return lambda operands, results: _truth((operands[0] < low) | (operands[0] > high)), iter(cases)
 
 
@@ -165,7 +210,7 @@ def indexed_size(op: Op) -> int:
     return int(op.attrs["size"] if "size" in op.attrs else op.operands[0].shape[op.attrs.get("axis", 0)])
 
 
-def _look_up_cases(at: Analysed, edges: dict[int, list[int]]) -> tuple[Classifier, Iterator[Case]] | None:
+def _look_up_cases(at: Analysed, edges: Mapping[int, list[int]]) -> tuple[Classifier, Iterator[Case]] | None:
     """A side is the number of a range of indices, counted from 1."""
     size, offset, ids = indexed_size(at.op), at.op.attrs["offset"], at.operands[1]
     starts = edges.get(size) if offset is None else [offset, offset + size]
@@ -191,17 +236,40 @@ def shard_edges(ranks: Sequence[Program], ops: Sequence[Analysed]) -> dict[int, 
     return {size: sorted(found) for size, found in edges.items()}
 
 
+def computed_dtypes(ops: Sequence[Analysed]) -> set[str]:
+    values = (value for at in ops for value, each in zip(at.op.results, at.results) if each.inputs)
+    return {tensor.dtype for value in values for tensor in value.type.tensors} - {"bool"}
+
+
+def _casts(ops: Sequence[Analysed]) -> set[tuple[str, str]]:
+    casts = (at.op for at in ops if at.op.kind is ew.cast and at.operands[0].inputs)
+    return {(op.operands[0].dtype, op.results[0].dtype) for op in casts}
+
+
+def holds_integers_in_floats(ranks: Sequence[Analysed], whole: Sequence[Analysed]) -> bool:
+    """Whether ranks turn floats back into integers, or integers into halves, and the whole program does not."""
+
+    def conversions(ops: Sequence[Analysed]) -> set[str]:
+        back = {"back" for source, target in _casts(ops) if dtypes.is_float(source) and dtypes.is_integer(target)}
+        return back | {
+            target for source, target in _casts(ops) if dtypes.is_integer(source) and target in dtypes.HALVES
+        }
+
+    return not conversions(ranks) <= conversions(whole) | computed_dtypes(whole)
+
+
+def widened_integers(whole: Sequence[Analysed]) -> set[str]:
+    """The integer dtypes that the whole program takes care to leave, for a wider one."""
+    casts = (pair for pair in _casts(whole) if all(map(dtypes.is_integer, pair)))
+    return {source for source, target in casts if _largest(source) < _largest(target)}
+
+
 def narrower_dtypes(whole: Sequence[Analysed], ranks: Sequence[Analysed]) -> set[str]:
     """The dtypes in which ranks compute, and whose range is less than any that the whole program computes in."""
-
-    def computed(ops: Sequence[Analysed]) -> set[str]:
-        values = (value for at in ops for value, each in zip(at.op.results, at.results) if each.inputs)
-        return {tensor.dtype for value in values for tensor in value.type.tensors} - {"bool"}
-
-    theirs = computed(whole)
+    theirs = computed_dtypes(whole)
     return {
         dtype
-        for dtype in computed(ranks)
+        for dtype in computed_dtypes(ranks)
         # The margin keeps bf16 apart, whose range is that of f32 but for rounding.
         if (peers := [other for other in theirs if dtypes.is_float(other) >= dtypes.is_float(dtype)])
         and all(_largest(dtype) * 1.5 < _largest(other) for other in peers)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ircli.ir import Op, TensorType, Value, dtypes
 from ircli.ops import elementwise as ew
-from ircli.ops.reduction import max_
-from ircli.runtime.arrays import MASK_FILL, Array
+from ircli.ops.reduction import cumsum, max_, sum_
+from ircli.runtime.arrays import MASK_FILL, Array, converted
 from ircli.runtime.interpreter import Interpreter, Scope
 from ircli.runtime.network import Run
-from ircli.verify.numeric.decisions import Decision, key_of
+from ircli.verify.numeric.decisions import Decision, Limits, key_of
 from ircli.verify.numeric.ranges import Analysed, Path
 
 MAX_ITERATIONS = 10_000
@@ -44,21 +44,34 @@ class Record:
         self.reached_mask = False  # a softmax saw nothing above the numbers that masks are filled with
 
 
+def _integers_in_floats(ops: Sequence[Analysed]) -> set[Value]:
+    """The floats that are cast from integers, and their sums."""
+    found: set[Value] = set()
+    for op in (at.op for at in ops if at.op.operands):
+        is_sum = op.kind in (ew.add, sum_, cumsum) or op.kind.communicates
+        if (op.kind is ew.cast and dtypes.is_integer(op.operands[0].dtype)) or (
+            is_sum and found.issuperset(op.operands)
+        ):
+            found.update(op.results)
+    return found
+
+
 class Probe(Interpreter):
-    """Runs one program many times. Values of the `narrow` dtypes overflow as they would in those."""
+    """Runs one program many times. Values that pass the `limits` overflow, or lose digits, as they really would."""
 
     def __init__(
         self,
         rank: int | None,
         ops: Sequence[Analysed] = (),
         decisions: Sequence[Decision] = (),
-        narrow: Collection[str] = (),
+        limits: Limits | None = None,
     ) -> None:
         super().__init__(widen=True, max_iterations=MAX_ITERATIONS)
         self.steering, self.record = Steering(), Record()
-        self._rank, self._narrow = rank, narrow
+        self._rank, self._limits = rank, limits or Limits()
         self._decisions = {key_of(each.at.path, each.op): each for each in decisions}
         self._constants = {at.op.results[0] for at in ops if not at.path and at.results and not at.results[0].inputs}
+        self._integers = _integers_in_floats(ops) if self._limits.integers_as_floats else set()
         self._may_mask = any(at.op.kind is ew.exp and at.operands[0].inputs for at in ops)
         self._is_plain = not ops
         self._path: Path = ()
@@ -92,8 +105,10 @@ class Probe(Interpreter):
         if value in self._constants and x.size and (x == (number := float(x.flat[0]))).all():
             if op.kind is ew.cast or not dtypes.in_normal_range(number, dtype):
                 x = np.broadcast_to(np.float64(dtypes.constant_value(number, dtype)), x.shape)
-        elif dtype in self._narrow:
+        elif dtype in self._limits.narrow:
             x = np.where(np.abs(x) > dtypes.FLOAT_FORMATS[dtype].largest * (1 + 2**-11), x * np.inf, x)
+        if value in self._integers:
+            x = converted(converted(x, dtype), "f64")
         if digits := self.steering.digits:
             fraction, exponent = np.frexp(x)
             x = np.asarray(np.ldexp(np.rint(np.ldexp(fraction, digits)), exponent - digits))
@@ -105,7 +120,7 @@ class Probe(Interpreter):
             if lost.any() and all((np.isfinite(x) & lost).any() for x in operands):
                 self.record.left_f64 = True
         elif op.kind is max_ and self._may_mask and self._rank is None:
-            self.record.reached_mask |= bool((results[0] <= -MASK_FILL / 2).any())
+            self.record.reached_mask |= bool(((results[0] <= -MASK_FILL / 2) & np.isfinite(results[0])).any())
 
     def _decide(self, decision: Decision, operands: list[Array], results: list[Array]) -> list[Array]:
         self.record.sides.setdefault(decision, []).append(np.ravel(decision.classify(operands, results)))

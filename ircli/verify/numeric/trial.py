@@ -64,6 +64,10 @@ class Sides:
         self._tied = tied_names([meaning])
 
     @cached_property
+    def constants(self) -> set[int | float]:
+        return constants_of([self.meaning, *self.ranks])
+
+    @cached_property
     def unshared_constants(self) -> set[int | float]:
         whole = constants_of([self.meaning])
         return whole ^ constants_of(self.ranks)
@@ -77,14 +81,21 @@ class Sides:
         self.work += trial.record.work + _OVERHEAD
         return trial
 
-    def try_as_declared(self, inputs: Inputs, overflow_only: bool) -> Trial:
-        """A trial in the programs' own dtypes. The ranks may round as coarsely as the whole program does anywhere."""
+    def try_as_declared(self, inputs: Inputs, digits: int | None) -> Trial:
+        """A trial in the programs' own dtypes.
+
+        The ranks may round to so many binary `digits`, or as coarsely as the whole program does anywhere. Without
+        `digits`, only an overflow counts.
+        """
         trial = Trial(inputs)
         interpreters = [Interpreter(max_iterations=MAX_ITERATIONS)] * len(self.probes)
         if run := self._attempt(trial, interpreters, widen=False):
-            _Judge(
-                self, trial, run, _DECLARED_TOLERANCE, _declared_margins(self, trial, run, overflow_only)
-            ).compare_all()
+            _Judge(self, trial, run, _DECLARED_TOLERANCE, _declared_margins(self, trial, run, digits)).compare_all()
+        hint = "look for a cast to a narrower dtype, or for a sum that overflows"
+        trial.faults = [
+            fault._replace(message=f"in the declared dtypes, {fault.message}", hint=hint) for fault in trial.faults
+        ]
+        trial.gap, trial.faulty_result = np.inf, None
         return trial
 
     def rerun(self, inputs: Inputs, steering: Steering, nudges: Mapping[float, float] | None = None) -> _Run | None:
@@ -177,12 +188,12 @@ def _exact_margins(sides: Sides, trial: Trial, run: _Run, steering: Steering) ->
         yield _Margin(_noise(sides, run, nudged, factor=2), min(_HARMLESS_NUDGE * 2.0**-digits, 0.05))
 
 
-def _declared_margins(sides: Sides, trial: Trial, run: _Run, overflow_only: bool) -> Iterator[_Margin]:
-    exact = None if overflow_only else sides.rerun(trial.inputs, Steering())
-    if exact is None:
+def _declared_margins(sides: Sides, trial: Trial, run: _Run, digits: int | None) -> Iterator[_Margin]:
+    exact = sides.rerun(trial.inputs, Steering()) if digits else None
+    if exact is None or digits is None:
         yield _Margin(dict.fromkeys(sides.holders, float(np.finfo(np.float32).max)), np.inf)
         return
-    digits = narrowest_digits(sides.meaning)
+    digits = min(digits, narrowest_digits(sides.meaning))
     coarse = [sides.rerun(trial.inputs, Steering(digits - fewer)) for fewer in (0, 1, 2)]
     # A kernel rounds many times inside, which shows in the whole program's own run.
     yield _Margin(_noise(sides, exact, [*coarse, exact._replace(expected=run.expected)], factor=4), np.inf)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, product
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -69,6 +69,16 @@ def halfway(first: Inputs, second: Inputs) -> Inputs | None:
     return middle if is_new else None
 
 
+def with_one_element_of(first: Inputs, second: Inputs) -> Inputs:
+    """`second`, but as in `first` at the first place where each tensor differs."""
+    mixed = dict(second)
+    for name, x in first.items():
+        if x is not second[name] and len(places := np.flatnonzero(x != second[name])):
+            mixed[name] = second[name].copy()
+            mixed[name].flat[places[0]] = x.flat[places[0]]
+    return mixed
+
+
 class Variations:
     """Knows the inputs of a whole program, and the shards in which ranks hold them."""
 
@@ -77,6 +87,7 @@ class Variations:
         self._entries = {entry.name: entry for entry in meaning.inputs if entry.value.tensor.size}
         demands = demands_of(meaning)
         self._bounds = {name: bound for name in self._entries if (bound := demands[self._tied[name][0]].below)}
+        self._markers = {name: demands[self._tied[name][0]].markers for name in self._entries}
         self._shards: dict[tuple[str, ...], dict[Box, None]] = {}
         for entry in (entry for program in ranks for entry in program.inputs if entry.name in self._tied):
             if volume(box := piece_of(entry).box):
@@ -128,17 +139,21 @@ class Variations:
         low, high = dtypes.limits(dtype)
         return sorted({min(amount, 2**40, high if ray.sign > 0 else -low) for amount in whole_numbers})
 
-    def broad(self, inputs: Inputs, unshared: Collection[Number], narrow: Collection[str]) -> Iterator[Inputs]:
+    def broad(
+        self, inputs: Inputs, constants: Collection[Number], unshared: Collection[Number], narrow: Collection[str]
+    ) -> Iterator[Inputs]:
         """Inputs of other magnitudes, the most telling first. They need no particular op to aim at."""
         tensors = self._named(self._entries)
         floats = sum(filter(self._are_floats, tensors), ())
         integers = [group for group in tensors if dtypes.is_integer(self._entries[group[0]].value.dtype)]
         if floats:
-            # An `eps` shows beside numbers as small as itself, or beside their squares.
-            small = sorted(scale for number in unshared if 0 < number < 1e-3 for scale in (number, number**0.5))
-            yield from (Ray("grow", floats).at(inputs, scale) for scale in (4, 1 / 64, *small[:6]))
+            yield from self._other_floats(inputs, floats, constants, unshared)
         yield from self._other_integers(inputs, integers, unshared)
         yield from self._near_limits(inputs, floats, integers, narrow)
+        for group in tensors:  # a shard may have no label that counts
+            fills = (0, 1) if self._entries[group[0]].value.dtype == "bool" else sorted(self._markers[group[0]])
+            for box, number in product(dict.fromkeys([*self._boxes(group), None]), fills):
+                yield Ray("fill", group, box).at(inputs, number)
         for number in range(_MOST_SHARDS):  # a maximum hides all shards but one
             for scale in (8, -8, 1 / 8):
                 varied = inputs
@@ -147,6 +162,31 @@ class Variations:
                         varied = Ray("grow", group, boxes[number]).at(varied, scale)
                 if varied is not inputs:
                     yield varied
+
+    def _other_floats(
+        self, inputs: Inputs, floats: tuple[str, ...], constants: Collection[Number], unshared: Collection[Number]
+    ) -> Iterator[Inputs]:
+        # An `eps` shows beside numbers as small as itself, or beside their squares.
+        small = sorted((number for number in constants if 0 < number < 1e-3), key=lambda n: (n not in unshared, n))
+        scales = (4, 1 / 64, *(scale for number in small[:3] for scale in (number, number**0.5)))
+        yield from (Ray("grow", floats).at(inputs, scale) for scale in scales)
+        # Numbers of one sign show a zero that takes part in a maximum, and those beyond a constant its stand-in.
+        for size in (1, *sorted(2 * number for number in unshared if 10 <= number <= 1000)[:3]):
+            yield from (Ray("fill", floats, sign=sign).at(inputs, size) for sign in (-1, 1))
+        for step, offset in ((0.5, 0), (1, 0.5), (0.5, 0.25), (0.25, 0.125)):  # ties, and halves to be rounded
+            on_grid = {name: np.rint(inputs[name].astype(np.float64) / step) * step + offset for name in floats}
+            yield {**inputs, **{name: fit(x, inputs[name]) for name, x in on_grid.items()}}
+
+    def across_f16(self, inputs: Inputs) -> Iterator[Inputs]:
+        """Floats of one sign, so that no partial sum is larger than its total, from zero to the end of f16's range."""
+        floats = sum(filter(self._are_floats, self._named(self._entries)), ())
+        yield inputs
+        yield from (Ray("fill", floats).at(inputs, size) for size in (0, 1e-3, 1, 100, 300, 1e4, 4e4) if floats)
+
+    def beyond_exp(self, inputs: Inputs) -> Iterator[Inputs]:
+        """Floats whose exponential, or that of their differences, no f32 holds."""
+        floats = sum(filter(self._are_floats, self._named(self._entries)), ())
+        yield from (Ray(kind, floats).at(inputs, 200) for kind in ("grow", "fill"))
 
     def _other_integers(
         self, inputs: Inputs, integers: Sequence[tuple[str, ...]], unshared: Collection[Number]
@@ -167,6 +207,7 @@ class Variations:
             yield varied
         for group in (group for group in integers if group[0] in self._bounds):
             x, bound = inputs[group[0]], self._bounds[group[0]]
+            yield from (Ray("fill", group).at(inputs, number) for number in (0, bound - 1))
             for first in islice(range(0, bound, x.size), _MOST_SWEEPS):
                 yield {**inputs, **dict.fromkeys(group, fit((first + np.arange(x.size).reshape(x.shape)) % bound, x))}
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from math import prod
 
-from ircli.ir import Literal, Op, Value, rule_of, trace
+from ircli.ir import Literal, Op, Value, dtypes, rule_of, trace
 from ircli.ir.boxes import Span, whole, with_span
 from ircli.ops import elementwise
 from ircli.ops.shape import concat, slice_, split, split_bounds
@@ -41,7 +41,7 @@ def derive(meaning: Meaning, step: Step, hazards: list[Step]) -> list[Known]:
     results = [Known.about(value, operands) for value in op.results]
     if all(result.empty for result in results) and not _may_stop_here(step):
         return results
-    own = _own_work(op, operands) if results else []
+    own = _own_work(meaning, op, operands) if results else []
     for result, known in zip(results, own):
         result.facts = {node: list(facts) for node, facts in known.facts.items()}
         result.tiles, result.neutral = known.tiles, known.neutral
@@ -81,13 +81,16 @@ def _through_decomposition(meaning: Meaning, step: Step, hazards: list[Step]) ->
     return read(scope, inside.yields)
 
 
-def _own_work(op: Op, operands: Sequence[Known]) -> list[Known]:
+def _own_work(meaning: Meaning, op: Op, operands: Sequence[Known]) -> list[Known]:
     """What holds of the results whatever the whole program is."""
     kind, attrs, type_ = op.kind, op.attrs, element_type(op.results[0])
     if is_constant(op):
         return [constant_tensor(type_, attrs["value"])]
     if factor := scaling(op, [known.number for known in operands]):
-        return [scaled(operands[factor[0]], factor[1])]
+        index, scale = factor
+        # A factor beyond the dtype's range overflows or underflows on ordinary numbers.
+        is_safe = scale == 1 or scale in meaning.factors or dtypes.in_normal_range(scale, type_.dtype)
+        return [scaled(operands[index], scale)] if is_safe else []
     if kind is split or (kind is slice_ and attrs["step"] == 1):
         axis, box = attrs["axis"], whole(operands[0].type.shape)
         size = box[axis][1]

@@ -129,6 +129,7 @@ class Meaning:
         self.seams: defaultdict[tuple[Node, int], list[Recipe]] = defaultdict(list)  # by an operand and the axis
         self.choices: defaultdict[Node, list[Choice]] = defaultdict(list)  # by the condition
         self.loops: list[Loop] = []
+        self.factors: set[Scale] = set()  # all that it scales by
         self._open: Loop | None = None
         self._guards: Guards = frozenset()
         self._recipes: dict[Hashable, Recipe] = {}
@@ -167,6 +168,7 @@ class Meaning:
         scaled = scaling(op, [ref.scale if ref.node is ONE else None for ref in operands])
         if scaled and (scaled[1] == 1 or operands[scaled[0]].node not in CONSTANTS - {ONE}):
             (node, scale, type_), factor = operands[scaled[0]], scaled[1]
+            self.factors.add(factor)
             if node is not ONE or factor == 1 or dtypes.in_normal_range(scale * factor, type_.dtype):
                 return [Ref(node if factor else ONE, scale * factor, type_)]
         key = (op.kind, op.attrs, operands, tuple([value.type.bare for value in op.results]))
