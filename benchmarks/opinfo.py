@@ -24,13 +24,13 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 import ircli
+from ircli.formats.numpy_dtypes import numpy_dtype
 from ircli.formats.options import NO_OPTIONS
 from ircli.formats.pytorch.archive import Archive
 from ircli.formats.pytorch.exported import convert
 from ircli.formats.pytorch.weights import read_weight
-from ircli.formats.tensors import numpy_dtype
 from ircli.ir import Input, Output, dtypes
-from ircli.ir.rewrite import builder_for
+from ircli.ir.rewriting.rewriter import builder_for
 
 BATCH = 24  # samples in one export, since an export costs far more than an op in it
 LARGEST = 100_000  # elements in a sample

@@ -9,7 +9,7 @@ import ircli.formats.stablehlo  # noqa: F401
 from ircli.formats.stablehlo.registry import LOWERINGS
 
 PAGE = Path(__file__).with_name("jax.md")
-OP_NAMES = Path(__file__).parent.parent / "tests/stablehlo/fixtures/op_names.json"
+OP_NAMES = Path(__file__).parent.parent / "tests/formats/stablehlo/fixtures/op_names.json"
 START, END = "<!-- Written by make_jax_coverage.py -->", "<!-- End of what make_jax_coverage.py writes -->"
 
 

@@ -1,5 +1,6 @@
 """Writes ops.md, passes.md and the schemas from the declarations: ./dev python docs/make_reference.py"""
 
+import inspect
 import textwrap
 from pathlib import Path
 
@@ -18,7 +19,7 @@ def ops_page():
         "an integer tensor never widens a float. A *composite* is defined by other ops, and stays whole until a layout",
         "or a gradient needs its inside. `ircli list ops` prints the same list, with the ops of your plug-ins.",
     ]
-    families = [getattr(ircli.ops, name) for name in ircli.ops.__all__]
+    families = [family for family in vars(ircli.ops).values() if inspect.ismodule(family)]
     owners = {}
     for family in sorted(families, key=lambda family: family.__name__):
         source = Path(family.__file__).read_text()

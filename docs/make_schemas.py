@@ -7,9 +7,10 @@ import json
 import sys
 from pathlib import Path
 
-from ircli.formats.draft import PLAN_KEYS, VERSION
-from ircli.formats.plan_keys import OPTIMIZERS, SCHEDULES
+from ircli.formats.native.draft import PLAN_KEYS
+from ircli.formats.plan.schema import OPTIMIZERS, SCHEDULES
 from ircli.ir import PHASES, REDUCTIONS, REGISTRY, attrs, dtypes
+from ircli.support.documents.version import VERSION
 
 NAME, FLAG, NUMBER = {"type": "string"}, {"type": "boolean"}, {"type": "number"}
 COUNT, POSITIVE = {"type": "integer", "minimum": 0}, {"type": "integer", "minimum": 1}

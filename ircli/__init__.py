@@ -13,9 +13,9 @@ from ircli.api.reporting import diff, report_cost, report_partition
 from ircli.api.running import run
 from ircli.api.verifying import capture_script, verify_program, verify_ranks
 from ircli.formats import write
-from ircli.ir import CheckFailed, IllFormed, InputError, InternalError, IrcliError, Program
-from ircli.ir.errors import Undecided
+from ircli.ir import IllFormed, Program
 from ircli.pipeline import Pass, RankPass, Stage, load_plugin
+from ircli.support.errors import CheckFailed, InputError, InternalError, IrcliError, Undecided
 
 if not Path(__path__[0], "passes").is_dir():  # in a checkout, `passes` and `specs` lie beside this folder
     __path__.append(str(Path(__path__[0]).parent))

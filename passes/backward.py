@@ -20,16 +20,16 @@ After:
 
 from __future__ import annotations
 
-from ircli.formats.trained import GRADIENT_SUFFIX
-from ircli.ir import InputError, Output, Program, Sym, Value, suggest
-from ircli.ir.errors import warn
-from ircli.ir.gradients import differentiable
-from ircli.ir.rewrite import builder_for, drop_unread
-from ircli.ir.vectors import without_vectors
+from ircli.formats.plan.trained import GRADIENT_SUFFIX
+from ircli.ir import Output, Program, Sym, Value
+from ircli.ir.rewriting.gradients import is_differentiable
+from ircli.ir.rewriting.rewriter import builder_for, live_ops
+from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.pipeline import Pass
+from ircli.support.errors import InputError, suggest, warn
 
-from ._requirements import plan_location, require_pure_whole, without_keys
-from ._reverse_mode import ReverseMode
+from ._lib.autodiff import ReverseMode
+from ._lib.preconditions import plan_location, require_pure_whole, without_keys
 
 
 class Backward(Pass):
@@ -41,7 +41,7 @@ class Backward(Pass):
         if name is None:
             return program
         require_pure_whole(program)
-        program = without_vectors(program)
+        program = unpack_vectors(program)
         loss = _find_loss(program, name)
         trained = [entry for entry in program.inputs if entry.is_trained]
         if not trained:
@@ -65,7 +65,7 @@ class Backward(Pass):
         if taken := {key + GRADIENT_SUFFIX for key in by_name} & {output.name for output in outputs}:
             raise InputError(f"there is an output {min(taken)!r} already", hint="run `backward` once, or rename it")
         outputs += [Output(key + GRADIENT_SUFFIX, gradient.value) for key, gradient in by_name.items()]
-        ops = drop_unread(builder.ops, {output.value for output in outputs})
+        ops = live_ops(builder.ops, {output.value for output in outputs})
         return program.replace(ops=ops, outputs=tuple(outputs), plan=without_keys(program, "loss", within="train"))
 
 
@@ -76,7 +76,7 @@ def _find_loss(program: Program, name: str) -> Value:
     if name not in named:
         raise InputError(f"there is no output or value {name!r} to take as the loss", where, suggest(name, named))
     loss = named[name]
-    if not differentiable(loss) or loss.tensor.size != 1:
+    if not is_differentiable(loss) or loss.tensor.size != 1:
         hint = "reduce it with `mean` or `sum`"
         raise InputError(f"the loss {name!r} must be one float, but is a {loss.type.bare}", where, hint)
     return loss

@@ -22,14 +22,15 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from math import prod
 
-from ircli.ir import InputError, Location, Op, Program, Value
+from ircli.ir import Op, Program, Value
 from ircli.ir.dtypes import WIDTH
-from ircli.ir.mesh import count
-from ircli.ir.uses import first_reads
+from ircli.ir.mesh import count_shards
+from ircli.ir.rewriting.uses import first_reads
 from ircli.ops.structure import mesh_all_gather, mesh_all_reduce, mesh_reduce_scatter
 from ircli.pipeline import Pass
+from ircli.support.errors import InputError, Location
 
-from ._requirements import closed_layout, require_lowered
+from ._lib.preconditions import closed_layout, require_lowered
 
 
 class _Bucket:
@@ -97,7 +98,7 @@ def _can_join(op: Op) -> bool:
     if op.kind not in (mesh_all_gather, mesh_reduce_scatter):
         return op.kind is mesh_all_reduce
     axis, values = op.attrs["axis"], op.operands + op.results
-    return not any(value.shape[axis] % count(closed_layout(value, op.location).cuts[axis]) for value in values)
+    return not any(value.shape[axis] % count_shards(closed_layout(value, op.location).cuts[axis]) for value in values)
 
 
 def _local_bytes(value: Value, op: Op) -> int:

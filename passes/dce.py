@@ -17,7 +17,7 @@ After:
 from __future__ import annotations
 
 from ircli.ir import Program
-from ircli.ir.rewrite import without_unread
+from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.pipeline import Pass
 
 
@@ -25,4 +25,4 @@ class DeadCodeElimination(Pass):
     name = "dce"
 
     def run(self, program: Program) -> Program:
-        return without_unread(program)
+        return remove_dead_ops(program)

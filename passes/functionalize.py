@@ -23,25 +23,26 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ircli.ir import Block, InputError, Literal, Op, Output, Program, Rewriter, Value, walk
-from ircli.ir.calls import inlined
-from ircli.ir.vectors import without_vectors
-from ircli.ops.aliasing import owners
+from ircli.analysis.aliasing import buffer_owners
+from ircli.ir import Block, Literal, Op, Output, Program, Rewriter, Value, walk
+from ircli.ir.ports import tied_names
+from ircli.ir.rewriting.calls import inline_calls
+from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.control import assign_out_
-from ircli.ops.storage import files_as_ports
+from ircli.ops.storage import turn_files_into_ports
 from ircli.ops.structure import reshard
 from ircli.pipeline import Pass
-from ircli.runtime.ports import tied_names
+from ircli.support.errors import InputError
 
 
 class Functionalize(Pass):
     name = "functionalize"
 
     def run(self, program: Program) -> Program:
-        program = _with_one_name_per_tensor(files_as_ports(without_vectors(program)))
+        program = _with_one_name_per_tensor(turn_files_into_ports(unpack_vectors(program)))
         if not program.first_write():
             return program
-        return _Resolver(inlined(program)).run()
+        return _Resolver(inline_calls(program)).run()
 
 
 def _with_one_name_per_tensor(program: Program) -> Program:
@@ -57,7 +58,7 @@ def _with_one_name_per_tensor(program: Program) -> Program:
 class _Resolver(Rewriter):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self.owners = owners(program)
+        self.owners = buffer_owners(program)
         self.contents: dict[Value, Value] = {}  # of the buffers written so far, by owner
         # What the buffer held when each view of it was made.
         self.views = {entry.value: self.owner(entry.value) for entry in program.inputs}
@@ -74,7 +75,7 @@ class _Resolver(Rewriter):
         program = super().run()
         updated = {output.name for output in program.outputs if output.update}
         updates = {
-            entry.name: Output(entry.name, self.contents[entry.value], None, True, entry.piece, entry.location)
+            entry.name: Output(entry.name, self.contents[entry.value], None, True, entry.shard, entry.location)
             for entry in program.inputs
             if entry.value in self.contents and entry.name not in updated
         }
@@ -90,7 +91,7 @@ class _Resolver(Rewriter):
                 self.write(current, self.owner(op.results[0]))
             else:
                 self.builder.ops.append(current)
-                if op.kind.moves:
+                if op.kind.is_reshard:
                     owner = self.owner(op.results[0])
                     self.views[op.results[0]] = self.contents.get(owner, owner)
 

@@ -16,20 +16,20 @@ After:
 from __future__ import annotations
 
 from ircli.ir import Block, Layout, Op, Program, Rewriter, Value, lookup
-from ircli.ir.layout import spell
-from ircli.ir.vectors import without_vectors
+from ircli.ir.layout import format_axes
+from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.structure import reshard
 from ircli.pipeline import Pass
-from ircli.sharding.planner import Step, plan_reshard
+from ircli.sharding.reshard.planner import Step, plan_reshard
 
-from ._requirements import closed_layout
+from ._lib.preconditions import closed_layout
 
 
 class LowerReshards(Pass):
     name = "lower-reshards"
 
     def run(self, program: Program) -> Program:
-        return _Lowering(without_vectors(program)).run()
+        return _Lowering(unpack_vectors(program)).run()
 
 
 class _Lowering(Rewriter):
@@ -65,7 +65,7 @@ class _Lowering(Rewriter):
 def _attrs(step: Step) -> dict[str, object]:
     attrs: dict[str, object] = dict(zip(["axis"] if len(step.dims) == 1 else ["split_axis", "concat_axis"], step.dims))
     if step.over:
-        attrs["over"] = spell(step.over)
+        attrs["over"] = format_axes(step.over)
     if step.reduce:
         attrs["reduce"] = step.reduce
     return attrs

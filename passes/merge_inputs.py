@@ -21,7 +21,7 @@ from collections.abc import Hashable
 from ircli.ir import Attrs, Input, Op, Origin, Program, Rewriter, Value
 from ircli.ops.structure import mesh_slice
 from ircli.pipeline import Pass
-from ircli.sharding.pieces import piece_of
+from ircli.sharding.local_shards import local_shard
 
 
 class MergeInputs(Pass):
@@ -49,5 +49,5 @@ class MergeInputs(Pass):
 def _share(entry: Input, rank: int | None) -> Hashable:
     layout = entry.value.layout
     if layout is None or rank is None or rank not in layout.mesh:
-        return entry.value.type, entry.piece
-    return piece_of(entry.value.tensor, rank)
+        return entry.value.type, entry.shard
+    return local_shard(entry.value.tensor, rank)

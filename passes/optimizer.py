@@ -24,18 +24,19 @@ from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from ircli.formats.trained import GRADIENT_SUFFIX
-from ircli.ir import Input, InputError, Mesh, Number, Op, Origin, Output, Program, Rewriter, Sym, TensorType, dtypes
-from ircli.ir.rewrite import without_unread
-from ircli.ir.uses import first_reads
+from ircli.formats.plan.trained import GRADIENT_SUFFIX
+from ircli.ir import Input, Mesh, Number, Op, Origin, Output, Program, Rewriter, Sym, TensorType, dtypes
+from ircli.ir.rewriting.rewriter import remove_dead_ops
+from ircli.ir.rewriting.uses import first_reads
 from ircli.ops.elementwise import equal, minimum, power, sqrt, square, where
 from ircli.ops.nn import dropout, iteration_step
 from ircli.ops.optimizers import adam, sgd
 from ircli.ops.reduction import sum_
 from ircli.ops.storage import PORT
 from ircli.pipeline import Pass
+from ircli.support.errors import InputError
 
-from ._requirements import no_effect, plan_location, require_pure_whole, without_keys
+from ._lib.preconditions import no_effect, plan_location, require_pure_whole, without_keys
 
 
 class Optimizer(Pass):
@@ -85,7 +86,7 @@ class _Step(Rewriter):
             outputs=(*kept, *self.updates),
             plan=without_keys(program, "optimizer", "clip_norm", within="train"),
         )
-        return without_unread(stepping)
+        return remove_dead_ops(stepping)
 
     def with_planned_lr(self, entry: Input) -> Input:
         """The program may declare the learning rate, to give it a layout. The plan's is then its initial value."""

@@ -27,9 +27,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ircli.ir import Attrs, InputError, Location, Op, Program, Value
+from ircli.ir import Attrs, Op, Program, Value
 from ircli.ops.collectives import barrier, is_asynchronous, wait
 from ircli.pipeline import Pass
+from ircli.support.errors import InputError, Location
 
 
 class OverlapComm(Pass):

@@ -19,32 +19,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ircli.ir import (
-    Block,
-    Layout,
-    Literal,
-    Location,
-    Op,
-    Output,
-    Program,
-    StackType,
-    Value,
-    rule_of,
-    with_layout,
-)
-from ircli.ir.rewrite import builder_for
-from ircli.ir.vectors import without_vectors
+from ircli.ir import Block, Layout, Literal, Op, Output, Program, StackType, Value, rule_of, with_layout
+from ircli.ir.rewriting.rewriter import builder_for
+from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.elementwise import identity
 from ircli.ops.structure import reshard
 from ircli.pipeline import Pass
-from ircli.sharding.axes import canonical
-from ircli.sharding.placement import home_mesh
-from ircli.sharding.reasons import explain
-from ircli.sharding.regions import condition_layout
-from ircli.sharding.routes import route
-from ircli.sharding.strategies import linear_groups, settle
+from ircli.sharding.axes import canonicalize_axes
+from ircli.sharding.propagation.placement import home_mesh
+from ircli.sharding.propagation.regions import condition_layout
+from ircli.sharding.propagation.strategies import linear_groups, settle
+from ircli.sharding.reshard.explain import explain_reshard
+from ircli.sharding.reshard.routes import route
+from ircli.support.errors import Location
 
-from ._requirements import closed_layout, require_placeable
+from ._lib.preconditions import closed_layout, require_placeable
 
 
 class Partition(Pass):
@@ -52,7 +41,7 @@ class Partition(Pass):
 
     def run(self, program: Program) -> Program:
         require_placeable(program)
-        return _Partitioner(without_vectors(program)).run()
+        return _Partitioner(unpack_vectors(program)).run()
 
 
 class _Family:
@@ -96,7 +85,7 @@ class _Partitioner:
     def note(self, value: Value, need: Layout | None, reader: Op | Output) -> Layout | None:
         if need is None or isinstance(value, Literal) or isinstance(value.type, StackType):
             return None
-        need = canonical(need, value.shape)
+        need = canonicalize_axes(need, value.shape)
         self.families[value].readers.setdefault(need, reader)
         return need
 
@@ -104,7 +93,7 @@ class _Partitioner:
         """Finds what each op really reads and yields."""
         for op in ops:
             declared = tuple([_layout(value, op.location) for value in op.results])
-            if op.kind.moves and not isinstance(op.operands[0], Literal):
+            if op.kind.is_reshard and not isinstance(op.operands[0], Literal):
                 family = self.families[op.results[0]] = self.families[op.operands[0]]
                 family.names.setdefault(declared[0], op.results[0].name)
                 family.asked.setdefault(declared[0], op)
@@ -116,11 +105,11 @@ class _Partitioner:
                 if need and need.partial and self.families[value].layout.partial:
                     maker = self.families[value].maker or op
             for value, layout, wish in zip(op.results, yields, declared):
-                family = self.families[value] = _Family(canonical(layout, value.type.tensors[0].shape), maker)
+                family = self.families[value] = _Family(canonicalize_axes(layout, value.type.tensors[0].shape), maker)
                 family.names[wish] = value.name
 
     def strategy(self, op: Op, declared: tuple[Layout, ...]) -> tuple[Sequence[Layout], Sequence[Layout]]:
-        if op.kind.stacks:  # a stack cannot be resharded, so its elements take its layout
+        if op.kind.accepts_stacks:  # a stack cannot be resharded, so its elements take its layout
             layout = _layout(op.operands[0], op.location)
             return [layout] * len(op.operands), [layout] * len(op.results)
         rule = rule_of(op)
@@ -160,7 +149,7 @@ class _Partitioner:
         source = self.copy(value, route(value.tensor.bare, family.layout, tuple(family.readers)).sources[need])
         name = family.names.get(need) or self.builder.names.fresh(value.name)
         copy = family.copies[need] = Value(name, value.tensor.laid_out(need))
-        origin = explain(value, source, need, family.maker, family.asked.get(need) or family.readers[need])
+        origin = explain_reshard(value, source, need, family.maker, family.asked.get(need) or family.readers[need])
         family.block.append(Op(reshard, (source,), (copy,), reshard.bind({}, 0), origin))
         return copy
 
@@ -177,7 +166,7 @@ class _Partitioner:
                     yields = tuple(map(self.copy, region.yields, needs))
                 regions.append(Block(tuple(inner), yields, args))
             results = tuple(map(self.define, op.results))
-            kind = identity if op.kind.moves else op.kind  # a reshard of a number
+            kind = identity if op.kind.is_reshard else op.kind  # a reshard of a number
             self.builder.ops.append(Op(kind, operands, results, op.attrs, op.origin, tuple(regions)))
             for value in op.results:  # a reduction shrinks the data, so it comes early; a gather waits for its reader
                 family = self.families[value]
@@ -186,4 +175,4 @@ class _Partitioner:
 
 
 def _layout(value: Value, location: Location | None) -> Layout:
-    return canonical(closed_layout(value, location), value.type.tensors[0].shape)
+    return canonicalize_axes(closed_layout(value, location), value.type.tensors[0].shape)

@@ -19,13 +19,13 @@ After:
 from __future__ import annotations
 
 from ircli.ir import Program
-from ircli.ir.vectors import without_vectors
+from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.pipeline import Pass
-from ircli.sharding.placement import place
+from ircli.sharding.propagation.placement import place
 
-from ._activations import with_activation_layouts
-from ._requirements import require_placeable, without_keys
-from ._stages import with_stages
+from ._lib.activations import with_activation_layouts
+from ._lib.preconditions import require_placeable, without_keys
+from ._lib.stages import with_stages
 
 
 class Place(Pass):
@@ -33,7 +33,7 @@ class Place(Pass):
 
     def run(self, program: Program) -> Program:
         require_placeable(program)
-        program = without_vectors(program)
+        program = unpack_vectors(program)
         if program.plan.get("activations"):
             program = with_activation_layouts(program)
         if "stages" in program.plan:

@@ -23,16 +23,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ircli.formats.trained import updates_weights
+from ircli.formats.plan.trained import updates_weights
 from ircli.ir import IllFormed, Op, Program, Rewriter, TensorType, Value
-from ircli.ir.gradients import differentiable
 from ircli.ir.infer import infer
-from ircli.ir.vectors import without_vectors
+from ircli.ir.rewriting.gradients import is_differentiable
+from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.elementwise import cast
 from ircli.ops.nn import cross_entropy
 from ircli.pipeline import Pass
 
-from ._requirements import no_effect, require_pure_whole, without_keys
+from ._lib.preconditions import no_effect, require_pure_whole, without_keys
 
 _MASTER = "f32"
 
@@ -48,7 +48,7 @@ class Precision(Pass):
         if updates_weights(program):
             why = "the program updates its weights itself, so they cannot become master weights"
             raise no_effect(program, "train.precision", why, "give the key with the forward program")
-        mixer = _Mixer(without_vectors(program), dtype)
+        mixer = _Mixer(unpack_vectors(program), dtype)
         mixed = mixer.run()
         if not mixer.has_lowered:
             why = "no op outside a branch or a loop reads a trained parameter, or multiplies by a weight"
@@ -78,7 +78,7 @@ class _Mixer(Rewriter):
 
     def cast(self, value: Value, dtype: str) -> Value:
         """The cast stands with the value, so that the narrower of the two is what may travel."""
-        if not differentiable(value) or value.dtype == dtype:
+        if not is_differentiable(value) or value.dtype == dtype:
             return value
         if (value, dtype) not in self.casts:
             self.builder.stem, self.builder.mesh = value.name, value.layout.mesh if value.layout else None
@@ -102,7 +102,7 @@ class _Mixer(Rewriter):
                 _, types = infer(op.kind, operands, op.attrs)
             except IllFormed:
                 types = ()
-            if op.kind is cross_entropy or len(types) != len(op.results) or op.kind.stacks:
+            if op.kind is cross_entropy or len(types) != len(op.results) or op.kind.accepts_stacks:
                 self.keep_as_it_was(op)
                 continue
             laid_out = (type_.tensors[0].laid_out(old.layout) for type_, old in zip(types, op.results))
@@ -112,6 +112,6 @@ class _Mixer(Rewriter):
         """The op reads everything in the dtype that it had."""
         restored = Rewriter(Program(ops=(op,)))
         for value in op.reads():
-            if differentiable(value):
+            if is_differentiable(value):
                 restored.replace([value], [self.cast(self.current(value), value.dtype)])
         self.builder.ops += restored.run().ops

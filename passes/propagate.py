@@ -19,14 +19,14 @@ After:
 from __future__ import annotations
 
 from ircli.ir import Block, Op, Program, Rewriter, Value, with_layout
-from ircli.ir.rewrite import without_unread
-from ircli.ir.vectors import without_vectors
+from ircli.ir.rewriting.rewriter import remove_dead_ops
+from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.pipeline import Pass
-from ircli.sharding.placement import place
-from ircli.sharding.search import moved_bytes, refine
+from ircli.sharding.propagation.graph import LayoutGraph
+from ircli.sharding.propagation.placement import place
+from ircli.sharding.propagation.search import moved_bytes, refine
 
-from ._layout_graph import LayoutGraph
-from ._requirements import require_placeable
+from ._lib.preconditions import require_placeable
 from .zero import require_carried_out
 
 
@@ -36,7 +36,7 @@ class Propagate(Pass):
     def run(self, program: Program) -> Program:
         require_placeable(program)
         require_carried_out(program)
-        placed = place(without_unread(without_vectors(program)))
+        placed = place(remove_dead_ops(unpack_vectors(program)))
         graphs = [plain := _searched(placed)]
         # Several readers must leave a gather together, so each other way starts afresh.
         if any(node.has_detour() for node in plain.nodes):
@@ -74,6 +74,6 @@ class _Annotator(Rewriter):
         return super().visit_block(block)
 
     def visit(self, op: Op) -> None:
-        node = None if op.kind.moves else self.graph.node_of.get(op.results)
+        node = None if op.kind.is_reshard else self.graph.node_of.get(op.results)
         needs = node and tuple([need if edge else None for edge, need in zip(node.operands, node.strategy.needs)])
         self.keep(op.replace(results=tuple([self.laid_out(value) for value in op.results]), needs=needs))

@@ -22,14 +22,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ircli.formats.patterns import glob
+from ircli.formats.plan.patterns import glob
 from ircli.ir import Op, Program, Rewriter, Value
-from ircli.ir.rewrite import cloned, drop_unread, without_unread
-from ircli.ir.uses import last_reads
+from ircli.ir.rewriting.rewriter import clone_ops, live_ops, remove_dead_ops
+from ircli.ir.rewriting.uses import last_reads
 from ircli.pipeline import Pass
 
-from ._modules import calls_of
-from ._requirements import no_effect, require_pure_whole, without_keys
+from ._lib.modules import calls_of
+from ._lib.preconditions import no_effect, require_pure_whole, without_keys
 
 
 class Recompute(Pass):
@@ -46,7 +46,7 @@ class Recompute(Pass):
         forward = [op for op in program.ops if op.origin.phase == "forward"]
         calls = calls_of(forward, lambda module: any(pattern.fullmatch(module) for pattern in patterns))
         repeated = _Repeater(program, forward, [span for _, span in calls]).run()
-        return without_unread(repeated).replace(plan=without_keys(program, "recompute", within="train"))
+        return remove_dead_ops(repeated).replace(plan=without_keys(program, "recompute", within="train"))
 
 
 class _Repeater(Rewriter):
@@ -70,4 +70,4 @@ class _Repeater(Rewriter):
 
     def repeat(self, ops: list[Op]) -> None:
         wanted = {value for op in ops for value in op.results if value in self.read_later}
-        self.builder.ops += cloned(drop_unread(ops, wanted), self.replaced, self.builder, "recompute")
+        self.builder.ops += clone_ops(live_ops(ops, wanted), self.replaced, self.builder, "recompute")

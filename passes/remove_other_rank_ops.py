@@ -20,11 +20,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ircli.ir import Block, InputError, Mesh, Op, Program, Type, Value
-from ircli.ir.rewrite import builder_for, without_unread
+from ircli.ir import Block, Mesh, Op, Program, Type, Value
+from ircli.ir.rewriting.rewriter import builder_for, remove_dead_ops
 from ircli.ops.scheduling import call, function
 from ircli.ops.structure import remote, reshard
 from ircli.pipeline import RankPass
+from ircli.support.errors import InputError
 
 
 class _Pruned(NamedTuple):
@@ -57,7 +58,7 @@ class RemoveOtherRankOps(RankPass):
             outputs=tuple(output for output in program.outputs if pruner.holds(output.value)),
         )
         if pruner.saw_leftovers:
-            pruned = without_unread(pruned, lambda op: op.kind.meshless or op.kind in (reshard, remote))
+            pruned = remove_dead_ops(pruned, lambda op: op.kind.meshless or op.kind in (reshard, remote))
             for op in pruned.walk():
                 if op.kind is reshard:
                     message = f"the reshard {op.results[0].name} is still in use on rank {rank}"
@@ -92,7 +93,7 @@ class _Pruner:
             elif op.regions:
                 if self.holds(op.operands[0]):
                     kept.append(self.prune_regions(op))
-            elif not (op.kind.moves or helper):
+            elif not (op.kind.is_reshard or helper):
                 if not op.results or self.holds(op.results[0]):
                     self.require_operands(op)
                     kept.append(op)

@@ -19,13 +19,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ircli.ir import Op, Program, Rewriter, Value
-from ircli.ir.vectors import without_vectors
+from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops import collectives as ops
 from ircli.ops.creation import full
 from ircli.ops.elementwise import identity
 from ircli.pipeline import Pass
 
-from ._local_steps import LocalSteps
+from ._lib.localize import LocalSteps
 
 # With one member, these yield their operands. Routing to experts does not, and a plug-in's collective need not.
 _UNCHANGED_ALONE = frozenset(
@@ -40,7 +40,7 @@ class RemoveUselessComm(Pass):
     def run(self, program: Program) -> Program:
         if program.rank is None or not any(_is_useless(op, program.rank) for op in program.walk()):
             return program
-        return _Remover(without_vectors(program), program.rank).run()
+        return _Remover(unpack_vectors(program), program.rank).run()
 
 
 def _is_useless(op: Op, rank: int) -> bool:

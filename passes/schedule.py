@@ -27,19 +27,20 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from ircli.ir import InputError, Mesh, Op, Origin, Program, Rewriter, Value
-from ircli.ir.layout import spell
-from ircli.ir.rewrite import without_unread
-from ircli.ir.wording import counted
+from ircli.analysis.batch_rows import batch_rows, cuts_of
+from ircli.ir import Mesh, Op, Origin, Program, Rewriter, Value
+from ircli.ir.layout import format_axes
+from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ops.creation import full
 from ircli.ops.nn import dropout
 from ircli.ops.scheduling import call, function, mesh_rows
 from ircli.pipeline import Pass
+from ircli.support.errors import InputError
+from ircli.support.text import format_count
 
-from ._batch_rows import batch_rows, cuts_of
-from ._requirements import no_effect, plan_location, require_lowered, require_pure_whole, without_keys
-from ._task_order import Device, device_order, timeline
-from ._tasks import Function, Rows, Step, Task, tasks_of
+from ._lib.preconditions import no_effect, plan_location, require_lowered, require_pure_whole, without_keys
+from ._schedule.orders import Device, device_order, timeline
+from ._schedule.tasks import Function, Rows, Step, Task, tasks_of
 
 
 class Schedule(Pass):
@@ -55,7 +56,7 @@ class Schedule(Pass):
         if train["micro_batches"] > 1:
             require_pure_whole(program)
             require_lowered(program)
-            program = without_unread(_Scheduler(without_unread(program), train).run())
+            program = remove_dead_ops(_Scheduler(remove_dead_ops(program), train).run())
         return program.replace(plan=plan)
 
 
@@ -74,7 +75,7 @@ class _Scheduler(Rewriter):
     def cut(self, rows: int, count: int) -> list[Rows]:
         """The first micro-batches have one row more, where the rows do not divide."""
         if count > rows:
-            message = f"a rank has {counted(rows, 'row')} of the batch, too few for {count} micro-batches"
+            message = f"a rank has {format_count(rows, 'row')} of the batch, too few for {count} micro-batches"
             raise InputError(message, self.where, "use fewer micro-batches, or a larger batch")
         sizes = (rows // count + (index < rows % count) for index in range(count))
         return [Rows(start, stop, rows) for start, stop in pairwise([0, *accumulate(sizes)])]
@@ -139,9 +140,8 @@ class _Scheduler(Rewriter):
         assert dim is not None
         if (value, dim, index) not in self.pieces:
             if cuts_of(value, dim) != self.rows.axes:
-                message = (
-                    f"the rows of `{value.name}` are not cut over [{spell(self.rows.axes or ())}] as the others are"
-                )
+                axes = format_axes(self.rows.axes or ())
+                message = f"the rows of `{value.name}` are not cut over [{axes}] as the others are"
                 raise InputError(message, self.where, "with micro-batches, cut the batch by the same axes throughout")
             rows, builder = self.micro_batches[index], self.builder
             unit = value.shape[dim] // self.rows.batch

@@ -23,10 +23,8 @@ from ircli.ir import (
     ONE_RANK,
     Attrs,
     Block,
-    InputError,
     Layout,
     Literal,
-    Location,
     Op,
     OpDef,
     Program,
@@ -40,7 +38,7 @@ from ircli.ir import (
 )
 from ircli.ir.attrs import freeze
 from ircli.ir.boxes import extent
-from ircli.ir.vectors import without_vectors
+from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.creation import full
 from ircli.ops.elementwise import identity
 from ircli.ops.nn import dropout
@@ -48,13 +46,14 @@ from ircli.ops.scheduling import call, mesh_dropout, mesh_rows
 from ircli.ops.shape import slice_
 from ircli.ops.structure import remote, reshard
 from ircli.pipeline import RankPass
-from ircli.sharding.axes import canonical
-from ircli.sharding.pieces import piece_of
-from ircli.sharding.stitching import stitched_over
-from ircli.sharding.strategies import linear_groups, settle
+from ircli.sharding.axes import canonicalize_axes
+from ircli.sharding.local_shards import local_shard
+from ircli.sharding.propagation.strategies import linear_groups, settle
+from ircli.sharding.reshard.halo import stitched_over
+from ircli.support.errors import InputError, Location
 
-from ._local_steps import LocalSteps
-from ._requirements import closed_layout, no_effect
+from ._lib.localize import LocalSteps
+from ._lib.preconditions import closed_layout, no_effect
 
 _CARRIED_OUT_BY = {
     "activations": "place",
@@ -79,7 +78,7 @@ class ToLocal(RankPass):
             if left and (key, left) != ("train.micro_batches", 1):
                 raise no_effect(program, key, "no pass has carried it out", f"run `{name}` first")
         world = program.count_ranks() if program.rank is None else program.world
-        return _Localizer(without_vectors(program).replace(rank=rank, world=world), rank).run()
+        return _Localizer(unpack_vectors(program).replace(rank=rank, world=world), rank).run()
 
 
 class _Localizer(Rewriter):
@@ -92,16 +91,16 @@ class _Localizer(Rewriter):
     def run(self) -> Program:
         program, rank = self.program, self.rank
         inputs = tuple(
-            entry._replace(value=self.local(entry.value, entry.location), piece=piece_of(entry.value.tensor, rank))
+            entry._replace(value=self.local(entry.value, entry.location), shard=local_shard(entry.value.tensor, rank))
             for entry in program.inputs
         )
         self.visit_all(program.ops)
         for output in program.outputs:
-            if output.layout and canonical(output.layout, output.value.shape) is not _plain(output.value):
+            if output.layout and canonicalize_axes(output.layout, output.value.shape) is not _plain(output.value):
                 message = f"output {output.name} is not in the layout that it is wanted in"
                 raise InputError(message, output.location, "run `partition` first")
         outputs = tuple(
-            output._replace(value=self.current(output.value), layout=None, piece=piece_of(output.value.tensor, rank))
+            output._replace(value=self.current(output.value), layout=None, shard=local_shard(output.value.tensor, rank))
             for output in program.outputs
         )
         changes = {"mesh": ONE_RANK, "plan": {}, "groups": self.steps.groups}
@@ -122,7 +121,7 @@ class _Localizer(Rewriter):
         """Unlike in other passes, an op is looked at with its old operands, which have the layouts."""
         for op in ops:
             operands = tuple([self.current(value) for value in op.operands])
-            if op.kind.moves and op.kind is not reshard:
+            if op.kind.is_reshard and op.kind is not reshard:
                 self.stand_at(op)
                 self.replace(op.results, self.steps.lower(op, operands))
             elif stitched_over(op):
@@ -156,7 +155,7 @@ class _Localizer(Rewriter):
         needs, yields = tuple(map(_plain, op.operands)), tuple(filter(None, map(_plain, op.results)))
         strategy = settle(rule, yields[0].mesh, linear_groups(op, rule), needs, yields)
         for value, layout in zip(op.operands + op.results, strategy.needs + strategy.yields):
-            if value.layout and _plain(value) is not canonical(layout, value.type.tensors[0].shape):
+            if value.layout and _plain(value) is not canonicalize_axes(layout, value.type.tensors[0].shape):
                 message = f"{op.kind.name} cannot run on pieces with {value.name} as {value.type}"
                 raise InputError(message, op.location, "run `partition` and `lower-reshards` first")
 
@@ -167,26 +166,26 @@ def _for_one_block(op: Op, results: tuple[Value, ...], rank: int) -> Op:
     if op.kind is mesh_rows:
         del attrs["blocks"]
         return op.replace(kind=slice_, results=results, attrs=slice_.bind(attrs, len(local.shape)))
-    box, shape = piece_of(op.results[0].tensor, rank).box, op.results[0].shape
+    box, shape = local_shard(op.results[0].tensor, rank).box, op.results[0].shape
     starts = zip(attrs["offset"], box, attrs["within"], shape)
     attrs["offset"] = tuple(offset + start * whole // max(size, 1) for offset, (start, _), whole, size in starts)
     return op.replace(kind=dropout, results=results, attrs=dropout.bind(attrs, len(local.shape)))
 
 
 def _plain(value: Value) -> Layout | None:
-    return value.layout and canonical(value.layout, value.type.tensors[0].shape)
+    return value.layout and canonicalize_axes(value.layout, value.type.tensors[0].shape)
 
 
 @cache
 def _local_type(type_: Type, rank: int) -> Type:
     (tensor,) = type_.tensors
-    local = tensor.reshaped(extent(piece_of(tensor, rank).box))
+    local = tensor.reshaped(extent(local_shard(tensor, rank).box))
     return StackType(local) if isinstance(type_, StackType) else local
 
 
 @cache
 def _local_attrs(kind: OpDef, attrs: Attrs, types: tuple[TensorType, ...], operands: int, rank: int) -> Attrs:
     assert kind.local_rule is not None
-    boxes = tuple(piece_of(tensor, rank).box for tensor in types)
+    boxes = tuple(local_shard(tensor, rank).box for tensor in types)
     site = Site(tuple(tensor.shape for tensor in types[:operands]), boxes[:operands], boxes[operands:])
     return kind.bind(freeze(attrs | kind.local_rule(site, **attrs)), types[0].ndim)

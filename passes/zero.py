@@ -24,16 +24,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ircli.formats.trained import GRADIENT_SUFFIX
+from ircli.formats.plan.trained import GRADIENT_SUFFIX
 from ircli.ir import Attrs, Layout, Op, Program, Rewriter, Shape, Value
-from ircli.ir.mesh import count
-from ircli.ir.uses import readers_of
+from ircli.ir.mesh import count_shards
+from ircli.ir.rewriting.uses import readers_of
 from ircli.ops.elementwise import cast, identity
 from ircli.ops.structure import reshard
 from ircli.pipeline import Pass
 from ircli.sharding.axes import is_free
 
-from ._requirements import no_effect, require_pure_whole
+from ._lib.preconditions import no_effect, require_pure_whole
 
 _REASON = "ZeRO keeps a piece of"
 
@@ -74,10 +74,10 @@ class _Layouts(NamedTuple):
 def _layouts(layout: Layout, shape: Shape, names: Sequence[str]) -> _Layouts | None:
     """The ZeRO axes cut a dimension evenly if there is one; by preference one that nothing else cuts."""
     axes = tuple(a for name in names for a in layout.mesh.axes if a.name == name and is_free(a, layout.axes))
-    if count(axes) == 1 or not shape:
+    if count_shards(axes) == 1 or not shape:
         return None
     dims, piece = layout.dims or (None,) * len(shape), layout.largest_piece(shape)
-    even = [dim for dim, size in enumerate(piece) if size % count(axes) == 0]
+    even = [dim for dim, size in enumerate(piece) if size % count_shards(axes) == 0]
     dim = min(even, key=lambda dim: bool(dims[dim])) if even else piece.index(max(piece))
     own = dims[dim] or ()
     return _Layouts(*(Layout(layout.mesh, (*dims[:dim], cuts, *dims[dim + 1 :])) for cuts in (own, own + axes)))

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from ircli.api.partitioning import build_pipeline, meaning, optimize
 from ircli.ir import Program
-from ircli.ir.calls import inlined
-from ircli.ir.classes import expanded, rewritten
-from ircli.ops.storage import files_as_ports
+from ircli.ir.rank_classes import expand_classes, rewrite_classes
+from ircli.ir.rewriting.calls import inline_calls
+from ircli.ops.storage import turn_files_into_ports
 from ircli.pipeline import RankPass, read_pipeline
 
 if TYPE_CHECKING:
@@ -23,22 +23,22 @@ def complete_ranks(ranks: Sequence[Program], program: Program | None = None) -> 
     An input or output that names no piece takes the one that the whole `program` gives it. Raises CheckFailed if a
     write races with communication.
     """
-    from ircli.runtime.races import early_writes
+    from ircli.verify.comm.races import find_early_writes
 
-    for fault in early_writes(ranks):
+    for fault in find_early_writes(ranks):
         raise fault
-    return resolve_ranks([*map(inlined, expanded(ranks))], program, program and meaning(program))
+    return resolve_ranks([*map(inline_calls, expand_classes(ranks))], program, program and meaning(program))
 
 
 def resolve_ranks(ranks: Sequence[Program], program: Program | None, its_meaning: Program | None) -> list[Program]:
     resolve = build_pipeline(["functionalize"])
-    completed = rewritten(ranks, lambda each: resolve.run(files_as_ports(each)))
+    completed = rewrite_classes(ranks, lambda each: resolve.run(turn_files_into_ports(each)))
     if program is None or its_meaning is None:
         return completed
-    from ircli.verify.foreign import leaves_open, with_pieces
+    from ircli.verify.infer_shards import infer_shards, leaves_open
 
-    completed = with_pieces(completed, its_meaning)
+    completed = infer_shards(completed, its_meaning)
     if leaves_open(completed, its_meaning):  # the passes' choice is then only a claim, which the checks examine
         shared = takewhile(lambda step: not isinstance(step, RankPass), read_pipeline("default")[1])
-        completed = with_pieces(completed, optimize(program, list(shared)))
+        completed = infer_shards(completed, optimize(program, list(shared)))
     return completed

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ircli import formats
+from ircli.formats.native.sizes import sizes_in_use
 from ircli.formats.options import ReadOptions
-from ircli.formats.plan import merged_keys
-from ircli.formats.settings import PATTERN_SECTIONS, Plan, Setting
-from ircli.formats.sizes import sizes_in_use
-from ircli.ir import InputError, Location, Program, suggest
+from ircli.formats.plan.apply import merged_keys
+from ircli.formats.plan.overrides import PATTERN_SECTIONS, Plan, Setting
+from ircli.ir import Program
+from ircli.support.errors import InputError, Location, suggest
 
 
 def refuse_on_ranks(ranks: Sequence[Program], plan: Plan, options: ReadOptions) -> None:
@@ -30,7 +31,7 @@ def refuse_on_ranks(ranks: Sequence[Program], plan: Plan, options: ReadOptions) 
 
 
 def _is_dynamic_dump(program: Program, options: ReadOptions) -> bool:
-    from ircli.formats.paddle.seats import seat_of
+    from ircli.formats.paddle.process_groups import seat_of
 
     try:
         if seat_of(program.source):
@@ -90,7 +91,7 @@ def _keys_beside(setting: Setting, program: Program, plan: Plan) -> Iterable[str
 
 
 def _is_shadowed(setting: Setting, program: Program, plan: Plan) -> bool:
-    from ircli.report.matches import matches
+    from ircli.report.inspect.matches import match_patterns
 
-    found = matches(program, merged_keys(program, plan))
+    found = match_patterns(program, merged_keys(program, plan))
     return any(each.shadowed and not each.matched for each in found if (each.key, each.pattern) == setting.path)

@@ -7,9 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import TypedDict, Unpack
 
-from ircli.ir import InputError, Location, Program
-from ircli.ir.activity import activity
+from ircli.ir import Program
 from ircli.pipeline import Observer, Pass, Pipeline, RankPass, Stage, parse_passes, read_pipeline
+from ircli.support.errors import InputError, Location
+from ircli.support.progress import report_progress
 
 Passes = str | Path | Sequence[str | Pass]
 """A pipeline's name or file, or passes one by one, spelled as for `-p`."""
@@ -90,11 +91,11 @@ def is_global_program(programs: Sequence[Program]) -> bool:
 
 
 def _stages_of_classes(program: Program, pipeline: Pipeline) -> list[list[Stage]]:
-    from ircli.sharding.symmetry import classes_of
+    from ircli.sharding.rank_classes import classes_of
 
     shared = pipeline.run_shared(_whole(program))
     stages = cache(lambda rank: pipeline.run_rest(shared, rank))
-    with activity("classes"):
+    with report_progress("classes"):
         classes = classes_of(shared[-1].program, lambda rank: stages(rank)[-1].program, pipeline.treats_ranks_alike)
     return [[*stages(rank)[:-1], stages(rank)[-1]._replace(program=each)] for rank, each in classes.items()]
 

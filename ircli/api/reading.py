@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from ircli import formats
 from ircli.api.ignored import refuse_idle_mesh, refuse_idle_settings, refuse_idle_sizes, refuse_on_ranks
 from ircli.formats.options import ReadOptions
-from ircli.formats.plan import apply_plan, read_for
-from ircli.formats.settings import Plan, PlanFiles, load_plan
-from ircli.ir import InputError, Location, Program, suggest
-from ircli.ir.activity import activity
-from ircli.ir.plugins import load_installed
+from ircli.formats.plan.apply import apply_plan, read_for
+from ircli.formats.plan.overrides import Plan, PlanFiles, load_plan
+from ircli.ir import Program
+from ircli.support.errors import InputError, Location, suggest
+from ircli.support.plugins import load_installed
+from ircli.support.progress import report_progress
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ircli.report.inspection import Inspection
+    from ircli.report.inspect.inspection import Inspection
 
 
 class Reading(TypedDict, total=False):
@@ -55,7 +56,7 @@ def load_together(
         from ircli.formats.tensors import tensor_shapes
 
         at_hand = tensor_shapes(inputs)
-    with activity("read"):
+    with report_progress("read"):
         plan, options = _how_to_read(**reading)
         options = options._replace(fallback_shapes=at_hand, whole=whole)
         read = [read_for(plan, path, options) for path in paths]
@@ -116,7 +117,7 @@ def save_tensors(path: str | Path, tensors: Mapping[str, NDArray[Any]]) -> None:
 
 def starter(name: str = "program", path: str | Path | None = None) -> str:
     """The text that `ircli init NAME` writes. A plan may take its names from the program at `path`."""
-    from ircli.starters import plan_for, starter_text
+    from ircli.api.starters import plan_for, starter_text
 
     if path is not None and name != "plan":
         raise InputError(f"the starter {name!r} is the same for every program", hint="leave out --for, or name `plan`")
@@ -128,11 +129,11 @@ def inspect(path: str | Path, *, rank: int | None = None, **reading: Unpack[Read
 
     Unsupported ops, dynamic sizes and a plan that does not fit raise nothing: the result holds them.
     """
-    from ircli.formats.survey import survey
-    from ircli.report.inspection import Inspection
+    from ircli.formats.survey import read_leniently
+    from ircli.report.inspect.inspection import Inspection
 
     plan, options = _how_to_read(**reading)
-    found = survey(path, plan, options, rank)
+    found = read_leniently(path, plan, options, rank)
     if found.program.rank is not None:
         refuse_on_ranks([found.program], plan, options)
         return Inspection(found)
@@ -148,7 +149,7 @@ def inspect(path: str | Path, *, rank: int | None = None, **reading: Unpack[Read
 
 def listing(topic: str) -> list[dict[str, Any]]:
     """The rows of `ircli list TOPIC --json`."""
-    from ircli.catalog import TOPICS
+    from ircli.api.catalog import TOPICS
 
     if topic not in TOPICS:
         raise InputError(f"cannot list {topic!r}", hint=suggest(topic, TOPICS))

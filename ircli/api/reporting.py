@@ -15,20 +15,21 @@ from ircli.api.partitioning import (
     partition,
     partition_stages,
 )
-from ircli.ir import InputError, Mesh, Program, suggest
-from ircli.ir.classes import expanded
+from ircli.ir import Mesh, Program
+from ircli.ir.rank_classes import expand_classes
+from ircli.support.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from ircli.report.cost import CostReport
-    from ircli.report.diff import Difference
-    from ircli.report.partition import PartitionReport
+    from ircli.report.cost.report import CostReport
+    from ircli.report.diff.programs import Difference
+    from ircli.report.partition.report import PartitionReport
 
 
 def report_partition(
     program: Program, ranks: Iterable[int] | None = None, *, passes: Passes = "default", **checking: Unpack[Checking]
 ) -> PartitionReport:
     """What each pass does on the way to the rank programs. The arguments are those of `partition`."""
-    from ircli.report.partition import PartitionReport
+    from ircli.report.partition.report import PartitionReport
 
     report, chosen = PartitionReport(), None if ranks is None else list(ranks)
     for index, stages in enumerate(partition_stages(program, chosen, passes=passes, **checking)):
@@ -48,19 +49,19 @@ def report_cost(
     A whole program is partitioned first, by the pipeline `default` unless `passes` are given; in a large world, only
     for one rank of each class.
     """
-    from ircli.report.cluster import read_cluster
-    from ircli.report.cost import CostReport, Origins
-    from ircli.report.representatives import representatives
+    from ircli.cost.cluster import read_cluster
+    from ircli.report.cost.report import CostReport, Origins
+    from ircli.sharding.representatives import choose_representatives
 
     programs, machines = list_programs(program), read_cluster(cluster)
     if not is_global_program(programs):
         if passes is not None or any(checking.values()):
             hint = "leave out `passes`, `verify_each` and `observer`, or give the whole program"
             raise InputError("no pass runs on rank programs: they are costed as they are", hint=hint)
-        return CostReport(expanded(programs), machines)
+        return CostReport(expand_classes(programs), machines)
     pipeline = build_pipeline("default" if passes is None else passes, **checking)
     shared = pipeline.run_shared(programs[0])
-    chosen = representatives(shared[-1].program, pipeline.treats_ranks_alike)
+    chosen = choose_representatives(shared[-1].program, pipeline.treats_ranks_alike)
     ranks = [pipeline.run_rest(shared, rank)[-1].program for rank in chosen.classes]
     return CostReport(ranks, machines, Origins(shared[0].program, shared[-1].program, chosen))
 
@@ -69,14 +70,14 @@ def diff(
     old: Program | Sequence[Program], new: Program | Sequence[Program], *, only: Literal["comm"] | None = None
 ) -> Difference:
     """How two programs, or two sets of rank programs, differ. For `only="comm"` whole ones are partitioned first."""
-    from ircli.report.comm_diff import diff_communication
-    from ircli.report.diff import diff_programs
-    from ircli.report.traffic import meshes_of
+    from ircli.cost.traffic import meshes_of
+    from ircli.report.diff.communication import diff_communication
+    from ircli.report.diff.programs import diff_programs
 
     def ranks_and_meshes(programs: list[Program]) -> tuple[list[Program], list[Mesh]]:
         return (partition(programs[0]), meshes_of(programs[0])) if is_global_program(programs) else (programs, [])
 
-    old, new = expanded(list_programs(old)), expanded(list_programs(new))
+    old, new = expand_classes(list_programs(old)), expand_classes(list_programs(new))
     if only is None:
         return diff_programs(old, new)
     if only != "comm":

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ircli.api.completing import resolve_ranks
 from ircli.api.partitioning import Checking, Passes, meaning, partition
-from ircli.ir import InputError, Program
-from ircli.ir.classes import SMALL_WORLD
+from ircli.ir import Program
+from ircli.ir.rank_classes import SMALL_WORLD
+from ircli.support.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -39,15 +40,15 @@ def verify_ranks(
     inputs: Mapping[str, NDArray[Any]] | None = None,
 ) -> Verdict:
     """Checks that rank programs cannot hang and, given the whole `program`, that they compute what it does."""
-    from ircli.runtime.races import early_writes
     from ircli.verify import verify
+    from ircli.verify.comm.races import find_early_writes
 
     if inputs and program is None:
         message = "inputs can take no effect, since there is no whole program to compare with"
         raise InputError(message, hint="give the whole program too, or leave the inputs out")
     its_meaning = program and meaning(program)
     resolved = resolve_ranks(ranks, program, its_meaning)
-    return verify(its_meaning, resolved, checks, inputs, races=early_writes(ranks), source=program)
+    return verify(its_meaning, resolved, checks, inputs, races=find_early_writes(ranks), source=program)
 
 
 def capture_script(

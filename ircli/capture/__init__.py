@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 from ircli.capture.link import Job, Recording
 from ircli.capture.processes import run_ranks
-from ircli.formats.files import read_bytes, together
-from ircli.formats.folders import write_ranks
-from ircli.ir import InputError, Location, suggest
-from ircli.ir.limits import MAX_RANKS, require_processes
+from ircli.formats.rank_folders import write_ranks
+from ircli.support.errors import InputError, Location, suggest
+from ircli.support.files import read_bytes, write_together
+from ircli.support.limits import MAX_RANKS, require_processes
 
 __all__ = ["Capture", "record"]
 
@@ -32,7 +32,7 @@ class Capture(NamedTuple):
     stuck: Mapping[int, str]
 
     def save(self, folder: str | Path) -> None:
-        with together(apart=True):  # so that the folder can be read at once
+        with write_together(apart=True):  # so that the folder can be read at once
             write_ranks(folder, self.files)
 
 

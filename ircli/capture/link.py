@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, NoReturn
 
-from ircli.ir import InputError, Location
+from ircli.support.errors import InputError, Location
 
 
 class Job(NamedTuple):

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from types import FrameType
 
-from ircli.ir import Location
+from ircli.support.errors import Location
 
 _OURS = str(Path(__file__).parent.parent) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep

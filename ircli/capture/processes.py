@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 
 from ircli.capture.link import Ask, Failure, Job, Post, Recording
 from ircli.capture.mailbox import Mailbox
-from ircli.ir import CheckFailed, InputError, Location
+from ircli.support.errors import CheckFailed, InputError, Location
 
 _PATIENCE = 1.0  # seconds between looks at the processes: what a dead rank started may keep its connection open
 _SHOWN = 8

@@ -17,7 +17,7 @@ from typing import NoReturn, Protocol
 
 from ircli.capture.link import Failure, Job, Link
 from ircli.capture.places import is_ours, is_users
-from ircli.ir import Location
+from ircli.support.errors import Location
 
 
 class Recorder(Protocol):

@@ -18,12 +18,11 @@ import click
 import ircli
 from ircli.cli.options import examples
 from ircli.cli.streams import prepare_streams, settle_streams
-from ircli.formats.files import together
-from ircli.formats.staging import ENDING_SIGNALS
-from ircli.ir import InternalError, IrcliError, suggest
-from ircli.ir.errors import IrcliWarning
-from ircli.ir.plugin_faults import raised_in_plugin
-from ircli.ir.wording import inert
+from ircli.support.errors import InternalError, IrcliError, IrcliWarning, suggest
+from ircli.support.files import write_together
+from ircli.support.plugin_faults import raised_in_plugin
+from ircli.support.staging import ENDING_SIGNALS
+from ircli.support.text import escape_for_log
 
 _COMMANDS = {
     name: "listing" if name == "list" else name
@@ -89,7 +88,7 @@ def run_command(arguments: Sequence[str] | None = None, finishing: Callable[[], 
     The command's files take their places last of all, after `finishing`, so a command that fails has changed none.
     """
     try:
-        with warnings.catch_warnings(), together():
+        with warnings.catch_warnings(), write_together():
             warnings.simplefilter("default", IrcliWarning)
             warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
             code = _verdict(arguments)
@@ -137,7 +136,7 @@ def _verdict(arguments: Sequence[str] | None) -> int:
 
 def _tell(message: str) -> None:
     with suppress(OSError):
-        click.echo(inert(message), err=True)
+        click.echo(escape_for_log(message), err=True)
 
 
 def main() -> NoReturn:

@@ -16,8 +16,8 @@ from ircli.capture.paddle import WHOLE_FILE
 from ircli.cli.options import console, examples, quiet_option
 from ircli.cli.paths import INPUT
 from ircli.formats import IllFormedRank
-from ircli.ir.wording import inert
-from ircli.verify import ill_formed, summary
+from ircli.support.text import escape_for_log
+from ircli.verify import ill_formed_verdict, render_verdict
 
 _SHOWN = 8
 
@@ -61,7 +61,7 @@ def command(script: str, arguments: Sequence[str], output: str, quiet: bool, **o
     capture = ircli.capture_script(script, arguments, quiet=quiet, **options)
     capture.save(output)
     if capture.stuck:
-        click.echo(inert(_hang(capture)), err=True)
+        click.echo(escape_for_log(_hang(capture)), err=True)
     elif not quiet:
         click.echo(_summary(capture, output, options["world"]), err=True)
     if _count_ranks(capture) < options["world"]:
@@ -70,9 +70,9 @@ def command(script: str, arguments: Sequence[str], output: str, quiet: bool, **o
     try:
         verdict = ircli.verify_ranks(ircli.load_all(output, whole=whole), whole, checks=["structure", "comm"])
     except IllFormedRank as error:
-        verdict = ill_formed(error)
+        verdict = ill_formed_verdict(error)
     if verdict.exit_code or not (quiet or capture.stuck):
-        console().print(summary(verdict), soft_wrap=True)
+        console().print(render_verdict(verdict), soft_wrap=True)
     return 1 if capture.stuck else verdict.exit_code
 
 

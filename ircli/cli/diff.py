@@ -11,7 +11,7 @@ import ircli
 from ircli.api.reading import load_together
 from ircli.cli.options import Source, examples, json_option, print_json, quiet_option, source_options
 from ircli.cli.paths import INPUT
-from ircli.formats.files import STANDARD_STREAM, display_name
+from ircli.support.files import STANDARD_STREAM, display_name
 
 
 @click.command("diff", epilog=examples("diff prog.yaml prog.ir", "diff prog.yaml ranks --only comm"))

@@ -8,11 +8,11 @@ import shlex
 import click
 
 import ircli
+from ircli.api.starters import starter_names
 from ircli.cli.options import examples, quiet_option
 from ircli.cli.paths import INPUT, OUTPUT
-from ircli.formats.files import STANDARD_STREAM, write_files
-from ircli.ir import InputError, Location
-from ircli.starters import starter_names
+from ircli.support.errors import InputError, Location
+from ircli.support.files import STANDARD_STREAM, write_files
 
 
 @click.command(

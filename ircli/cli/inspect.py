@@ -24,8 +24,8 @@ def command(prog: str, rank: int | None, as_json: bool, source: Source, quiet: b
     if as_json:
         print_json(inspection.to_json())
     else:
-        from ircli.report.inspection_summary import summary
+        from ircli.report.inspect.terminal import render_inspection
 
-        console(stderr=False).print(summary(inspection), soft_wrap=True)
+        console(stderr=False).print(render_inspection(inspection), soft_wrap=True)
     if inspection.error:
         raise inspection.error

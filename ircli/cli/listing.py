@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 import ircli
-from ircli.catalog import TOPICS
+from ircli.api.catalog import TOPICS
 from ircli.cli.options import console, examples, json_option, load_option, print_json, quiet_option
 
 

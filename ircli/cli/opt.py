@@ -8,9 +8,9 @@ import ircli
 from ircli.cli.options import Passes, Source, examples, format_option, pass_options, quiet_option, source_options
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
 from ircli.formats import form_of
-from ircli.formats.files import STANDARD_STREAM
-from ircli.formats.folders import holds_no_edits, write_programs
-from ircli.formats.signature import as_derived
+from ircli.formats.rank_folders import holds_no_edits, write_programs
+from ircli.formats.signature import mark_derived
+from ircli.support.files import STANDARD_STREAM
 
 
 @click.command(
@@ -40,5 +40,5 @@ def command(
     texts = [ircli.write(ircli.optimize(each, rank=rank, **keywords), form_of(output, form)) for each in programs]
     # Someone's work on a rank program must not come out as a file that `partition` would replace.
     if programs[0].rank is not None and (keywords["passes"] or not holds_no_edits(prog)):
-        texts = [as_derived(text) for text in texts]
+        texts = [mark_derived(text) for text in texts]
     write_programs(output, "".join(texts))

@@ -14,10 +14,10 @@ import click
 import ircli
 from ircli.cli.paths import INPUT
 from ircli.cli.progress import Stopwatch
-from ircli.ir import Program, suggest
-from ircli.ir.activity import WATCHER
-from ircli.ir.errors import IrcliWarning
+from ircli.ir import Program
 from ircli.pipeline import Stage, all_passes, parse_passes, pipeline_files, read_pipeline
+from ircli.support.errors import IrcliWarning, suggest
+from ircli.support.progress import WATCHER
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -23,12 +23,12 @@ from ircli.cli.options import (
 )
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
 from ircli.formats import form_of, member_writers
-from ircli.formats.files import STANDARD_STREAM, Content, real_path, write_files
-from ircli.formats.folders import REPORT_FILE, write_programs, write_ranks, write_report
-from ircli.formats.signature import signed
-from ircli.ir.activity import activity
-from ircli.ir.classes import SMALL_WORLD
-from ircli.report.partition import PartitionReport
+from ircli.formats.rank_folders import REPORT_FILE, write_programs, write_ranks, write_report
+from ircli.formats.signature import sign_text
+from ircli.ir.rank_classes import SMALL_WORLD
+from ircli.report.partition.report import PartitionReport
+from ircli.support.files import STANDARD_STREAM, Content, real_path, write_files
+from ircli.support.progress import report_progress
 
 _SUFFIXES = {"text": "ir", "yaml": "yaml"}
 _BY_CLASS = "Each rank above is the first of a class of ranks that differ only in position."
@@ -88,14 +88,14 @@ def command(
         writers |= member_writers(result, form) if expand else {number: partial(ircli.write, result, form)}
     files: dict[str, Content] = {f"rank{number}.{_SUFFIXES[form]}": writers[number] for number in sorted(writers)}
     if folder:
-        files[REPORT_FILE] = signed(report.render(".md") + f"\n{_BY_CLASS}\n" * by_class + "\n<!-- ", " -->\n")
+        files[REPORT_FILE] = sign_text(report.render(".md") + f"\n{_BY_CLASS}\n" * by_class + "\n<!-- ", " -->\n")
         spare_inputs((os.path.join(output, name) for name in files), programs=True)
     if report_file and folder and real_path(report_file) == real_path(Path(output, REPORT_FILE)):
         write_files({report_file: files.pop(REPORT_FILE)})
     elif report_file:
         write_files({report_file: report.render(Path(report_file).suffix.lower())})
     if folder and rank is None:
-        with activity("write", len(writers)):
+        with report_progress("write", len(writers)):
             write_ranks(output, files)
     else:
         file = os.path.join(output, next(iter(files))) if folder else output

@@ -12,9 +12,9 @@ from typing import Any
 
 import click
 
-from ircli.formats.files import STANDARD_STREAM, overwrites_input
-from ircli.formats.folders import RANK_FILE, RANK_PROGRAM_FILE, require_unedited
-from ircli.ir import InputError, Location
+from ircli.formats.rank_folders import RANK_FILE, RANK_PROGRAM_FILE, require_unedited
+from ircli.support.errors import InputError, Location
+from ircli.support.files import STANDARD_STREAM, overwrites_input
 
 _READ_BESIDE = re.compile(r"groups\.json|checkpoint\.json|rank\d+_\w+\.safetensors").fullmatch
 

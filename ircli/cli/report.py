@@ -17,10 +17,10 @@ from ircli.cli.options import (
     source_options,
 )
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
-from ircli.formats.files import STANDARD_STREAM, write_files
-from ircli.ir.errors import warn
-from ircli.ir.wording import printable
-from ircli.report.wording import parse_size
+from ircli.support.errors import warn
+from ircli.support.files import STANDARD_STREAM, write_files
+from ircli.support.text import escape_controls
+from ircli.support.units import parse_size
 
 
 def _size(ctx: click.Context, option: click.Parameter, given: str | None) -> int | None:
@@ -75,9 +75,9 @@ def command(
     if as_json:
         print_json(report.to_json())
     elif html != STANDARD_STREAM:
-        from ircli.report.cost_summary import summary
+        from ircli.report.cost.terminal import render_cost
 
-        console(stderr=False).print(summary(report), soft_wrap=True)
+        console(stderr=False).print(render_cost(report), soft_wrap=True)
     for _, message, module, location in report.warnings:
-        warn(printable(f"in {module}: {message}" if module else message), location)
+        warn(escape_controls(f"in {module}: {message}" if module else message), location)
     report.check_budgets(recv=max_recv, memory=max_memory)

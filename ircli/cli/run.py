@@ -13,15 +13,15 @@ import numpy as np
 import ircli
 from ircli.cli.options import Source, examples, inputs_option, quiet_option, source_options
 from ircli.cli.paths import INPUT, OUTPUT, same_file, spare_inputs
-from ircli.formats.files import overwrites_input
-from ircli.ir.wording import inert, printable
+from ircli.ir.ports import tied_names
 from ircli.ops.nn import dropout
 from ircli.ops.scheduling import mesh_dropout
 from ircli.ops.storage import PORT
 from ircli.runtime.arrays import Array
 from ircli.runtime.backends import TIMEOUT, find_backend
-from ircli.runtime.checkpoints import load_checkpoint
-from ircli.runtime.ports import tied_names
+from ircli.runtime.checkpoints.store import load_checkpoint
+from ircli.support.files import overwrites_input
+from ircli.support.text import escape_controls, escape_for_log
 
 _SHOWN = 20
 
@@ -94,7 +94,9 @@ def command(
     if not quiet:
         for name, array in list(results.items())[:_SHOWN]:
             values = np.array2string(array.ravel(), precision=6, threshold=6, edgeitems=2, max_line_width=200)
-            click.echo(inert(f"{printable(name)} : {array.dtype}{list(array.shape)} = {values}"), err=True)
+            click.echo(
+                escape_for_log(f"{escape_controls(name)} : {array.dtype}{list(array.shape)} = {values}"), err=True
+            )
         if len(results) > _SHOWN:
             click.echo(f"... and {len(results) - _SHOWN} more", err=True)
 
@@ -123,6 +125,6 @@ def _placed(target: str, whole: ircli.Program) -> list[ircli.Program]:
     ranks = ircli.load_all(target, whole=whole)
     if whole.rank is not None or ranks[0].rank is None:
         raise click.UsageError("--whole takes a whole program, and goes with rank programs")
-    if all(port.piece for each in ranks for ports in (each.inputs, each.outputs) for port in ports):
+    if all(port.shard for each in ranks for ports in (each.inputs, each.outputs) for port in ports):
         raise click.UsageError("--whole has no effect: these rank programs name all their pieces")
     return ircli.complete_ranks(ranks, whole)

@@ -22,9 +22,9 @@ from ircli.cli.options import (
 )
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
 from ircli.formats import IllFormedRank
-from ircli.formats.files import STANDARD_STREAM, write_files
-from ircli.ir import InputError, Location, suggest
-from ircli.verify import CHECKS, Verdict, ill_formed, summary, to_annotations, to_junit
+from ircli.support.errors import InputError, Location, suggest
+from ircli.support.files import STANDARD_STREAM, write_files
+from ircli.verify import CHECKS, Verdict, ill_formed_verdict, render_verdict, to_annotations, to_junit
 from ircli.verify.verdict import OF_VALUES
 
 
@@ -81,7 +81,7 @@ def command(
     try:
         verdict = _verdict(first, second, checks, inputs, source, passes, witness)
     except IllFormedRank as error:
-        verdict = ill_formed(error)
+        verdict = ill_formed_verdict(error)
     if witness and verdict.witness is not None:
         ircli.save_tensors(witness, verdict.witness)
     if junit:
@@ -89,7 +89,7 @@ def command(
     if as_json:
         print_json(verdict.to_json())
     if not quiet or verdict.exit_code:
-        console().print(summary(verdict), soft_wrap=True)
+        console().print(render_verdict(verdict), soft_wrap=True)
         if os.environ.get("GITHUB_ACTIONS") == "true" if github is None else github:
             click.echo(to_annotations(verdict, os.environ.get("GITHUB_WORKSPACE", ".")), nl=False, err=True)
     return verdict.exit_code

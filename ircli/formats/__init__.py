@@ -7,15 +7,16 @@ from functools import cache, partial
 from pathlib import Path
 
 import ircli.ops  # noqa: F401
-from ircli.formats.assembler import IllFormedRank
-from ircli.formats.files import display_name
+from ircli.formats.detect import parse_all
+from ircli.formats.native.assembler import IllFormedRank
+from ircli.formats.native.text import Printer
 from ircli.formats.options import NO_OPTIONS, ReadOptions
-from ircli.formats.plan import apply_plan, load
-from ircli.formats.reading import parse_all
-from ircli.formats.text import Printer
-from ircli.ir import InputError, Location, Program, suggest
-from ircli.ir.activity import activity, advance
-from ircli.ir.classes import coordinates, member, rank_at
+from ircli.formats.plan.apply import apply_plan, load
+from ircli.ir import Program
+from ircli.ir.rank_classes import class_member, coordinates, rank_at
+from ircli.support.errors import InputError, Location, suggest
+from ircli.support.files import display_name
+from ircli.support.progress import advance_progress, report_progress
 
 __all__ = [
     "FORMS",
@@ -54,7 +55,7 @@ def _only(programs: list[Program], file: str) -> Program:
     return programs[0]
 
 
-@activity("write")
+@report_progress("write")
 def write(program: Program, form: str = "text", *, origins: bool = True) -> str:
     """The program in the form `text` or `yaml`. Rank programs of one form can be joined into a stream.
 
@@ -62,7 +63,7 @@ def write(program: Program, form: str = "text", *, origins: bool = True) -> str:
     """
     if form_of(None, form) == "text":
         return Printer(program, origins).text()
-    from ircli.formats.yaml_writer import write_yaml
+    from ircli.formats.native.yaml_writer import write_yaml
 
     return write_yaml(program, origins)
 
@@ -72,10 +73,10 @@ def member_writers(first: Program, form: str) -> dict[int, Callable[[], str]]:
     printer = Printer(first, origins=True)
     shared = cache(lambda: {op: printer.line(op) for op in first.walk() if not op.regions and not op.kind.communicates})
 
-    @activity("write")
+    @report_progress("write")
     def text(steps: Sequence[int]) -> str:
-        program = member(first, steps)
-        advance()
+        program = class_member(first, steps)
+        advance_progress()
         return Printer(program, True, shared()).text() if form == "text" else write(program, form)
 
     return {rank_at(first, steps): partial(text, steps) for steps in coordinates(first.stands_for)}

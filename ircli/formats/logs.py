@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ircli.ir import InputError, Location
+from ircli.support.errors import InputError, Location
 
 
 class _Printed(NamedTuple):
@@ -38,7 +38,7 @@ _FORMS = (
 _Found = dict[int, str]  # a program's own text, by the index of its line
 
 
-def out_of_log(text: str, file: str) -> str:
+def extract_from_log(text: str, file: str) -> str:
     """`text` with all but its program blanked, so that lines keep their numbers. Text that holds none is left."""
     forms = [form for form in _FORMS if re.search(form.second, text, re.MULTILINE)]
     lines = [line.rstrip() for line in re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", text).split("\n")] if forms else []

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from ircli.formats.gaps import Gaps
+from ircli.formats.unsupported import Omissions
 from ircli.ir import Program, Shape
 
 
@@ -23,7 +23,7 @@ class ReadOptions(NamedTuple):
     shapes: Mapping[str, Shape] = MappingProxyType({})
     fallback_shapes: Mapping[str, Shape] = MappingProxyType({})
     whole: Program | None = None
-    gaps: Gaps | None = None
+    gaps: Omissions | None = None
 
 
 NO_OPTIONS = ReadOptions()

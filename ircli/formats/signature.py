@@ -17,14 +17,14 @@ def digest(text: str) -> str:
     return sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def signed(before: str, after: str, signature: str = SIGNATURE) -> str:
+def sign_text(before: str, after: str, signature: str = SIGNATURE) -> str:
     """The two texts, with the signature and a digest of it all between them."""
     return f"{before}{signature}, digest {digest(before + signature + after)}{after}"
 
 
-def as_derived(program: str) -> str:
+def mark_derived(program: str) -> str:
     found = re.search(_SIGNED, program)
-    return signed(program[: found.start()], program[found.end() :], DERIVED) if found else program
+    return sign_text(program[: found.start()], program[found.end() :], DERIVED) if found else program
 
 
 def without_digests(text: str) -> str:

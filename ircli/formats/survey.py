@@ -6,30 +6,31 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ircli.formats.files import display_name
-from ircli.formats.gaps import Gaps
 from ircli.formats.options import ReadOptions
-from ircli.formats.plan import Plan, apply_plan, merged_keys, read_for
-from ircli.ir import InputError, Location, Program, suggest
+from ircli.formats.plan.apply import Plan, apply_plan, merged_keys, read_for
+from ircli.formats.unsupported import Omissions
+from ircli.ir import Program
+from ircli.support.errors import InputError, Location, suggest
+from ircli.support.files import display_name
 
 
-class Survey(NamedTuple):
+class LenientRead(NamedTuple):
     """`keys` is the plan as it is written. If it does not fit, `error` says why, and `program` is without it.
 
     `ranks` are those whose programs are at the path, and `unplanned` is the program as it was read.
     """
 
     program: Program
-    gaps: Gaps
+    gaps: Omissions
     keys: Mapping[str, Any]
     error: InputError | None
     ranks: list[int]
     unplanned: Program
 
 
-def survey(path: str | Path, plan: Plan, options: ReadOptions, rank: int | None = None) -> Survey:
+def read_leniently(path: str | Path, plan: Plan, options: ReadOptions, rank: int | None = None) -> LenientRead:
     """Of several rank programs, that of `rank` or else the first."""
-    gaps = Gaps()
+    gaps = Omissions()
     try:
         programs = read_for(plan, path, options._replace(gaps=gaps))
     except InputError as error:
@@ -43,6 +44,6 @@ def survey(path: str | Path, plan: Plan, options: ReadOptions, rank: int | None 
     program = programs[0 if rank is None else ranks.index(rank)]
     keys = merged_keys(program, plan) if program.rank is None else {}
     try:
-        return Survey(apply_plan(program, plan), gaps, keys, None, ranks, program)
+        return LenientRead(apply_plan(program, plan), gaps, keys, None, ranks, program)
     except InputError as error:
-        return Survey(program, gaps, keys, error, ranks, program)
+        return LenientRead(program, gaps, keys, error, ranks, program)

@@ -16,25 +16,16 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from ircli.formats.archives import ZIP_FAULTS, open_archive, require_memory
-from ircli.formats.files import os_errors, read_bytes, write_files
-from ircli.ir import InputError, Location, Shape, dtypes
+from ircli.formats.numpy_dtypes import numpy_dtype
+from ircli.ir import Shape, dtypes
+from ircli.support.archives import ZIP_FAULTS, open_archive, require_memory
+from ircli.support.errors import InputError, Location
+from ircli.support.files import os_errors, read_bytes, write_files
 
 Array = NDArray[Any]
 
 _NPZ_FAULTS = (*ZIP_FAULTS, TokenError, SyntaxError, TypeError, MemoryError)  # numpy's header parser adds these
 _SAFETENSORS = b"\0\0\0\0{"  # the high half of the header's length, and the header's first byte
-
-
-@cache
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    """The numpy dtype for a short name. ml_dtypes is slow to import, so only bf16 pays for it."""
-    if name == "bf16":
-        import ml_dtypes
-
-        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-        return bfloat16
-    return np.dtype(dtypes.LONG_NAMES[dtypes.concrete(name)])
 
 
 class _Stored(NamedTuple):

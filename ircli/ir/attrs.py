@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from ircli.ir import dtypes
 from ircli.ir.boxes import Box
-from ircli.ir.errors import IllFormed
-from ircli.ir.limits import WHOLE_NUMBERS
+from ircli.support.errors import IllFormed
+from ircli.support.limits import WHOLE_NUMBERS
 
 Number = bool | int | float
 REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "required"})()

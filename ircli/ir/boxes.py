@@ -9,14 +9,14 @@ Span = tuple[int, int]
 Box = tuple[Span, ...]
 
 
-def cut(span: Span, pieces: int, index: int) -> Span:
+def shard_span(span: Span, pieces: int, index: int) -> Span:
     """Piece `index` of a span. Pieces have ceil(n/k) elements; the last ones are shorter or empty."""
     start, stop = span
     length = -((start - stop) // pieces)
     return min(start + index * length, stop), min(start + (index + 1) * length, stop)
 
 
-def whole(shape: Shape) -> Box:
+def full_box(shape: Shape) -> Box:
     return tuple((0, size) for size in shape)
 
 
@@ -38,7 +38,7 @@ def overlap(first: Box, second: Box) -> Box | None:
     return box if all(start < stop for start, stop in box) else None
 
 
-def relative(box: Box, outer: Box) -> Box:
+def relative_box(box: Box, outer: Box) -> Box:
     """`box`, counted from the corner of `outer`."""
     return tuple((start - base, stop - base) for (start, stop), (base, _) in zip(box, outer))
 
@@ -47,5 +47,5 @@ def fits(box: Box, shape: Shape) -> bool:
     return len(box) == len(shape) and all(0 <= start <= stop <= n for (start, stop), n in zip(box, shape))
 
 
-def spell_box(box: Box) -> str:
+def format_box(box: Box) -> str:
     return f"[{', '.join(f'{start}:{stop}' for start, stop in box)}]"

@@ -9,15 +9,15 @@ from typing import Any
 
 from ircli.ir.attrs import Attrs, Number, freeze
 from ircli.ir.boxes import Shape
-from ircli.ir.errors import IllFormed
 from ircli.ir.graph import Block, Literal, Op, Origin, Value
 from ircli.ir.infer import infer
 from ircli.ir.layout import Layout
-from ircli.ir.limits import MAX_NESTING
 from ircli.ir.mesh import Mesh
 from ircli.ir.opdef import OpDef, lookup
-from ircli.ir.plugin_faults import wrong_result
 from ircli.ir.types import TensorType, Type, VectorType, with_layout
+from ircli.support.errors import IllFormed
+from ircli.support.limits import MAX_NESTING
+from ircli.support.plugin_faults import wrong_result
 
 _NO_ATTRS = Attrs()
 
@@ -91,7 +91,7 @@ class Builder:
             types = inferred
             if self.mesh is not None:
                 types = [with_layout(type_, Layout(self.mesh)) for type_ in types]
-            if kind.many and not regions and names is not None and len(names) == 1 != len(types):
+            if kind.variadic_results and not regions and names is not None and len(names) == 1 != len(types):
                 types = [VectorType(tuple(type_.tensors[0] for type_ in types))]
         if names is None:
             results = tuple([self.value(type_) for type_ in types])

@@ -7,7 +7,7 @@ import re
 import sys
 from typing import TYPE_CHECKING, NamedTuple
 
-from ircli.ir.errors import IllFormed, suggest
+from ircli.support.errors import IllFormed, suggest
 
 if TYPE_CHECKING:
     from fractions import Fraction

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ircli.ir.boxes import Shape
+from ircli.ir.boxes import Shape, Span
 from ircli.ir.layout import REDUCTIONS
-from ircli.ir.seams import Seam
 
 Label = int | str
 Dim = Label | tuple[Label, ...] | None
@@ -85,3 +84,35 @@ def broadcast_dims(shape: Shape, result: Shape, labels: Sequence[Dim] | None = N
     first = len(result) - len(shape)
     names = range(len(result)) if labels is None else labels
     return [names[dim] if size == result[dim] else None for dim, size in enumerate(shape, first)]
+
+
+class Strip(NamedTuple):
+    """The indices from `start` to `stop` of an operand or, without one, that many of the seam's `fill`."""
+
+    operand: int | None
+    start: int
+    stop: int
+
+    @property
+    def length(self) -> int:
+        return self.stop - self.start
+
+
+class Seam(NamedTuple):
+    """Each result is its `strips`, joined along `axis`. All tensors agree in dtype, and in their other dimensions."""
+
+    axis: int
+    strips: tuple[tuple[Strip, ...], ...]
+    fill: float = 0
+
+    def length(self, result: int) -> int:
+        return sum(strip.length for strip in self.strips[result])
+
+    def within(self, result: int, span: Span) -> Iterator[tuple[int, Strip]]:
+        """What makes up a span of a result, each strip with its distance from the span's start."""
+        at = 0
+        for operand, start, stop in self.strips[result]:
+            first, last = max(at, span[0]), min(at + stop - start, span[1])
+            if first < last:
+                yield first - span[0], Strip(operand, start + first - at, start + last - at)
+            at += stop - start

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from ircli.ir.attrs import Attrs, Number
 from ircli.ir.boxes import Shape
-from ircli.ir.errors import IllFormed, Location
 from ircli.ir.layout import Layout
-from ircli.ir.limits import WHOLE_NUMBERS
 from ircli.ir.mesh import Mesh
 from ircli.ir.opdef import OpDef
 from ircli.ir.types import TensorType, Type
+from ircli.support.errors import IllFormed, Location
+from ircli.support.limits import WHOLE_NUMBERS
 
 PHASES = ("forward", "backward", "recompute", "optimizer")
 

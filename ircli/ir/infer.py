@@ -7,12 +7,12 @@ from functools import cache
 
 from ircli.ir import dtypes
 from ircli.ir.attrs import Attrs
-from ircli.ir.errors import IllFormed
 from ircli.ir.factors import Factors, Rule
 from ircli.ir.graph import Block, Op, Value
 from ircli.ir.opdef import OpDef
-from ircli.ir.plugin_faults import PluginFault, wrong_result
 from ircli.ir.types import StackType, TensorType, Type, VectorType
+from ircli.support.errors import IllFormed
+from ircli.support.plugin_faults import PluginFault, wrong_result
 
 _FACTORS = 'that of a matrix product is `Factors(["ik", "kj"], ["ij"])`'
 
@@ -61,7 +61,7 @@ def infer(
         )
         if written is not None and written != results:
             raise IllFormed(f"yields {_spell(results)}, but is declared to yield {_spell(written)}")
-        if declared and not kind.many and type(declared[0]) is VectorType:
+        if declared and not kind.variadic_results and type(declared[0]) is VectorType:
             raise IllFormed("yields no vector")
     except IllFormed as error:
         given = ", ".join(repr(value.type.bare) for value in operands[:8]) + ", ..." * (len(operands) > 8)
@@ -83,7 +83,7 @@ def _apply(
     rank: int | None,
 ) -> tuple[Attrs, tuple[Type, ...]]:
     kind.check_operand_count(len(operands))
-    if not kind.stacks and any(isinstance(operand, StackType) for operand in operands):
+    if not kind.accepts_stacks and any(isinstance(operand, StackType) for operand in operands):
         raise IllFormed("takes no stack")
     attrs = kind.bind(given, operands[0].tensors[0].ndim if operands else 0)
     context: dict[str, object] = {"regions": regions} if regions else {}
@@ -125,7 +125,7 @@ def rule_of(op: Op) -> Rule:
 def _rule(kind: OpDef, operands: tuple[Type, ...], results: tuple[Type, ...], attrs: Attrs) -> Rule:
     ins, outs = [t.tensors[0] for t in operands], [t.tensors[0] for t in results]
     if kind.factor_rule:
-        factors = kind.factor_rule(outs[0] if len(outs) == 1 and not kind.many else outs, *ins, **attrs)
+        factors = kind.factor_rule(outs[0] if len(outs) == 1 and not kind.variadic_results else outs, *ins, **attrs)
         if not isinstance(factors, Factors):
             raise wrong_result(kind.factor_rule, f"the factor rule of {kind} gave {factors!r}", _FACTORS)
     else:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
-from ircli.ir.boxes import Box, Shape, cut
-from ircli.ir.errors import IllFormed, suggest
+from ircli.ir.boxes import Box, Shape, shard_span
 from ircli.ir.mesh import Axis, Mesh
+from ircli.support.errors import IllFormed, suggest
 
 REDUCTIONS = ("sum", "avg", "max", "min", "prod")
 OPEN = "?"
 
 Axes = tuple[Axis, ...]
-Pending = tuple[tuple[Axis, str], ...]
+Partials = tuple[tuple[Axis, str], ...]
 
 
 class Layout:
@@ -29,12 +29,12 @@ class Layout:
 
     mesh: Mesh
     dims: tuple[Axes | None, ...] | None
-    partial: Pending
+    partial: Partials
     cuts: tuple[Axes, ...]  # `dims`, with open dimensions taken as uncut
     axes: Axes  # every axis in `cuts` and `partial`
     closed: bool
 
-    def __new__(cls, mesh: Mesh, dims: tuple[Axes | None, ...] | None = None, partial: Pending = ()) -> Layout:
+    def __new__(cls, mesh: Mesh, dims: tuple[Axes | None, ...] | None = None, partial: Partials = ()) -> Layout:
         if len(partial) > 1:
             partial = tuple(sorted(partial, key=lambda entry: (-entry[0].stride, entry[0].name)))
         key = (mesh, dims, partial)
@@ -89,7 +89,7 @@ class Layout:
         for size, axes in zip(shape, self.cuts or ((),) * len(shape)):
             span = (0, size)
             for axis in axes:
-                span = cut(span, axis.size, axis.coordinate(position))
+                span = shard_span(span, axis.size, axis.coordinate(position))
             box.append(span)
         return tuple(box)
 
@@ -110,9 +110,9 @@ class Layout:
     def __repr__(self) -> str:
         if self.dims is None:
             return "open" + self.suffix()
-        return f"[{', '.join(OPEN if axes is None else spell(axes) or '-' for axes in self.dims)}]{self.suffix()}"
+        return f"[{', '.join(OPEN if axes is None else format_axes(axes) or '-' for axes in self.dims)}]{self.suffix()}"
 
 
-def spell(axes: Iterable[Axis]) -> str:
+def format_axes(axes: Iterable[Axis]) -> str:
     """Several axes, major first, as the text form writes them: `dp*tp`."""
     return "*".join(map(str, axes))

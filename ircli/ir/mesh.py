@@ -8,8 +8,8 @@ from functools import cache, cached_property
 from math import prod
 from typing import NamedTuple
 
-from ircli.ir.errors import IllFormed, Location, suggest
-from ircli.ir.limits import MAX_MESH_RANKS, MAX_RANKS
+from ircli.support.errors import IllFormed, Location, suggest
+from ircli.support.limits import MAX_MESH_RANKS, MAX_RANKS
 
 _PART = re.compile(r"(.+):\(([0-9]{1,20})\)([0-9]{1,20})")
 
@@ -54,7 +54,7 @@ class Axis(NamedTuple):
         return self == other or minor.before % (major.before * major.size) != 0
 
 
-def count(axes: Iterable[Axis]) -> int:
+def count_shards(axes: Iterable[Axis]) -> int:
     """How many ranks differ only along these axes."""
     return prod(axis.size for axis in axes)
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ircli.ir.attrs import REQUIRED, Attr, Attrs
 from ircli.ir.boxes import Box, Shape
-from ircli.ir.errors import IllFormed, suggest
-from ircli.ir.plugin_faults import PluginFault, check_parameters
-from ircli.ir.plugins import calling_plugin, load_installed
+from ircli.support.errors import IllFormed, suggest
+from ircli.support.plugin_faults import PluginFault, check_parameters
+from ircli.support.plugins import calling_plugin, load_installed
 
 if TYPE_CHECKING:
     from ircli.ir.builder import Operand, Sym
@@ -34,16 +34,16 @@ class OpDef:
     `operands` reads like `"x, gain?, bias?"` or `"xs..."`. The rules are attached with the decorators below.
     Each takes the attributes by keyword. The traits let passes ask what an op is like, not what it is called:
 
-    - `many`: it has any number of results, which may be packed as one vector.
+    - `variadic_results`: it has any number of results, which may be packed as one vector.
     - `forwards`: result i is operand i, unchanged.
     - `meshless`: it only regroups values, and runs on no mesh.
-    - `moves`: it changes a layout and nothing else; on one device it does nothing.
+    - `is_reshard`: it changes a layout and nothing else; on one device it does nothing.
     - `communicates`: it talks to other ranks, so it keeps its place even if nothing reads it.
     - `effects`: it acts outside the program, so it is never dropped or merged. So is one that communicates or writes.
     - `writes`: the index of the operand that it overwrites with its result.
     - `selects`: it picks elements of one operand, and its decomposition does that by index.
-    - `stacks`: it takes stacks as well as tensors.
-    - `stops`: unless it has an `offset`, some values of its operands stop the run, as an index out of range does.
+    - `accepts_stacks`: it takes stacks as well as tensors.
+    - `may_trap`: unless it has an `offset`, some values of its operands stop the run, as an index out of range does.
     - `surrogate`: its gradient rule is on purpose not its derivative, as a straight-through estimator's is.
 
     `declared_at` is the line of the plug-in that declared it, and None for a built-in op.
@@ -57,16 +57,16 @@ class OpDef:
         attrs: Mapping[str, Attr] | None = None,
         *,
         regions: tuple[str, ...] = (),
-        many: bool = False,
+        variadic_results: bool = False,
         forwards: bool = False,
         meshless: bool = False,
-        moves: bool = False,
+        is_reshard: bool = False,
         communicates: bool = False,
         effects: bool = False,
         writes: int | None = None,
         selects: bool = False,
-        stacks: bool = False,
-        stops: bool = False,
+        accepts_stacks: bool = False,
+        may_trap: bool = False,
         surrogate: bool = False,
     ) -> None:
         if name in REGISTRY:
@@ -80,9 +80,14 @@ class OpDef:
         self.attrs = dict(attrs or {})
         self.variadic = operands.endswith("...")
         self.least_operands = sum(not operand.endswith(("?", "?...")) for operand in self.operands)
-        self.many, self.forwards, self.meshless, self.moves = many, forwards, meshless, moves
-        self.communicates, self.writes, self.stacks = communicates, writes, stacks
-        self.selects, self.stops, self.surrogate = selects, stops, surrogate
+        self.variadic_results, self.forwards, self.meshless, self.is_reshard = (
+            variadic_results,
+            forwards,
+            meshless,
+            is_reshard,
+        )
+        self.communicates, self.writes, self.accepts_stacks = communicates, writes, accepts_stacks
+        self.selects, self.may_trap, self.surrogate = selects, may_trap, surrogate
         self.declared_at = calling_plugin()
         self.effects = effects or communicates or writes is not None
         self.type_rule: Hook | None = None

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from ircli.ir.attrs import Number
 from ircli.ir.boxes import Box, Shape
 from ircli.ir.dtypes import is_float
-from ircli.ir.errors import Location
 from ircli.ir.graph import Block, Op, Value, walk
 from ircli.ir.layout import Layout
 from ircli.ir.mesh import ONE_RANK, Mesh
+from ircli.support.errors import Location
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -25,7 +25,7 @@ class Term(NamedTuple):
     of: int
 
 
-class Piece(NamedTuple):
+class Shard(NamedTuple):
     """The part of a global tensor of `shape` that a rank program reads or yields.
 
     `pending` has at most one entry per kind of reduction.
@@ -51,7 +51,7 @@ class Input(NamedTuple):
     init: Number | None = None
     aliases: tuple[str, ...] = ()
     dims: tuple[str | None, ...] = ()
-    piece: Piece | None = None
+    shard: Shard | None = None
     location: Location | None = None
 
     @property
@@ -74,14 +74,14 @@ class Output(NamedTuple):
     value: Value
     layout: Layout | None = None
     update: bool = False
-    piece: Piece | None = None
+    shard: Shard | None = None
     location: Location | None = None
 
 
 Shifts = Mapping[str, Mapping[str, Any]]
 
 
-class Spread(NamedTuple):
+class ClassAxis(NamedTuple):
     """An axis of a class of ranks: `size` ranks, `step` apart. `shifts` says how each differs from the one before.
 
     It has an entry for each op, input or output that differs, and in that for each attribute: see `classes`.
@@ -111,7 +111,7 @@ class Program(NamedTuple):
     world: int = 1
     groups: Mapping[str, tuple[int, ...]] = _NOTHING
     source: str = ""
-    stands_for: tuple[Spread, ...] = ()
+    stands_for: tuple[ClassAxis, ...] = ()
 
     def replace(self, **changes: Any) -> Program:
         return self._replace(**changes)

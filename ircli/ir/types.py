@@ -8,9 +8,9 @@ from typing import ClassVar
 
 from ircli.ir.boxes import Shape
 from ircli.ir.dtypes import WIDTH, concrete, is_float
-from ircli.ir.errors import IllFormed
-from ircli.ir.layout import OPEN, Layout, spell
-from ircli.ir.limits import MAX_DIMENSIONS, MAX_ELEMENTS
+from ircli.ir.layout import OPEN, Layout, format_axes
+from ircli.support.errors import IllFormed
+from ircli.support.limits import MAX_DIMENSIONS, MAX_ELEMENTS
 
 
 def _check_shape(shape: Shape) -> None:
@@ -78,7 +78,7 @@ class TensorType:
             return f"{self.dtype}[{', '.join(sizes)}]"
         for dim, axes in enumerate(layout.dims or ()):
             if axes != ():
-                sizes[dim] += "@" + (OPEN if axes is None else spell(axes))
+                sizes[dim] += "@" + (OPEN if axes is None else format_axes(axes))
         # A type that shows no axis still has to say whether its dimensions are open or whole.
         mark = " open" if layout.dims is None else "" if any(a != () for a in layout.dims) else " whole"
         return f"{self.dtype}[{', '.join(sizes)}]{mark}{layout.suffix()}"

@@ -1,6 +1,6 @@
 """The ops, a module per family. Importing this package registers them all."""
 
-from ircli.ops import (
+from ircli.ops import (  # noqa: F401
     attention,
     bitwise,
     collectives,
@@ -11,41 +11,13 @@ from ircli.ops import (
     elementwise,
     experts,
     indexing,
-    lost_gradient,
     nn,
+    opaque,
     optimizers,
     reduction,
     routing,
-    scattering,
     scheduling,
     shape,
-    special,
     storage,
     structure,
-    unread,
 )
-
-__all__ = [
-    "attention",
-    "bitwise",
-    "collectives",
-    "contraction",
-    "control",
-    "convolution",
-    "creation",
-    "elementwise",
-    "experts",
-    "indexing",
-    "lost_gradient",
-    "nn",
-    "optimizers",
-    "reduction",
-    "routing",
-    "scattering",
-    "scheduling",
-    "shape",
-    "special",
-    "storage",
-    "structure",
-    "unread",
-]

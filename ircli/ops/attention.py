@@ -8,12 +8,12 @@ from typing import Any
 from ircli.ir import Attrs, Factors, IllFormed, OpDef, Sym, TensorType
 from ircli.ir.attrs import BOOL, FLOAT
 from ircli.ir.factors import Dim, Label, broadcast_dims, every_dim
-from ircli.ir.gradients import differentiable, pull_back_inside
-from ircli.ir.rewrite import drop_unread
+from ircli.ir.rewriting.gradients import is_differentiable, pull_back_inside
+from ircli.ir.rewriting.rewriter import live_ops
 from ircli.ops.contraction import einsum
 from ircli.ops.creation import arange
 from ircli.ops.elementwise import equal, floating, identity, where
-from ircli.ops.nn import softmax, widened
+from ircli.ops.nn import softmax, upcast_half
 from ircli.ops.reduction import max_
 
 attention = OpDef(
@@ -35,7 +35,7 @@ def _(q: Sym, k: Sym, v: Sym, *masks: Sym, scale: float | None, causal: bool) ->
     if group * shared != heads:
         raise IllFormed(f"{heads} heads of q cannot share {shared} of k and v")
     scores = einsum(q.reshape((*batch, shared, group, rows, features)), k, equation="...hgqd,...hkd->...hgqk")
-    scores = widened(scores.reshape((*batch, heads, rows, columns)))
+    scores = upcast_half(scores.reshape((*batch, heads, rows, columns)))
     scores = scores * (max(features, 1) ** -0.5 if scale is None else scale)
     if causal:
         row, column = (q.builder.call(arange, size=size) for size in (rows, columns))
@@ -76,7 +76,7 @@ def _(y: TensorType, q: TensorType, k: TensorType, *others: TensorType, **attrs:
 
 @attention.gradient
 def _(g: Sym, y: Sym, q: Sym, k: Sym, v: Sym, *masks: Sym, **attrs: Any) -> list[Sym | None]:
-    learned = [_gradients(g, [q, k, v, mask], attrs)[3] if differentiable(mask.value) else None for mask in masks]
+    learned = [_gradients(g, [q, k, v, mask], attrs)[3] if is_differentiable(mask.value) else None for mask in masks]
     return [*attention_grad.call([g, q, k, v, *masks], **attrs), *learned]
 
 
@@ -99,11 +99,11 @@ attention_grad.flops(lambda ys, g, q, k, *others, **attrs: 2 * (3 * q.size + 2 *
 
 @attention_grad.decomposition
 def _(g: Sym, q: Sym, k: Sym, v: Sym, *masks: Sym, **attrs: Any) -> list[Sym]:
-    if g.shape != (*q.shape[:-1], *v.shape[-1:]) or not all(differentiable(x.value) for x in (g, q, k, v)):
+    if g.shape != (*q.shape[:-1], *v.shape[-1:]) or not all(is_differentiable(x.value) for x in (g, q, k, v)):
         raise IllFormed("takes floats, and a g in the shape of the attention's result")
     ops, first = g.builder.ops, len(g.builder.ops)
     gradients = [each for each in _gradients(g, [q, k, v, *masks], attrs)[:3] if each is not None]
-    ops[first:] = drop_unread(ops[first:], {each.value for each in gradients})
+    ops[first:] = live_ops(ops[first:], {each.value for each in gradients})
     return gradients
 
 

@@ -8,25 +8,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ircli.ir import REDUCTIONS, IllFormed, InputError, Op, OpDef, Shape, Sym, TensorType, Transfer, dtypes
+from ircli.ir import REDUCTIONS, IllFormed, Op, OpDef, Shape, Sym, TensorType, Transfer, dtypes
 from ircli.ir.attrs import AXIS, BOOL, COUNT, RANKS, SIZES, TRANSFERS, Attr, one_of
-from ircli.ir.boxes import fits, overlap, volume, whole
+from ircli.ir.boxes import fits, full_box, overlap, volume
 from ircli.ops.elementwise import equal
-from ircli.ops.shape import resized
+from ircli.ops.shape import resize_dim
 from ircli.ops.structure import check_one_tensor
+from ircli.support.errors import InputError
 
 Group = tuple[int, ...]
 _REDUCE = one_of(*REDUCTIONS)("sum")
 
 
-def communication(name: str, operands: str, doc: str, many: bool = False, stops: bool = False, **attrs: Attr) -> OpDef:
+def communication(
+    name: str, operands: str, doc: str, variadic_results: bool = False, may_trap: bool = False, **attrs: Attr
+) -> OpDef:
     """Declares an op that talks to other ranks. One with a `group` is a collective.
 
     `comm` tells apart two communicators over the same ranks. With `use_calc_stream=false` the op runs beside its
     rank until a `wait`.
     """
     attrs |= {"comm": COUNT(None), "use_calc_stream": BOOL(None)}
-    return OpDef(name, operands, doc, attrs, many=many, communicates=True, stops=stops)
+    return OpDef(name, operands, doc, attrs, variadic_results=variadic_results, communicates=True, may_trap=may_trap)
 
 
 def is_asynchronous(op: Op) -> bool:
@@ -46,9 +49,9 @@ def completes(waiting: Op, op: Op) -> bool:
 def transfers(op: Op) -> tuple[Sequence[Transfer], Sequence[Transfer]]:
     """What an op sends to single peers, and what it receives from them."""
     if op.kind is send:
-        return [Transfer(op.attrs["peer"], whole(op.operands[0].shape))], []
+        return [Transfer(op.attrs["peer"], full_box(op.operands[0].shape))], []
     if op.kind is recv:
-        return [], [Transfer(op.attrs["peer"], whole(op.results[0].shape))]
+        return [], [Transfer(op.attrs["peer"], full_box(op.results[0].shape))]
     return op.attrs.get("sends", ()), op.attrs.get("recvs", ())
 
 
@@ -86,7 +89,7 @@ def _term_gradient(g: Sym, reduce: str, group: Group) -> Sym:
     return g / len(group) if reduce == "avg" else g
 
 
-def pieces(size: int, group: Group, sizes: Shape | None) -> Shape:
+def shard_sizes(size: int, group: Group, sizes: Shape | None) -> Shape:
     """Each member's share of a dimension: equal ones, unless `sizes` lists them."""
     if sizes is None and size % len(group):
         hint = "list each member's share in `sizes`"
@@ -105,21 +108,21 @@ def _length(x: TensorType, axis: int) -> int:
 def _joined(x: TensorType, rank: int, group: Group, axis: int, sizes: Shape | None, **attrs: Any) -> TensorType:
     length = _length(x, axis)
     size = length * len(group) if sizes is None else sum(sizes)
-    share = pieces(size, group, sizes)[place_in(group, rank)]
+    share = shard_sizes(size, group, sizes)[place_in(group, rank)]
     if share != length:
         raise IllFormed(f"sizes gives this rank {share} elements along axis {axis}, but it has {length}")
-    return x.reshaped(resized(x.shape, axis, size))
+    return x.reshaped(resize_dim(x.shape, axis, size))
 
 
 def _cut(x: TensorType, rank: int, group: Group, axis: int, sizes: Shape | None, **attrs: Any) -> TensorType:
-    return x.reshaped(resized(x.shape, axis, pieces(_length(x, axis), group, sizes)[place_in(group, rank)]))
+    return x.reshaped(resize_dim(x.shape, axis, shard_sizes(_length(x, axis), group, sizes)[place_in(group, rank)]))
 
 
 all_reduce = communication(
     "all_reduce",
     "xs...",
     "Gives every member the reduction of the members' operands. Several operands travel as one bucket.",
-    many=True,
+    variadic_results=True,
     group=RANKS,
     reduce=_REDUCE,
 )
@@ -148,7 +151,7 @@ all_gather = communication(
     "xs...",
     "Gives every member the operands joined along `axis`, in group order. `sizes` lists uneven pieces. "
     "Several operands travel as one bucket.",
-    many=True,
+    variadic_results=True,
     group=RANKS,
     axis=AXIS(0),
     sizes=SIZES(None),
@@ -166,7 +169,7 @@ reduce_scatter = communication(
     "xs...",
     "Gives each member its piece, along `axis`, of the reduction of the operands. `sizes` lists uneven pieces. "
     "Several operands travel as one bucket.",
-    many=True,
+    variadic_results=True,
     group=RANKS,
     axis=AXIS(0),
     reduce=_REDUCE,

@@ -26,7 +26,7 @@ def _concrete(type_: Type) -> Type:
     return type_
 
 
-if_ = OpDef("if", "condition", "What the chosen branch yields.", regions=("then", "else"), many=True)
+if_ = OpDef("if", "condition", "What the chosen branch yields.", regions=("then", "else"), variadic_results=True)
 
 
 @if_.types
@@ -46,8 +46,8 @@ while_ = OpDef(
     "Runs `body` while the condition holds. The body takes the carried values as its arguments, and yields "
     "the next condition and then their next values. The results are their last values.",
     regions=("body",),
-    many=True,
-    stacks=True,
+    variadic_results=True,
+    accepts_stacks=True,
 )
 
 
@@ -81,7 +81,7 @@ def _(results: tuple[Type, ...]) -> None:
         raise IllFormed("needs its type written out, such as stack<f32[4]>")
 
 
-stack_push = OpDef("stack_push", "stack, x", "The stack with x on top.", stacks=True)
+stack_push = OpDef("stack_push", "stack, x", "The stack with x on top.", accepts_stacks=True)
 stack_push.factors(lambda after, before, x: Factors([every_dim(x.ndim)] * 2, [every_dim(x.ndim)]))
 
 
@@ -92,7 +92,7 @@ def _(stack: Type, x: Type) -> StackType:
     return _stack(stack)
 
 
-stack_pop = OpDef("stack_pop", "stack", "The stack without its top, and the top.", stacks=True, stops=True)
+stack_pop = OpDef("stack_pop", "stack", "The stack without its top, and the top.", accepts_stacks=True, may_trap=True)
 stack_pop.types(lambda stack: [stack, _stack(stack).element])
 stack_pop.factors(lambda results, x: Factors([every_dim(x.ndim)], [every_dim(x.ndim)] * 2))
 

@@ -230,3 +230,9 @@ def literal_dtype(op: Op) -> str:
 
 def clip(x: Sym, low: Operand, high: Operand) -> Sym:
     return minimum(maximum(x, low), high)
+
+
+_SLOPE_OF_ERF = 2 / math.sqrt(math.pi)  # at zero
+
+erfc = elementwise("erfc", "x", "1 - erf(x).", floating, lambda g, y, x: g * (exp(-(x * x)) * -_SLOPE_OF_ERF))
+erfinv = elementwise("erfinv", "x", "The inverse of erf.", floating, lambda g, y, x: g * (exp(y * y) / _SLOPE_OF_ERF))

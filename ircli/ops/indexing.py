@@ -10,11 +10,11 @@ from __future__ import annotations
 from typing import Any
 
 from ircli.ir import Factors, IllFormed, OpDef, Site, Sym, TensorType, dtypes
-from ircli.ir.attrs import AXIS, BOOL, COUNT
+from ircli.ir.attrs import AXIS, BOOL, COUNT, one_of
 from ircli.ir.boxes import Span
 from ircli.ir.factors import Dim, broadcast_dims, every_dim
-from ircli.ops.elementwise import broadcast
-from ircli.ops.shape import needs_whole, resized
+from ircli.ops.elementwise import broadcast, equal, maximum, where
+from ircli.ops.shape import resize_dim, unsharded_factors
 
 _OFFSET = {"offset": COUNT(None)}
 
@@ -35,7 +35,7 @@ def _relabelled(dims: list[Dim], axis: int, label: str) -> list[Dim]:
     return [*dims[:axis], label, *dims[axis + 1 :]]
 
 
-embedding = OpDef("embedding", "table, ids", "The rows of `table` that `ids` name.", _OFFSET, stops=True)
+embedding = OpDef("embedding", "table, ids", "The rows of `table` that `ids` name.", _OFFSET, may_trap=True)
 embedding.local(lambda site, offset: _window(site.operands[0][0], site.shapes[0][0], offset))
 embedding.gradient(lambda g, y, table, ids, offset: (segment_sum(g, ids, size=table.shape[0], offset=offset), None))
 
@@ -60,7 +60,7 @@ segment_sum: OpDef = OpDef(
     "x, ids",
     "A table of `size` rows, each the sum of the rows of x that `ids` send there: the transpose of embedding.",
     {"size": COUNT, **_OFFSET},
-    stops=True,
+    may_trap=True,
 )
 segment_sum.gradient(lambda g, y, x, ids, size, offset: (embedding(g, ids, offset=offset), None))
 
@@ -90,7 +90,7 @@ take_along_axis = OpDef(
     "x, ids",
     "For each position of `ids`, the element of x at that index along `axis`. Other dimensions broadcast.",
     {"axis": AXIS(-1), **_OFFSET},
-    stops=True,
+    may_trap=True,
 )
 take_along_axis.local(lambda site, axis, offset: _window(site.operands[0][axis], site.shapes[0][axis], offset))
 
@@ -100,7 +100,7 @@ def _(x: TensorType, ids: TensorType, axis: int, offset: int | None) -> TensorTy
     _check_indices(ids)
     if ids.ndim != x.ndim:
         raise IllFormed("x and ids need equally many dimensions")
-    return x.reshaped(broadcast(resized(x.shape, axis, 1), ids.shape))
+    return x.reshaped(broadcast(resize_dim(x.shape, axis, 1), ids.shape))
 
 
 @take_along_axis.factors
@@ -120,7 +120,7 @@ sum_along_axis = OpDef(
     "x, ids",
     "Zeros of `size` along `axis`, with each element of x added at its index: the transpose of take_along_axis.",
     {"axis": AXIS(-1), "size": COUNT, **_OFFSET},
-    stops=True,
+    may_trap=True,
 )
 sum_along_axis.gradient(
     lambda g, y, x, ids, axis, size, offset: (take_along_axis(g, ids, axis=axis, offset=offset), None)
@@ -133,7 +133,7 @@ def _(x: TensorType, ids: TensorType, axis: int, size: int, offset: int | None) 
     fits = ids.ndim == x.ndim and ids.shape[axis] == x.shape[axis] and broadcast(x.shape, ids.shape) == x.shape
     if not fits or x.dtype == "bool":
         raise IllFormed(f"x must be numbers, and ids must have its size along axis {axis} and broadcast to it")
-    return x.reshaped(resized(x.shape, axis, size))
+    return x.reshaped(resize_dim(x.shape, axis, size))
 
 
 @sum_along_axis.factors
@@ -155,4 +155,49 @@ argsort = OpDef(
     {"axis": AXIS(-1), "descending": BOOL(False)},
 )
 argsort.types(lambda x, axis, descending: TensorType(x.shape, "i64"))
-argsort.factors(lambda y, x, axis, descending: needs_whole(x, [axis], linear=False))
+argsort.factors(lambda y, x, axis, descending: unsharded_factors(x, [axis], linear=False))
+
+
+reduce_along_axis: OpDef = OpDef(
+    "reduce_along_axis",
+    "x, ids",
+    "As sum_along_axis, but combining by `reduce`. A place that gets no element holds that reduction of none.",
+    {"reduce": one_of("max", "min", "prod"), **sum_along_axis.attrs},
+    may_trap=True,
+)
+
+
+def _as_for_the_sum(rule: Any, *given: object, reduce: str, **attrs: Any) -> Any:
+    return rule(*given, **attrs)
+
+
+reduce_along_axis.types(lambda x, ids, **attrs: _as_for_the_sum(sum_along_axis.type_rule, x, ids, **attrs))
+
+
+@reduce_along_axis.local
+def _(site: Site, **attrs: Any) -> Any:
+    return _as_for_the_sum(sum_along_axis.local_rule, site, **attrs)
+
+
+@reduce_along_axis.factors
+def _(y: TensorType, x: TensorType, ids: TensorType, **attrs: Any) -> Factors:
+    factors: Factors = _as_for_the_sum(sum_along_axis.factor_rule, y, x, ids, **attrs)
+    return factors._replace(linear=(), reduction=attrs["reduce"])
+
+
+@reduce_along_axis.gradient
+def _(g: Sym, y: Sym, x: Sym, ids: Sym, reduce: str, size: int, **place: Any) -> tuple[Sym, None]:
+    def at_its_index(table: Sym) -> Sym:
+        return take_along_axis(table, ids, **place)
+
+    def count_beside(chosen: Sym) -> Sym:
+        return at_its_index(sum_along_axis(chosen, ids, size=size, **place))
+
+    if reduce != "prod":
+        chosen = equal(x, at_its_index(y)).astype(g.dtype)
+        return at_its_index(g) * chosen / maximum(count_beside(chosen), 1.0), None
+    # The product of the other elements, found without dividing by zero.
+    zero = equal(x, 0).astype("i64")
+    nonzero = where(equal(x, 0), 1.0, x)
+    others = at_its_index(reduce_along_axis(nonzero, ids, reduce=reduce, size=size, **place)) / nonzero
+    return at_its_index(g) * where(equal(count_beside(zero), zero), others, 0.0), None

@@ -20,21 +20,21 @@ from ircli.ops.elementwise import (
 )
 from ircli.ops.indexing import take_along_axis
 from ircli.ops.reduction import max_, mean, sum_
-from ircli.ops.shape import needs_whole
+from ircli.ops.shape import unsharded_factors
 
 
-def widened(x: Sym) -> Sym:
+def upcast_half(x: Sym) -> Sym:
     """Statistics are taken in f32 at least, as the frameworks' fused kernels do."""
     return x.astype(dtypes.promote(x.dtype, "f32"))
 
 
 def _shifted(x: Sym, axis: int) -> Sym:
-    x = widened(x)
+    x = upcast_half(x)
     return x - stop_gradient(max_(x, axis=axis, keepdims=True))
 
 
 softmax = OpDef("softmax", "x", "exp(x), scaled to sum to 1 along `axis`.", {"axis": AXIS(-1)})
-softmax.factors(lambda y, x, axis: needs_whole(x, [axis], linear=False))
+softmax.factors(lambda y, x, axis: unsharded_factors(x, [axis], linear=False))
 softmax.gradient(lambda g, y, x, axis: y * (g - (g * y).sum([axis], keepdims=True)))
 
 
@@ -45,7 +45,7 @@ def _(x: Sym, axis: int) -> Sym:
 
 
 log_softmax = OpDef("log_softmax", "x", "The logarithm of softmax.", {"axis": AXIS(-1)})
-log_softmax.factors(lambda y, x, axis: needs_whole(x, [axis], linear=False))
+log_softmax.factors(lambda y, x, axis: unsharded_factors(x, [axis], linear=False))
 log_softmax.gradient(lambda g, y, x, axis: g - exp(y) * g.sum([axis], keepdims=True))
 
 
@@ -67,7 +67,7 @@ def _norm(name: str, operands: str, doc: str, centred: bool) -> OpDef:
         over = tuple(axes(x.ndim, affine, axis))
         if not x.ndim or any(x.shape[x.ndim - part.ndim :] != part.shape for part in affine):
             raise IllFormed("gain and bias need the shape of the last dimensions of x")
-        y = widened(x)
+        y = upcast_half(x)
         if centred:
             y = y - mean(y, axis=over, keepdims=True)
         y = (y * rsqrt(mean(square(y), axis=over, keepdims=True) + eps)).astype(floating(x.dtype))

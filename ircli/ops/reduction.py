@@ -9,7 +9,7 @@ from ircli.ir import Factors, IllFormed, OpDef, Shape, Sym, TensorType, dtypes
 from ircli.ir.attrs import AXES, AXIS, BOOL
 from ircli.ir.factors import Dim, every_dim
 from ircli.ops.elementwise import equal, floating, where
-from ircli.ops.shape import flip, needs_whole
+from ircli.ops.shape import flip, unsharded_factors
 
 _ATTRS = {"axis": AXES("all"), "keepdims": BOOL(False)}
 
@@ -111,7 +111,7 @@ def _(x: TensorType, axis: int | None) -> TensorType:
 
 @cumsum.factors
 def _(y: TensorType, x: TensorType, axis: int | None) -> Factors:
-    return Factors([[None] * x.ndim], [[None]], [[0]]) if axis is None else needs_whole(x, [axis])
+    return Factors([[None] * x.ndim], [[None]], [[0]]) if axis is None else unsharded_factors(x, [axis])
 
 
 @cumsum.gradient

@@ -19,7 +19,7 @@ global_scatter = communication(
     "x, local_count, global_count",
     "Sends the rows of x to experts, as `local_count` says. Yields those that `global_count` announces, by expert "
     "and then by sender, with zeros up to `capacity` rows.",
-    stops=True,
+    may_trap=True,
     group=RANKS,
     capacity=COUNT,
 )
@@ -28,7 +28,7 @@ global_gather = communication(
     "x, local_count, global_count",
     "Undoes a global_scatter with the same counts: each row returns to where it came from, with zeros up to "
     "`capacity` rows.",
-    stops=True,
+    may_trap=True,
     group=RANKS,
     capacity=COUNT,
 )

@@ -6,9 +6,9 @@ from typing import Any
 
 from ircli.ir import IllFormed, OpDef, TensorType
 from ircli.ir.attrs import AXIS, COUNT, POSITIVE, STRING, one_of
-from ircli.ir.calls import CALL, FUNCTION
+from ircli.ir.rewriting.calls import CALL, FUNCTION
 from ircli.ops.nn import dropout
-from ircli.ops.shape import resized
+from ircli.ops.shape import resize_dim
 
 TASKS = ("forward", "backward", "input_gradient", "weight_gradient")
 
@@ -27,8 +27,8 @@ call = OpDef(
     "xs?...",
     "What the function yields for these arguments. The other attributes say which task of a schedule that is.",
     {"function": STRING, "task": one_of(*TASKS)(None), "micro_batch": COUNT(None), "chunk": COUNT(None)},
-    many=True,
-    stacks=True,
+    variadic_results=True,
+    accepts_stacks=True,
     effects=True,
 )
 call.declared(lambda results, *xs, **attrs: None)  # held against the function by `check_calls`
@@ -45,7 +45,7 @@ mesh_rows = OpDef(
 def _(x: TensorType, axis: int, start: int, stop: int, blocks: int) -> TensorType:
     if x.shape[axis] % blocks or not start <= stop <= x.shape[axis] // blocks:
         raise IllFormed(f"there are no rows {start}:{stop} in {blocks} equal pieces")
-    return x.reshaped(resized(x.shape, axis, (stop - start) * blocks))
+    return x.reshaped(resize_dim(x.shape, axis, (stop - start) * blocks))
 
 
 mesh_dropout = OpDef(

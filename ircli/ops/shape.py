@@ -10,18 +10,18 @@ from typing import Any
 from ircli.ir import Factors, IllFormed, Number, OpDef, Seam, Shape, Strip, Sym, TensorType, dtypes, lookup
 from ircli.ir.attrs import AXES, AXIS, INT, INTS, NUMBER, ORDERED_AXES, PAIRS, SIZES, Attr
 from ircli.ir.factors import Label, broadcast_dims, every_dim
-from ircli.ir.limits import few_parts
 from ircli.ops.creation import arange, local_shape
 from ircli.ops.elementwise import broadcast
+from ircli.support.limits import check_part_count
 
 Pairs = tuple[tuple[int, int], ...]
 
 
-def resized(shape: Shape, axis: int, size: int) -> Shape:
+def resize_dim(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def needs_whole(x: TensorType, axes: Sequence[int], linear: bool = True, seam: Seam | None = None) -> Factors:
+def unsharded_factors(x: TensorType, axes: Sequence[int], linear: bool = True, seam: Seam | None = None) -> Factors:
     """The factors of an op on one tensor that mixes positions along `axes`."""
     dims = every_dim(x.ndim, but=axes)
     return Factors([dims], [dims], [[0]] if linear else (), seam=seam)
@@ -109,10 +109,10 @@ concat = OpDef("concat", "xs...", "The operands joined along `axis`.", {"axis": 
 
 @concat.types
 def _(*xs: TensorType, axis: int) -> TensorType:
-    if len({(x.ndim, resized(x.shape, axis, 0)) for x in xs}) > 1:
+    if len({(x.ndim, resize_dim(x.shape, axis, 0)) for x in xs}) > 1:
         raise IllFormed(f"the shapes must agree except along axis {axis}")
     size = sum(x.shape[axis] for x in xs)
-    return TensorType(resized(xs[0].shape, axis, size), dtypes.promote(*(x.dtype for x in xs)))
+    return TensorType(resize_dim(xs[0].shape, axis, size), dtypes.promote(*(x.dtype for x in xs)))
 
 
 @concat.factors
@@ -138,7 +138,7 @@ split = OpDef(
     "x",
     "x cut along `axis` into `sections` equal parts or, given a list, before each of those indices.",
     {"sections": Attr("a number of parts or a list of indices", _sections), "axis": AXIS(0)},
-    many=True,
+    variadic_results=True,
 )
 split.gradient(lambda gs, ys, x, sections, axis: concat(*gs, axis=axis))
 
@@ -148,7 +148,7 @@ def split_bounds(size: int, sections: int | Shape) -> list[tuple[int, int]]:
         if not 0 < sections <= max(size, 1) or size % sections:
             hint = "give `sections` as a list of the indices to cut at"
             raise IllFormed(f"{size} elements do not make {sections} equal parts", hint=hint)
-        cuts = [size // sections * part for part in range(1, few_parts(sections))]
+        cuts = [size // sections * part for part in range(1, check_part_count(sections))]
     else:
         cuts = [min(index, size) if index >= 0 else max(index + size, 0) for index in sections]
         if cuts != sorted(cuts):
@@ -163,7 +163,7 @@ def split_sizes(x: Sym, sizes: Sequence[int], axis: int) -> list[Sym]:
 
 @split.types
 def _(x: TensorType, sections: int | Shape, axis: int) -> list[TensorType]:
-    return [x.reshaped(resized(x.shape, axis, b - a)) for a, b in split_bounds(x.shape[axis], sections)]
+    return [x.reshaped(resize_dim(x.shape, axis, b - a)) for a, b in split_bounds(x.shape[axis], sections)]
 
 
 @split.factors
@@ -190,22 +190,22 @@ def _taken(size: int, start: int | None, stop: int | None, step: int) -> range:
 
 @slice_.types
 def _(x: TensorType, axis: int, **bounds: Any) -> TensorType:
-    return x.reshaped(resized(x.shape, axis, len(_taken(x.shape[axis], **bounds))))
+    return x.reshaped(resize_dim(x.shape, axis, len(_taken(x.shape[axis], **bounds))))
 
 
 @slice_.factors
 def _(y: TensorType, x: TensorType, axis: int, step: int, **bounds: Any) -> Factors:
     if step != 1 or y.shape == x.shape:
-        return needs_whole(x, [axis] * (step != 1))
+        return unsharded_factors(x, [axis] * (step != 1))
     start = _taken(x.shape[axis], step=step, **bounds).start
-    return needs_whole(x, [axis], seam=Seam(axis, ((Strip(0, start, start + y.shape[axis]),),)))
+    return unsharded_factors(x, [axis], seam=Seam(axis, ((Strip(0, start, start + y.shape[axis]),),)))
 
 
 @slice_.decomposition
 def _(x: Sym, axis: int, **bounds: Any) -> Sym:
     taken = _taken(x.shape[axis], **bounds)
     ids = x.builder.call(arange, size=len(taken)) * taken.step + taken.start
-    return lookup("take_along_axis")(x, ids.reshape(resized((1,) * x.ndim, axis, len(taken))), axis=axis)
+    return lookup("take_along_axis")(x, ids.reshape(resize_dim((1,) * x.ndim, axis, len(taken))), axis=axis)
 
 
 @slice_.gradient
@@ -216,7 +216,7 @@ def _(g: Sym, y: Sym, x: Sym, axis: int, **bounds: Any) -> Sym | None:
     if taken.step < 0:
         g, taken = flip(g, axis=axis), taken[::-1]
     widths = [(taken[0], x.shape[axis] - taken[-1] - 1) if dim == axis else (0, 0) for dim in range(x.ndim)]
-    interior = resized((0,) * x.ndim, axis, taken.step - 1) if taken.step > 1 else None
+    interior = resize_dim((0,) * x.ndim, axis, taken.step - 1) if taken.step > 1 else None
     return pad(g, widths=widths, interior=interior)
 
 
@@ -260,7 +260,7 @@ def _(y: TensorType, x: TensorType, widths: Pairs, value: Number, interior: Shap
         ((axis, (before, after, between)),) = padded.items()
         strips = Strip(None, 0, before), Strip(0, 0, x.shape[axis]), Strip(None, 0, after)
         seam = None if between else Seam(axis, (strips,), value)
-    return needs_whole(x, list(padded), linear=value == 0, seam=seam)
+    return unsharded_factors(x, list(padded), linear=value == 0, seam=seam)
 
 
 @pad.gradient
@@ -273,7 +273,7 @@ def _(g: Sym, y: Sym, x: Sym, widths: Pairs, value: Number, interior: Shape | No
 
 flip = OpDef("flip", "x", "x reversed along `axis`.", {"axis": AXES("all")})
 flip.types(lambda x, axis: x)
-flip.factors(lambda y, x, axis: needs_whole(x, axis))
+flip.factors(lambda y, x, axis: unsharded_factors(x, axis))
 flip.gradient(lambda g, y, x, axis: flip(g, axis=axis))
 
 roll = OpDef(
@@ -296,7 +296,7 @@ def _(x: TensorType, shift: Shape, axis: Shape | None) -> TensorType:
 def _(y: TensorType, x: TensorType, shift: Shape, axis: Shape | None) -> Factors:
     axes = range(x.ndim) if axis is None else axis
     if len(axes) != 1 or not x.size:
-        return needs_whole(x, axes)
+        return unsharded_factors(x, axes)
     size = x.shape[axes[0]]
     first = -shift[0] % size
-    return needs_whole(x, axes, seam=Seam(axes[0], ((Strip(0, first, size), Strip(0, 0, first)),)))
+    return unsharded_factors(x, axes, seam=Seam(axes[0], ((Strip(0, first, size), Strip(0, 0, first)),)))

@@ -9,23 +9,11 @@ from __future__ import annotations
 from pathlib import PurePosixPath
 from typing import Any
 
-from ircli.ir import (
-    Attrs,
-    IllFormed,
-    Input,
-    InputError,
-    Op,
-    OpDef,
-    Output,
-    Program,
-    Rewriter,
-    TensorType,
-    Type,
-    Value,
-)
+from ircli.ir import Attrs, IllFormed, Input, Op, OpDef, Output, Program, Rewriter, TensorType, Type, Value
 from ircli.ir.attrs import STRING, Attr
-from ircli.ir.vectors import without_vectors
+from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.elementwise import identity
+from ircli.support.errors import InputError
 
 PORT = "file:"
 
@@ -62,7 +50,7 @@ load_combine = OpDef(
     "",
     "The tensors of these `names` in the file `path`, or as an earlier save_combine of the program gave them.",
     _ATTRS,
-    many=True,
+    variadic_results=True,
     effects=True,
 )
 
@@ -88,13 +76,13 @@ def stored_at(port: str) -> tuple[str, str] | None:
     return (check_path(path), name) if port.startswith(PORT) and colon else None
 
 
-def files_as_ports(program: Program) -> Program:
+def turn_files_into_ports(program: Program) -> Program:
     """The same program with inputs and outputs named `file:PATH:NAME` in place of its loads and saves."""
     found = [op for op in program.walk() if op.kind is save_combine or op.kind is load_combine]
     for op in found:
         if op not in program.ops:
             raise InputError(f"{op.kind.name} cannot stand inside a region", op.location, "move it before or after")
-    return _Porter(without_vectors(program)).run() if found else program
+    return _Porter(unpack_vectors(program)).run() if found else program
 
 
 class _Porter(Rewriter):

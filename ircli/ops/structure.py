@@ -5,15 +5,15 @@ from __future__ import annotations
 from ircli.ir import REDUCTIONS, IllFormed, OpDef, TensorType, Type, dtypes
 from ircli.ir.attrs import AXIS, STRING, Attr, one_of
 
-combine = OpDef("combine", "xs...", "The operands as one vector.", many=True, forwards=True, meshless=True)
-unpack = OpDef("unpack", "vector...", "The elements of a vector.", many=True, forwards=True, meshless=True)
+combine = OpDef("combine", "xs...", "The operands as one vector.", variadic_results=True, forwards=True, meshless=True)
+unpack = OpDef("unpack", "vector...", "The elements of a vector.", variadic_results=True, forwards=True, meshless=True)
 reshard = OpDef(
     "reshard",
     "x...",
     "x in the layout that the result is declared with; a vector, element by element.",
-    many=True,
+    variadic_results=True,
     forwards=True,
-    moves=True,
+    is_reshard=True,
 )
 reshard.gradient(lambda gs, ys, *xs: gs)
 
@@ -30,7 +30,7 @@ for _op in (combine, unpack, reshard):
 
 def _step(name: str, doc: str, bucket: bool = False, /, **attrs: Attr) -> OpDef:
     """Declares a step of a lowered reshard. `over` names mesh axes, major first, as in `dp*tp`."""
-    op = OpDef(f"mesh.{name}", "xs..." if bucket else "x", doc, attrs, moves=True, many=bucket)
+    op = OpDef(f"mesh.{name}", "xs..." if bucket else "x", doc, attrs, is_reshard=True, variadic_results=bucket)
     op.types(_unchanged)
     return op
 

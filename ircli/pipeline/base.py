@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from ircli.ir import InputError, Program, suggest
+from ircli.ir import Program
+from ircli.support.errors import InputError, suggest
 
 PASSES: dict[str, type[Pass]] = {}
 

@@ -8,13 +8,13 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ircli.formats.decoding import decode
-from ircli.formats.files import read_bytes
-from ircli.formats.located import Table, mismatch, show
-from ircli.formats.scalars import spelled_count, spelled_truth
-from ircli.ir import InputError, IrcliError, Location, suggest
-from ircli.ir.plugins import LOADED, load_installed
 from ircli.pipeline.base import PASSES, Pass
+from ircli.support.decoding import decode
+from ircli.support.documents.located import Table, mismatch, quote_value
+from ircli.support.documents.scalars import parse_count, parse_truth
+from ircli.support.errors import InputError, IrcliError, Location, suggest
+from ircli.support.files import read_bytes
+from ircli.support.plugins import LOADED, load_installed
 
 
 def _folder(package: str) -> Path:
@@ -70,7 +70,7 @@ def _with_options(name: str, given: Iterable[tuple[object, object]]) -> Pass:
             raise InputError(f"pass {name} has no option {option!r}", hint=suggest(option, types))
         if isinstance(value, list | dict):
             raise mismatch(f"option {option} of pass {name}", "one value", value, None)
-        spell = {"int": spelled_count, "bool": spelled_truth}.get(types[field])
+        spell = {"int": parse_count, "bool": parse_truth}.get(types[field])
         options.add(field, spell(value) if spell else value, None)
     return kind(**{field: value for field, value in options.items() if value is not None})
 
@@ -81,7 +81,7 @@ def pipeline_files() -> dict[str, Path]:
 
 def read_pipeline(name: str | os.PathLike[str]) -> tuple[str, list[Pass]]:
     """The description and the passes of a built-in pipeline, or of a YAML file."""
-    from ircli.formats.yaml_loader import load_settings
+    from ircli.support.documents.yaml import load_settings
 
     files = pipeline_files()
     file = str(files.get(str(name), name))
@@ -107,7 +107,7 @@ def _listed_passes(entry: object) -> list[Pass]:
         ((name, options),) = entry.items()
         if isinstance(options, Mapping | None):
             return [_with_options(str(name), (options or {}).items())]
-    raise InputError(f"{show(entry)} is no pass", hint="write `- dce`, or `- backward: {loss: loss}`")
+    raise InputError(f"{quote_value(entry)} is no pass", hint="write `- dce`, or `- backward: {loss: loss}`")
 
 
 def load_plugin(path: str | os.PathLike[str]) -> None:

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
-from ircli.ir import IllFormed, InputError, InternalError, IrcliError, Location, Program, check
-from ircli.ir.activity import activity, advance
-from ircli.ir.classes import ranks_of
-from ircli.ir.plugin_faults import wrong_result
-from ircli.ir.plugins import is_built_in
+from ircli.ir import IllFormed, Program, check_program
+from ircli.ir.rank_classes import ranks_of
 from ircli.pipeline.base import Pass, RankPass, check_rank
+from ircli.support.errors import InputError, InternalError, IrcliError, Location
+from ircli.support.plugin_faults import wrong_result
+from ircli.support.plugins import is_built_in
+from ircli.support.progress import advance_progress, report_progress
 
 
 class Stage(NamedTuple):
@@ -50,10 +51,10 @@ class Pipeline:
         for rank in ranks:
             check_rank(rank, world)
         shared = self.run_shared(program)
-        with activity("ranks", len(ranks)):
+        with report_progress("ranks", len(ranks)):
             for rank in ranks:
                 yield self.run_rest(shared, rank)
-                advance()
+                advance_progress()
 
     def run_shared(self, program: Program) -> list[Stage]:
         """The stages before the first rank pass."""
@@ -68,7 +69,7 @@ class Pipeline:
         for step in passes:
             program = stages[-1].program
             try:
-                with activity(step.name):
+                with report_progress(step.name):
                     program = step.run(program, rank) if isinstance(step, RankPass) else step.run(program)
                 if not isinstance(program, Program):
                     method = step.run_for if isinstance(step, RankPass) else step.run
@@ -97,7 +98,7 @@ def _require_same_class(before: Program, after: Program) -> None:
 
 def _check_result(step: Pass, program: Program) -> None:
     try:
-        check(program)
+        check_program(program)
     except IllFormed as error:
         kind = InternalError if is_built_in(type(step)) else InputError
         raise kind(f"pass {step.name} broke the program: {error.message}", error.location) from None

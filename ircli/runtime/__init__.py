@@ -12,13 +12,18 @@ from ircli.runtime.backends import Backend, Job
 from ircli.runtime.kernels import kernel, kernel_table
 
 if TYPE_CHECKING:
+    from ircli.runtime.inputs.seeded import random_inputs
     from ircli.runtime.interpreter import run_program
-    from ircli.runtime.samples import random_inputs
     from ircli.runtime.simulator import Simulation, simulate
 
 __all__ = ["Backend", "Job", "Simulation", "kernel", "kernel_table", "random_inputs", "run_program", "simulate"]
 
-_HOMES = {"run_program": "interpreter", "random_inputs": "samples", "Simulation": "simulator", "simulate": "simulator"}
+_HOMES = {
+    "run_program": "interpreter",
+    "random_inputs": "inputs.seeded",
+    "Simulation": "simulator",
+    "simulate": "simulator",
+}
 
 
 def __getattr__(name: str) -> Any:

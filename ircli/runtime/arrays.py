@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ircli.formats.tensors import numpy_dtype
+from ircli.formats.numpy_dtypes import numpy_dtype
 from ircli.ir import Box, Number, dtypes
 
 Array = NDArray[Any]
@@ -28,26 +28,26 @@ def is_float(x: Array) -> bool:
     return dtypes.is_float(dtype_of(x))
 
 
-def held_as(dtype: str, widen: bool) -> str:
+def storage_dtype(dtype: str, widen: bool) -> str:
     """The dtype of the array that holds a value. With `widen`, all floats are f64."""
     return "f64" if widen and dtypes.is_float(dtype) else dtypes.concrete(dtype)
 
 
-def converted(x: Array, dtype: str) -> Array:
+def convert_array(x: Array, dtype: str) -> Array:
     return x.astype(numpy_dtype(dtype), copy=False)
 
 
-def scalar(number: Number, dtype: str) -> Array:
+def make_scalar(number: Number, dtype: str) -> Array:
     """A number as a cast would convert it: one that does not fit wraps round or overflows."""
-    return converted(exact(number), dtype)
+    return convert_array(number_to_array(number), dtype)
 
 
-def exact(number: Number) -> Array:
+def number_to_array(number: Number) -> Array:
     """A number as a bool, an i64 or an f64."""
     return np.asarray(number if -(2**63) <= number < 2**63 else float(number))
 
 
-def promoted(*xs: Array) -> list[Array]:
+def promote_arrays(*xs: Array) -> list[Array]:
     """The arrays in the dtype that arithmetic on them uses: their common one, but f32 for the halves."""
     dtype = _arithmetic_dtype(*[x.dtype for x in xs])
     return [x.astype(dtype, copy=False) for x in xs]
@@ -59,11 +59,11 @@ def _arithmetic_dtype(*given: np.dtype[Any]) -> np.dtype[Any]:
     return numpy_dtype("f32" if dtype in dtypes.HALVES else dtype)
 
 
-def computable(x: Array) -> Array:
-    return promoted(x)[0]
+def upcast_array(x: Array) -> Array:
+    return promote_arrays(x)[0]
 
 
-def index(box: Box) -> tuple[Any, ...]:
+def box_slices(box: Box) -> tuple[Any, ...]:
     """Indexes a box. The ellipsis keeps a 0-d array an array."""
     return (*(slice(start, stop) for start, stop in box), ...)
 

@@ -7,8 +7,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from ircli.ir import InputError, Program, suggest
-from ircli.ir.plugins import load_installed
+from ircli.ir import Program
+from ircli.support.errors import InputError, suggest
+from ircli.support.plugins import load_installed
 
 if TYPE_CHECKING:
     from ircli.runtime.arrays import Array
@@ -54,9 +55,9 @@ class Backend:
 
     def cast(self, tensor: Tensor, dtype: str) -> Tensor:
         """What a kernel returned, as a tensor of a dtype that is given by its short name."""
-        from ircli.runtime.arrays import converted
+        from ircli.runtime.arrays import convert_array
 
-        return self.upload(converted(self.download(tensor), dtype))
+        return self.upload(convert_array(self.download(tensor), dtype))
 
     def run_ranks(self, job: Job) -> list[list[Array]] | None:
         """What each rank yields. None says that another process of the job has it."""

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ircli.ir import InputError, Location, Op, OpDef, Program, Type, trace, walk
-from ircli.ir.errors import warn
+from ircli.ir import Op, OpDef, Program, Type, trace, walk
 from ircli.ir.infer import types_of
-from ircli.ir.plugins import load_installed
-from ircli.ops.unread import opaque
-from ircli.runtime.arrays import Array, converted, held_as
+from ircli.ops.opaque import opaque
+from ircli.runtime.arrays import Array, convert_array, storage_dtype
 from ircli.runtime.backends import Backend, Tensor
 from ircli.runtime.kernels import Kernel, find_kernel
+from ircli.support.errors import InputError, Location, warn
+from ircli.support.plugins import load_installed
 
 
 class NoKernel(InputError):
@@ -29,10 +29,10 @@ class Choice(NamedTuple):
 def dtype_key(op: Op, widen: bool = False) -> str:
     """The dtype under which the kernel of an op is found. A bare barrier counts as a sum of i32."""
     types = types_of(op.results) or types_of(op.operands)
-    return held_as(types[0].tensors[0].dtype, widen) if types else "i32"
+    return storage_dtype(types[0].tensors[0].dtype, widen) if types else "i32"
 
 
-def choose(kind: OpDef, dtype: str, backend: Backend) -> Choice:
+def choose_kernel(kind: OpDef, dtype: str, backend: Backend) -> Choice:
     if kind is opaque:
         raise NoKernel("an opaque op cannot run", hint="a captured script can be verified and reported on, but not run")
     own = find_kernel(kind, dtype, backend.name, backend.layout)
@@ -51,7 +51,9 @@ def to_host(backend: Backend, tensors: Iterable[Tensor], types: Iterable[Type], 
     """A device may hold a dtype in a wider one. A number keeps the dtype that it was given."""
     declared = (type_.tensors[0].dtype for type_ in types)
     return [
-        backend.download(x) if dtype in ("int", "float") else converted(backend.download(x), held_as(dtype, widen))
+        backend.download(x)
+        if dtype in ("int", "float")
+        else convert_array(backend.download(x), storage_dtype(dtype, widen))
         for x, dtype in zip(tensors, declared, strict=True)
     ]
 
@@ -80,10 +82,16 @@ def _borrowed(ops: Iterable[Op], backend: Backend, seen: set[object]) -> Iterato
     for op in ops:
         kind, dtype = op.kind, dtype_key(op)
         use = (kind, types_of(op.operands), op.attrs, dtype)
-        if use in seen or op.regions or kind.forwards or kind.moves or (kind.communicates and "group" not in op.attrs):
+        if (
+            use in seen
+            or op.regions
+            or kind.forwards
+            or kind.is_reshard
+            or (kind.communicates and "group" not in op.attrs)
+        ):
             continue
         seen.add(use)
-        choice = choose(kind, dtype, backend)
+        choice = choose_kernel(kind, dtype, backend)
         if choice.kernel is None:
             yield from _borrowed(walk(trace(*use[:3]).ops), backend, seen)
         elif choice.borrowed:

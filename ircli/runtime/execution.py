@@ -7,19 +7,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ircli.formats.files import real_path, together
 from ircli.ir import Program
 from ircli.runtime.arrays import Array
 from ircli.runtime.backends import Backend
-from ircli.runtime.checkpoints import Saving, files_of
+from ircli.runtime.checkpoints.resuming import resume_inputs
+from ircli.runtime.checkpoints.saved_files import StoredFiles
+from ircli.runtime.checkpoints.store import Saving, files_of
 from ircli.runtime.dispatch import announce_fallbacks
-from ircli.runtime.footprint import require_room
+from ircli.runtime.inputs.bindings import bind_inputs, name_results, supplied_inputs
+from ircli.runtime.inputs.seeded import random_inputs
 from ircli.runtime.interpreter import Interpreter
-from ircli.runtime.jobs import assembled, job_of
-from ircli.runtime.resuming import resumed
-from ircli.runtime.samples import random_inputs
-from ircli.runtime.stored import StoredFiles
-from ircli.runtime.tensors import bind, by_name, supplied
+from ircli.runtime.jobs import assemble_results, make_job
+from ircli.runtime.memory_guard import require_memory_to_run
+from ircli.support.files import real_path, write_together
 
 
 class Folders(NamedTuple):
@@ -44,33 +44,33 @@ def execute(
     files, resume, save = folders
     announce_fallbacks(programs, backend, fallback)
     if backend.simulated:
-        require_room(programs)
+        require_memory_to_run(programs)
     stored = StoredFiles(programs, files)
     saving = None if save is None else Saving(save, programs, resume)
     layers: list[Any] = [
         stored.load(),
-        {} if resume is None else resumed(resume, programs, inputs, states_rate),
+        {} if resume is None else resume_inputs(resume, programs, inputs, states_rate),
         inputs,
     ]
     given: Mapping[str, Array] = ChainMap[str, Array](*layers)
-    found = supplied(programs, given)
+    found = supplied_inputs(programs, given)
     if seed is not None:
         given = _with_drawn(programs, found, seed)
     if len(programs) == 1 and programs[0].rank is None:
-        results = Interpreter(backend=backend).evaluate(programs[0], bind(programs, given))
+        results = Interpreter(backend=backend).evaluate(programs[0], bind_inputs(programs, given))
     else:
-        job = job_of(programs, given, timeout=timeout)
+        job = make_job(programs, given, timeout=timeout)
         if (yielded := backend.run_ranks(job)) is None:
             return {}
-        programs, results = job.programs, assembled(job, yielded)
-    with together() as staging:
+        programs, results = job.programs, assemble_results(job, yielded)
+    with write_together() as staging:
         staging.read |= stored.only_read()
         if resume is not None and (save is None or real_path(save) != real_path(resume)):
             staging.read |= set(map(real_path, files_of(resume)))
         if saving:
-            updates = by_name(programs, {result: x for result, x in results.items() if result.update})
-            saving.write(bind(programs, given) | updates)
-        return stored.save(by_name(programs, results))
+            updates = name_results(programs, {result: x for result, x in results.items() if result.update})
+            saving.write(bind_inputs(programs, given) | updates)
+        return stored.save(name_results(programs, results))
 
 
 def _with_drawn(programs: Sequence[Program], given: dict[str, Array], seed: int) -> dict[str, Array]:

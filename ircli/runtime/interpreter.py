@@ -9,36 +9,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ircli.ir import (
-    Block,
-    InputError,
-    IrcliError,
-    Literal,
-    Op,
-    OpDef,
-    Program,
-    TensorType,
-    Type,
-    Value,
-    VectorType,
-    dtypes,
-    trace,
-)
+from ircli.comm.async_ops import body_of
+from ircli.comm.matching import Run
+from ircli.ir import Block, Literal, Op, OpDef, Program, TensorType, Type, Value, VectorType, dtypes, trace
 from ircli.ir.attrs import DTYPE, NUMBER, NUMBERS
 from ircli.ir.infer import types_of
-from ircli.ir.limits import MAX_ITERATIONS
-from ircli.ir.plugin_faults import wrong_result
-from ircli.ir.uses import last_uses
+from ircli.ir.ports import Result
+from ircli.ir.rewriting.uses import last_uses
 from ircli.ops.control import if_, while_
 from ircli.ops.elementwise import literal_dtype
-from ircli.runtime.arrays import Array, exact, held_as
+from ircli.runtime.arrays import Array, number_to_array, storage_dtype
 from ircli.runtime.backends import Backend, Tensor, find_backend
-from ircli.runtime.dispatch import NoKernel, choose, dtype_key, to_host
+from ircli.runtime.dispatch import NoKernel, choose_kernel, dtype_key, to_host
+from ircli.runtime.inputs.bindings import bind_inputs, name_results
 from ircli.runtime.kernels import Kernel
-from ircli.runtime.network import Run
-from ircli.runtime.ports import Result
-from ircli.runtime.streams import body_of
-from ircli.runtime.tensors import bind, by_name
+from ircli.support.errors import InputError, IrcliError
+from ircli.support.limits import MAX_ITERATIONS
+from ircli.support.plugin_faults import wrong_result
 
 __all__ = ["Interpreter", "NoKernel", "run_program"]
 
@@ -115,7 +102,7 @@ class Interpreter:
         types = types_of(op.results)
         if kind.communicates:
             results = yield op, operands
-        elif kind.forwards or kind.moves:
+        elif kind.forwards or kind.is_reshard:
             results = operands
         else:
             key = (kind, types_of(op.operands), op.attrs, types)
@@ -141,7 +128,7 @@ class Interpreter:
 
     def _plan(self, op: Op) -> _Call | Block:
         kind, attrs, operands, dtype = op.kind, op.attrs, types_of(op.operands), dtype_key(op, self.widen)
-        kernel, borrowed = choose(kind, dtype, self.backend)
+        kernel, borrowed = choose_kernel(kind, dtype, self.backend)
         if kernel is None:
             return trace(kind, operands, attrs)
         common = literal_dtype(op)
@@ -164,9 +151,9 @@ class Interpreter:
     def _delivered(self, kind: OpDef, result: Any, type_: Type) -> Any:
         if not isinstance(type_, TensorType):
             return result
-        tensor = self.backend.cast(result, held_as(type_.dtype, self.widen))
+        tensor = self.backend.cast(result, storage_dtype(type_.dtype, self.widen))
         if tuple(tensor.shape) != type_.shape:
-            kernel = choose(kind, held_as(type_.dtype, self.widen), self.backend).kernel
+            kernel = choose_kernel(kind, storage_dtype(type_.dtype, self.widen), self.backend).kernel
             raise wrong_result(kernel, f"the kernel of {kind.name} gave the shape {list(tensor.shape)} for a {type_}")
         return tensor
 
@@ -175,7 +162,7 @@ class Interpreter:
         loaded = []
         for value in values:
             if isinstance(value, Literal):
-                loaded.append(self.backend.upload(exact(value.number)))
+                loaded.append(self.backend.upload(number_to_array(value.number)))
             elif type(value.type) is VectorType:
                 loaded += scope[value]
             else:
@@ -192,7 +179,7 @@ def _widened_attrs(op: Op) -> Mapping[str, Any]:
     for name, value in op.attrs.items():
         convert = op.kind.attrs[name].convert
         if convert is DTYPE.convert and value:
-            attrs[name] = held_as(value, widen=True)
+            attrs[name] = storage_dtype(value, widen=True)
         elif convert is NUMBER.convert and value and dtypes.is_float(dtype):
             attrs[name] = dtypes.constant_value(value, dtype)
         elif convert is NUMBERS.convert and value and dtypes.is_float(dtype):
@@ -216,4 +203,6 @@ def run_program(
     program: Program, inputs: Mapping[str, Array], *, widen: bool = False, max_iterations: int = MAX_ITERATIONS
 ) -> dict[str, Array]:
     """Runs a whole program on one device, and gives its outputs and updates by their outside names."""
-    return by_name([program], Interpreter(widen, max_iterations).evaluate(program, bind([program], inputs, widen)))
+    return name_results(
+        [program], Interpreter(widen, max_iterations).evaluate(program, bind_inputs([program], inputs, widen))
+    )

@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ircli.ir import InputError, Program
+from ircli.comm.world import rank_of, world_faults
+from ircli.ir import Program
+from ircli.ir.ports import Result, holders_of, shard_faults
 from ircli.runtime.arrays import Array
 from ircli.runtime.backends import TIMEOUT, Job
-from ircli.runtime.pieces import Dealer, assemble
-from ircli.runtime.ports import Result, holders_of, piece_faults
-from ircli.runtime.tensors import bind
-from ircli.runtime.world import rank_of, world_faults
+from ircli.runtime.inputs.bindings import bind_inputs
+from ircli.runtime.inputs.shards import Sharder, assemble_shards
+from ircli.support.errors import InputError
 
 
 class RankError(InputError):
@@ -24,18 +25,18 @@ class RankError(InputError):
         self.cause = cause
 
 
-def job_of(
+def make_job(
     programs: Sequence[Program], inputs: Mapping[str, Array], widen: bool = False, timeout: float = TIMEOUT
 ) -> Job:
     """Raises CheckFailed if the programs do not make a world."""
     for fault in world_faults(programs):
         raise fault
     programs = sorted(programs, key=rank_of)
-    dealer = Dealer(bind(programs, inputs, widen))
+    dealer = Sharder(bind_inputs(programs, inputs, widen))
     return Job(programs, lambda program: [dealer.piece(entry) for entry in program.inputs], timeout)
 
 
-def assembled(job: Job, yielded: Sequence[Sequence[Array]]) -> dict[Result, Array]:
+def assemble_results(job: Job, yielded: Sequence[Sequence[Array]]) -> dict[Result, Array]:
     """The global results, from what each rank yielded. Raises CheckFailed if they leave a hole or disagree."""
     pieces = {
         (rank, output): x
@@ -44,8 +45,8 @@ def assembled(job: Job, yielded: Sequence[Sequence[Array]]) -> dict[Result, Arra
     }
     results = {}
     for result, holders in holders_of(job.programs).items():
-        for fault in piece_faults(result, holders):
+        for fault in shard_faults(result, holders):
             raise fault
         with np.errstate(all="ignore"):
-            results[result] = assemble(result, {holder: pieces[holder] for holder in holders})
+            results[result] = assemble_shards(result, {holder: pieces[holder] for holder in holders})
     return results

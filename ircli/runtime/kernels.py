@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from ircli.ir import OpDef, lookup
 from ircli.ir.dtypes import LONG_NAMES, parse
-from ircli.ir.plugin_faults import check_parameters
-from ircli.ir.plugins import load_installed
 from ircli.runtime.backends import BUILT_IN, load_built_in
+from ircli.support.plugin_faults import check_parameters
+from ircli.support.plugins import load_installed
 
 Kernel = Callable[..., Any]
 K = TypeVar("K", bound=Kernel)

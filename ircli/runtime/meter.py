@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ircli.analysis.aliasing import nbytes, viewed_operands, written_in_place
+from ircli.comm.async_ops import Finish, Start
+from ircli.comm.matching import Run
 from ircli.ir import Op, Program, Value
-from ircli.ops.aliasing import nbytes, viewed, written_in_place
 from ircli.runtime.arrays import Array
 from ircli.runtime.interpreter import Interpreter, Scope
-from ircli.runtime.network import Run
-from ircli.runtime.streams import Finish, Start
 
 
 class Meter(Interpreter):
@@ -33,7 +33,7 @@ class Meter(Interpreter):
         return super().start(program, inputs)
 
     def run_op(self, op: Op, operands: list[Any], scope: Scope) -> Run[Any]:
-        if self._in_kernel or op.regions or op.kind.stacks:
+        if self._in_kernel or op.regions or op.kind.accepts_stacks:
             return (yield from super().run_op(op, operands, scope))
         self._in_kernel = True
         results = yield from super().run_op(op, [np.asarray(x).view() for x in operands], scope)
@@ -43,7 +43,7 @@ class Meter(Interpreter):
             return results
         if isinstance(op, Finish):
             return [self._watched(x, 0, room) for x, room in zip(results, self._flying.pop(op.whole)[1])]
-        if shared := viewed(op):
+        if shared := viewed_operands(op):
             bases = [x for value, x in zip(_elements(op.operands), operands) if value in shared]
             return [self._watched(x, 0, bases) for x in results]
         return [

@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ircli.ir import InputError, InternalError, Program
-from ircli.ir.limits import MAX_ITERATIONS
+from ircli.comm.matching import Network, Run
+from ircli.ir import Program
+from ircli.ir.ports import Result
 from ircli.runtime.arrays import Array
 from ircli.runtime.backends import Backend, Job, Tensor, find_backend
-from ircli.runtime.carrier import TensorCarrier
+from ircli.runtime.inputs.bindings import name_results
 from ircli.runtime.interpreter import Interpreter
-from ircli.runtime.jobs import RankError, assembled, job_of
+from ircli.runtime.jobs import RankError, assemble_results, make_job
 from ircli.runtime.meter import Meter
-from ircli.runtime.network import Network, Run
-from ircli.runtime.ports import Result
-from ircli.runtime.tensors import by_name
+from ircli.runtime.transport import TensorTransport
+from ircli.support.errors import InputError, InternalError
+from ircli.support.limits import MAX_ITERATIONS
 
 __all__ = ["RankError", "Simulation", "high_water_marks", "run_ranks", "run_together", "simulate"]
 
@@ -44,10 +45,10 @@ def simulate(
 
     Raises CheckFailed if the ranks do not make a world, do not match, hang, or disagree.
     """
-    job = job_of(programs, inputs, widen)
+    job = make_job(programs, inputs, widen)
     yielded, received = run_together(job, find_backend("numpy"), widen, max_iterations)
-    results = assembled(job, yielded)
-    return Simulation(by_name(job.programs, results), received, results)
+    results = assemble_results(job, yielded)
+    return Simulation(name_results(job.programs, results), received, results)
 
 
 def run_together(
@@ -55,23 +56,23 @@ def run_together(
 ) -> tuple[list[list[Array]], tuple[int, ...]]:
     """What each rank yields, and the bytes that it received."""
     interpreter = Interpreter(widen, max_iterations, backend)
-    return _run(job, [interpreter] * len(job.programs), TensorCarrier(backend, widen))
+    return _run(job, [interpreter] * len(job.programs), TensorTransport(backend, widen))
 
 
 def run_ranks(job: Job, interpreters: Sequence[Interpreter], widen: bool) -> list[list[Array]]:
     """What each rank yields on numpy, with an interpreter of its own."""
-    return _run(job, interpreters, TensorCarrier(find_backend("numpy"), widen))[0]
+    return _run(job, interpreters, TensorTransport(find_backend("numpy"), widen))[0]
 
 
 def high_water_marks(programs: Sequence[Program], inputs: Mapping[str, Array]) -> tuple[int, ...]:
     """Runs the ranks as `simulate` does, and gives the most bytes that each held in live tensors."""
     meters = [Meter() for _ in programs]
-    run_ranks(job_of(programs, inputs), meters, widen=False)
+    run_ranks(make_job(programs, inputs), meters, widen=False)
     return tuple(meter.peak for meter in meters)
 
 
 def _run(
-    job: Job, interpreters: Sequence[Interpreter], carrier: TensorCarrier
+    job: Job, interpreters: Sequence[Interpreter], carrier: TensorTransport
 ) -> tuple[list[list[Array]], tuple[int, ...]]:
     def run(rank: int) -> Run[Tensor]:
         try:

@@ -7,7 +7,7 @@ from functools import cache
 
 from ircli.ir import Axis, Layout, Mesh, Shape
 from ircli.ir.layout import Axes
-from ircli.ir.mesh import count
+from ircli.ir.mesh import count_shards
 
 
 def is_free(axis: Axis, taken: Iterable[Axis]) -> bool:
@@ -21,7 +21,7 @@ def free_prefix(axes: Axes, taken: Iterable[Axis]) -> Axes:
     return axes[:length]
 
 
-def joined(axes: Iterable[Axis]) -> Axes:
+def merge_axes(axes: Iterable[Axis]) -> Axes:
     """Neighbouring parts of one axis put together again."""
     result: list[Axis] = []
     for axis in axes:
@@ -33,21 +33,21 @@ def joined(axes: Iterable[Axis]) -> Axes:
 
 
 @cache
-def canonical(layout: Layout, shape: Shape) -> Layout:
+def canonicalize_axes(layout: Layout, shape: Shape) -> Layout:
     """The plainest closed layout with the same boxes. Open dimensions count as whole."""
     dims = []
     for axes, size in zip(layout.cuts or ((),) * len(shape), shape):
         axes = tuple(axis for axis in axes if axis.size > 1)
         # Cutting in turn differs from cutting once, unless the pieces are equal.
-        dims.append(axes if size % count(axes) else joined(axes))
+        dims.append(axes if size % count_shards(axes) else merge_axes(axes))
     partial: list[tuple[Axis, str]] = []
     for kind in dict.fromkeys(kind for _, kind in layout.partial):
-        axes = joined(axis for axis, its_kind in layout.partial if its_kind == kind and axis.size > 1)
+        axes = merge_axes(axis for axis, its_kind in layout.partial if its_kind == kind and axis.size > 1)
         partial += [(axis, kind) for axis in axes]
     return Layout(layout.mesh, tuple(dims), tuple(partial))
 
 
-def refined(layout: Layout, other: Layout, shape: Shape) -> Layout:
+def refine_axes(layout: Layout, other: Layout, shape: Shape) -> Layout:
     """`layout` with its axes split where `other` uses parts of them, so that the two compare axis by axis."""
     if layout.mesh is not other.mesh or all(axis.size == axis.full_size for axis in other.axes):
         return layout
@@ -61,7 +61,7 @@ def refined(layout: Layout, other: Layout, shape: Shape) -> Layout:
         return [axis]
 
     dims = tuple(
-        axes if size % count(axes) else tuple(part for axis in axes for part in parts(axis))
+        axes if size % count_shards(axes) else tuple(part for axis in axes for part in parts(axis))
         for axes, size in zip(layout.cuts, shape)
     )
     return Layout(layout.mesh, dims, tuple((part, kind) for axis, kind in layout.partial for part in parts(axis)))

@@ -6,20 +6,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from math import prod
 
+from ircli.comm.world import rank_of
 from ircli.ir import Box, Op, Program, TensorType, Value, rule_of
-from ircli.ir.boxes import Span, whole, with_span
-from ircli.ir.calls import inlined
-from ircli.ir.vectors import without_vectors
+from ircli.ir.boxes import Span, full_box, with_span
+from ircli.ir.rewriting.calls import inline_calls
+from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.collectives import broadcast, exchange, scatter
 from ircli.ops.shape import slice_, split, split_bounds
-from ircli.runtime.world import rank_of
 
 _MOST_BOXES = 16  # of one value; beyond that, all of it counts as read
 
 
 def boxes_read(program: Program) -> Mapping[Value, set[Box]]:
     """They may cover more than is really read, and never less."""
-    program = without_vectors(inlined(program))
+    program = unpack_vectors(inline_calls(program))
     read: defaultdict[Value, set[Box]] = defaultdict(set)
     for output in program.outputs:
         read[output.value].add(_all_of(output.value))
@@ -32,7 +32,7 @@ def boxes_read(program: Program) -> Mapping[Value, set[Box]]:
 
 
 def _all_of(value: Value) -> Box:
-    return whole(value.type.tensors[0].shape)
+    return full_box(value.type.tensors[0].shape)
 
 
 def _read_by(op: Op, read: Mapping[Value, set[Box]], rank: int) -> Iterator[tuple[Value, Box]]:

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
+from ircli.comm.world import rank_of
 from ircli.ir import Box, Input, Program
-from ircli.ir.boxes import extent, overlap, relative, spell_box, volume
-from ircli.ir.classes import member
-from ircli.runtime.ports import find_hole, piece_of, tied_names
-from ircli.runtime.world import rank_of
-from ircli.verify.affine import coordinate
+from ircli.ir.boxes import extent, format_box, overlap, relative_box, volume
+from ircli.ir.ports import find_hole, shard_of, tied_names
+from ircli.ir.rank_classes import class_member
 from ircli.verify.boxes_read import boxes_read
+from ircli.verify.symmetry.affine import coordinate
 from ircli.verify.verdict import Finding
 
 _Names = Mapping[str, tuple[str, ...]]
 
 
-def stale_state(meaning: Program | None, ranks: Sequence[Program]) -> Iterator[Finding]:
+def find_stale_state(meaning: Program | None, ranks: Sequence[Program]) -> Iterator[Finding]:
     """A finding for each tensor that some rank updates, and of which a rank keeps old elements that it reads."""
     tied = tied_names([meaning, *ranks] if meaning else ranks)
     updated = {tied.get(output.name) for program in ranks for output in program.outputs if output.update}
@@ -25,39 +25,41 @@ def stale_state(meaning: Program | None, ranks: Sequence[Program]) -> Iterator[F
         for each in _members_in_doubt(program, tied, updated):
             for entry in _not_written_back(each, tied, updated):
                 # Without the whole program, an input that names no piece may be the rank's own.
-                if (meaning or entry.piece) and (finding := _check_reads(each, entry, tied)):
+                if (meaning or entry.shard) and (finding := _check_reads(each, entry, tied)):
                     updated.discard(tied[entry.name])
                     yield finding
 
 
 def _not_written_back(program: Program, tied: _Names, updated: set[tuple[str, ...] | None]) -> list[Input]:
     """The inputs that are updated somewhere, and for which this rank has no update of the very same piece."""
-    written = {(tied.get(output.name), piece_of(output)) for output in program.outputs if output.update}
+    written = {(tied.get(output.name), shard_of(output)) for output in program.outputs if output.update}
     return [
         entry
         for entry in program.inputs
-        if tied[entry.name] in updated and (tied[entry.name], piece_of(entry)) not in written
+        if tied[entry.name] in updated and (tied[entry.name], shard_of(entry)) not in written
     ]
 
 
 def _members_in_doubt(program: Program, tied: _Names, updated: set[tuple[str, ...] | None]) -> Iterator[Program]:
     """Pieces that are equal as expressions in a class's coordinates are equal in each of its members."""
     axes = program.stands_for
-    ports = member(program.replace(ops=()), [coordinate(axis.name, axis.size) for axis in axes]) if axes else program
+    ports = (
+        class_member(program.replace(ops=()), [coordinate(axis.name, axis.size) for axis in axes]) if axes else program
+    )
     if _not_written_back(ports, tied, updated):
         for steps in product(*(range(axis.size) for axis in axes)):
-            yield member(program, steps) if axes else program
+            yield class_member(program, steps) if axes else program
 
 
 def _check_reads(program: Program, entry: Input, tied: _Names) -> Finding | None:
-    _, held, pending = piece_of(entry)
+    _, held, pending = shard_of(entry)
     updates = [output for output in program.outputs if output.update and output.name in tied[entry.name]]
-    pieces = [piece for piece in map(piece_of, updates) if sorted(piece.pending) == sorted(pending)]
+    pieces = [piece for piece in map(shard_of, updates) if sorted(piece.pending) == sorted(pending)]
     for local in sorted(boxes_read(program)[entry.value]):
         read = _moved(local, held)
-        covered = [relative(box, read) for piece in pieces if (box := overlap(piece.box, read)) is not None]
+        covered = [relative_box(box, read) for piece in pieces if (box := overlap(piece.box, read)) is not None]
         if volume(read) and (hole := find_hole(extent(read), covered)) is not None:
-            stale = f"{entry.name!r}{spell_box(_moved(hole, read)) if hole else ''}"
+            stale = f"{entry.name!r}{format_box(_moved(hole, read)) if hole else ''}"
             message = f"rank {program.rank} reads {stale} and never gets its new value, so its next step is wrong"
             hint = "update it on this rank too, or send the new value there: sharded updates need an all-gather"
             if len(pieces) < len(updates):

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 
-from ircli.ir import IllFormed, Program, check, suggest
-from ircli.runtime.ports import Holder, Result, global_type, holders_of, piece_faults, tied_names
-from ircli.runtime.world import rank_of, world_faults
+from ircli.comm.world import rank_of, world_faults
+from ircli.ir import IllFormed, Program, check_program
+from ircli.ir.ports import Holder, Result, global_type, holders_of, shard_faults, tied_names
+from ircli.support.errors import suggest
 from ircli.verify.verdict import Finding
 
 MAX_FINDINGS = 20
@@ -27,7 +28,7 @@ def local_findings(ranks: Sequence[Program]) -> tuple[Finding, ...]:
 def _ill_formed(ranks: Sequence[Program]) -> Iterator[Finding]:
     for program in ranks:
         try:
-            check(program)
+            check_program(program)
         except IllFormed as error:
             concerned = () if program.rank is None else (program.rank,)
             yield Finding("ill-formed", error.message, concerned, error.location, error.hint)
@@ -44,8 +45,8 @@ def interface_findings(
     faults = (
         Finding.of(fault)
         for result, held in (holders if pieces is None else pieces).items()
-        if meaning or any(holder.output.piece for holder in held)
-        for fault in piece_faults(result, held)
+        if meaning or any(holder.output.shard for holder in held)
+        for fault in shard_faults(result, held)
     )
     if meaning is None:
         return first_findings(faults)
@@ -85,7 +86,7 @@ def _input_findings(meaning: Program, ranks: Sequence[Program]) -> Iterator[Find
             else:
                 message = f"input {name!r} is a {theirs} in the whole program, but a {ours} on rank {program.rank}"
                 yield Finding(
-                    "input-type", message, (rank_of(program),), entry.location, None if entry.piece else _WHOLE
+                    "input-type", message, (rank_of(program),), entry.location, None if entry.shard else _WHOLE
                 )
 
 
@@ -103,4 +104,4 @@ def _output_findings(meaning: Program, holders: Mapping[Result, Sequence[Holder]
             yield Finding("extra-output", message, (rank,), output.location, _SAME_PLAN if trains else None)
         elif (ours := global_type(output)) is not (theirs := global_type(wanted[counterpart[result]])):
             message = f"{result} is a {theirs} in the whole program, but a {ours} on rank {rank}"
-            yield Finding("output-type", message, (rank,), output.location, None if output.piece else _WHOLE)
+            yield Finding("output-type", message, (rank,), output.location, None if output.shard else _WHOLE)

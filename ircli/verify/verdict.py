@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from ircli.ir import Location
-from ircli.runtime.faults import RankFault
+from ircli.support.errors import Location, RankFault
 
 CHECKS = ("structure", "comm", "proof", "numeric")
 OF_VALUES = ("proof", "numeric")  # either is enough, and both need the whole program

@@ -7,15 +7,15 @@ from contextlib import suppress
 from functools import cached_property
 
 from ircli.ir import Program
-from ircli.ir.activity import activity
-from ircli.ir.classes import SMALL_WORLD, expanded
-from ircli.ir.wording import counted
-from ircli.verify.affine import NotUniform
-from ircli.verify.classes import distinct_holders, ill_formed_members, sorted_into_classes, steps_to_follow
+from ircli.ir.rank_classes import SMALL_WORLD, expand_classes
+from ircli.support.progress import report_progress
+from ircli.support.text import format_count
 from ircli.verify.comm import check_comm
 from ircli.verify.proof import check_proof
-from ircli.verify.quotient import Quotient
-from ircli.verify.threads import folded
+from ircli.verify.symmetry.affine import NotUniform
+from ircli.verify.symmetry.micro_batches import merge_micro_batches
+from ircli.verify.symmetry.quotient import Quotient
+from ircli.verify.symmetry.rank_classes import distinct_holders, ill_formed_members, sort_into_classes, steps_to_follow
 from ircli.verify.verdict import Finding, Outcome
 
 _MOST_STEPS = 1_000_000
@@ -37,17 +37,17 @@ class World:
         classes = given
         if given[0].world > SMALL_WORLD if by_class is None else by_class:
             if not any(program.stands_for for program in given):
-                classes, self._odd = sorted_into_classes(given)
+                classes, self._odd = sort_into_classes(given)
             with suppress(NotUniform):
                 self._quotient = Quotient(classes) if classes[0].stands_for else None
         self.programs = classes if self._quotient else self.every_rank
         self.pieces = distinct_holders(classes) if self._quotient else None
-        count = counted(len(classes), "class", "es")
+        count = format_count(len(classes), "class", "es")
         self.notes = (f"the {given[0].world} ranks fall into {count}",) if self._quotient else ()
 
     @cached_property
     def every_rank(self) -> list[Program]:
-        return expanded(self._given)
+        return expand_classes(self._given)
 
     def ill_formed(self) -> Iterable[Finding]:
         """Faults of members between the corners of their classes. Symbols stand for those of a quotient."""
@@ -56,17 +56,17 @@ class World:
     def _is_final(self, outcome: Outcome) -> bool:
         return outcome.status == "passed" or self._insists or not self.is_walkable
 
-    @activity("comm")
+    @report_progress("comm")
     def check_comm(self, meaning: Program | None) -> Outcome:
         if self._quotient and self._is_final(outcome := check_comm(self._quotient.programs, meaning)):
             return outcome
         return check_comm(self.every_rank, meaning)
 
-    @activity("proof")
+    @report_progress("proof")
     def check_proof(self, meaning: Program) -> Outcome:
         if self._quotient:
             programs = self._quotient.programs
-            for shortened in (folded, list):
+            for shortened in (merge_micro_batches, list):
                 with suppress(NotUniform):
                     if self._is_final(outcome := check_proof(meaning, shortened(programs))):
                         return outcome

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import ircli
-from ircli.ops.aliasing import nbytes
+from ircli.analysis.aliasing import nbytes
 
 pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from formats.stablehlo.jax_fixtures import Fixture
 from fuzzing_seeds import PADDLE, PYTORCH, TESTS
 from helpers import SAMPLES
 from mutations import unzipped, zipped
-from stablehlo.jax_fixtures import Fixture
 
 import ircli
-from ircli.report.cluster import cluster_files
-from ircli.runtime.checkpoints import load_checkpoint
+from ircli.cost.cluster import cluster_files
+from ircli.runtime.checkpoints.store import load_checkpoint
 
 PROG = SAMPLES / "prog.yaml"
 RANKS = PADDLE / "distributed" / "reshard_s0_s1" / "ranks"

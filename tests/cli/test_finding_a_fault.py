@@ -53,7 +53,7 @@ def test_a_forgotten_plan_is_suspected(cli):
 
 
 def test_an_export_that_is_run_without_its_weights_says_where_they_are(cli):
-    export = Path(__file__).parents[1] / "pytorch/fixtures/tied.pt2"
+    export = Path(__file__).parents[1] / "formats/pytorch/fixtures/tied.pt2"
     assert f"weights come with --inputs {export}" in cli("run", export, exits=2).err
 
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from helpers import ENVIRONMENT, SAMPLES
 
-from ircli.ir import limits
+from ircli.support import limits
 
 HUGE = "program p mesh(dp=2) {\n  input x : f32[4@dp]\n  y = broadcast_to(x, shape=[1000000000, 4])\n  z = exp(y)\n"
 HUGE += "  s = sum(z)\n  output s\n}\n"

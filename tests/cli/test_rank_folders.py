@@ -15,7 +15,7 @@ import ircli
 from ircli.capture import Capture
 from ircli.capture.link import Recording
 from ircli.capture.paddle import gathered
-from ircli.formats import reading
+from ircli.formats import detect
 
 ALL = "partition old.ir --all-ranks -q -o ranks"
 NEW = "partition new.ir --all-ranks -q -o ranks"
@@ -160,14 +160,14 @@ def test_a_rename_that_fails_undoes_the_others(do, monkeypatch, failing):
 
 def test_a_folder_that_is_written_while_it_is_read_is_refused(do, monkeypatch):
     do(ALL)
-    read = reading.read_bytes
+    read = detect.read_bytes
 
     def overtaken(path):
         if path.name == "rank1.ir":
             subprocess.run(["ircli", *NEW.split()], env=ENVIRONMENT, check=True)
         return read(path)
 
-    monkeypatch.setattr(reading, "read_bytes", overtaken)
+    monkeypatch.setattr(detect, "read_bytes", overtaken)
     assert "while it was read" in do("verify ranks", exits=2).err
 
 

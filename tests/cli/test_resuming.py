@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ircli.runtime import execution
-from ircli.runtime.checkpoints import load_checkpoint
+from ircli.runtime.checkpoints.store import load_checkpoint
 
 # The gradient of w is 1, so SGD moves it by the learning rate.
 STEP = """program p mesh(dp=2) {
@@ -159,7 +159,7 @@ def test_a_kill_at_any_moment_leaves_a_whole_private_checkpoint(do, monkeypatch)
 def test_a_step_that_another_run_saved_meanwhile_is_not_lost(do, monkeypatch):
     do("run p.ir --inputs w.npz --save ck")
     do(f"run p.ir --resume ck {given(optimizer__lr=1)} --save other")
-    resumed = execution.resumed
+    resumed = execution.resume_inputs
 
     def overtaken(*arguments):
         tensors = resumed(*arguments)

@@ -72,7 +72,7 @@ def test_plans(cli, encoding):
 
 
 def test_a_paddle_export_and_rank_dumps_from_powershell(cli):
-    fixtures = SAMPLES.parent / "tests" / "paddle" / "fixtures"
+    fixtures = SAMPLES.parent / "tests" / "formats" / "paddle" / "fixtures"
     for clean in (next(fixtures.rglob("model.json")), next(fixtures.rglob("groups.json")).parent):
         copy = Path(clean.name)
         shutil.copytree(clean, copy) if clean.is_dir() else shutil.copy(clean, copy)

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from ircli.formats import IllFormedRank, parse_program, read_program, write
-from ircli.ir import IllFormed, InputError, check
+from ircli.ir import IllFormed, check_program
+from ircli.support.errors import InputError
 
 HERE = Path(__file__).parent
 
@@ -139,7 +140,7 @@ def test_a_damaged_program_is_refused_with_a_location_or_is_well_formed(file, fo
     refused = 0
     for _ in range(200):
         try:
-            check(parse_program(damaged(source, rng), "p"))
+            check_program(parse_program(damaged(source, rng), "p"))
         except InputError as error:
             assert error.location.file == "p"
             refused += 1

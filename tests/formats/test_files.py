@@ -5,9 +5,11 @@ import time
 import numpy as np
 import pytest
 
-from ircli.formats.files import read_text, write_files
-from ircli.formats.tensors import load_tensors, numpy_dtype, save_tensors, tensor_shapes
-from ircli.ir import InputError, dtypes
+from ircli.formats.numpy_dtypes import numpy_dtype
+from ircli.formats.tensors import load_tensors, save_tensors, tensor_shapes
+from ircli.ir import dtypes
+from ircli.support.errors import InputError
+from ircli.support.files import read_text, write_files
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@ import pytest
 
 import ircli
 from ircli.formats import ReadOptions, write
-from ircli.formats.patterns import glob
-from ircli.formats.plan import load, where
-from ircli.ir import InputError, check
-from ircli.ir.errors import IrcliWarning
+from ircli.formats.plan.apply import load, locate_key
+from ircli.formats.plan.patterns import glob
+from ircli.ir import check_program
+from ircli.support.errors import InputError, IrcliWarning
 
 PROGRAM = """\
 program p mesh(pp=2) {
@@ -29,7 +29,7 @@ def planned(tmp_path, monkeypatch):
         (tmp_path / "p.ir").write_text(PROGRAM.replace("{\n", "{\n" + own + "\n"))
         (tmp_path / "plan.yaml").write_text(plan)
         (program,) = load("p.ir", "plan.yaml", settings, ReadOptions(**options))
-        check(program)
+        check_program(program)
         return program
 
     return planned
@@ -102,7 +102,7 @@ def test_a_pass_can_ask_where_a_key_stands(planned):
     plan = "stages:\n  axis: pp\n  starts:\n    - layers.1\ntrain: {}"
     keys = dict(planned(plan, "stages.chunks=2", own="plan train = {loss: loss}").plan)
     paths = [("stages", "axis"), ("stages", "starts", 0), ("stages", "chunks"), ("train", "loss")]
-    assert [str(where(keys, *path)) for path in paths] == [
+    assert [str(locate_key(keys, *path)) for path in paths] == [
         "plan.yaml:2",
         "plan.yaml:4",
         "--set stages.chunks=2",

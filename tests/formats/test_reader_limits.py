@@ -9,10 +9,10 @@ import zipfile
 
 import numpy as np
 import pytest
+from formats.stablehlo.mlir import module, read
 from fuzzing_seeds import PADDLE, PYTORCH
 from helpers import ENVIRONMENT
 from mutations import unzipped, zipped
-from stablehlo.mlir import module, read
 
 import ircli
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from ircli.formats import ReadOptions, form_of, parse_program, read_program, read_programs, write
-from ircli.ir import InputError, Location, check
+from ircli.ir import check_program
+from ircli.support.errors import InputError, Location
 
 HERE = Path(__file__).parent
 MLP = """\
@@ -46,7 +47,7 @@ program mlp mesh(pp=2, dp=2, tp=2) {
 
 def plain(text, **options):
     program = parse_program(text, options=ReadOptions(**options))
-    check(program)
+    check_program(program)
     return write(program, origins=False)
 
 
@@ -132,7 +133,7 @@ def test_sibling_regions_may_reuse_names():
         "inputs: {x: {shape: []}, c: {shape: [], dtype: bool}}\n"
         f"ops:\n- {{out: t, op: if, in: [c], regions: {regions}}}\n- t.1 = add(t, t)\n- assign_out_(t, x)\noutputs: [t]"
     )
-    check(program)
+    check_program(program)
     branch, add, assign = program.ops
     assert [region.ops[0].kind.name for region in branch.regions] == ["abs", "exp"]
     assert (add.operands[0], add.results[0].name) == (branch.results[0], "t.1")

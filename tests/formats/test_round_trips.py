@@ -6,28 +6,27 @@ import yaml
 from formats.format_helpers import assert_round_trips
 
 from ircli.formats import parse_program, read_program, write
-from ircli.formats.text import op_line, op_text
-from ircli.formats.yaml_loader import load_yaml
+from ircli.formats.native.text import op_line, op_text
 from ircli.ir import (
     PHASES,
     Block,
     Builder,
     Input,
-    InternalError,
     Layout,
     Literal,
-    Location,
     Mesh,
     Origin,
     Output,
-    Piece,
     Program,
+    Shard,
     TensorType,
     Term,
     Transfer,
-    check,
+    check_program,
     lookup,
 )
+from ircli.support.documents.yaml import load_yaml
+from ircli.support.errors import InternalError, Location
 
 HERE = Path(__file__).parent
 NAMES = [
@@ -42,7 +41,7 @@ NAMES = [
 @pytest.mark.parametrize("file", ["whole.ir", "rank.ir"])
 def test_every_field_round_trips(file):
     program = read_program(HERE / file)
-    check(program)
+    check_program(program)
     assert_round_trips(program)
 
 
@@ -91,7 +90,7 @@ def test_the_fields_of_a_whole_program():
 def test_the_fields_of_a_rank_program():
     program = read_program(HERE / "rank.ir")
     assert (program.rank, program.world, program.mesh.grid) == (1, 4, (0, 1, 3, 2))
-    assert program.inputs[0].piece == Piece((8, 16), ((4, 8), (0, 16)), (Term("sum", 1, 2),))
+    assert program.inputs[0].shard == Shard((8, 16), ((4, 8), (0, 16)), (Term("sum", 1, 2),))
     assert program.ops[1].attrs == {"group": (0, 1, 3, 2), "reduce": "max", "comm": 7, "use_calc_stream": None}
     assert program.ops[3].attrs["sends"] == (Transfer(3, ((0, 4), (8, 16))),)
 
@@ -175,7 +174,7 @@ def random_program(rng):
 def test_random_programs_round_trip(seeds):
     for seed in seeds:
         program = random_program(random.Random(seed))
-        check(program)
+        check_program(program)
         assert_round_trips(program)
         written = write(program, "yaml")
         assert repr(yaml.load(written, yaml.CSafeLoader)) == repr(load_yaml(written, "f")), "1.1 and 1.2 differ"

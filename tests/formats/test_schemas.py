@@ -11,11 +11,11 @@ from helpers import SAMPLES
 from jsonschema import Draft7Validator
 
 import ircli
-from ircli.formats.located import Table
-from ircli.formats.plan import load_plan
-from ircli.formats.yaml_loader import load_yaml, load_yaml_stream
-from ircli.formats.yaml_reader import _OP
-from ircli.ir import InputError
+from ircli.formats.native.yaml_reader import _OP
+from ircli.formats.plan.apply import load_plan
+from ircli.support.documents.located import Table
+from ircli.support.documents.yaml import load_yaml, load_yaml_stream
+from ircli.support.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::ircli.ir.errors.IrcliWarning")
 

@@ -14,8 +14,8 @@ from fuzzing_seeds import MODEL, PADDLE, PLAN, PYTORCH
 from helpers import SAMPLES
 
 import ircli
+from ircli.cost.cluster import cluster_files, read_cluster
 from ircli.pipeline import read_pipeline
-from ircli.report.cluster import cluster_files, read_cluster
 
 HERE = Path(__file__).parent
 ORDERED = ("mesh", "axes", "shard", "activations")  # their keys' order has meaning

@@ -5,7 +5,7 @@ import pytest
 from helpers import SAMPLES, checked_ranks
 
 import ircli
-from ircli.ir import InputError
+from ircli.support.errors import InputError
 
 MODEL = """\
 program p {
@@ -110,5 +110,5 @@ def test_the_update_of_a_buffer_finishes_no_step(load):
 
 
 def test_the_inputs_of_an_export_are_never_trained_since_their_detaches_are_lost():
-    export = SAMPLES.parent / "tests" / "pytorch" / "fixtures" / "dynamic.pt2"
+    export = SAMPLES.parent / "tests" / "formats" / "pytorch" / "fixtures" / "dynamic.pt2"
     assert "nothing that can be trained" in str(ircli.inspect(export, settings=["train.params=x"]).error)

@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from ircli.formats.yaml_loader import load_yaml
-from ircli.ir import InputError
+from ircli.support.documents.yaml import load_yaml
+from ircli.support.errors import InputError
 
 
 @pytest.fixture(autouse=True, params=["C", "pure Python"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ircli.ops
-from ircli.formats.tensors import numpy_dtype
+from ircli.formats.numpy_dtypes import numpy_dtype
 from ircli.ir import REGISTRY, Builder, Input, Literal, Output, Program, TensorType, dtypes
 from ircli.runtime import run_program
 from ircli.verify.rules.trials import Trial
@@ -293,7 +293,14 @@ EXAMPLES = {
 
 def computes(kind):
     """Other ops are the interpreter's or the simulator's own, and are tested with those."""
-    if kind.forwards or kind.moves or kind.communicates or kind.regions or kind.stacks or kind.result_check:
+    if (
+        kind.forwards
+        or kind.is_reshard
+        or kind.communicates
+        or kind.regions
+        or kind.accepts_stacks
+        or kind.result_check
+    ):
         return False
     if kind.name.startswith("mesh."):  # `to-local` replaces these
         return False

@@ -5,7 +5,7 @@ import pytest
 from ops.examples import COMPUTING, Example, over_examples
 
 from ircli.ir import lookup
-from ircli.ir.gradients import differentiable
+from ircli.ir.rewriting.gradients import is_differentiable
 from ircli.verify.rules.examining import examine
 from ircli.verify.rules.gradients import gradients, slopes
 from ircli.verify.rules.uses import Need
@@ -18,7 +18,7 @@ WITH_GRADIENTS = [kind for kind in COMPUTING if kind.operands and kind.name not 
 def test_gradient(kind, example):
     trial, rng = example.trial(kind), np.random.default_rng(1)
     for at, value in enumerate(trial.op.operands):
-        if differentiable(value) and value.tensor.size and np.isfinite(trial.operands[at]).all():
+        if is_differentiable(value) and value.tensor.size and np.isfinite(trial.operands[at]).all():
             assert slopes(trial, at, rng).agree, f"operand {at}"
 
 

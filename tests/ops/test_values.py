@@ -7,8 +7,9 @@ import pytest
 from ops.answers import ANSWERS
 from ops.examples import COMPUTING, EXAMPLES, Applied, evaluate, over_examples
 
-from ircli.formats.tensors import numpy_dtype
-from ircli.ir import InputError, lookup
+from ircli.formats.numpy_dtypes import numpy_dtype
+from ircli.ir import lookup
+from ircli.support.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -5,8 +5,8 @@ import pytest
 from helpers import SAMPLES, checked_ranks, program
 
 import ircli
-from ircli.ir import InputError
 from ircli.pipeline import read_pipeline
+from ircli.support.errors import InputError
 
 MODEL = """input x : f32[4@dp, 4]
 param w : f32[4, 4]

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from helpers import SAMPLES, program
-from runtime.spelling import ranks
+from spelling import ranks
 
 import ircli
-from ircli.ir import InputError
 from ircli.ops.collectives import is_asynchronous
+from ircli.support.errors import InputError
 
 
 def overlapped(rank):

@@ -6,7 +6,7 @@ from helpers import checked_ranks, collectives, program
 from planned_models import model, random_plan
 
 import ircli
-from ircli.ir.calls import inlined
+from ircli.ir.rewriting.calls import inline_calls
 from ircli.runtime import random_inputs
 
 
@@ -52,7 +52,7 @@ def test_a_rank_program_grows_only_by_calls_transfers_and_slices():
 )
 def test_how_often_gradients_and_parameters_cross_dp(stage, expected):
     train = {"micro_batches": 3, "zero": {"stage": stage, "axis": ["dp"]}}
-    counts = collectives(inlined(checked_ranks(model({"dp": 2}, train))[0]))
+    counts = collectives(inline_calls(checked_ranks(model({"dp": 2}, train))[0]))
     counts["all_reduce dp"] -= 2  # the loss, and the count of labels
     assert +counts == expected
 

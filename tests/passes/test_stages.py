@@ -5,7 +5,7 @@ import random
 
 import pytest
 from helpers import checked_ranks, collectives, program
-from ircli.passes._stages import _even_cuts
+from ircli.passes._lib.stages import _even_cuts
 
 import ircli
 

@@ -5,7 +5,7 @@ import pytest
 from helpers import checked_ranks, program
 
 import ircli
-from ircli.ir.errors import IrcliWarning
+from ircli.support.errors import IrcliWarning
 
 X = np.array([1.0, -2.0, 3.0, 0.5])
 W = np.array([0.5, 1.5, -1.0, 2.0])

@@ -13,10 +13,10 @@ from pathlib import Path
 import click
 
 import ircli
+from ircli.api.starters import starter_names
 from ircli.cli import cli, run_command
 from ircli.ir import REGISTRY
 from ircli.pipeline import all_passes
-from ircli.starters import starter_names
 
 PINNED = Path(__file__).with_name("interface.txt")
 ROOT = Path(__file__).parents[2]
@@ -112,7 +112,7 @@ def json_facts():
         yield from keys(printed("verify", folder), "json verify")
     yield from keys(printed("report", *planned), "json report")
     yield from keys(printed("inspect", *planned), "json inspect")
-    yield from keys(printed("inspect", ROOT / "tests/pytorch/fixtures/unreadable.pt2"), "json inspect")
+    yield from keys(printed("inspect", ROOT / "tests/formats/pytorch/fixtures/unreadable.pt2"), "json inspect")
     for only in ((), ("--only", "comm")):
         yield from keys(printed("diff", PROG, ROOT / "samples/transformer.ir", *only), "json diff")
     for topic in ("ops", "passes", "pipelines", "kernels", "clusters"):

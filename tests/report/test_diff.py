@@ -7,7 +7,7 @@ from distributed_programs import random_program
 
 import ircli
 from ircli.report.alignment import hunks
-from ircli.report.diff import diff_programs
+from ircli.report.diff.programs import diff_programs
 
 WHOLE = """ircli 1
 program p mesh(dp=2, tp=2) {

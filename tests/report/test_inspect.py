@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import SAMPLES
 
-from ircli.report.families import Families, module_tree
+from ircli.report.layer_names import Families, module_tree
 
 TESTS = Path(__file__).parents[1]
 
@@ -109,7 +109,9 @@ def test_a_paddle_op_in_a_form_that_is_not_read_is_listed(cli):
     assert op["name"] == "matmul" and "'twist'" in op["reason"]
 
 
-@pytest.mark.parametrize("file", ["p.ir", "pytorch/fixtures/dynamic.pt2", "paddle/fixtures/export/model.json"])
+@pytest.mark.parametrize(
+    "file", ["p.ir", "formats/pytorch/fixtures/dynamic.pt2", "formats/paddle/fixtures/export/model.json"]
+)
 def test_dynamic_sizes_are_shown_until_a_shape_fixes_them(cli, write, file):
     path = write(file, "dim n = null\ninput x : f32[n, 3]\noutput x") if file == "p.ir" else TESTS / file
     x = cli("inspect", path, "--json").json["inputs"][0]

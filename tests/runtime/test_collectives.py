@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from runtime.spelling import alike, ranks
+from spelling import alike, ranks
 
-from ircli.ir import CheckFailed, IllFormed, InputError, Output, Rewriter
-from ircli.ir.gradients import pull_back
-from ircli.report.traffic import traffic_of
+from ircli.cost.traffic import traffic_of
+from ircli.ir import IllFormed, Output, Rewriter
+from ircli.ir.rewriting.gradients import pull_back
 from ircli.runtime import simulate
+from ircli.support.errors import CheckFailed, InputError
 from ircli.verify import verify
 
 GROUP = [2, 0, 1]

@@ -2,11 +2,12 @@ import weakref
 
 import numpy as np
 import pytest
-from runtime.spelling import ranks, whole
+from spelling import ranks, whole
 
-from ircli.ir import REGISTRY, InputError, OpDef
-from ircli.ir.plugin_faults import PluginFault
+from ircli.ir import REGISTRY, OpDef
 from ircli.runtime import kernel, kernel_table, kernels, run_program
+from ircli.support.errors import InputError
+from ircli.support.plugin_faults import PluginFault
 
 X = np.array([1.0, -2.0, 3.0, 4.0], np.float32)
 

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 from helpers import SAMPLES
-from runtime.spelling import alike
+from spelling import alike
 
 import ircli
 from ircli.runtime import random_inputs

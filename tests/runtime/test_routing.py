@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from helpers import SAMPLES
-from runtime.spelling import alike
+from spelling import alike
 
 import ircli
-from ircli.ir import InputError, Output, Rewriter
-from ircli.ir.gradients import pull_back
+from ircli.ir import Output, Rewriter
+from ircli.ir.rewriting.gradients import pull_back
+from ircli.support.errors import InputError
 
 ROWS = np.arange(1.0, 6)
 COUNTS = {"local0": [2, 1, 1, 1], "global0": [2, 1, 1, 1], "local1": [1, 1, 2, 1], "global1": [1, 1, 2, 1]}

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from runtime.spelling import whole
+from spelling import whole
 
 from ircli.runtime import random_inputs, run_program
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from runtime.spelling import alike, ranks, span
+from spelling import alike, ranks, span
 
-from ircli.ir import CheckFailed, InputError
 from ircli.runtime import simulate
+from ircli.support.errors import CheckFailed, InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import SAMPLES, program
-from runtime.spelling import alike
 from safetensors.numpy import load_file, save_file
+from spelling import alike
 
 import ircli
 from ircli.cli import run_command
-from ircli.ir import CheckFailed, InputError
 from ircli.runtime import random_inputs
-from ircli.runtime.checkpoints import load_checkpoint
+from ircli.runtime.checkpoints.store import load_checkpoint
+from ircli.support.errors import CheckFailed, InputError
 
 X, W = np.arange(10, dtype=np.float32), np.linspace(-1, 1, 10, dtype=np.float32)
 STEP = """input x : f32[10@tp]

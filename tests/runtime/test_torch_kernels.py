@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from ops.examples import Applied, over_examples
 
-from ircli.formats.tensors import numpy_dtype
-from ircli.ir import IllFormed, Input, InputError, Output, Program, lookup
+from ircli.formats.numpy_dtypes import numpy_dtype
+from ircli.ir import IllFormed, Input, Output, Program, lookup
 from ircli.runtime.backends import find_backend
 from ircli.runtime.interpreter import Interpreter
+from ircli.support.errors import InputError
 
 pytest.importorskip("torch")
 

@@ -11,15 +11,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import SAMPLES
-from runtime.spelling import alike, ranks
+from spelling import alike, ranks
 
 import ircli
-from ircli.formats.tensors import load_tensors, numpy_dtype
-from ircli.ir import REDUCTIONS, REGISTRY, CheckFailed, InputError, OpDef, dtypes
+from ircli.formats.numpy_dtypes import numpy_dtype
+from ircli.formats.tensors import load_tensors
+from ircli.ir import REDUCTIONS, REGISTRY, OpDef, dtypes
 from ircli.ir.attrs import RANKS
-from ircli.ir.errors import IrcliWarning
 from ircli.ops.collectives import communication
 from ircli.runtime import kernel
+from ircli.support.errors import CheckFailed, InputError, IrcliWarning
 
 pytest.importorskip("torch")
 

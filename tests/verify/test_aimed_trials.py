@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from runtime.spelling import alike, whole
+from spelling import alike, whole
 
 import ircli
 

@@ -12,11 +12,11 @@ from planned_models import SCHEDULES, model
 import ircli
 from ircli.cli import run_command
 from ircli.ir import REGISTRY
-from ircli.ir.classes import expanded
+from ircli.ir.rank_classes import expand_classes
 from ircli.verify import verify, world
 from ircli.verify.proof import check_proof
-from ircli.verify.quotient import Quotient
-from ircli.verify.threads import folded
+from ircli.verify.symmetry.micro_batches import merge_micro_batches
+from ircli.verify.symmetry.quotient import Quotient
 
 pytestmark = pytest.mark.filterwarnings("ignore::ircli.ir.errors.IrcliWarning")
 
@@ -40,20 +40,20 @@ def too_large_to_walk(monkeypatch):
 def test_the_members_of_the_classes_are_the_ranks(seed):
     whole = random_program(seed, control=seed % 3 == 0, train=seed % 4 == 0, even=seed % 5 != 0)
     classes = [ircli.parse(ircli.write(each, "yaml" if seed % 2 else "text")) for each in classes_of(whole)]
-    assert ircli.diff(expanded(classes), ircli.partition(whole)).equal
+    assert ircli.diff(expand_classes(classes), ircli.partition(whole)).equal
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_so_are_they_along_axes_of_many_steps(seed):
     whole = random_program(seed, wide=True)
-    assert ircli.diff(expanded(classes_of(whole)), ircli.partition(whole)).equal
+    assert ircli.diff(expand_classes(classes_of(whole)), ircli.partition(whole)).equal
 
 
 def test_a_slice_sends_to_the_whole_mesh_alike_along_the_other_axes():
     body = "input x : f32[4, 2] whole at(pp=0)\ny = exp(x)\nz = reshard(y) : f32[4, 2@pp]\noutput z"
     whole = program(body, "dp=17, pp=2")
     classes = classes_of(whole)
-    assert len(classes) == 2 and ircli.diff(expanded(classes), ircli.partition(whole)).equal
+    assert len(classes) == 2 and ircli.diff(expand_classes(classes), ircli.partition(whole)).equal
     assert ircli.verify_ranks(classes, whole).checks["proof"] == "passed"
 
 
@@ -98,7 +98,7 @@ def test_classes_must_cover_the_world_once():
     first, second = classes_of(step(dp=8, tp=4))
     short = second.replace(stands_for=(second.stands_for[0]._replace(size=7), second.stands_for[1]))
     assert verify(None, [first, short]).findings[0].code == "missing-rank"
-    assert verify(None, [first, second, expanded([second])[3]]).findings[0].code == "duplicate-rank"
+    assert verify(None, [first, second, expand_classes([second])[3]]).findings[0].code == "duplicate-rank"
 
 
 def test_a_folder_of_classes_serves_as_ranks(tmp_path, capsys):
@@ -122,7 +122,7 @@ def test_whenever_damaged_schedules_are_proved_their_ranks_agree(seed):
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_equal_micro_batches_are_followed_as_one(schedule):
     whole = model({"pp": 2, "dp": 2, "tp": 2}, {"micro_batches": 4, "schedule": schedule}, chunks=2, skip=True)
-    programs = folded(Quotient(classes_of(whole)).programs)
+    programs = merge_micro_batches(Quotient(classes_of(whole)).programs)
     assert {op.attrs["micro_batch"] for each in programs for op in each.ops if op.kind.name == "call"} == {0}
     assert check_proof(ircli.meaning(whole), programs).status == "passed"
 
@@ -185,4 +185,4 @@ def test_a_plug_in_need_not_treat_ranks_alike(plug_in):
     for op, passes in (("squared_start", default), ("exp", [*default, "singling"])):
         whole = program(f"input x : f32[8@a]\ny = {op}(x)\noutput y", "a=4")
         classes = ircli.partition(whole, distinct=True, passes=passes)
-        assert ircli.diff(expanded(classes), ircli.partition(whole, passes=passes)).equal
+        assert ircli.diff(expand_classes(classes), ircli.partition(whole, passes=passes)).equal

@@ -4,11 +4,11 @@ import sys
 
 import numpy as np
 import pytest
-from runtime.spelling import alike, ranks, span, whole
+from spelling import alike, ranks, span, whole
 
 import ircli
-from ircli.ir import CheckFailed
 from ircli.runtime import simulate
+from ircli.support.errors import CheckFailed
 from ircli.verify import verify
 
 HEAD = "input x : f32[4] piece[0:4 of 4]; input wide : f32[6]; input n : i32[4]; "  # the next line is line 5

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from runtime.spelling import alike, ranks, span, whole
+from spelling import alike, ranks, span, whole
 
 import ircli
 

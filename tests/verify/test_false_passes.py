@@ -5,8 +5,8 @@ from helpers import program
 
 import ircli
 from ircli.ir import OpDef, TensorType
-from ircli.ir.classes import expanded
 from ircli.ir.opdef import REGISTRY
+from ircli.ir.rank_classes import expand_classes
 from ircli.verify import verify
 
 
@@ -198,7 +198,7 @@ def test_no_pass_works_on_a_class():
     first = rank(SHIFTED % ("y: {start: 2, stop: 2}", lines), world=2)
     with pytest.raises(ircli.InputError, match="stands for 2 ranks"):
         ircli.optimize(first, ["cse"])
-    assert ircli.diff(ircli.optimize(first, []), expanded([first])).equal
+    assert ircli.diff(ircli.optimize(first, []), expand_classes([first])).equal
 
 
 def test_a_member_in_the_middle_of_a_class_is_checked_too():

@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 from damage import campaign
 
-from ircli.verify.affine import coordinate, names_in, substituted
-from ircli.verify.proof import carrying, members
+from ircli.verify.proof import class_sums, collective_rules
 from ircli.verify.proof.facts import at_member, joined_along, reduced
-from ircli.verify.proof.shares import Terms
+from ircli.verify.proof.partial_sums import Terms
+from ircli.verify.symmetry.affine import coordinate, names_in, substitute
 
 
 def complete(known):
@@ -20,23 +20,23 @@ def test_on_right_and_damaged_programs(monkeypatch):
     compared = Counter()
 
     def summed_over(known, name, size):
-        if at_once := members.summed_over(known, name, size):
+        if at_once := class_sums.summed_over(known, name, size):
             assert complete(at_once) == complete(reduced([at_member(known, {name: i}) for i in range(size)], "sum"))
             compared["sums"] += 1
         return at_once
 
     def gathered(known, type_, axis, index, names):
-        at_once = members.gathered(known, type_, axis, index, names)
+        at_once = class_sums.gathered(known, type_, axis, index, names)
         if at_once and len(names) == 1 and names_in(index):
             (name,), count = names, type_.shape[axis] // known.type.shape[axis]
-            order = sorted(range(count), key=lambda i: substituted(index, {name: i}))
+            order = sorted(range(count), key=lambda i: substitute(index, {name: i}))
             assert index in (coordinate(name, count), count - 1 - coordinate(name, count))
             assert at_once.facts == joined_along(type_, [at_member(known, {name: i}) for i in order], axis).facts
             compared["joins"] += 1
         return at_once
 
-    monkeypatch.setattr(carrying, "summed_over", summed_over)
-    monkeypatch.setattr(carrying, "gathered", gathered)
+    monkeypatch.setattr(collective_rules, "summed_over", summed_over)
+    monkeypatch.setattr(collective_rules, "gathered", gathered)
     for seed in range(40):
         campaign(seed, by_class=True)
     assert min(compared["sums"], compared["joins"]) > 20

@@ -2,10 +2,10 @@ from functools import partial
 
 import numpy as np
 import pytest
-from runtime.spelling import alike, ranks, span, whole
+from spelling import alike, ranks, span, whole
 
 import ircli.verify
-from ircli.ir import InputError
+from ircli.support.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
 verify = partial(ircli.verify.verify, checks=["structure", "comm", "numeric"])

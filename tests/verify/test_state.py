@@ -2,7 +2,7 @@
 
 import pytest
 from helpers import program
-from runtime.spelling import alike, ranks, span, whole
+from spelling import alike, ranks, span, whole
 
 import ircli
 

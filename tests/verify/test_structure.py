@@ -1,5 +1,5 @@
 import pytest
-from runtime.spelling import alike, ranks, span, whole
+from spelling import alike, ranks, span, whole
 
 from ircli.ir import Output, TensorType, Value
 from ircli.verify import verify

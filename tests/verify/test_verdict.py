@@ -6,12 +6,13 @@ from xml.etree import ElementTree
 
 import pytest
 from rich.console import Console
-from runtime.spelling import ranks, whole
+from spelling import ranks, whole
 
 import ircli.runtime
 import ircli.verify
-from ircli.ir import IllFormed, InputError
-from ircli.verify import CHECKS, Finding, Verdict, ill_formed, summary, to_junit, verify
+from ircli.ir import IllFormed
+from ircli.support.errors import InputError
+from ircli.verify import CHECKS, Finding, Verdict, ill_formed_verdict, render_verdict, to_junit, verify
 from ircli.verify.verdict import Outcome
 
 STATUS = {"p": "passed", "f": "failed", "u": "undecided", "s": "skipped"}
@@ -67,14 +68,14 @@ def test_an_unknown_check():
 def test_rank_programs_that_are_refused_as_they_are_read():
     with pytest.raises(IllFormed) as refused:
         ranks("input x : f32[2]; y = add(x)")
-    verdict = ill_formed(refused.value)
+    verdict = ill_formed_verdict(refused.value)
     assert (verdict.exit_code, verdict.checks["structure"]) == (1, "failed")
     assert str(verdict.findings[0].location) == "rank0.ir:3"
 
 
 def printed(verdict):
     console = Console(file=io.StringIO(), width=200)
-    console.print(summary(verdict))
+    console.print(render_verdict(verdict))
     return console.file.getvalue()
 
 
@@ -83,7 +84,7 @@ def test_the_summary_says_what_ranks_alone_can_show():
 
 
 def test_users_text_stays_text():
-    verdict = ill_formed(IllFormed("[bold]<a> & :smile: \x1b[2J[/red]"))
+    verdict = ill_formed_verdict(IllFormed("[bold]<a> & :smile: \x1b[2J[/red]"))
     assert "[bold]<a> & :smile: \\x1b[2J[/red]" in printed(verdict)
     assert "[bold]<a> & :smile:" in ElementTree.fromstring(to_junit(verdict)).find(".//failure").text
 

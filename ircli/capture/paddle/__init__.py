@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 from ircli.capture.link import Job, Link, Recording
 from ircli.capture.patching import replaces
 from ircli.capture.places import users_line
-from ircli.formats.signature import digest, signed
-from ircli.ir import Location
+from ircli.formats.signature import digest, sign_text
+from ircli.support.errors import Location
 
 WHOLE_FILE, _GROUPS_FILE = "program.pir", "groups.json"
 
@@ -39,7 +39,7 @@ def gathered(recordings: Mapping[int, Recording]) -> dict[str, str]:
     del files[_GROUPS_FILE]
     table = json.dumps(groups) + "\n"
     vouching = f"; that of {_GROUPS_FILE} is {digest(table)}\n"
-    return {name: signed("# ", vouching + text) for name, text in files.items()} | {_GROUPS_FILE: table}
+    return {name: sign_text("# ", vouching + text) for name, text in files.items()} | {_GROUPS_FILE: table}
 
 
 class _Recorder:

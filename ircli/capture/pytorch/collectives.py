@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from ircli.capture.pytorch.flights import Flight, Incoming, Outgoing, Tensors, fill
-from ircli.capture.pytorch.memory import Memory
+from ircli.capture.pytorch.async_work import Flight, Incoming, Outgoing, Tensors, fill
+from ircli.capture.pytorch.functionalize import Memory
 from ircli.capture.pytorch.tensors import type_of
 from ircli.formats.pytorch.aten import Unsupported
 from ircli.ir import Builder, Op, OpDef, Sym, TensorType, Transfer, Value, dtypes
-from ircli.ir.boxes import whole
+from ircli.ir.boxes import full_box
 from ircli.ops import collectives as ops
 from ircli.ops.creation import full
 from ircli.ops.elementwise import identity
@@ -148,8 +148,8 @@ class Collectives:
 
     def _exchange(self, sends: Sequence[tuple[int, Sym]], recvs: Sequence[tuple[int, Any]], lane: object) -> Op:
         types = [type_of(tensor) for _, tensor in recvs]
-        sent = [Transfer(peer, whole(x.shape), index) for index, (peer, x) in enumerate(sends)]
-        wanted = [Transfer(peer, whole(types[index].shape), index) for index, (peer, _) in enumerate(recvs)]
+        sent = [Transfer(peer, full_box(x.shape), index) for index, (peer, x) in enumerate(sends)]
+        wanted = [Transfer(peer, full_box(types[index].shape), index) for index, (peer, _) in enumerate(recvs)]
         return self._emit(ops.exchange, [x for _, x in sends], types, lane, sends=sent, recvs=wanted)
 
     def _gate(self) -> Op:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ircli.capture.pytorch.memory import Memory, unread
+from ircli.capture.pytorch.functionalize import Memory, unread
 from ircli.capture.pytorch.tensors import DTYPES, Window, has_storage, tensors_in, type_of
 from ircli.formats.pytorch.aten import Meta, Tensor, Translator, Unsupported
 from ircli.ir import Sym

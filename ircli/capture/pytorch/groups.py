@@ -15,8 +15,8 @@ from torch.distributed import distributed_c10d as c10d
 from ircli.capture.link import Job, Link
 from ircli.capture.patching import replaces
 from ircli.capture.places import users_line
+from ircli.capture.pytorch.c10d import Traffic
 from ircli.capture.pytorch.collectives import Group
-from ircli.capture.pytorch.traffic import Traffic
 
 _BACKEND = "ircli"
 

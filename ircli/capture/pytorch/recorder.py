@@ -18,17 +18,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ircli.capture.link import Job, Link, Recording
 from ircli.capture.places import callers, users_line
 from ircli.capture.pytorch import fake
+from ircli.capture.pytorch.async_work import Flights
+from ircli.capture.pytorch.c10d import OPERATORS, Traffic
 from ircli.capture.pytorch.compute import Compute
 from ircli.capture.pytorch.devices import take_over_devices
-from ircli.capture.pytorch.flights import Flights
+from ircli.capture.pytorch.functionalize import Memory
 from ircli.capture.pytorch.groups import take_over_groups
-from ircli.capture.pytorch.memory import Memory
 from ircli.capture.pytorch.tensors import tensors_in
-from ircli.capture.pytorch.traffic import OPERATORS, Traffic
 from ircli.formats import write
 from ircli.formats.pytorch.aten import Translator, Unsupported
 from ircli.formats.pytorch.aten.history import Recorder
-from ircli.ir import IllFormed, Location, Origin, Program
+from ircli.ir import IllFormed, Origin, Program
+from ircli.support.errors import Location
 
 # Their kernels are written in terms of c10d's operators.
 _FUNCTIONAL = ("_c10d_functional", "_dtensor")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ircli.formats.assembler import IllFormedRank
-from ircli.formats.masks import with_iteration_steps
+from ircli.formats.dropout_masks import add_iteration_steps
+from ircli.formats.native.assembler import IllFormedRank
 from ircli.formats.options import ReadOptions
-from ircli.formats.paddle import printed, saved
 from ircli.formats.paddle.convert import convert
-from ircli.formats.paddle.dump import Record
-from ircli.formats.paddle.seats import seat_of
+from ircli.formats.paddle.parsing import json, pir
+from ircli.formats.paddle.parsing.dump import Record
+from ircli.formats.paddle.process_groups import seat_of
 from ircli.ir import IllFormed, Program
 
 __all__ = ["parse", "read"]
@@ -16,7 +16,7 @@ __all__ = ["parse", "read"]
 
 def parse(text: str, file: str) -> list[Record]:
     """The top-level ops of a dump in either form."""
-    return saved.parse(text, file) if saved.recognises(text) else printed.parse(text, file)
+    return json.parse(text, file) if json.recognises(text) else pir.parse(text, file)
 
 
 def read(text: str, file: str, options: ReadOptions) -> Program:
@@ -30,4 +30,4 @@ def read(text: str, file: str, options: ReadOptions) -> Program:
         fault = IllFormedRank(error.message, error.location, error.hint)
         fault.rank = seat.rank
         raise fault from None
-    return program if seat is None else with_iteration_steps(program)  # a whole program gets them with its plan
+    return program if seat is None else add_iteration_steps(program)  # a whole program gets them with its plan

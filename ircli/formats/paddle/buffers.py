@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from ircli.formats.paddle.catalog import find_rule
-from ircli.formats.paddle.dump import Record
+from ircli.formats.paddle.parsing.dump import Record
 
 CALC_SYNCS = ("sync_calc_stream", "sync_calc_stream_", "c_sync_calc_stream", "c_sync_calc_stream_")
 COMM_SYNCS = ("sync_comm_stream", "sync_comm_stream_", "c_sync_comm_stream", "c_sync_comm_stream_")

@@ -6,7 +6,7 @@ from functools import cache
 
 import ircli.formats.paddle.rules  # noqa: F401  (declares the ops)
 from ircli.formats.paddle.gradients import GradientRule
-from ircli.formats.paddle.rule import DECLARED, Rule
+from ircli.formats.paddle.registry import DECLARED, Rule
 
 
 @cache

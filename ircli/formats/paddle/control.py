@@ -12,8 +12,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ircli.formats.paddle.dump import Declared, Record, Region
 from ircli.formats.paddle.folding import Numbers, tensor_of
+from ircli.formats.paddle.parsing.dump import Declared, Record, Region
 from ircli.formats.paddle.template import Slot, tensors
 from ircli.formats.paddle.values import Values, only_operand
 from ircli.ir import (
@@ -21,7 +21,6 @@ from ircli.ir import (
     Block,
     Builder,
     IllFormed,
-    InputError,
     Layout,
     Literal,
     Op,
@@ -34,6 +33,7 @@ from ircli.ir import (
 from ircli.ops.control import if_, stack_new, stack_pop, stack_push, while_
 from ircli.ops.creation import full
 from ircli.ops.elementwise import add, greater
+from ircli.support.errors import InputError
 
 
 class _Scope:

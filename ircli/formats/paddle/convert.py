@@ -12,20 +12,30 @@ from ircli.formats.paddle import storage
 from ircli.formats.paddle.buffers import CALC_SYNCS, COMM_SYNCS, mutable_values
 from ircli.formats.paddle.catalog import find_rule
 from ircli.formats.paddle.control import ControlFlow
-from ircli.formats.paddle.dump import Declared, DeclaredVector, DumpType, Record, input_name, is_scratch, unsized, walk
-from ircli.formats.paddle.holes import Holes
 from ircli.formats.paddle.inputs import check_shape_names, read_input
+from ircli.formats.paddle.parsing.dump import (
+    Declared,
+    DeclaredVector,
+    DumpType,
+    Record,
+    input_name,
+    is_scratch,
+    unsized,
+    walk,
+)
+from ircli.formats.paddle.placeholders import Holes
+from ircli.formats.paddle.process_groups import RANK_DUMP_HINT, Seat
+from ircli.formats.paddle.registry import Rule
 from ircli.formats.paddle.routed_rows import check_padding_is_unseen
-from ircli.formats.paddle.rule import Rule
-from ircli.formats.paddle.seats import RANK_DUMP_HINT, Seat
 from ircli.formats.paddle.template import Given, Slot, Template, Use, lower, tensors
 from ircli.formats.paddle.values import Values, only_operand
-from ircli.ir import Builder, IllFormed, Input, InputError, Location, Op, Origin, Output, Program, Value, dtypes
-from ircli.ir.check import check_interface
-from ircli.ir.rewrite import drop_unread
+from ircli.ir import Builder, IllFormed, Input, Op, Origin, Output, Program, Value, dtypes
+from ircli.ir.rewriting.rewriter import live_ops
+from ircli.ir.well_formed import check_interface
 from ircli.ops.collectives import wait
 from ircli.ops.elementwise import identity, stop_gradient
 from ircli.ops.structure import reshard
+from ircli.support.errors import InputError, Location
 
 _OUTPUT_KEYS = {"builtin.shadow_output": "output_name", "fetch": "name"}
 
@@ -37,7 +47,7 @@ def convert(records: list[Record], file: str, options: ReadOptions, seat: Seat |
     converter.holes.report()
     outputs = tuple(converter.outputs)
     live = {output.value for output in outputs}
-    ops = drop_unread(converter.builder.ops, live, lambda op: not converter.holes.any)
+    ops = live_ops(converter.builder.ops, live, lambda op: not converter.holes.any)
     scratch = {input_name(record) for record in records if is_scratch(record)}
     inputs = tuple(entry for entry in converter.inputs if entry.value in live or entry.name not in scratch)
     stem = PurePath(file).name.partition(".")[0]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ircli.formats.paddle.dump import Declared, DumpType
-from ircli.formats.paddle.rule import Argument, Built, Call, Rule
+from ircli.formats.paddle.parsing.dump import Declared, DumpType
+from ircli.formats.paddle.registry import Argument, Built, Call, Rule
 from ircli.ir import IllFormed, Sym, TensorType, Value
-from ircli.ir.gradients import Gradients, accumulate, pull_back
+from ircli.ir.rewriting.gradients import Gradients, accumulate, pull_back
 
 
 class GradientRule(Rule):

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ircli.formats.options import ReadOptions
-from ircli.formats.paddle.dump import Declared, Record, input_name, is_parameter
-from ircli.ir import Builder, Input, InputError, Location, Shape, TensorType, dtypes, suggest
+from ircli.formats.paddle.parsing.dump import Declared, Record, input_name, is_parameter
+from ircli.ir import Builder, Input, Shape, TensorType, dtypes
 from ircli.ir.boxes import extent
+from ircli.support.errors import InputError, Location, suggest
 
 
 def check_shape_names(options: ReadOptions, names: Collection[str], file: str) -> None:

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ircli.formats.archives import require_memory
-from ircli.formats.files import os_errors, read_text
+from ircli.formats.numpy_dtypes import numpy_dtype
 from ircli.formats.paddle import parse
-from ircli.formats.paddle.dump import Declared, input_name, is_parameter, is_scratch
-from ircli.formats.tensors import numpy_dtype
-from ircli.ir import InputError, Location, Shape, dtypes
-from ircli.ir.limits import MAX_DIMENSIONS
+from ircli.formats.paddle.parsing.dump import Declared, input_name, is_parameter, is_scratch
+from ircli.ir import Shape, dtypes
+from ircli.support.archives import require_memory
+from ircli.support.errors import InputError, Location
+from ircli.support.files import os_errors, read_text
+from ircli.support.limits import MAX_DIMENSIONS
 
 _DTYPES = {0: "bool", 1: "i16", 2: "i32", 3: "i64", 4: "f16", 5: "f32", 6: "f64", 20: "u8", 21: "i8", 22: "bf16"}
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ircli.formats.paddle.dump import DeclaredVector, Record
-from ircli.formats.paddle.rule import require
+from ircli.formats.paddle.parsing.dump import DeclaredVector, Record
+from ircli.formats.paddle.registry import require
 from ircli.formats.paddle.template import Slot, tensors
 from ircli.formats.paddle.values import Values, only_operand
 from ircli.ir import Builder, IllFormed, TensorType, dtypes

@@ -6,17 +6,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from ircli.formats.paddle.dump import Declared, DeclaredVector, DumpType, Placement
 from ircli.formats.paddle.folding import Constant, Numbers, fold, tensor_of
 from ircli.formats.paddle.meshes import fitted
-from ircli.formats.paddle.rule import Argument, Built, Call, Rule
-from ircli.formats.paddle.seats import Seat
-from ircli.ir import Attrs, Builder, IllFormed, InputError, Layout, Literal, Op, Sym, Type, Value, VectorType, dtypes
-from ircli.ir.rewrite import adopt, drop_unread
+from ircli.formats.paddle.parsing.dump import Declared, DeclaredVector, DumpType, Placement
+from ircli.formats.paddle.process_groups import Seat
+from ircli.formats.paddle.registry import Argument, Built, Call, Rule
+from ircli.ir import Attrs, Builder, IllFormed, Layout, Literal, Op, Sym, Type, Value, VectorType, dtypes
+from ircli.ir.rewriting.rewriter import adopt_results, live_ops
 from ircli.ops.control import assign_out_
 from ircli.ops.elementwise import stop_gradient
 from ircli.ops.shape import concat, split
 from ircli.ops.structure import combine, unpack
+from ircli.support.errors import InputError
 
 Slot = Value | tuple[Value | None, ...] | None  # what a value of the dump has become: a tensor, a vector, or nothing
 
@@ -104,14 +105,16 @@ class _Lowering:
         if use.stops and isinstance(built[0], Sym) and dtypes.is_float(built[0].dtype) and self.varies(built[0]):
             built[0] = stop_gradient(built[0])
         results = [self.result(index, *pair) for index, pair in enumerate(zip(built, use.types))]
-        builder.ops = adopt(builder.ops, [old for old, _ in self.renames], [new for _, new in self.renames], builder)
+        builder.ops = adopt_results(
+            builder.ops, [old for old, _ in self.renames], [new for _, new in self.renames], builder
+        )
         for index, operand in use.rule.writes.items():
             value, target = results[index], self.operands[operand]
             if isinstance(value, Value) and isinstance(target, Sym) and value is not target.value:
                 results[index] = self.write(value, target.value)
 
         live = set(tensors(results))
-        ops = [self.with_needs(op) for op in drop_unread(builder.ops, live)]
+        ops = [self.with_needs(op) for op in live_ops(builder.ops, live)]
         live -= {*self.needs, *(value for op in ops for value in op.results)}
         if not all(isinstance(value, Literal) for value in live):
             raise InputError("ircli cannot compute this gradient from the operands that it is given")
@@ -135,7 +138,7 @@ class _Lowering:
     def varies(self, x: Sym) -> bool:
         """Whether x depends on an operand that is no constant."""
         live = {x.value}
-        drop_unread(self.builder.ops, live)
+        live_ops(self.builder.ops, live)
         return not live.isdisjoint(self.needs.keys() - self.known.keys())
 
     def result(self, index: int, built: Built, declared: DumpType) -> Slot:

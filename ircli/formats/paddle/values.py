@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ircli.formats.paddle.dump import Record
 from ircli.formats.paddle.folding import Numbers
+from ircli.formats.paddle.parsing.dump import Record
 from ircli.formats.paddle.template import Slot, tensors
-from ircli.ir import IllFormed, InputError, Value
+from ircli.ir import IllFormed, Value
+from ircli.support.errors import InputError
 
 
 class Values:

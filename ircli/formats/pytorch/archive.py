@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ircli.formats.archives import ZIP_FAULTS, open_archive, read_member, require_memory
-from ircli.formats.files import os_errors
-from ircli.formats.json_text import load_json
-from ircli.ir import InputError, Location, Shape
-from ircli.ir.errors import warn
-from ircli.ir.limits import MAX_FILE_BYTES, spell_bytes
+from ircli.ir import Shape
+from ircli.support.archives import ZIP_FAULTS, open_archive, read_member, require_memory
+from ircli.support.documents.json import load_json
+from ircli.support.errors import InputError, Location, warn
+from ircli.support.files import os_errors
+from ircli.support.limits import MAX_FILE_BYTES
+from ircli.support.units import format_bytes
 
 Json = dict[str, Any]
 
@@ -94,7 +95,7 @@ class Archive:
     def read(self, member: str) -> bytes:
         """A member that holds no weights."""
         if self._size(member) > MAX_FILE_BYTES:
-            message = f"{member} unpacks to more than the limit of {spell_bytes(MAX_FILE_BYTES)}"
+            message = f"{member} unpacks to more than the limit of {format_bytes(MAX_FILE_BYTES)}"
             raise InputError(message, Location(self.file), "check that this is the right file")
         return read_member(self._zip, self._root + member)
 

@@ -14,8 +14,9 @@ from ircli.formats.pytorch.aten.parts import filled
 from ircli.formats.pytorch.graph import Missing, Reader
 from ircli.formats.pytorch.sharing import with_ties
 from ircli.formats.pytorch.sizes import Sizes
-from ircli.ir import Input, InputError, Location, Origin, Output, Program, Value, dtypes
-from ircli.ir.rewrite import drop_unread
+from ircli.ir import Input, Origin, Output, Program, Value, dtypes
+from ircli.ir.rewriting.rewriter import live_ops
+from ircli.support.errors import InputError, Location
 
 _STATE = ("parameter", "buffer", "tensor_constant")
 _WRITTEN = ("parameter_mutation", "buffer_mutation", "user_input_mutation")
@@ -50,7 +51,7 @@ def convert(archive: Archive, options: ReadOptions) -> Program:
     refusals, ops = interface.reader.refusals, tuple(interface.builder.ops)
     refusals.report(options.gaps, archive.file, _HINT)
     if not refusals:  # what leads to a stand-in only seems unread
-        ops = drop_unread(ops, {output.value for output in outputs})
+        ops = live_ops(ops, {output.value for output in outputs})
     name = PurePath(archive.file).name.partition(".")[0]
     program = Program(name if name.isidentifier() else "main", (*interface.inputs.values(),), ops, outputs)
     if not refusals:

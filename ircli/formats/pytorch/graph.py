@@ -7,14 +7,15 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
-from ircli.formats.gaps import Refusals
 from ircli.formats.pytorch.archive import DTYPES, STRIDED, Json
 from ircli.formats.pytorch.aten import Meta, Tensor, Translator, Unsupported, find
 from ircli.formats.pytorch.aten.translator import Gradient
 from ircli.formats.pytorch.higher_order import HIGHER_ORDER
 from ircli.formats.pytorch.origins import origin_of
 from ircli.formats.pytorch.sizes import NotKnown, Sizes
-from ircli.ir import InputError, Location, Origin, TensorType
+from ircli.formats.unsupported import UnsupportedOps
+from ircli.ir import Origin, TensorType
+from ircli.support.errors import InputError, Location
 
 _PLAIN = {
     "as_int",
@@ -77,7 +78,7 @@ class Reader:
         self.file, self.sizes = file, sizes
         self.translator = Translator()
         self._numbers = count(1)
-        self.refusals = Refusals()
+        self.refusals = UnsupportedOps()
 
     def refuse(self, missing: Missing) -> None:
         self.refusals.add(missing.target, missing.reason, missing.node, missing.origin)

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from functools import cache
 
 from ircli.formats.source_paths import portable_path
-from ircli.ir import Location, Origin
+from ircli.ir import Origin
+from ircli.support.errors import Location
 
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9})\b', re.MULTILINE)
 _INSIDE_TORCH = re.compile(r"^<|(?:^|(?:pytorch|-packages)[/\\])torch[/\\]")

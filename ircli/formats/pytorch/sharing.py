@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from ircli.formats.pytorch.archive import Archive
-from ircli.ir import Input, InputError, Program, Value
-from ircli.ir.errors import warn
+from ircli.ir import Input, Program, Value
+from ircli.support.errors import InputError, warn
 
 Ties = dict[str, str]  # for the name of an input that nothing reads, the name that is read in its place
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from ircli.formats.options import ReadOptions
 from ircli.formats.pytorch.archive import Json
-from ircli.ir import InputError, Location, Shape, suggest
+from ircli.ir import Shape
+from ircli.support.errors import InputError, Location, suggest
 
 
 class NotKnown(Exception):

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from ircli.formats.archives import require_memory
 from ircli.formats.pytorch.archive import Archive, Stored
 from ircli.ir.dtypes import WIDTH
+from ircli.support.archives import require_memory
 
 
 def overlap(a: Stored, b: Stored) -> bool:

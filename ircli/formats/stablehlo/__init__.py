@@ -10,7 +10,8 @@ from ircli.formats.options import NO_OPTIONS, ReadOptions
 from ircli.formats.stablehlo.convert import Converter
 from ircli.formats.stablehlo.parser import parse
 from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
-from ircli.ir import InputError, Location, Program
+from ircli.ir import Program
+from ircli.support.errors import InputError, Location
 
 __all__ = ["Unsupported", "Use", "lowering", "read"]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ircli.formats.gaps import Refusals
 from ircli.formats.options import ReadOptions
 from ircli.formats.stablehlo.inlining import inlined_size
 from ircli.formats.stablehlo.lazy import LazyBuilder
@@ -15,10 +14,12 @@ from ircli.formats.stablehlo.registry import ELEMENTWISE, LOWERINGS, Unsupported
 from ircli.formats.stablehlo.shardings import Shardings
 from ircli.formats.stablehlo.spec import SPEC
 from ircli.formats.stablehlo.syntax import DTYPES, Function, Module, Operation, Region, Written
-from ircli.ir import IllFormed, Input, InputError, Layout, Location, Origin, Output, Program, Sym, TensorType, suggest
-from ircli.ir.calls import check_inlined
-from ircli.ir.rewrite import without_unread
+from ircli.formats.unsupported import UnsupportedOps
+from ircli.ir import IllFormed, Input, Layout, Origin, Output, Program, Sym, TensorType
+from ircli.ir.rewriting.calls import check_inlined
+from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ops.structure import reshard
+from ircli.support.errors import InputError, Location, suggest
 
 # These only pass values on. Entering them finds the ops that work on a type that ircli lacks.
 _ON_ANY_TYPE = frozenset({"func.call", "stablehlo.while", "stablehlo.case", "stablehlo.if"})
@@ -51,7 +52,7 @@ class Converter:
         self.builder = LazyBuilder()
         self.shardings = Shardings(module.meshes, options.mesh, file)
         self.origins = Origins(module.locs, file)
-        self.refusals = Refusals()
+        self.refusals = UnsupportedOps()
         self.scope: dict[str, Sym] = {}
         self.caller: Origin | None = None
         self.calling: list[Function] = []
@@ -73,7 +74,7 @@ class Converter:
         mesh = self.shardings.mesh
         name = self.module.name.removeprefix("jit_").strip("_") or "main"
         program = Program(name, inputs, tuple(self.builder.ops), outputs, mesh, source=self.file)
-        return program if self.guessing else without_unread(program)  # what leads to a stand-in only seems unread
+        return program if self.guessing else remove_dead_ops(program)  # what leads to a stand-in only seems unread
 
     def input(self, index: int, main: Function, location: Location) -> Input:
         name, port = f"arg{index}", main.args[index]

@@ -15,11 +15,11 @@ from typing import Any
 from ircli.formats.stablehlo.folding import folded, neutral
 from ircli.ir import Attrs, Builder, Literal, Number, Op, OpDef, Operand, Shape, Sym, TensorType, Value, dtypes
 from ircli.ir.infer import infer
-from ircli.ops import bitwise, elementwise, special
+from ircli.ops import bitwise, elementwise
 from ircli.ops.creation import arange, constant, full
 from ircli.ops.shape import broadcast_to, concat, flip, reshape, slice_, transpose
 
-_ELEMENTWISE = {op for module in (elementwise, bitwise, special) for op in vars(module).values() if type(op) is OpDef}
+_ELEMENTWISE = {op for module in (elementwise, bitwise) for op in vars(module).values() if type(op) is OpDef}
 _REARRANGING = {broadcast_to, reshape, transpose, slice_, flip}
 _FOLDED_UP_TO = 64  # elements: enough for any list of sizes or paddings
 

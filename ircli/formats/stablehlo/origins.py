@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ircli.formats.source_paths import portable_path
 from ircli.formats.stablehlo.scanner import STRING, unquoted
-from ircli.ir import Location, Origin
+from ircli.ir import Origin
+from ircli.support.errors import Location
 
 _PART = re.compile(rf"(#\w+)|({STRING})(?:\s*+:\s*+(\d{{1,9}}))?")
 _FUNCTIONS = re.compile(r"\b(?:p?jit|xla_call)\([^()]*\)")

@@ -12,8 +12,9 @@ from typing import Any
 from ircli.formats.stablehlo.printed import generic_attrs, slice_bounds
 from ircli.formats.stablehlo.scanner import STRING, SYMBOL, Scanner, unquoted
 from ircli.formats.stablehlo.syntax import Dense, Function, Module, Operation, Port, Region, Written
-from ircli.ir import IllFormed, InputError, Location
-from ircli.ir.limits import few_parts
+from ircli.ir import IllFormed
+from ircli.support.errors import InputError, Location
+from ircli.support.limits import check_part_count
 
 _NAME = r"%[\w.$-]+"
 _USE = rf"{_NAME}(?:\s*+#\d+)?"
@@ -215,7 +216,7 @@ class _Parser(Scanner):
         names: list[str] = []
         while group := self.take(rf"({_NAME})\s*+(?::\s*+(\d{{1,5}})\s*+)?([,=])"):
             names += [group[1], *(f"{group[1]}#{index}" for index in range(1, int(group[2] or 1)))]
-            few_parts(len(names))
+            check_part_count(len(names))
             if group[3] == "=":
                 break
         return tuple(names)

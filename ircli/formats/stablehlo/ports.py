@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ircli.formats.options import ReadOptions
 from ircli.formats.stablehlo.syntax import Function, Module, Written
-from ircli.ir import InputError, Location, Shape, TensorType, suggest
+from ircli.ir import Shape, TensorType
+from ircli.support.errors import InputError, Location, suggest
 
 
 def main_function(module: Module, file: str) -> Function:

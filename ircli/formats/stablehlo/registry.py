@@ -9,7 +9,7 @@ from ircli.formats.stablehlo.lazy import LazyBuilder
 from ircli.formats.stablehlo.numbers import decoded
 from ircli.formats.stablehlo.syntax import Dense, Operation, Region
 from ircli.ir import IllFormed, Shape, Sym
-from ircli.ir.limits import short_table
+from ircli.support.limits import check_table_length
 
 if TYPE_CHECKING:
     from ircli.formats.stablehlo.convert import Converter
@@ -81,7 +81,9 @@ class Use(NamedTuple):
         if isinstance(value, Dense):
             numbers = decoded(value)
             value = (
-                numbers * short_table(value.type.static.size) if len(numbers) == 1 and value.type.static else numbers
+                numbers * check_table_length(value.type.static.size)
+                if len(numbers) == 1 and value.type.static
+                else numbers
             )
         flat = tuple(entry for row in value for entry in (row if isinstance(row, tuple) else (row,)))
         if not all(isinstance(entry, int) for entry in flat):

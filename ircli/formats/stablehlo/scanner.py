@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from ircli.formats.stablehlo.syntax import Dense, Written
-from ircli.ir import InputError, Location
+from ircli.support.errors import InputError, Location
 
 T = TypeVar("T")
 

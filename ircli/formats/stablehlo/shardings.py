@@ -8,8 +8,9 @@ from math import prod
 from typing import Any
 
 from ircli.formats.stablehlo.scanner import STRING, SYMBOL, unquoted, unspaced
-from ircli.ir import IllFormed, Layout, Location, Mesh, suggest
+from ircli.ir import IllFormed, Layout, Mesh
 from ircli.ir.mesh import check_mesh_ranks
+from ircli.support.errors import Location, suggest
 
 _MESH = re.compile(rf"\[((?:{STRING}=\d{{1,9}},?)*)\](?:,device_ids=\[([\d,]*)\])?")
 _AXIS = rf"({STRING})(:\(\d{{1,9}}\)\d{{1,9}})?"

@@ -11,14 +11,14 @@ import numpy as np
 from ircli.ir import Shape
 from ircli.ops import collectives as ops
 from ircli.runtime.arrays import Array
+from ircli.runtime.inputs.partials import reduce_partials
 from ircli.runtime.kernels import kernel
-from ircli.runtime.terms import combine
 
 Members = Sequence[list[Array]]  # the operands or the results of each member, in group order
 
 
 def _all_reduce(members: Members, reduce: str = "sum", **attrs: Any) -> list[list[Array]]:
-    return [[combine(reduce, terms) for terms in zip(*members)]] * len(members)
+    return [[reduce_partials(reduce, terms) for terms in zip(*members)]] * len(members)
 
 
 def _all_gather(members: Members, axis: int, **attrs: Any) -> list[list[Array]]:
@@ -26,7 +26,7 @@ def _all_gather(members: Members, axis: int, **attrs: Any) -> list[list[Array]]:
 
 
 def _dealt(xs: Sequence[Array], group: ops.Group, axis: int, sizes: Shape | None, **attrs: Any) -> list[list[Array]]:
-    cut = [np.split(x, list(accumulate(ops.pieces(x.shape[axis], group, sizes)))[:-1], axis) for x in xs]
+    cut = [np.split(x, list(accumulate(ops.shard_sizes(x.shape[axis], group, sizes)))[:-1], axis) for x in xs]
     return [list(pieces) for pieces in zip(*cut)]
 
 

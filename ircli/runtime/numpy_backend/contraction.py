@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from ircli.ops import contraction as ops
-from ircli.runtime.arrays import Array, promoted
+from ircli.runtime.arrays import Array, promote_arrays
 from ircli.runtime.kernels import kernel
 
 Term = tuple[str, Array]
@@ -15,7 +15,7 @@ Term = tuple[str, Array]
 
 @kernel(ops.matmul)
 def matmul(x: Array, y: Array) -> Array:
-    x, y = promoted(x, y)
+    x, y = promote_arrays(x, y)
     if x.ndim > 2 and y.ndim == 2:  # one large product is quicker than a batch of small ones
         return np.asarray(x.reshape(prod(x.shape[:-1]), x.shape[-1]) @ y).reshape(*x.shape[:-1], y.shape[1])
     return np.asarray(x @ y)
@@ -25,7 +25,7 @@ def matmul(x: Array, y: Array) -> Array:
 def einsum(*xs: Array, equation: str) -> Array:
     """Multiplies from left to right, each step as one batched matrix product."""
     subscripts, result = ops.subscripts(equation, tuple(x.ndim for x in xs))
-    terms = [_without_ones(term) for term in zip(subscripts, promoted(*xs))]
+    terms = [_without_ones(term) for term in zip(subscripts, promote_arrays(*xs))]
     sizes = {letter: size for letters, x in terms for letter, size in zip(letters, x.shape)}
     held = terms[0]
     for done, term in enumerate(terms[1:], 2):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ircli.ir import InputError
 from ircli.ops import control as ops
 from ircli.runtime.arrays import Array
 from ircli.runtime.kernels import ANY, kernel
+from ircli.support.errors import InputError
 
 
 class Stack(NamedTuple):

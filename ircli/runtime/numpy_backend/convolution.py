@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ircli.ir import Shape
 from ircli.ops import convolution as ops
-from ircli.runtime.arrays import Array, computable
+from ircli.runtime.arrays import Array, upcast_array
 from ircli.runtime.kernels import kernel
 
 
@@ -22,7 +22,7 @@ def unfold(x: Array, size: Shape, stride: Shape, dilation: Shape) -> Array:
 @kernel(ops.fold)
 def fold(x: Array, space: Shape, stride: Shape, dilation: Shape) -> Array:
     count = len(space)
-    x = computable(x)
+    x = upcast_array(x)
     positions, size = x.shape[2:-count], x.shape[-count:]
     stride, dilation = ops.per_dim(stride, count), ops.per_dim(dilation, count)
     y = np.zeros(x.shape[:2] + space, x.dtype)

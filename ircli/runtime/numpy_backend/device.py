@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ircli.runtime.arrays import Array, converted
+from ircli.runtime.arrays import Array, convert_array
 from ircli.runtime.backends import Backend
 
 
@@ -12,4 +12,4 @@ class Numpy(Backend):
     name = "numpy"
 
     def cast(self, tensor: Array, dtype: str) -> Array:
-        return converted(np.asarray(tensor), dtype)
+        return convert_array(np.asarray(tensor), dtype)

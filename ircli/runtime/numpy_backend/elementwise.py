@@ -9,23 +9,23 @@ import numpy as np
 
 from ircli.ir.dtypes import LONG_NAMES, is_float
 from ircli.ops import elementwise as ops
-from ircli.runtime.arrays import Array, computable, converted, promoted
+from ircli.runtime.arrays import Array, convert_array, promote_arrays, upcast_array
 from ircli.runtime.kernels import Kernel, kernel
 
 FLOATS = tuple(filter(is_float, LONG_NAMES))
 
 
 def _in_common_dtype(function: Kernel) -> Kernel:
-    return lambda *xs: function(*promoted(*xs))
+    return lambda *xs: function(*promote_arrays(*xs))
 
 
 def _on_floats(function: Kernel) -> Kernel:
     # Left to itself, numpy would take the exp of an i8 in f16.
-    return lambda *xs: function(*(x if x.dtype.kind == "f" else x.astype(np.float64) for x in promoted(*xs)))
+    return lambda *xs: function(*(x if x.dtype.kind == "f" else x.astype(np.float64) for x in promote_arrays(*xs)))
 
 
 def _rounding(function: Kernel) -> Kernel:
-    return lambda x: x if x.dtype.kind in "iu" else function(computable(x))
+    return lambda x: x if x.dtype.kind in "iu" else function(upcast_array(x))
 
 
 for _name in (
@@ -44,8 +44,8 @@ kernel(ops.rsqrt, dtypes=FLOATS)(_on_floats(lambda x: 1 / np.sqrt(x)))
 kernel(ops.sigmoid, dtypes=FLOATS)(_on_floats(lambda x: 1 / (1 + np.exp(-x))))
 kernel(ops.identity)(lambda x: x)
 kernel(ops.stop_gradient)(lambda x: x)
-kernel(ops.where)(lambda condition, x, y: np.where(converted(condition, "bool"), *promoted(x, y)))
-kernel(ops.cast)(lambda x, dtype: converted(computable(x), dtype))
+kernel(ops.where)(lambda condition, x, y: np.where(convert_array(condition, "bool"), *promote_arrays(x, y)))
+kernel(ops.cast)(lambda x, dtype: convert_array(upcast_array(x), dtype))
 
 
 @kernel(ops.power)

@@ -6,11 +6,11 @@ from math import prod
 
 import numpy as np
 
-from ircli.ir import InputError
 from ircli.ops import indexing as ops
-from ircli.ops.shape import resized
-from ircli.runtime.arrays import Array, computable
+from ircli.ops.shape import resize_dim
+from ircli.runtime.arrays import Array, upcast_array
 from ircli.runtime.kernels import kernel
+from ircli.support.errors import InputError
 
 
 def local_ids(ids: Array, size: int, offset: int | None) -> Array:
@@ -24,7 +24,7 @@ def local_ids(ids: Array, size: int, offset: int | None) -> Array:
 
 def _with_zeros(x: Array, axis: int, offset: int | None) -> Array:
     """x with zeros one past the end of `axis`, if indices can point there."""
-    return x if offset is None else np.concatenate([x, np.zeros(resized(x.shape, axis, 1), x.dtype)], axis)
+    return x if offset is None else np.concatenate([x, np.zeros(resize_dim(x.shape, axis, 1), x.dtype)], axis)
 
 
 @kernel(ops.embedding)
@@ -46,8 +46,8 @@ def segment_sum(x: Array, ids: Array, size: int, offset: int | None) -> Array:
 
 @kernel(ops.sum_along_axis)
 def sum_along_axis(x: Array, ids: Array, axis: int, size: int, offset: int | None) -> Array:
-    x = computable(x)
-    y = np.zeros(resized(x.shape, axis, size + 1), x.dtype)
+    x = upcast_array(x)
+    y = np.zeros(resize_dim(x.shape, axis, size + 1), x.dtype)
     coordinates: list[Array] = list(np.indices(x.shape, sparse=True))
     coordinates[axis] = local_ids(ids, size, offset)
     flat = sum(coordinate * prod(y.shape[dim + 1 :]) for dim, coordinate in enumerate(coordinates))
@@ -57,7 +57,7 @@ def sum_along_axis(x: Array, ids: Array, axis: int, size: int, offset: int | Non
 
 @kernel(ops.argsort)
 def argsort(x: Array, axis: int, descending: bool) -> Array:
-    x = computable(x)
+    x = upcast_array(x)
     if not descending:
         return np.argsort(x, axis, kind="stable")
     from_the_end = np.argsort(np.flip(x, axis), axis, kind="stable")

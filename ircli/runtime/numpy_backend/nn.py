@@ -8,7 +8,7 @@ import numpy as np
 
 from ircli.ir import Shape
 from ircli.ops import nn as ops
-from ircli.runtime.arrays import Array, computable
+from ircli.runtime.arrays import Array, upcast_array
 from ircli.runtime.kernels import kernel
 from ircli.runtime.numpy_backend.elementwise import FLOATS
 
@@ -33,4 +33,4 @@ def dropout(x: Array, *step: Array, rate: float, seed: int, offset: Shape | None
         key = _hash(key, counter)
     bits = _hash(key, _flat_indices(x.shape, offset or (0,) * x.ndim, within or x.shape))
     kept = (bits >> 11) >= np.uint64(rate * 2**53)
-    return np.where(kept, computable(x) / (1 - rate), 0)
+    return np.where(kept, upcast_array(x) / (1 - rate), 0)

@@ -11,8 +11,8 @@ from ircli.ops import routing as ops
 from ircli.ops.collectives import Group
 from ircli.runtime.arrays import Array
 from ircli.runtime.kernels import kernel
+from ircli.runtime.moe_routing import check_announced, sides
 from ircli.runtime.numpy_backend.collectives import Members
-from ircli.runtime.routes import check_announced, sides
 
 
 def _route(members: Members, outbound: bool, group: Group, capacity: int, **attrs: Any) -> list[list[Array]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ircli.ir import Number, Shape
 from ircli.ops import shape as ops
-from ircli.runtime.arrays import Array, dtype_of, promoted, scalar
+from ircli.runtime.arrays import Array, dtype_of, make_scalar, promote_arrays
 from ircli.runtime.kernels import kernel
 
 
@@ -17,7 +17,7 @@ def _along(x: Array, axis: int, taken: slice) -> Array:
 kernel(ops.reshape)(lambda x, shape: x.reshape(shape))
 kernel(ops.transpose)(lambda x, axes: x.transpose(axes))
 kernel(ops.broadcast_to)(lambda x, shape: np.broadcast_to(x, shape))
-kernel(ops.concat)(lambda *xs, axis: np.concatenate(promoted(*xs), axis))
+kernel(ops.concat)(lambda *xs, axis: np.concatenate(promote_arrays(*xs), axis))
 kernel(ops.slice_)(lambda x, axis, start, stop, step: _along(x, axis, slice(start, stop, step)))
 kernel(ops.flip)(lambda x, axis: np.flip(x, axis))
 kernel(ops.roll)(lambda x, shift, axis: x if axis == () else np.roll(x, shift, axis))
@@ -35,6 +35,6 @@ def pad(x: Array, widths: ops.Pairs, value: Number, interior: Shape | None) -> A
         stop = before + size + max(size - 1, 0) * between
         shape.append(stop + after)
         places.append(slice(before, stop, between + 1))
-    y = np.full(shape, scalar(value, dtype_of(x)))
+    y = np.full(shape, make_scalar(value, dtype_of(x)))
     y[tuple(places)] = x
     return y

@@ -8,7 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from ircli.ops import special as ops
+from ircli.ops import elementwise as ops
 from ircli.runtime.kernels import Kernel, kernel
 from ircli.runtime.numpy_backend.elementwise import FLOATS
 

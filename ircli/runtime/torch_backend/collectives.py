@@ -19,8 +19,8 @@ from torch import Tensor
 from ircli.ir import Shape
 from ircli.ops import collectives as ops
 from ircli.ops import routing
-from ircli.ops.shape import resized
-from ircli.runtime.routes import check_announced, sides
+from ircli.ops.shape import resize_dim
+from ircli.runtime.moe_routing import check_announced, sides
 from ircli.runtime.torch_backend.tensors import from_array, kernel, to_array
 from ircli.runtime.torch_backend.wire import Kind, as_terms, from_terms, kind_of, nbytes, packed, unpacked
 
@@ -56,11 +56,11 @@ class Team(NamedTuple):
 
 def _sizes(x: Tensor, team: Team, axis: int, sizes: Shape | None) -> list[Kind]:
     """What each member holds, if this one holds x."""
-    return [(resized(tuple(x.shape), axis, size), x.dtype) for size in sizes or [x.shape[axis]] * len(team.group)]
+    return [(resize_dim(tuple(x.shape), axis, size), x.dtype) for size in sizes or [x.shape[axis]] * len(team.group)]
 
 
 def _cut(x: Tensor, team: Team, axis: int, sizes: Shape | None) -> list[Tensor]:
-    return list(x.split(ops.pieces(x.shape[axis], team.group, sizes), axis))
+    return list(x.split(ops.shard_sizes(x.shape[axis], team.group, sizes), axis))
 
 
 def _by_dtype(tensors: Sequence[Tensor]) -> Mapping[torch.dtype, list[int]]:

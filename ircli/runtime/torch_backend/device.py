@@ -14,13 +14,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ircli.ir import CheckFailed, InputError, IrcliError
 from ircli.runtime.arrays import Array
 from ircli.runtime.backends import Backend, Job
 from ircli.runtime.torch_backend import tensors
 from ircli.runtime.torch_backend.loopback import run_forked
 from ircli.runtime.torch_backend.progress import Progress
 from ircli.runtime.torch_backend.rank import Rank
+from ircli.support.errors import CheckFailed, InputError, IrcliError
 
 _LAUNCHER = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _SLACK = 30  # seconds by which torch's own timeouts follow ours, which can name the op

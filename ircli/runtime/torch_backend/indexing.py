@@ -7,10 +7,10 @@ from math import prod
 import torch
 from torch import Tensor
 
-from ircli.ir import InputError
 from ircli.ops import indexing as ops
-from ircli.ops.shape import resized
+from ircli.ops.shape import resize_dim
 from ircli.runtime.torch_backend.tensors import computable, kernel
+from ircli.support.errors import InputError
 
 
 def _local(ids: Tensor, size: int, offset: int | None) -> Tensor:
@@ -23,7 +23,7 @@ def _local(ids: Tensor, size: int, offset: int | None) -> Tensor:
 
 
 def _with_zeros(x: Tensor, axis: int, offset: int | None) -> Tensor:
-    return x if offset is None else torch.cat([x, x.new_zeros(resized(tuple(x.shape), axis, 1))], axis)
+    return x if offset is None else torch.cat([x, x.new_zeros(resize_dim(tuple(x.shape), axis, 1))], axis)
 
 
 @kernel(ops.embedding)
@@ -35,8 +35,8 @@ def embedding(table: Tensor, ids: Tensor, offset: int | None) -> Tensor:
 @kernel(ops.take_along_axis)
 def take_along_axis(x: Tensor, ids: Tensor, axis: int, offset: int | None) -> Tensor:
     ids, x = _local(ids, x.shape[axis], offset), _with_zeros(x, axis, offset)
-    shape = tuple(torch.Size(m if n == 1 else n for n, m in zip(resized(tuple(x.shape), axis, 1), ids.shape)))
-    return x.expand(resized(shape, axis, x.shape[axis])).gather(axis, ids.expand(shape))
+    shape = tuple(torch.Size(m if n == 1 else n for n, m in zip(resize_dim(tuple(x.shape), axis, 1), ids.shape)))
+    return x.expand(resize_dim(shape, axis, x.shape[axis])).gather(axis, ids.expand(shape))
 
 
 @kernel(ops.segment_sum)
@@ -49,7 +49,7 @@ def segment_sum(x: Tensor, ids: Tensor, size: int, offset: int | None) -> Tensor
 @kernel(ops.sum_along_axis)
 def sum_along_axis(x: Tensor, ids: Tensor, axis: int, size: int, offset: int | None) -> Tensor:
     x = computable(x)
-    y = x.new_zeros(resized(tuple(x.shape), axis, size + 1))
+    y = x.new_zeros(resize_dim(tuple(x.shape), axis, size + 1))
     return y.scatter_add_(axis, _local(ids, size, offset).expand(x.shape), x).narrow(axis, 0, size)
 
 

@@ -20,12 +20,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from ircli.ir import CheckFailed, InputError, InternalError, IrcliError, Location
-from ircli.ir.limits import require_processes
 from ircli.runtime.arrays import Array
-from ircli.runtime.faults import RankFault
 from ircli.runtime.torch_backend.progress import Progress
 from ircli.runtime.torch_backend.rank import LostContact
+from ircli.support.errors import CheckFailed, InputError, InternalError, IrcliError, Location, RankFault
+from ircli.support.limits import require_processes
 
 Work = Callable[[int, Path], list[Array]]  # from a rank and the file where all meet, to what the rank yields
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import mmap
 from collections.abc import Iterable, Sequence
 
-from ircli.ir import Location, Op, Program
-from ircli.runtime.faults import Post, RankFault
-from ircli.runtime.streams import Finish, Start
+from ircli.comm.async_ops import Finish, Start
+from ircli.comm.posted import PostedOp
+from ircli.ir import Op, Program
+from ircli.support.errors import Location, RankFault
 
 _CONNECTING, _FINISHED = 0, -1
 _SHOWN = 8
@@ -33,7 +34,7 @@ class Progress:
         if number in (_CONNECTING, _FINISHED):
             return "before its first op" if number == _CONNECTING else "after its last op", None
         op = self._ops[number - 1]
-        return f"in {Post(rank, op)}", op.location
+        return f"in {PostedOp(rank, op)}", op.location
 
     def died(self, rank: int, how: str) -> RankFault:
         place, location = self.place(rank)

@@ -13,21 +13,22 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ircli.ir import InputError, IrcliError, Op, Program
+from ircli.comm.async_ops import Finish, Start
+from ircli.comm.posted import PostedOp
+from ircli.ir import Op, Program
 from ircli.ir.boxes import extent
 from ircli.ir.infer import types_of
 from ircli.ops.collectives import transfers
-from ircli.runtime.arrays import Array, index
+from ircli.runtime.arrays import Array, box_slices
 from ircli.runtime.backends import Backend, Job
-from ircli.runtime.dispatch import choose, dtype_key, to_host
-from ircli.runtime.faults import Post, RankFault
+from ircli.runtime.dispatch import choose_kernel, dtype_key, to_host
 from ircli.runtime.interpreter import Interpreter
 from ircli.runtime.jobs import RankError
 from ircli.runtime.kernels import Kernel
-from ircli.runtime.streams import Finish, Start
 from ircli.runtime.torch_backend.collectives import Posting, Team, all_gather
 from ircli.runtime.torch_backend.tensors import DTYPES
 from ircli.runtime.torch_backend.wire import nbytes, packed, unpacked
+from ircli.support.errors import InputError, IrcliError, RankFault
 
 _Communicator = tuple[tuple[int, ...], int | None]  # sorted members, and `comm`
 
@@ -35,7 +36,7 @@ _Communicator = tuple[tuple[int, ...], int | None]  # sorted members, and `comm`
 class LostContact(RankFault):
     """The library gave up on an op. The cause usually lies with another rank."""
 
-    def __init__(self, post: Post, cause: Exception) -> None:
+    def __init__(self, post: PostedOp, cause: Exception) -> None:
         message = f"rank {post.rank} failed in {post}: {str(cause).splitlines()[0]}"
         super().__init__("lost-contact", message, [post.rank], post.op.location)
 
@@ -111,14 +112,14 @@ class Rank:
         except IrcliError as error:
             raise error.at(op.location) from None
         except RuntimeError as error:
-            raise LostContact(Post(self._rank, op), error) from None
+            raise LostContact(PostedOp(self._rank, op), error) from None
 
     def _handle(self, op: Op) -> Any:
         return self._groups[_communicator(op, len(self._job.programs))]
 
     def _collective(self, op: Op, operands: list[Tensor]) -> Posting:
         team = Team(self._rank, op.attrs["group"], self._handle(op), self._device)
-        kernel, borrowed = choose(op.kind, dtype_key(op), self._backend)
+        kernel, borrowed = choose_kernel(op.kind, dtype_key(op), self._backend)
         assert kernel is not None, "a collective has no decomposition"
         return self._on_host(kernel, op, team, operands) if borrowed else kernel(team, *operands, **op.attrs)
 
@@ -138,7 +139,7 @@ class Rank:
         (sends, recvs), comm = transfers(op), op.attrs["comm"]
         batch, arriving = [], []
         for peer, box, tensor in sends:
-            number, buffer = self._number("to", peer, comm), packed([operands[tensor][index(box)]])
+            number, buffer = self._number("to", peer, comm), packed([operands[tensor][box_slices(box)]])
             if peer == self._rank:
                 self._kept[comm, number] = buffer
             else:
@@ -153,5 +154,5 @@ class Rank:
         results = [torch.empty(value.shape, dtype=DTYPES[value.dtype], device=self._device) for value in op.results]
         for (peer, box, tensor), (number, kind, buffer) in zip(recvs, arriving):
             arrived = self._kept.pop((comm, number)) if peer == self._rank else buffer
-            results[tensor][index(box)] = unpacked(arrived, [kind])[0]
+            results[tensor][box_slices(box)] = unpacked(arrived, [kind])[0]
         return results

@@ -9,15 +9,15 @@ from torch import Tensor
 from ircli.ir import Number, Shape
 from ircli.ops import creation
 from ircli.ops import shape as ops
-from ircli.runtime.arrays import converted, exact, scalar
+from ircli.runtime.arrays import convert_array, make_scalar, number_to_array
 from ircli.runtime.torch_backend.tensors import from_array, kernel, promoted
 
 _HOST = torch.device("cpu")  # the caller moves what a kernel returns to the rank's device
 
-kernel(creation.full)(lambda shape, value, dtype: from_array(scalar(value, dtype), _HOST).expand(shape))
+kernel(creation.full)(lambda shape, value, dtype: from_array(make_scalar(value, dtype), _HOST).expand(shape))
 kernel(creation.arange)(lambda size, offset, dtype: torch.arange(offset, offset + size))
 kernel(creation.constant)(
-    lambda values, shape, dtype: from_array(converted(np.array(values), dtype), _HOST).reshape(shape)
+    lambda values, shape, dtype: from_array(convert_array(np.array(values), dtype), _HOST).reshape(shape)
 )
 kernel(ops.reshape)(lambda x, shape: x.reshape(shape))
 kernel(ops.transpose)(lambda x, axes: x.permute(tuple(reversed(range(x.ndim))) if axes is None else axes))
@@ -53,6 +53,11 @@ def pad(x: Tensor, widths: ops.Pairs, value: Number, interior: Shape | None) -> 
         stop = before + size + max(size - 1, 0) * between
         shape.append(stop + after)
         places.append(slice(before, stop, between + 1))
-    y = from_array(exact(value), x.device).to(x.dtype).expand(shape).clone(memory_format=torch.contiguous_format)
+    y = (
+        from_array(number_to_array(value), x.device)
+        .to(x.dtype)
+        .expand(shape)
+        .clone(memory_format=torch.contiguous_format)
+    )
     y[tuple(places)] = x
     return y

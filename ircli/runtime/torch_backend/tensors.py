@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ircli.formats.tensors import numpy_dtype
+from ircli.formats.numpy_dtypes import numpy_dtype
 from ircli.ir import OpDef, dtypes
 from ircli.ir.dtypes import HALVES
 from ircli.runtime import kernels

@@ -7,12 +7,12 @@ from itertools import islice
 
 import numpy as np
 
+from ircli.comm.world import rank_of
 from ircli.ir import Program, dtypes
+from ircli.ir.ports import Result
+from ircli.runtime.inputs.bindings import supplied_inputs
+from ircli.runtime.inputs.seeded import random_inputs
 from ircli.runtime.interpreter import NoKernel
-from ircli.runtime.ports import Result
-from ircli.runtime.samples import random_inputs
-from ircli.runtime.tensors import supplied
-from ircli.runtime.world import rank_of
 from ircli.verify.numeric.aiming import Aim, Instruments, Refuted, instrument
 from ircli.verify.numeric.first_divergence import with_first_divergence
 from ircli.verify.numeric.probe import Probe, Steering
@@ -36,7 +36,7 @@ def check_numeric(meaning: Program, ranks: Sequence[Program], given: Inputs, tol
     check = _Check(Sides(meaning, ranks, probes, tolerance), instruments)
     with np.errstate(all="ignore"):
         try:
-            return check.run(supplied([meaning], given))
+            return check.run(supplied_inputs([meaning], given))
         except Refuted as refuted:
             return check.refutation(refuted.trial)
 

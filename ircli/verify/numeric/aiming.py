@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ircli.analysis.intervals import analyse
 from ircli.ir import Program, dtypes
-from ircli.ir.wording import counted
 from ircli.ops.elementwise import cast, exp
 from ircli.ops.reduction import max_
 from ircli.runtime.arrays import Array
+from ircli.support.text import format_count
 from ircli.verify.numeric.decisions import (
     COMPARISONS,
     LOOK_UPS,
@@ -26,7 +27,6 @@ from ircli.verify.numeric.decisions import (
     widened_integers,
 )
 from ircli.verify.numeric.probe import Probe, Steering
-from ircli.verify.numeric.ranges import analyse
 from ircli.verify.numeric.trial import Inputs, Sides, Trial
 from ircli.verify.numeric.twins import drop_mask_fills, pair_twins
 from ircli.verify.numeric.variations import Ray, Variations, halfway, with_one_element_of
@@ -165,7 +165,7 @@ class Aim:
 
     def summary(self) -> str:
         kinds = ", ".join(sorted({decision.at.shown.kind.name for decision in self._decisions}))
-        return counted(self._sides.trials, "trial") + f", some aimed at each {kinds}" * bool(kinds)
+        return format_count(self._sides.trials, "trial") + f", some aimed at each {kinds}" * bool(kinds)
 
     def _spend(self, work: int, searches: Iterable[Iterator[Trial]], fewest: int = 0) -> None:
         """The searches take turns, a trial each."""

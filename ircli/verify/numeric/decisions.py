@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ircli.analysis.intervals import Analysed, Path
 from ircli.ir import Op, OpDef, Program, Value, dtypes
 from ircli.ops import elementwise as ew
 from ircli.ops import indexing, shape
 from ircli.ops.control import if_, while_
 from ircli.ops.reduction import max_, min_
 from ircli.runtime.arrays import Array
-from ircli.verify.numeric.ranges import Analysed, Path
 
 Key = tuple[Path, OpDef, Value | None]
 Classifier = Callable[[Sequence[Array], Sequence[Array]], Array]  # from operands and results, a side per element
@@ -227,7 +227,7 @@ def _look_up_cases(at: Analysed, edges: Mapping[int, list[int]]) -> tuple[Classi
 def shard_edges(ranks: Sequence[Program], ops: Sequence[Analysed]) -> dict[int, list[int]]:
     """For each size of a dimension that ranks shard and then index, where its shards begin and end."""
     indexed = {indexed_size(at.op) for at in ops if at.op.kind in LOOK_UPS}
-    pieces = {entry.piece for program in ranks for entry in program.inputs if entry.piece}
+    pieces = {entry.shard for program in ranks for entry in program.inputs if entry.shard}
     edges: dict[int, set[int]] = {}
     for piece in pieces:
         for size, (start, stop) in zip(piece.shape, piece.box):

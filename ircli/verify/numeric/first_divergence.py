@@ -10,15 +10,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ircli.ir import IrcliError, Op, Output, Program, TensorType, Value, dtypes
+from ircli.ir import Op, Output, Program, TensorType, Value, dtypes
+from ircli.ir.ports import Result, holders_of
 from ircli.ops.elementwise import maximum, minimum
 from ircli.runtime.arrays import Array, scale_of
 from ircli.runtime.backends import find_backend
+from ircli.runtime.inputs.bindings import bind_inputs
 from ircli.runtime.interpreter import Interpreter
-from ircli.runtime.jobs import job_of
-from ircli.runtime.ports import Result, holders_of
+from ircli.runtime.jobs import make_job
 from ircli.runtime.simulator import run_together
-from ircli.runtime.tensors import bind
+from ircli.support.errors import IrcliError
 from ircli.verify.numeric.probe import MAX_ITERATIONS
 from ircli.verify.numeric.trial import Inputs, Sides
 from ircli.verify.verdict import Finding
@@ -65,8 +66,8 @@ def _look(meaning: Program, ranks: Sequence[Program], inputs: Inputs) -> Sightin
     if count > _MAX_NUMBERS or max(map(_regions, ranks)) > _regions(meaning):
         return None
     try:
-        results = Interpreter(True, MAX_ITERATIONS).evaluate(whole, bind([whole], inputs, widen=True))
-        yielded, _ = run_together(job_of(parts, inputs, widen=True), find_backend("numpy"), True, MAX_ITERATIONS)
+        results = Interpreter(True, MAX_ITERATIONS).evaluate(whole, bind_inputs([whole], inputs, widen=True))
+        yielded, _ = run_together(make_job(parts, inputs, widen=True), find_backend("numpy"), True, MAX_ITERATIONS)
     except IrcliError:
         return None
     numbers = np.concatenate([[-np.inf, 0, np.inf], *(np.ravel(x) for outputs in yielded for x in outputs)])

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ircli.analysis.intervals import Analysed, Path
+from ircli.comm.matching import Run
 from ircli.ir import Op, TensorType, Value, dtypes
 from ircli.ops import elementwise as ew
 from ircli.ops.reduction import cumsum, max_, sum_
-from ircli.runtime.arrays import MASK_FILL, Array, converted
+from ircli.runtime.arrays import MASK_FILL, Array, convert_array
 from ircli.runtime.interpreter import Interpreter, Scope
-from ircli.runtime.network import Run
 from ircli.verify.numeric.decisions import Decision, Limits, key_of
-from ircli.verify.numeric.ranges import Analysed, Path
 
 MAX_ITERATIONS = 10_000
 _ELEMENTS_PER_OP = 2000  # that take as long as the interpreter's own work on one op
@@ -108,7 +108,7 @@ class Probe(Interpreter):
         elif dtype in self._limits.narrow:
             x = np.where(np.abs(x) > dtypes.FLOAT_FORMATS[dtype].largest * (1 + 2**-11), x * np.inf, x)
         if value in self._integers:
-            x = converted(converted(x, dtype), "f64")
+            x = convert_array(convert_array(x, dtype), "f64")
         if digits := self.steering.digits:
             fraction, exponent = np.frexp(x)
             x = np.asarray(np.ldexp(np.rint(np.ldexp(fraction, digits)), exponent - digits))

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ircli.ir import InputError, IrcliError, Program
+from ircli.ir import Program
+from ircli.ir.ports import Holder, Result, contains, holders_of, shard_of, tied_names
 from ircli.runtime.arrays import Array, is_float, magnitude
-from ircli.runtime.faults import RankFault
+from ircli.runtime.inputs.bindings import bind_inputs
+from ircli.runtime.inputs.shards import assemble_shards
 from ircli.runtime.interpreter import Interpreter, NoKernel
-from ircli.runtime.jobs import RankError, job_of
-from ircli.runtime.pieces import assemble
-from ircli.runtime.ports import Holder, Result, contains, holders_of, piece_of, tied_names
+from ircli.runtime.jobs import RankError, make_job
 from ircli.runtime.simulator import run_ranks
-from ircli.runtime.tensors import bind
+from ircli.support.errors import InputError, IrcliError, RankFault
 from ircli.verify.numeric.comparison import Comparison
 from ircli.verify.numeric.constants import constants_of, narrowest_digits, nudge_constants, random_nudges
 from ircli.verify.numeric.probe import MAX_ITERATIONS, Probe, Record, Steering
@@ -106,7 +106,7 @@ class Sides:
         record = Record()
         whole, *others = self._steered(steering, record)
         try:
-            expected = whole.evaluate(meaning, bind([meaning], inputs, widen=True))
+            expected = whole.evaluate(meaning, bind_inputs([meaning], inputs, widen=True))
             return _Run(expected, self._run_ranks(ranks, others, inputs, widen=True))
         except IrcliError:
             return None
@@ -124,7 +124,7 @@ class Sides:
     def _run_ranks(
         self, ranks: Sequence[Program], interpreters: Sequence[Interpreter], inputs: Inputs, widen: bool
     ) -> dict[Holder, Array]:
-        job = job_of(ranks, self.by_any_name(inputs), widen)
+        job = make_job(ranks, self.by_any_name(inputs), widen)
         return {
             Holder(rank, output): x.astype(np.float64, copy=False) if is_float(x) else x
             for rank, (program, yielded) in enumerate(zip(job.programs, run_ranks(job, interpreters, widen)))
@@ -135,7 +135,7 @@ class Sides:
         """The ranks run even on inputs that the whole program refuses, since that shows what only those reach."""
         expected = None
         try:
-            expected = interpreters[0].evaluate(self.meaning, bind([self.meaning], trial.inputs, widen))
+            expected = interpreters[0].evaluate(self.meaning, bind_inputs([self.meaning], trial.inputs, widen))
         except InputError as error:
             trial.refusal = error
         try:
@@ -223,10 +223,10 @@ class _Judge:
         """Raises RankFault if replicas differ by more than any margin."""
         held = {holder: self._run.pieces[holder] for holder in self._sides.holders[result]}
         try:
-            return assemble(result, held)
+            return assemble_shards(result, held)
         except RankFault:
             noise = max(margin.noise[result] for margin in self._margins())
-            return assemble(result, held, slack=min(noise, self._harmless_noise(result)))
+            return assemble_shards(result, held, slack=min(noise, self._harmless_noise(result)))
 
     def _harmless_noise(self, result: Result) -> float:
         size = max(magnitude(self._run.expected[self._sides.counterparts[result]]), 1)
@@ -260,7 +260,7 @@ class _Judge:
 
     def _difference(self, code: str, result: Result, comparison: Comparison, excess: Array) -> Finding:
         place = tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))
-        holders = [holder for holder in self._sides.holders[result] if contains(piece_of(holder.output).box, place)]
+        holders = [holder for holder in self._sides.holders[result] if contains(shard_of(holder.output).box, place)]
         message = (
             f"{result} differs in {(excess > 0).sum()} of {excess.size} elements: "
             f"{f'at {list(place)} ' if place else ''}the ranks give {comparison.got[place].item():.12g}, "

@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ircli.formats.tensors import numpy_dtype
+from ircli.analysis.input_domains import demands_of
+from ircli.formats.numpy_dtypes import numpy_dtype
 from ircli.ir import Box, Number, Program, dtypes
-from ircli.ir.boxes import volume, whole
-from ircli.runtime.arrays import Array, converted, dtype_of, index, is_float
-from ircli.runtime.demands import demands_of
-from ircli.runtime.ports import piece_of, tied_names
+from ircli.ir.boxes import full_box, volume
+from ircli.ir.ports import shard_of, tied_names
+from ircli.runtime.arrays import Array, box_slices, convert_array, dtype_of, is_float
 from ircli.verify.numeric.trial import Inputs
 
 _MOST_SHARDS = 8
@@ -37,7 +37,7 @@ class Ray(NamedTuple):
 
     def _vary(self, x: Array, amount: float) -> Array:
         varied = x.astype(np.float64)
-        part = varied[index(self.box or whole(x.shape))]
+        part = varied[box_slices(self.box or full_box(x.shape))]
         if self.kind != "fill":
             part *= amount
         elif is_float(x) and part.size > 1:
@@ -54,7 +54,7 @@ def fit(numbers: Array, like: Array) -> Array:
         return np.asarray(numbers > 0.5)
     if dtypes.is_float(dtype):
         largest = dtypes.FLOAT_FORMATS[dtype].largest
-        return converted(np.where(np.isfinite(numbers), numbers.clip(-largest, largest), numbers), dtype)
+        return convert_array(np.where(np.isfinite(numbers), numbers.clip(-largest, largest), numbers), dtype)
     low, high = dtypes.limits(dtype)
     return np.asarray(np.rint(numbers).clip(max(low, -(2**40)), min(high, 2**40)), numpy_dtype(dtype))
 
@@ -90,7 +90,7 @@ class Variations:
         self._markers = {name: demands[self._tied[name][0]].markers for name in self._entries}
         self._shards: dict[tuple[str, ...], dict[Box, None]] = {}
         for entry in (entry for program in ranks for entry in program.inputs if entry.name in self._tied):
-            if volume(box := piece_of(entry).box):
+            if volume(box := shard_of(entry).box):
                 self._shards.setdefault(self._tied[entry.name], {})[box] = None
 
     def _named(self, names: Collection[str]) -> list[tuple[str, ...]]:
@@ -103,7 +103,7 @@ class Variations:
         return dtypes.is_float(self._entries[names[0]].value.dtype)
 
     def _boxes(self, names: tuple[str, ...]) -> list[Box]:
-        boxes = list(self._shards.get(self._tied[names[0]], ())) or [whole(self._entries[names[0]].value.shape)]
+        boxes = list(self._shards.get(self._tied[names[0]], ())) or [full_box(self._entries[names[0]].value.shape)]
         return boxes if len(boxes) <= _MOST_SHARDS else [*boxes[: _MOST_SHARDS - 1], boxes[-1]]
 
     def rays(self, names: Collection[str]) -> Iterator[Ray]:
@@ -118,7 +118,7 @@ class Variations:
                 yield from (Ray("fill", group, element, sign) for sign in (1, -1) if element)
         for group in tensors:
             for box in self._boxes(group):
-                if box != whole(self._entries[group[0]].value.shape):
+                if box != full_box(self._entries[group[0]].value.shape):
                     yield from self._rays_through(group, box)
 
     def _rays_through(self, names: tuple[str, ...], box: Box | None) -> Iterator[Ray]:

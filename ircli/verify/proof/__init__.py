@@ -11,18 +11,18 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
-from ircli.ir import Location, Piece, Program, dtypes
-from ircli.ir.boxes import spell_box
-from ircli.ir.vectors import without_vectors
-from ircli.runtime.faults import RankFault
-from ircli.runtime.ports import Holder, Result, by_term, holders_of, piece_of
-from ircli.runtime.world import rank_of
-from ircli.verify.proof import findings, shares
-from ircli.verify.proof.carrying import OutOfStep
+from ircli.comm.world import rank_of
+from ircli.ir import Program, Shard, dtypes
+from ircli.ir.boxes import format_box
+from ircli.ir.ports import Holder, Result, group_by_term, holders_of, shard_of
+from ircli.ir.rewriting.vectors import unpack_vectors
+from ircli.support.errors import Location, RankFault
+from ircli.verify.proof import diagnostics, partial_sums
+from ircli.verify.proof.collective_rules import OutOfStep
 from ircli.verify.proof.facts import Known, meet, reduced
-from ircli.verify.proof.meaning import CONSTANTS, Meaning
-from ircli.verify.proof.shares import Share, Terms
-from ircli.verify.proof.walking import walk_ranks
+from ircli.verify.proof.interpreter import walk_ranks
+from ircli.verify.proof.partial_sums import Share, Terms
+from ircli.verify.proof.reference import CONSTANTS, Meaning
 from ircli.verify.verdict import Finding, Outcome
 
 _SHOWN = 5
@@ -48,10 +48,10 @@ def check_proof(meaning: Program, ranks: Sequence[Program]) -> Outcome:
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _DEEPEST_SUM))
     try:
-        doubts = list(_Prover(without_vectors(meaning), [without_vectors(rank) for rank in ranks]).doubts())
+        doubts = list(_Prover(unpack_vectors(meaning), [unpack_vectors(rank) for rank in ranks]).doubts())
     finally:
         sys.setrecursionlimit(limit)
-        shares.forget()
+        partial_sums.forget()
     sure = [doubt for doubt in doubts if doubt.sure]
     places: dict[object, Finding] = {}
     for finding, _, source, _ in sorted(sure or doubts, key=lambda doubt: doubt.order):
@@ -87,14 +87,14 @@ class _Prover:
             rank = rank_of(program)
             self.known |= {(rank, id(output)): known for output, known in zip(program.outputs, results[rank])}
         for result, holders in holders_of(self.ranks.values()).items():
-            for terms in by_term(holders):
+            for terms in group_by_term(holders):
                 yield from self.check_box(result, terms)
         if hazard:
-            yield _Doubt(findings.of_hazard(hazard), source=hazard.shown.origin.location)
+            yield _Doubt(diagnostics.of_hazard(hazard), source=hazard.shown.origin.location)
         if flaw:  # it may act through a condition or a later iteration, where no output shows it
-            yield _Doubt(findings.of_flaw(flaw, self.ranks[flaw.step.rank]), source=flaw.step.shown.origin.location)
+            yield _Doubt(diagnostics.of_flaw(flaw, self.ranks[flaw.step.rank]), source=flaw.step.shown.origin.location)
 
-    def check_box(self, result: Result, terms: dict[Piece, list[Holder]]) -> Iterator[_Doubt]:
+    def check_box(self, result: Result, terms: dict[Shard, list[Holder]]) -> Iterator[_Doubt]:
         """Every replica of every term must make up the box, together with the first replicas of the other terms."""
         firsts = {piece: holders[0] for piece, holders in terms.items()}
         others = [(piece, holder) for piece, holders in terms.items() for holder in holders[1:]]
@@ -106,7 +106,7 @@ class _Prover:
 
     def check_replica(self, result: Result, first: Holder, other: Holder) -> _Doubt | None:
         """Two terms that complete one sum are equal. Two that complete one maximum need not be."""
-        if first is other or all(term.reduce not in ("max", "min") for term in piece_of(first.output).pending):
+        if first is other or all(term.reduce not in ("max", "min") for term in shard_of(first.output).pending):
             return None
         ours, theirs = (self.known[rank, id(output)] for rank, output in (first, other))
         shares = [{share for _, share in known.of(self.meaning.outputs[result])} for known in (ours, theirs)]
@@ -117,12 +117,12 @@ class _Prover:
 
     def check_value(self, result: Result, holder: Holder, known: Known) -> _Doubt | None:
         (rank, output), ref = holder, self.meaning.outputs[result]
-        box, facts = piece_of(output).box, known.of(ref)
+        box, facts = shard_of(output).box, known.of(ref)
         held = [share for place, share in facts if meet(place, box) is not None]
         if known.flaw:
-            finding = findings.of_flaw(known.flaw, self.ranks[known.flaw.step.rank])
+            finding = diagnostics.of_flaw(known.flaw, self.ranks[known.flaw.step.rank])
             # A maximum over part of the range may serve as well as the full one, as the shift of a softmax does.
-            lacking = findings.gap(known.flaw.share)
+            lacking = diagnostics.gap(known.flaw.share)
             matters = bool(held) and 0 not in held and ref.node not in CONSTANTS and not known.unsure
             sure = matters and lacking is not None and lacking.kind == "sum"
             return _Doubt(finding, sure, known.flaw.step.shown.origin.location, known.flaw.order)
@@ -130,12 +130,12 @@ class _Prover:
             return None
         if held and held[0] != 0:
             subject, program = f"`{output.value.name}`", self.ranks[rank]
-            finding = findings.wrong_share(subject, f"it leaves as {result}", held[0], program, output.location)
+            finding = diagnostics.wrong_share(subject, f"it leaves as {result}", held[0], program, output.location)
             is_off = finding.code == "pending-reduction" or _is_beyond_rounding(held[0], ref.type.dtype)
             return _Doubt(finding, is_off and len(held) == 1 and not known.unsure, result)
         if known.lost:
-            return _Doubt(findings.of_loss(known.lost, self.meaning), source=known.lost.shown.origin.location)
-        message = f"on rank {rank}, {result} at {spell_box(box)} is {findings.describe(known)}"
+            return _Doubt(diagnostics.of_loss(known.lost, self.meaning), source=known.lost.shown.origin.location)
+        message = f"on rank {rank}, {result} at {format_box(box)} is {diagnostics.describe(known)}"
         code = "wrong-piece" if ref.node in known.facts else "other-value"
         message += f", where the whole program has {ref.node.name}"
         return _Doubt(Finding(code, message, (rank,), output.location), source=result)
@@ -149,11 +149,11 @@ def _is_beyond_rounding(share: Share, dtype: str) -> bool:
     return not 1 - 2.0 ** (2 - digits) <= share <= 1 + 2.0 ** (2 - digits)
 
 
-def _combined(terms: dict[Piece, Known]) -> Known:
+def _combined(terms: dict[Shard, Known]) -> Known:
     """The value that the terms of one box stand for. An average is of sums, if both are pending."""
     pending = next(iter(terms)).pending
     for index in reversed(range(len(pending))):
-        groups: dict[Piece, list[Known]] = {}
+        groups: dict[Shard, list[Known]] = {}
         for piece, known in terms.items():
             groups.setdefault(piece._replace(pending=piece.pending[:index]), []).append(known)
         terms = {piece: reduced(members, pending[index].reduce) for piece, members in groups.items()}

@@ -13,11 +13,11 @@ from math import inf
 from typing import NamedTuple
 
 from ircli.ir import Box, Literal, Number, Op, Shape, StackType, TensorType, Value, dtypes
-from ircli.ir.boxes import Span, extent, overlap, relative, whole, with_span
-from ircli.verify.affine import substituted
-from ircli.verify.proof.hazards import Guards
-from ircli.verify.proof.meaning import CONSTANTS, ONE, Node, Ref, constant, element_type, literal_value
-from ircli.verify.proof.shares import Scale, Share, Terms, have_a_term_in_common, over, share_at, times, total
+from ircli.ir.boxes import Span, extent, full_box, overlap, relative_box, with_span
+from ircli.verify.proof.partial_sums import Scale, Share, Terms, have_a_term_in_common, over, share_at, times, total
+from ircli.verify.proof.reference import CONSTANTS, ONE, Node, Ref, constant, element_type, literal_value
+from ircli.verify.proof.traps import Guards
+from ircli.verify.symmetry.affine import substitute
 
 Place = tuple[Span | None, ...]
 Fact = tuple[Place, Share]  # a constant has the place ()
@@ -172,21 +172,21 @@ def at_member(known: Known, where: Mapping[str, int]) -> Known:
     """What is known of that member of a class whose coordinates are `where`."""
     result, shares = Known(known.type, sources=[known]), dict[Terms, Share]()
     for node, facts in known.facts.items():
-        result.facts[node] = [(substituted(place, where), share_at(share, where, shares)) for place, share in facts]
-    result.tiles = [(substituted(box, where), at_member(tile, where)) for box, tile in known.tiles]
+        result.facts[node] = [(substitute(place, where), share_at(share, where, shares)) for place, share in facts]
+    result.tiles = [(substitute(box, where), at_member(tile, where)) for box, tile in known.tiles]
     result.neutral = known.neutral
     return result
 
 
 def cut(known: Known, box: Box) -> Known:
     """A box of the tensor."""
-    if box == whole(known.type.shape):
+    if box == full_box(known.type.shape):
         return known
     type_ = known.type.reshaped(extent(box))
     if not known.facts and known.tiles:
         shared = [(tile, tile_box, overlap(box, tile_box)) for tile_box, tile in known.tiles]
         return joined(
-            type_, [(relative(part, box), cut(tile, relative(part, at))) for tile, at, part in shared if part]
+            type_, [(relative_box(part, box), cut(tile, relative_box(part, at))) for tile, at, part in shared if part]
         )
     result = Known(type_, sources=[known])
     result.neutral = known.neutral
@@ -228,7 +228,7 @@ def joined_along(type_: TensorType, parts: Sequence[Known], axis: int) -> Known:
 def boxes_along(outer: TensorType, pieces: Sequence[TensorType], axis: int) -> list[Box]:
     """Where the pieces lie in a tensor that they fill, one after the other."""
     edges = [0, *accumulate(piece.shape[axis] for piece in pieces)]
-    return [with_span(whole(outer.shape), axis, span) for span in pairwise(edges)]
+    return [with_span(full_box(outer.shape), axis, span) for span in pairwise(edges)]
 
 
 def _widened(place: Place, box: Box, shape: Shape, node: Node) -> Place | None:

@@ -8,12 +8,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from ircli.ir import IrcliError, Op
+from ircli.ir import Op
 from ircli.ir.dtypes import HALVES
-from ircli.ir.gradients import differentiable
-from ircli.ir.plugin_faults import defined_at
+from ircli.ir.rewriting.gradients import is_differentiable
 from ircli.runtime.dispatch import dtype_key
 from ircli.runtime.kernels import find_kernel
+from ircli.support.errors import IrcliError
+from ircli.support.plugin_faults import defined_at
 from ircli.verify.rules.factors import check_linearity, check_pieces, check_seam
 from ircli.verify.rules.gradients import slopes
 from ircli.verify.rules.shrinking import stand_ins
@@ -162,7 +163,7 @@ def check_gradient(trials: Sequence[Trial], operands: Sequence[int]) -> None:
     """Where the op is flat on all inputs, as rounding is, a gradient is a choice that differences cannot judge."""
     op, rng, doubt = trials[0].op, np.random.default_rng(0), None
     for at in operands:
-        if not differentiable(op.operands[at]) or not op.operands[at].tensor.size:
+        if not is_differentiable(op.operands[at]) or not op.operands[at].tensor.size:
             continue
         name = op.kind.operands[min(at, len(op.kind.operands) - 1)].rstrip("?.")
         found = list(filter(None, _each(trials, partial(slopes, operand=at, rng=rng))))

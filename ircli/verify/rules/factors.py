@@ -9,9 +9,9 @@ from math import prod
 import numpy as np
 
 from ircli.ir import Box, IllFormed, Rule, Shape, Site, TensorType, dtypes, rule_of
-from ircli.ir.boxes import Span, cut, extent, spell_box, volume
+from ircli.ir.boxes import Span, extent, format_box, shard_span, volume
 from ircli.ir.factors import Dims
-from ircli.runtime.arrays import Array, index
+from ircli.runtime.arrays import Array, box_slices
 from ircli.verify.rules.trials import Contradiction, Operand, Trial
 
 _COMBINE = {"sum": np.add, "avg": np.add, "max": np.maximum, "min": np.minimum, "prod": np.multiply}
@@ -33,7 +33,7 @@ def check_pieces(trial: Trial) -> bool:
 
 
 def _even(size: int, count: int) -> list[Span]:
-    return [cut((0, size), count, at) for at in range(count)]
+    return [shard_span((0, size), count, at) for at in range(count)]
 
 
 def _cuts_of(rule: Rule, factor: int) -> list[Cut]:
@@ -89,7 +89,7 @@ def _check_cut(trial: Trial, rule: Rule, pieces: Cut) -> bool:
         terms = [_computed(trial, site) for site in sites]
         if None in terms:
             return False
-        given = " and ".join(", ".join(map(spell_box, site.operands)) for site in sites[:3])
+        given = " and ".join(", ".join(map(format_box, site.operands)) for site in sites[:3])
         whole = "the whole op gives {expected}"
         if len(terms) == 1:
             message = f"the piece {given} gives {{got}}, but {whole}"
@@ -98,7 +98,7 @@ def _check_cut(trial: Trial, rule: Rule, pieces: Cut) -> bool:
         for expected, box, *parts in zip(trial.results, sites[0].results, *filter(None, terms)):
             got = _COMBINE[rule.reduction].reduce(parts, dtype=expected.dtype)
             got = got / len(parts) if rule.reduction == "avg" else got
-            trial.compare(expected[index(box)], np.asarray(got), message, [expected, *parts])
+            trial.compare(expected[box_slices(box)], np.asarray(got), message, [expected, *parts])
     return True
 
 
@@ -112,13 +112,13 @@ def _site(trial: Trial, rule: Rule, spans: Mapping[int, Span]) -> Site:
 def _computed(trial: Trial, site: Site) -> list[Array] | None:
     """One rank's share of the op, or None if it cannot be had."""
     kind, attrs = trial.use.kind, trial.use.attrs
-    operands = [x[index(box)] if isinstance(x, np.ndarray) else x for x, box in zip(trial.operands, site.operands)]
-    given = ", ".join(map(spell_box, site.operands))
+    operands = [x[box_slices(box)] if isinstance(x, np.ndarray) else x for x, box in zip(trial.operands, site.operands)]
+    given = ", ".join(map(format_box, site.operands))
     try:
         op = trial.applied(operands, kind.local_rule(site, **attrs) if kind.local_rule else None)
         for value, box in zip(op.results, site.results):
             if value.shape != extent(box):
-                message = f"the piece {given} should give {spell_box(box)} of the result, but gives a {value.type}"
+                message = f"the piece {given} should give {format_box(box)} of the result, but gives a {value.type}"
                 raise Contradiction(f"on {trial.use}, {message}")
         return trial.evaluate(operands, op)
     except IllFormed:

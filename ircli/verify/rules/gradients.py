@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ircli.ir import Builder
-from ircli.ir.gradients import differentiable, pull_back
-from ircli.runtime.arrays import Array, converted, held_as, magnitude
+from ircli.ir.rewriting.gradients import is_differentiable, pull_back
+from ircli.runtime.arrays import Array, convert_array, magnitude, storage_dtype
 from ircli.verify.rules.trials import Trial
 
 _STEP, _STEP_IN_F32 = 1e-5, 4e-3  # relative to the operand's largest element
@@ -41,7 +41,7 @@ def gradients(trial: Trial, seeds: Sequence[Array | None]) -> list[Array]:
     tensors = dict(zip(op.operands, trial.operands))
     for value, seed in zip(given, seeds):
         if value is not None and seed is not None:
-            tensors[value] = converted(seed, held_as(value.dtype, trial.widen))
+            tensors[value] = convert_array(seed, storage_dtype(value.dtype, trial.widen))
     computed = iter(trial.run(builder, tensors, [gradient.value for gradient in pulled if gradient is not None]))
     return [np.zeros(v.shape) if gradient is None else next(computed) for v, gradient in zip(op.operands, pulled)]
 
@@ -64,8 +64,8 @@ def slopes(trial: Trial, operand: int, rng: np.random.Generator) -> Slopes | Non
     for value, *ys in zip(trial.op.results, trial.results, *around):
         slope, doubt, is_clear = _differences(ys, step, rounding)
         seed = np.asarray(np.where(is_clear, rng.standard_normal(value.shape), 0))
-        seeds.append(seed if differentiable(value) else None)
-        if differentiable(value):
+        seeds.append(seed if is_differentiable(value) else None)
+        if is_differentiable(value):
             terms.append((seed * slope)[is_clear])
             errors.append((seed * doubt)[is_clear])
             clear.append(is_clear.ravel())

@@ -9,9 +9,9 @@ import numpy as np
 
 from ircli.ir import Builder, Input, Number, Op, Output, Program, TensorType, Value, dtypes
 from ircli.ir.attrs import DTYPE, freeze
-from ircli.runtime.arrays import Array, converted, exact, held_as, is_float, magnitude, scale_of
+from ircli.runtime.arrays import Array, convert_array, is_float, magnitude, number_to_array, scale_of, storage_dtype
 from ircli.runtime.backends import find_backend
-from ircli.runtime.dispatch import choose, dtype_key
+from ircli.runtime.dispatch import choose_kernel, dtype_key
 from ircli.runtime.interpreter import run_program
 from ircli.runtime.kernels import Kernel
 from ircli.verify.rules.uses import Use
@@ -40,7 +40,7 @@ class Trial:
     ) -> None:
         self.use, self.op, self.widen = use, use.built(), widen
         self.operands = self.held(operands)
-        self.kernel: Kernel | None = choose(use.kind, dtype_key(self.op, widen), find_backend("numpy")).kernel
+        self.kernel: Kernel | None = choose_kernel(use.kind, dtype_key(self.op, widen), find_backend("numpy")).kernel
         self.results = self.evaluate(self.operands)
         # A kernel may round to f32 whatever it is given.
         floats = [y for y in self.results if is_float(y)]
@@ -55,7 +55,7 @@ class Trial:
     def held(self, operands: Sequence[Operand]) -> list[Operand]:
         """The operands in the dtypes that this trial computes in."""
         return [
-            converted(np.asarray(x), held_as(type_.dtype, self.widen)) if isinstance(type_, TensorType) else x
+            convert_array(np.asarray(x), storage_dtype(type_.dtype, self.widen)) if isinstance(type_, TensorType) else x
             for type_, x in zip(self.use.operands, operands)
         ]
 
@@ -74,7 +74,7 @@ class Trial:
         if [y.shape for y in results] != [value.shape for value in op.results]:
             got, declared = ", ".join(str(list(y.shape)) for y in results), ", ".join(str(v.type) for v in op.results)
             raise Contradiction(f"{Use.of(op)} is declared to yield {declared}, but the result's shape is {got}")
-        return [converted(y, held_as(value.dtype, self.widen)) for y, value in zip(results, op.results)]
+        return [convert_array(y, storage_dtype(value.dtype, self.widen)) for y, value in zip(results, op.results)]
 
     def by_decomposition(self, operands: Sequence[Operand], op: Op) -> list[Array]:
         builder = Builder()
@@ -95,13 +95,17 @@ class Trial:
 
     def _by_kernel(self, operands: Sequence[Operand], op: Op) -> list[Array]:
         assert self.kernel is not None
-        common = held_as(dtypes.promote(*(value.dtype for value in op.results + op.operands)), self.widen)
+        common = storage_dtype(dtypes.promote(*(value.dtype for value in op.results + op.operands)), self.widen)
         arrays = (
-            x.copy() if isinstance(x, np.ndarray) else converted(exact(x), common) if type(x) is float else exact(x)
+            x.copy()
+            if isinstance(x, np.ndarray)
+            else convert_array(number_to_array(x), common)
+            if type(x) is float
+            else number_to_array(x)
             for x in operands
         )
         attrs = {
-            name: held_as(value, self.widen) if value and op.kind.attrs[name].convert is DTYPE.convert else value
+            name: storage_dtype(value, self.widen) if value and op.kind.attrs[name].convert is DTYPE.convert else value
             for name, value in op.attrs.items()
         }
         results = self.kernel(*arrays, **attrs)
@@ -138,7 +142,7 @@ def draws(use: Use, seed: int = 0) -> Iterator[list[Operand]]:
         if type_.dtype == "bool":
             return np.asarray(rng.random(type_.shape) < 0.6)
         first, last = (-9 if low < 0 else 1, 10) if plain else (int(low > 1), min(bound, 100))
-        return converted(np.asarray(rng.integers(first, last, type_.shape)), type_.dtype)
+        return convert_array(np.asarray(rng.integers(first, last, type_.shape)), type_.dtype)
 
     for low, high in _RANGES:
         yield [drawn(x, low, high) if isinstance(x, TensorType) else x for x in use.operands]

@@ -12,7 +12,6 @@ from ircli.ir import (
     Attrs,
     Builder,
     Literal,
-    Location,
     Number,
     Op,
     OpDef,
@@ -23,12 +22,13 @@ from ircli.ir import (
     trace,
     walk,
 )
-from ircli.ir.gradients import differentiable
 from ircli.ir.infer import types_of
-from ircli.ir.plugins import is_built_in
-from ircli.ir.vectors import without_vectors
+from ircli.ir.rewriting.gradients import is_differentiable
+from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.elementwise import stop_gradient
 from ircli.runtime.kernels import find_kernel
+from ircli.support.errors import Location
+from ircli.support.plugins import is_built_in
 
 
 class Use(NamedTuple):
@@ -70,7 +70,7 @@ def plugin_uses(programs: Sequence[Program]) -> dict[Use, Need]:
     uses: dict[Use, Need] = {}
     whole: set[object] = set()
     seen: set[Use] = set()
-    for program in sorted(map(without_vectors, programs), key=lambda program: program.rank is not None):
+    for program in sorted(map(unpack_vectors, programs), key=lambda program: program.rank is not None):
         for use, location in _uses_in(program.ops, kinds, seen):
             pattern = (use.kind, use.attrs, *((x.ndim, x.dtype) for x in use.operands if isinstance(x, TensorType)))
             if program.rank is None:
@@ -131,7 +131,7 @@ def _differentiated(
     earlier: defaultdict[Value, list[Value]] = defaultdict(list)
     for op in walk(ops):
         for source, target in _flows(op):
-            if differentiable(source) and differentiable(target):
+            if is_differentiable(source) and is_differentiable(target):
                 later[source].append(target)
                 earlier[target].append(source)
     active, needed = _reached(wanted, later), _reached(results, earlier)

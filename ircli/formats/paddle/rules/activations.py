@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ircli.formats.paddle.rule import dim_of, lowers, require
+from ircli.formats.paddle.registry import dim_of, lowers, require
 from ircli.formats.paddle.rules.elementwise import times
 from ircli.formats.paddle.rules.shape import along, channel_dim
 from ircli.ir import Sym
@@ -10,7 +10,7 @@ from ircli.ops import elementwise as ew
 from ircli.ops import nn
 from ircli.ops.indexing import take_along_axis
 from ircli.ops.reduction import argmax
-from ircli.ops.shape import resized, split
+from ircli.ops.shape import resize_dim, split
 
 
 @lowers("gelu", "x, g")
@@ -168,6 +168,6 @@ def _stanh(x: Sym, *, scale_a: float, scale_b: float) -> Sym:
 @lowers("maxout", "x, _, g")
 def _maxout(x: Sym, *, groups: int, axis: int) -> Sym:
     dim = dim_of(axis, x.ndim)
-    shape = resized(x.shape, dim, x.shape[dim] // groups)
+    shape = resize_dim(x.shape, dim, x.shape[dim] // groups)
     grouped = x.reshape((*shape[: dim + 1], groups, *shape[dim + 1 :]))
     return take_along_axis(grouped, argmax(grouped, axis=dim + 1, keepdims=True), axis=dim + 1).reshape(shape)

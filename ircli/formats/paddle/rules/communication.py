@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ircli.formats.paddle.rule import DType, Ints, dim_of, lowers, require
-from ircli.formats.paddle.seats import Ring
+from ircli.formats.paddle.process_groups import Ring
+from ircli.formats.paddle.registry import DType, Ints, dim_of, lowers, require
 from ircli.ir import REDUCTIONS, Builder, IllFormed, Sym, TensorType, dtypes
 from ircli.ops import collectives, routing
 from ircli.ops.shape import slice_

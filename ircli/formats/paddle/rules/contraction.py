@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ircli.formats.paddle.rule import lowers, require
+from ircli.formats.paddle.registry import lowers, require
 from ircli.formats.paddle.rules.elementwise import plus, times
 from ircli.ir import Sym
 from ircli.ops.attention import attention

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ircli.formats.paddle.rule import Ints, lowers, require
+from ircli.formats.paddle.registry import Ints, lowers, require
 from ircli.formats.paddle.rules.shape import along, channel_dim, channels_first, in_format
 from ircli.ir import Sym
 from ircli.ops.convolution import conv, conv_transpose, fold, unfold

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ircli.formats.paddle.folding import Constant, Numbers, as_dtype, tensor_of, within_limits
-from ircli.formats.paddle.rule import DType, Ints, lowers, require
+from ircli.formats.paddle.registry import DType, Ints, lowers, require
 from ircli.formats.paddle.rules.elementwise import plus, times
 from ircli.ir import Builder, Number, Operand, Sym
 from ircli.ops import elementwise as ew

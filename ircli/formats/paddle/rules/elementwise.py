@@ -8,7 +8,7 @@ from functools import reduce
 from importlib.resources import files
 
 from ircli.formats.paddle.folding import Constant, as_dtype, within_limits
-from ircli.formats.paddle.rule import DType, Seed, lowers, require
+from ircli.formats.paddle.registry import DType, Seed, lowers, require
 from ircli.ir import Number, OpDef, Operand, Sym, dtypes, lookup
 from ircli.ops import elementwise as ew
 from ircli.ops import nn

@@ -7,7 +7,7 @@ from functools import reduce
 from math import prod
 
 from ircli.formats.paddle.folding import Constant, as_dtype, tensor_of
-from ircli.formats.paddle.rule import dim_of, lowers, require
+from ircli.formats.paddle.registry import dim_of, lowers, require
 from ircli.formats.paddle.rules.creation import indices
 from ircli.formats.paddle.rules.elementwise import times
 from ircli.formats.paddle.rules.shape import along, moved, unstack

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ircli.formats.paddle.rule import dim_of, lowers, require
+from ircli.formats.paddle.registry import dim_of, lowers, require
 from ircli.formats.paddle.rules.activations import softplus
 from ircli.formats.paddle.rules.shape import along, moved
 from ircli.ir import Sym
@@ -11,12 +11,12 @@ from ircli.ops import nn
 from ircli.ops.creation import arange
 from ircli.ops.indexing import embedding, take_along_axis
 from ircli.ops.reduction import mean, sum_
-from ircli.ops.shape import resized
+from ircli.ops.shape import resize_dim
 
 
 def _chosen(x: Sym, labels: Sym, counted: Sym, dim: int) -> Sym:
     """The element of x at each label, with dimension `dim` kept."""
-    return take_along_axis(x, ew.where(counted, labels, 0).reshape(resized(x.shape, dim, 1)), axis=dim)
+    return take_along_axis(x, ew.where(counted, labels, 0).reshape(resize_dim(x.shape, dim, 1)), axis=dim)
 
 
 def _bounded_log(chances: Sym) -> Sym:
@@ -29,7 +29,7 @@ def cross_entropy(
     x: Sym, labels: Sym, *, soft_label: bool = False, use_softmax: bool = True, ignore_index: int, axis: int = -1
 ) -> tuple[Sym, Sym]:
     dim = dim_of(axis, x.ndim)
-    kept = resized(x.shape, dim, 1)
+    kept = resize_dim(x.shape, dim, 1)
     if soft_label:
         loss = -(labels * (nn.log_softmax(x, axis=dim) if use_softmax else _bounded_log(x))).sum([dim], keepdims=True)
     elif use_softmax:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from ircli.formats.paddle.rule import Ints, dim_of, lowers
+from ircli.formats.paddle.registry import Ints, dim_of, lowers
 from ircli.formats.paddle.rules.elementwise import plus
 from ircli.formats.paddle.rules.shape import along, channel_dim, channels_first, in_format
-from ircli.ir import InputError, Sym, dtypes
+from ircli.ir import Sym, dtypes
 from ircli.ops import nn
 from ircli.ops.elementwise import rsqrt, square
 from ircli.ops.reduction import mean as mean_of
+from ircli.support.errors import InputError
 
 _RUNNING = {1: 1, 2: 2}
 

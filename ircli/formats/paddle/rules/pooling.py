@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 
 from ircli.formats.paddle.folding import tensor_of
-from ircli.formats.paddle.rule import Ints, lowers, require
+from ircli.formats.paddle.registry import Ints, lowers, require
 from ircli.formats.paddle.rules.convolution import padding_of
 from ircli.formats.paddle.rules.creation import indices
 from ircli.formats.paddle.rules.indexing import take_fixed
 from ircli.formats.paddle.rules.shape import along, channels_first, in_format
 from ircli.ir import Sym
-from ircli.ir.limits import short_table
 from ircli.ops.convolution import avg_pool, max_pool
 from ircli.ops.elementwise import logical_or, where
 from ircli.ops.reduction import mean
 from ircli.ops.shape import Pairs, pad
+from ircli.support.limits import check_table_length
 
 _LOWEST_F32 = -(2.0**128 - 2.0**104)
 
@@ -26,7 +26,7 @@ def _adaptive(x: Sym, counts: Ints, largest: bool) -> Sym:
         return mean(x, axis=tuple(range(2, x.ndim)), keepdims=True)
     size = []
     for dim, (n, count) in enumerate(zip(x.shape[2:], counts, strict=True), 2):
-        short_table(n + count)
+        check_table_length(n + count)
         windows = [range(index * n // count, -(-(index + 1) * n // count)) for index in range(count)]
         width = max(map(len, windows))
         x = take_fixed(x, [min(window.start + i, window[-1]) for window in windows for i in range(width)], dim)

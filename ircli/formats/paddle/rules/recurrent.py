@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ircli.formats.paddle.rule import lowers, require
+from ircli.formats.paddle.registry import lowers, require
 from ircli.formats.paddle.rules.contraction import linear
 from ircli.formats.paddle.rules.shape import stack, unstack
 from ircli.ir import Sym

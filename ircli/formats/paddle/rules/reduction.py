@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ircli.formats.paddle.rule import DType, Ints, dim_of, lowers, require
+from ircli.formats.paddle.registry import DType, Ints, dim_of, lowers, require
 from ircli.ir import OpDef, Sym
 from ircli.ops import elementwise as ew
 from ircli.ops import reduction

@@ -6,12 +6,12 @@ import math
 from functools import reduce
 
 from ircli.formats.paddle.folding import Numbers, single, tensor_of
-from ircli.formats.paddle.rule import Ints, lowers, require
+from ircli.formats.paddle.registry import Ints, lowers, require
 from ircli.formats.paddle.rules.indexing import take_fixed
 from ircli.formats.paddle.rules.shape import along, channel_dim
 from ircli.ir import Sym, dtypes
-from ircli.ir.limits import short_table
 from ircli.ops.elementwise import add
+from ircli.support.limits import check_table_length
 
 Taps = list[tuple[int, float]]  # indices and their weights
 
@@ -81,7 +81,8 @@ def _interpolate(
         else:
             ratio = 1 / single(scales[position]) if scales else x.shape[dim] / size
         taps = [
-            _taps(index, single(ratio), interp_method, align_corners, align_mode) for index in range(short_table(size))
+            _taps(index, single(ratio), interp_method, align_corners, align_mode)
+            for index in range(check_table_length(size))
         ]
         x = _resampled(x, dim, taps)
     return x

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from math import prod
 
-from ircli.formats.paddle.rule import Ints, dim_of, lowers, require
+from ircli.formats.paddle.registry import Ints, dim_of, lowers, require
 from ircli.ir import Sym
-from ircli.ir.limits import few_parts
 from ircli.ops.elementwise import broadcast
-from ircli.ops.shape import concat, flip, resized, roll, split_sizes
+from ircli.ops.shape import concat, flip, resize_dim, roll, split_sizes
+from ircli.support.limits import check_part_count
 
 
 def channel_dim(data_format: str, ndim: int) -> int:
@@ -115,7 +115,9 @@ def _repeated(x: Sym, dim: int, count: int, interleaved: bool) -> Sym:
         return x
     new = dim + interleaved
     spread = x.reshape((*x.shape[:new], 1, *x.shape[new:]))
-    return spread.broadcast_to(resized(spread.shape, new, count)).reshape(resized(x.shape, dim, x.shape[dim] * count))
+    return spread.broadcast_to(resize_dim(spread.shape, new, count)).reshape(
+        resize_dim(x.shape, dim, x.shape[dim] * count)
+    )
 
 
 @lowers("tile", "x, g, repeat_times")
@@ -153,7 +155,7 @@ def _split(x: Sym, sections: Ints, axis: int) -> list[Sym]:
 @lowers("split_with_num")
 def _split_with_num(x: Sym, axis: int, *, num: int) -> list[Sym]:
     require(0 < num <= (x.shape[axis] or num), f"{num} parts")
-    return _split(x, (x.shape[axis] // num,) * few_parts(num), axis)
+    return _split(x, (x.shape[axis] // num,) * check_part_count(num), axis)
 
 
 @lowers("unstack unbind", ignores="num")

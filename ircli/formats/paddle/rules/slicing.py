@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ircli.formats.paddle.folding import Numbers, as_dtype, tensor_of
-from ircli.formats.paddle.rule import Ints, dim_of, lowers, require
+from ircli.formats.paddle.registry import Ints, dim_of, lowers, require
 from ircli.formats.paddle.rules.indexing import take_fixed
 from ircli.formats.paddle.rules.shape import channel_dim
 from ircli.ir import Number, Sym
-from ircli.ir.limits import short_table
 from ircli.ops.elementwise import where
 from ircli.ops.shape import flip, pad, slice_
+from ircli.support.limits import check_table_length
 
 Region = list[range]  # the indices that are taken along each dimension
 
@@ -125,6 +125,6 @@ def _pad3d(x: Sym, paddings: Ints, *, mode: str, pad_value: Number, data_format:
     if mode == "constant":
         return _padded(x, widths, pad_value)
     for dim, ((before, after), size) in enumerate(zip(widths, x.shape)):
-        short_table(before + size + after)
+        check_table_length(before + size + after)
         x = take_fixed(x, [_SOURCES[mode](index, size) for index in range(-before, size + after)], dim)
     return x

@@ -6,10 +6,10 @@ take the steps of the plain op's decomposition, in its order, so that the two ca
 
 from __future__ import annotations
 
-from ircli.formats.paddle.rule import lowers
+from ircli.formats.paddle.process_groups import Ring
+from ircli.formats.paddle.registry import lowers
 from ircli.formats.paddle.rules.communication import on
 from ircli.formats.paddle.rules.losses import cross_entropy, cross_entropy_gradient
-from ircli.formats.paddle.seats import Ring
 from ircli.ir import IllFormed, Sym, dtypes
 from ircli.ops import elementwise as ew
 from ircli.ops.collectives import all_reduce

@@ -4,24 +4,7 @@
 registers them all.
 """
 
-from ircli.formats.pytorch.aten import (  # noqa: F401
-    activations,
-    arithmetic,
-    backward,
-    convolution,
-    creation,
-    gathers,
-    grids,
-    joins,
-    losses,
-    norms,
-    products,
-    reductions,
-    resampling,
-    scatters,
-    table,
-    views,
-)
+import ircli.formats.pytorch.aten.rules  # noqa: F401
 from ircli.formats.pytorch.aten.memory import Meta, Tensor
 from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
 from ircli.formats.pytorch.aten.translator import Translator, find

@@ -8,7 +8,7 @@ from typing import Any
 
 from ircli.ir import Builder, Op, OpDef, Sym, Value, dtypes
 from ircli.ops.elementwise import stop_gradient
-from ircli.ops.lost_gradient import lost_gradient
+from ircli.ops.opaque import lost_gradient
 
 
 class Recorder(Builder):

@@ -11,7 +11,7 @@ from ircli.ir import Builder, Number, Shape, Sym, dtypes
 from ircli.ops.creation import arange, full
 from ircli.ops.elementwise import abs_, logical_and, where
 from ircli.ops.indexing import take_along_axis
-from ircli.ops.shape import concat, pad, reshape, resized, slice_
+from ircli.ops.shape import concat, pad, reshape, resize_dim, slice_
 
 Ints = Sequence[int]
 Dims = int | Ints | None
@@ -34,7 +34,7 @@ def filled(builder: Builder, shape: Iterable[int], value: Number, dtype: str) ->
 
 def iota(builder: Builder, shape: Shape, axis: int) -> Sym:
     """Each element's index along `axis`, in a shape that broadcasts to `shape`."""
-    return builder.call(arange, size=shape[axis]).reshape(resized((1,) * len(shape), axis, shape[axis]))
+    return builder.call(arange, size=shape[axis]).reshape(resize_dim((1,) * len(shape), axis, shape[axis]))
 
 
 def reshaped(x: Sym, shape: Iterable[int]) -> Sym:
@@ -78,14 +78,14 @@ def with_slice(x: Sym, new: Sym, axis: int, start: int | None, stop: int | None,
     if step == 1:
         return joined([sliced(x, axis, stop=taken.start), new, sliced(x, axis, taken.stop)], axis)
     widths = [(taken[0], size - taken[-1] - 1) if dim == axis else (0, 0) for dim, size in enumerate(x.shape)]
-    interior = resized((0,) * x.ndim, axis, step - 1)
-    chosen = filled(x.builder, resized((1,) * x.ndim, axis, len(taken)), True, "bool")
+    interior = resize_dim((0,) * x.ndim, axis, step - 1)
+    chosen = filled(x.builder, resize_dim((1,) * x.ndim, axis, len(taken)), True, "bool")
     return where(pad(chosen, widths=widths, interior=interior), pad(new, widths=widths, interior=interior), x)
 
 
 def taken(x: Sym, ids: Sym, axis: int) -> Sym:
     """The slices of x along `axis` that a list of indices names."""
-    return take_along_axis(x, reshaped(ids, resized((1,) * x.ndim, axis, ids.type.size)), axis=axis)
+    return take_along_axis(x, reshaped(ids, resize_dim((1,) * x.ndim, axis, ids.type.size)), axis=axis)
 
 
 def slope_only(x: Sym, chosen: Sym) -> Sym:

@@ -15,8 +15,7 @@ from ircli.formats.stablehlo.rules.arranging import arranged, padded, sliced
 from ircli.formats.stablehlo.rules.shape import as_index
 from ircli.ir import IllFormed, Shape, Sym, lookup
 from ircli.ops.elementwise import clip, equal, logical_and, where
-from ircli.ops.indexing import embedding, segment_sum, sum_along_axis, take_along_axis
-from ircli.ops.scattering import reduce_along_axis
+from ircli.ops.indexing import embedding, reduce_along_axis, segment_sum, sum_along_axis, take_along_axis
 
 
 class Addressing:

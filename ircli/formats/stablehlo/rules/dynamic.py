@@ -14,8 +14,9 @@ from ircli.formats.stablehlo.rules.indexing import gather
 from ircli.formats.stablehlo.rules.shape import broadcast_in_dim, dynamic_slice, static_pad, static_slice
 from ircli.formats.stablehlo.rules.sorting import top_k
 from ircli.formats.stablehlo.rules.windows import reduce_window
-from ircli.ir import InputError, Sym
+from ircli.ir import Sym
 from ircli.ops.elementwise import add
+from ircli.support.errors import InputError
 
 
 def _static(op: Use, names: str, *operands: Sym) -> Use:

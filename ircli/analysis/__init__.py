@@ -1,0 +1,1 @@
+"""Facts about a program that change nothing in it."""

@@ -1,0 +1,222 @@
+"""Follows the rows of the batch through a lowered program, to find what can be done micro-batch by micro-batch."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+from typing import NoReturn
+
+from ircli.ir import Op, Program, Rule, Site, Value, rule_of
+from ircli.ir.boxes import full_box
+from ircli.ir.dtypes import WIDTH
+from ircli.ir.layout import Axes, format_axes
+from ircli.ir.mesh import count_shards
+from ircli.ir.rewriting.uses import readers_of
+from ircli.ops.elementwise import cast
+from ircli.ops.nn import dropout
+from ircli.ops.structure import mesh_reduce_scatter
+from ircli.support.errors import InputError, Location
+
+Dims = list[int | None]  # for each operand and then each result, the dimension that holds the rows
+
+
+def crosses_meshes(op: Op) -> bool:
+    return op.kind.is_reshard and op.operands[0].layout is not None and op.operands[0].layout.mesh is not op.mesh
+
+
+def row_dims(op: Op, position: int, dim: int, batch: int) -> Dims | None:
+    """Where an op has the rows, given that its operand or result number `position` has them along `dim`.
+
+    None if it mixes rows other than by summing over them.
+    """
+    if op.kind.is_reshard:
+        return [dim, dim]
+    if op.regions or op.kind.accepts_stacks:
+        return None
+    rule = rule_of(op)
+    tensors = [[_major(rule, factors) for factors in dims] for dims in rule.operands + rule.results]
+    factor = tensors[position][dim]
+    if factor is None or factor in rule.whole or rule.sizes[factor] % batch:
+        return None
+    if factor in rule.reduced and rule.reduction != "sum":
+        return None
+    if any(factor in factors and _major(rule, factors) != factor for factors in rule.compound):
+        return None
+    return [majors.index(factor) if factor in majors else None for majors in tensors]
+
+
+def _major(rule: Rule, factors: tuple[int, ...]) -> int | None:
+    return next((factor for factor in factors if rule.sizes[factor] > 1), None)
+
+
+def site_of(op: Op, dims: Dims, start: int, stop: int, of: int) -> Site:
+    """The op's share if the batch had only the rows from `start` to `stop` out of `of`."""
+    boxes = []
+    for value, dim in zip(op.operands + op.results, dims):
+        box = list(full_box(value.shape))
+        if dim is not None:
+            box[dim] = (value.shape[dim] * start // of, value.shape[dim] * stop // of)
+        boxes.append(tuple(box))
+    inputs = len(op.operands)
+    return Site(tuple(value.shape for value in op.operands), tuple(boxes[:inputs]), tuple(boxes[inputs:]))
+
+
+def depends_on_position(op: Op, dims: Dims, batch: int) -> bool:
+    rule = op.kind.local_rule
+    return rule is not None and len({repr(rule(site_of(op, dims, i, i + 1, batch), **op.attrs)) for i in (0, 1)}) > 1
+
+
+def batch_rows(program: Program, scatters: bool, where: Location) -> BatchRows:
+    """The batch is dimension 0 of the input that the most ops depend on, and of the others that have its size.
+
+    A mask may have that size by chance. So if they couple the rows, the others get theirs from their readers.
+    """
+    data = [entry.value for entry in program.inputs if not entry.param and entry.value.shape[:1] > (1,)]
+    sources = {value: 1 << index for index, value in enumerate(data)}
+    for op in program.ops:
+        sources.update(dict.fromkeys(op.results, reduce(or_, (sources.get(value, 0) for value in op.reads()), 0)))
+    counts = Counter(sources.values())
+
+    def weight(value: Value) -> tuple[bool, int, int]:
+        reach = sum(count for mask, count in counts.items() if mask & sources[value])
+        return bool(cuts_of(value, 0)), 4 * reach // counts.total(), value.tensor.ndim
+
+    main, rows = max(data, key=weight, default=None), None
+    if main:
+        try:
+            rows = BatchRows(program, [value for value in data if value.shape[0] == main.shape[0]], scatters, where)
+        except InputError:
+            rows = BatchRows(program, [main], scatters, where)
+    if rows is None or not rows.body:
+        hint = "the batch is dimension 0 of the `inputs`"
+        raise InputError(
+            "no input has rows that meet a weight, so there is nothing to cut into micro-batches", where, hint
+        )
+    return rows
+
+
+class BatchRows:
+    """Sorts the ops of a step into three parts.
+
+    `early` ops need no weight or no row: they run once, and a micro-batch takes or remakes its rows of them.
+    `body` ops run per micro-batch. Their `sums` over the rows are accumulated, and `late` ops then run once.
+    """
+
+    def __init__(self, program: Program, batched: Sequence[Value], scatters: bool, where: Location) -> None:
+        self.where = where
+        self.batch = batched[0].shape[0]
+        self.axes: Axes | None = None  # those that cut the rows
+        self.early: list[Op] = []
+        self.body: dict[Op, Dims] = {}
+        self.late: list[Op] = []
+        self.sums: dict[Value, Op] = {}
+        self._rows = dict.fromkeys(batched, 0)
+        self._heavy = {entry.value for entry in program.inputs if entry.is_weight}
+        self._totals: dict[Value, Op] = {}  # what follows from a sum, with the op that made the sum
+        self._readers = readers_of(program.ops)
+        self._outputs = {output.value for output in program.outputs}
+        self._scatters = scatters
+        for op in program.ops:
+            if op not in self.body:
+                self._sort(op)
+        for output in program.outputs:
+            if self.per_micro_batch(output.value):
+                hint = "a step with micro-batches yields only what is summed over the batch"
+                raise InputError(f"output {output.name!r} has a row for each sample", output.location, hint)
+
+    def per_micro_batch(self, value: Value) -> bool:
+        return value in self._rows and value in self._heavy
+
+    def _sort(self, op: Op) -> None:
+        reads = list(op.reads())
+        with_rows = [(index, self._rows[value]) for index, value in enumerate(reads) if value in self._rows]
+        if not self._heavy.isdisjoint(reads) or (with_rows and op.kind.flop_rule):
+            self._heavy.update(op.results)
+        heavy = not self._heavy.isdisjoint(op.results)
+        if source := next((self._totals[value] for value in reads if value in self._totals), None):
+            return self._add_late(op, source)
+        if op.regions and with_rows and heavy:
+            hint = "set train.micro_batches=1"
+            raise InputError(f"micro-batches cannot pass through this `{op.kind.name}`", op.location, hint)
+        dims = self._row_dims(op, with_rows)
+        if dims is None and any(map(self.per_micro_batch, reads)):
+            self._refuse(op, "it neither keeps them apart, as the major part of a dimension, nor sums over them")
+        results = list(zip(op.results, dims[len(op.operands) :])) if dims else []
+        self._rows.update((value, dim) for value, dim in results if dim is not None)
+        if dims is None or not heavy:
+            self.early.append(op)
+        else:
+            self._add_to_body(op, dims)
+
+    def _row_dims(self, op: Op, with_rows: Sequence[tuple[int, int]]) -> Dims | None:
+        """Where the op has the rows, if that suits all operands that have any, and it treats every row alike."""
+        dims = row_dims(op, *with_rows[0], self.batch) if with_rows and not op.regions else None
+        if dims is None or any(dims[index] != dim for index, dim in with_rows):
+            return None
+        return None if op.kind is not dropout and depends_on_position(op, dims, self.batch) else dims
+
+    def _add_late(self, op: Op, source: Op) -> None:
+        """The op reads what follows from the sum that `source` makes."""
+        if any(map(self.per_micro_batch, op.reads())):
+            self._refuse(source, f"{op.kind.name} needs its result for the whole batch")
+        self._totals.update(dict.fromkeys(op.results, source))
+        self.late.append(op)
+
+    def _add_to_body(self, op: Op, dims: Dims) -> None:
+        self.body[op] = dims
+        for value, dim in zip(op.results, dims[len(op.operands) :]):
+            if dim is None:
+                total = self._carried_on(value)
+                self.sums[total], self._totals[total] = op, op
+            else:
+                self._check_cuts(op, value, dim)
+
+    def _carried_on(self, value: Value) -> Value:
+        """A sum is widened, and with ZeRO 2 scattered, in each micro-batch: what is accumulated is the result."""
+        chain: list[Op] = []
+        length, last = 0, value
+        while (
+            len(self._readers[last]) == 1
+            and last not in self._outputs
+            and _is_linear_step(op := self._readers[last][0])
+        ):
+            chain.append(op)
+            widens = op.kind is cast and WIDTH[op.results[0].dtype] > WIDTH[last.dtype]
+            if widens or (self._scatters and op.kind is mesh_reduce_scatter):
+                length = len(chain)
+            if op.kind.is_reshard and not self._scatters:
+                break
+            last = op.results[0]
+        self.body.update((op, [None, None]) for op in chain[:length])
+        self._heavy.update(op.results[0] for op in chain[:length])
+        return chain[length - 1].results[0] if length else value
+
+    def _check_cuts(self, op: Op, value: Value, dim: int) -> None:
+        cuts = cuts_of(value, dim)
+        self.axes = cuts if self.axes is None else self.axes
+        if cuts != self.axes:
+            own, earlier = format_axes(cuts), format_axes(self.axes)
+            message = f"the rows of `{value.name}` are cut over [{own}], and earlier ones over [{earlier}]"
+            raise InputError(message, op.location, "with micro-batches, cut the batch by the same axes throughout")
+        if self.batch % count_shards(cuts):
+            over = f"{format_axes(cuts)}={count_shards(cuts)}"
+            message = f"micro-batches need the {self.batch} rows to divide evenly over {over}"
+            raise InputError(message, self.where, "change the batch size or the mesh")
+
+    def _refuse(self, op: Op, why: str) -> NoReturn:
+        module = f" in {op.origin.module}" if op.origin.module else ""
+        part = f" ({op.origin.reason})" if op.origin.reason else ""
+        message = f"{op.kind.name}{module}{part} couples the rows of the batch: {why}"
+        raise InputError(message, op.location, "it needs the whole batch; set train.micro_batches=1")
+
+
+def cuts_of(value: Value, dim: int) -> Axes:
+    return value.layout.cuts[dim] if value.layout else ()
+
+
+def _is_linear_step(op: Op) -> bool:
+    if len(op.operands) != 1 or len(op.results) != 1 or op.regions or crosses_meshes(op):
+        return False
+    return op.attrs.get("reduce", "sum") == "sum" if op.kind.is_reshard else (0,) in rule_of(op).linear

@@ -1,0 +1,102 @@
+"""Asynchronous ops, split into their start and their finish. Whatever walks a rank then sees plain SSA: the
+results are defined where they become readable.
+
+An op finishes at its `wait`, before a region that communicates, or else at the end of its block.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ircli.comm.posted import PostedOp
+from ircli.ir import Block, Op, Program, Value, walk
+from ircli.ir.rewriting.calls import inline_calls
+from ircli.ops.collectives import completes, is_asynchronous, wait
+from ircli.support.errors import Location, RankFault
+
+_NO_COMM = wait.bind({}, 0)
+
+
+class Start(Op):
+    """Posts the op `whole`, and yields nothing."""
+
+    __slots__ = ("whole",)
+
+    def __init__(self, whole: Op) -> None:
+        super().__init__(whole.kind, whole.operands, (), whole.attrs, whole.origin)
+        self.whole = whole
+
+
+class Finish(Op):
+    """Waits for the op `whole`, and yields its results."""
+
+    __slots__ = ("whole",)
+
+    def __init__(self, whole: Op) -> None:
+        super().__init__(wait, (), whole.results, _NO_COMM, whole.origin)
+        self.whole = whole
+
+
+def body_of(program: Program, keep_calls: bool = False) -> Block:
+    """A program as a block from inputs to outputs, with each asynchronous op split in two.
+
+    Calls are inlined, unless the caller can follow them and nothing runs beside them.
+    """
+    if not keep_calls or any(map(is_asynchronous, program.walk())):
+        program = inline_calls(program)
+    return program.body() if program.rank is None else _split_asynchronous(program, program.body())
+
+
+def _split_asynchronous(program: Program, body: Block) -> Block:
+    """Raises RankFault if the program reads a result before it has waited for it."""
+    if not any(op.kind is wait or is_asynchronous(op) for op in walk(body.ops)):
+        return body
+    rank = program.rank or 0
+    pending = _check_reads(body, {}, rank)
+    for output in program.outputs:
+        _check_read([output.value], pending, rank, f"output {output.name!r}", output.location)
+    return _split(body)
+
+
+def _split(block: Block) -> Block:
+    ops: list[Op] = []
+    flying: list[Op] = []
+    for op in block.ops:
+        if op.kind is wait:
+            ops += [Finish(started) for started in flying if completes(op, started)]
+            flying = [started for started in flying if not completes(op, started)]
+        elif is_asynchronous(op):
+            ops.append(Start(op))
+            flying.append(op)
+        elif op.regions and op.communicates:
+            ops += [*map(Finish, flying), op.replace(regions=tuple(map(_split, op.regions)))]
+            flying = []
+        else:
+            ops.append(op)
+    return block._replace(ops=(*ops, *map(Finish, flying)))
+
+
+def _check_reads(block: Block, outer: dict[Value, Op], rank: int) -> dict[Value, Op]:
+    """Gives the results that may still be unready after the block, each with its op."""
+    pending = dict(outer)
+    for op in block.ops:
+        if op.kind is wait:
+            pending = {value: started for value, started in pending.items() if not completes(op, started)}
+            continue
+        _check_read(op.operands, pending, rank, op.kind.name, op.location)
+        after = [_check_reads(region, pending, rank) for region in op.regions]
+        for region, left in zip(op.regions, after):
+            _check_read(region.yields, left, rank, f"the end of {op.kind.name}", op.location)
+        if after and not op.loops:  # a loop may not run at all
+            pending = {value: started for value, started in pending.items() if any(value in left for left in after)}
+        if is_asynchronous(op):
+            pending.update(dict.fromkeys(op.results, op))
+    return pending
+
+
+def _check_read(values: Iterable[Value], pending: dict[Value, Op], rank: int, reader: str, at: Location | None) -> None:
+    for value in values:
+        if value in pending:
+            op = pending[value]
+            message = f"on rank {rank}, {reader} reads {value.name} while {PostedOp(rank, op)} may still be writing it"
+            raise RankFault("read-before-wait", message, [rank], at or op.location, f"put wait({value.name}) before it")

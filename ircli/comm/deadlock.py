@@ -1,0 +1,48 @@
+"""Detects why waiting ranks can never go on: a deadlock, or a partner that has finished."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+
+from ircli.comm.posted import PostedOp
+from ircli.support.errors import RankFault
+from ircli.support.text import name_ranks
+
+
+def find_deadlock(
+    posts: Mapping[int, PostedOp], awaited: Mapping[int, Sequence[int]], finished: Container[int]
+) -> RankFault | None:
+    """A wait for a rank that has finished, or else a cycle of waits among `posts`."""
+    for rank, post in posts.items():
+        if gone := [peer for peer in awaited[rank] if peer in finished]:
+            code = "missing-participant" if "group" in post.op.attrs else "unmatched-transfer"
+            message = f"rank {rank} waits in {post} for {name_ranks(gone)}, where no op is left to meet it"
+            hint = "an op is missing there, or is one too many here"
+            return RankFault(code, message, [rank, *gone], post.op.location, hint)
+    cycle = _cycle(awaited)
+    if not cycle:
+        return None
+    steps = zip(cycle, [*cycle[1:], cycle[0]])
+    lines = "".join(f"\n  rank {rank} waits in {posts[rank]} for rank {peer}" for rank, peer in steps)
+    if any("group" in posts[rank].op.attrs for rank in cycle):
+        hint = "ranks must reach the ops that they share in one order"
+    else:
+        hint = "a send waits for its recv: let one side go second, or post both in one `exchange`"
+    return RankFault("deadlock", f"ranks wait in a cycle:{lines}", cycle, posts[cycle[0]].op.location, hint)
+
+
+def _cycle(edges: Mapping[int, Sequence[int]]) -> list[int]:
+    """Some cycle of the graph, found depth first; empty if there is none."""
+    done: set[int] = set()
+    for root in edges:
+        path = {root: iter(edges[root])}
+        while path:
+            node = next(reversed(path))
+            successor = next((peer for peer in path[node] if peer in edges and peer not in done), None)
+            if successor is None:
+                done.add(path.popitem()[0])
+            elif successor in path:
+                return list(path)[list(path).index(successor) :]
+            else:
+                path[successor] = iter(edges[successor])
+    return []

@@ -1,0 +1,214 @@
+"""The strict communication model, apart from what travels: the simulator sends arrays through it, and the
+verifier symbols.
+
+A rank runs its ops in order. A collective waits for its whole group, and a send for its receive. Messages
+between two ranks pair up in order, and the transfers of one op proceed together. An asynchronous op runs beside
+its rank, after those that the rank put on the same communicator before. Which ops meet never depends on timing,
+so one schedule that finishes shows that all do.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Generator, Hashable, Mapping, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from ircli.comm.async_ops import Finish, Start
+from ircli.comm.deadlock import find_deadlock
+from ircli.comm.mismatches import check_collective, check_message
+from ircli.comm.posted import PostedOp
+from ircli.ir import Box, Op, Shape, Transfer, Value
+from ircli.ops.collectives import is_asynchronous, partners, transfers
+from ircli.support.errors import RankFault
+
+T = TypeVar("T")
+
+# A rank at work. It yields an op that communicates with its operands, and is sent the results.
+Run = Generator[tuple[Op, list[T]], list[T], list[T]]
+
+
+class Message(NamedTuple, Generic[T]):
+    """The box `source` of the sender's tensor of `shape`, bound for the box `target` of the receiver's result."""
+
+    sender: int
+    tensor: T
+    shape: Shape
+    source: Box
+    target: Box
+
+
+class Transport(Protocol[T]):
+    """Gives the results of ops that have met."""
+
+    def collective(self, posts: Sequence[PostedOp], operands: Sequence[list[T]]) -> list[list[T]]:
+        """The results of each member. All three are in group order."""
+
+    def assemble(self, post: PostedOp, result: Value, messages: Sequence[Message[T]]) -> T:
+        """One result of the op, from the messages that fill it."""
+
+
+def communicator(rank: int, op: Op) -> Hashable:
+    # The order is left out, so that members who disagree on it meet and are told so.
+    group = op.attrs.get("group")
+    return frozenset(group or [rank, *partners(op)]), op.attrs["comm"], group is None
+
+
+class _Flight(Generic[T]):
+    """An op that has been posted. It is done once it has `results`."""
+
+    __slots__ = ("ahead", "behind", "inbox", "operands", "post", "results", "unmatched")
+
+    def __init__(self, post: PostedOp, operands: list[T]) -> None:
+        self.post = post
+        self.operands = operands
+        self.results: list[T] | None = None
+        self.inbox: list[list[Message[T]]] = [[] for _ in post.op.results]
+        self.unmatched: Counter[int] = Counter()  # transfers, by peer
+        self.ahead: _Flight[T] | None = None  # on its stream, and not done
+        self.behind: _Flight[T] | None = None
+
+
+_Link = tuple[int, int, int | None]  # sender, receiver and comm
+
+
+class Network(Generic[T]):
+    """Runs ranks together. One that yields an op with regions stays `waiting` until the caller resumes it."""
+
+    def __init__(self, runs: Mapping[int, Run[T]], carrier: Transport[T]) -> None:
+        self.waiting: dict[int, PostedOp] = {}
+        self.finished: dict[int, list[T]] = {}
+        self._runs = runs
+        self._carrier = carrier
+        self._ready: deque[tuple[int, list[T] | None]] = deque((rank, None) for rank in runs)
+        self._blocking: dict[int, _Flight[T]] = {}
+        self._started: dict[PostedOp, _Flight[T]] = {}
+        self._last_on_stream: dict[tuple[int, Hashable], _Flight[T]] = {}
+        self._arrived: defaultdict[Hashable, dict[int, deque[_Flight[T]]]] = defaultdict(dict)
+        self._sends: defaultdict[_Link, deque[tuple[_Flight[T], Transfer]]] = defaultdict(deque)
+        self._recvs: defaultdict[_Link, deque[tuple[_Flight[T], Transfer]]] = defaultdict(deque)
+        self._stirred: deque[_Link] = deque()
+
+    def advance(self) -> None:
+        """Runs until no rank can move. Raises RankFault if ops meet that do not match."""
+        while self._ready:
+            rank, results = self._ready.popleft()
+            run = self._runs[rank]
+            try:
+                op, operands = next(run) if results is None else run.send(results)
+            except StopIteration as stop:
+                self.finished[rank] = stop.value
+                continue
+            if op.regions:
+                self.waiting[rank] = PostedOp(rank, op)
+            elif isinstance(op, Start):
+                post = PostedOp(rank, op.whole)
+                self._started[post] = self._launch(post, operands)
+                self._ready.append((rank, []))
+            elif isinstance(op, Finish):
+                self._block(self._started.pop(PostedOp(rank, op.whole)))
+            else:
+                self._block(self._launch(PostedOp(rank, op), operands))
+
+    def resume(self, rank: int, results: list[T]) -> None:
+        del self.waiting[rank]
+        self._ready.append((rank, results))
+
+    def awaited(self, rank: int) -> list[int]:
+        """The ranks that a rank in a communication op still waits for."""
+        flight = self._blocking[rank]
+        while flight.ahead:
+            flight = flight.ahead
+        op = flight.post.op
+        if "group" not in op.attrs:
+            return list(flight.unmatched)
+        arrived = self._arrived[communicator(rank, op)]
+        return [member for member in op.attrs["group"] if member not in arrived]
+
+    def standstill(self) -> RankFault | None:
+        """Why the ranks that wait in communication ops can never go on, if that is certain."""
+        posts = {rank: self.waiting[rank] for rank in sorted(self._blocking)}
+        return find_deadlock(posts, {rank: self.awaited(rank) for rank in posts}, self.finished)
+
+    def _block(self, flight: _Flight[T]) -> None:
+        rank = flight.post.rank
+        if flight.results is None:
+            self.waiting[rank], self._blocking[rank] = flight.post, flight
+        else:
+            self._ready.append((rank, flight.results))
+
+    def _land(self, flight: _Flight[T], results: list[T]) -> None:
+        rank = flight.post.rank
+        flight.results, flight.operands, flight.inbox = results, [], []
+        if self._blocking.get(rank) is flight:
+            del self._blocking[rank]
+            self.resume(rank, results)
+        if flight.behind:
+            flight.behind.ahead = None
+            self._stir(flight.behind)
+
+    def _launch(self, post: PostedOp, operands: list[T]) -> _Flight[T]:
+        flight = _Flight(post, operands)
+        if "group" in post.op.attrs:
+            self._join(flight)
+        else:
+            self._post_transfers(flight)
+        return flight
+
+    def _join(self, flight: _Flight[T]) -> None:
+        """The members' collectives on one communicator meet in order, which also keeps its stream in order."""
+        rank, op = flight.post
+        arrived = self._arrived[communicator(rank, op)]
+        arrived.setdefault(rank, deque()).append(flight)
+        if len(arrived) < len(op.attrs["group"]):
+            return
+        flights = [arrived[member].popleft() for member in op.attrs["group"]]
+        for member in [member for member, queue in arrived.items() if not queue]:
+            del arrived[member]
+        posts = [met.post for met in flights]
+        check_collective(posts)
+        results = self._carrier.collective(posts, [met.operands for met in flights])
+        for met, own in zip(flights, results, strict=True):
+            self._land(met, own)
+
+    def _post_transfers(self, flight: _Flight[T]) -> None:
+        rank, op = flight.post
+        sends, recvs = transfers(op)
+        if not sends and not recvs:
+            return self._deliver(flight)
+        if is_asynchronous(op):
+            stream = rank, communicator(rank, op)
+            last, self._last_on_stream[stream] = self._last_on_stream.get(stream), flight
+            if last and last.results is None:
+                flight.ahead, last.behind = last, flight
+        flight.unmatched.update(transfer.peer for transfer in (*sends, *recvs))
+        for transfer in sends:
+            self._sends[rank, transfer.peer, op.attrs["comm"]].append((flight, transfer))
+        for transfer in recvs:
+            self._recvs[transfer.peer, rank, op.attrs["comm"]].append((flight, transfer))
+        self._stir(flight)
+        while self._stirred:
+            self._match(self._stirred.popleft())
+
+    def _stir(self, flight: _Flight[T]) -> None:
+        """Notes the links on which the flight may now find its other halves."""
+        rank, comm = flight.post.rank, flight.post.op.attrs["comm"]
+        for peer in flight.unmatched:
+            self._stirred += (rank, peer, comm), (peer, rank, comm)
+
+    def _match(self, link: _Link) -> None:
+        sends, recvs = self._sends[link], self._recvs[link]
+        while sends and recvs and not sends[0][0].ahead and not recvs[0][0].ahead:
+            (sender, sent), (receiver, wanted) = sends.popleft(), recvs.popleft()
+            check_message(sender.post, sent, receiver.post, wanted)
+            tensor, shape = sender.operands[sent.tensor], sender.post.op.operands[sent.tensor].shape
+            receiver.inbox[wanted.tensor].append(Message(sender.post.rank, tensor, shape, sent.box, wanted.box))
+            for flight, peer in ((sender, sent.peer), (receiver, wanted.peer)):
+                flight.unmatched[peer] -= 1
+                if not flight.unmatched[peer]:
+                    del flight.unmatched[peer]
+                if not flight.unmatched:
+                    self._deliver(flight)
+
+    def _deliver(self, flight: _Flight[T]) -> None:
+        filled = zip(flight.post.op.results, flight.inbox)
+        self._land(flight, [self._carrier.assemble(flight.post, result, messages) for result, messages in filled])

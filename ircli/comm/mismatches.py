@@ -1,0 +1,66 @@
+"""What can go wrong when ranks meet, and how it is told."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ircli.comm.posted import PostedOp
+from ircli.ir import TensorType, Transfer, Type
+from ircli.ir.boxes import extent
+from ircli.ir.infer import types_of
+from ircli.support.errors import RankFault
+from ircli.support.text import format_group
+
+
+def _mismatch(code: str, what: str, *sides: tuple[PostedOp, str]) -> RankFault:
+    lines = "".join(f"\n  rank {post.rank}: {post}{f' has {value}' if value else ''}" for post, value in sides)
+    ranks = [post.rank for post, _ in sides]
+    return RankFault(code, f"ops that meet differ in {what}:{lines}", ranks, sides[0][0].op.location)
+
+
+def _type_mismatch(first: PostedOp, ours: Sequence[Type], second: PostedOp, theirs: Sequence[Type]) -> RankFault:
+    same_shapes = [t.tensors[0].shape for t in ours] == [t.tensors[0].shape for t in theirs]
+    what = "dtype" if same_shapes else "size"
+    spelled = (", ".join(map(repr, types)) or "no tensor" for types in (ours, theirs))
+    return _mismatch(f"{what}-mismatch", what, *zip((first, second), spelled))
+
+
+_ATTRIBUTE_CODES = {
+    "group": "group-order",
+    "reduce": "reduction-mismatch",
+    "root": "root-mismatch",
+    "sizes": "size-mismatch",
+}
+
+
+def _attribute(post: PostedOp, name: str) -> Any:
+    """The attribute, as far as members must agree on it. Each chooses for itself whether to wait at once."""
+    value = None if name == "use_calc_stream" else post.op.attrs[name]
+    return None if name == "sizes" and value and len(set(value)) == 1 else value
+
+
+def check_collective(posts: Sequence[PostedOp]) -> None:
+    """The members of a group must all have posted the same collective."""
+    first, *others = sorted(posts, key=lambda post: post.rank)
+    operands, results = types_of(first.op.operands), types_of(first.op.results)
+    for other in others:
+        if other.op.kind is not first.op.kind:
+            raise _mismatch("kind-mismatch", "kind", (first, ""), (other, ""))
+        # Uneven pieces make the operands of a gather differ, or the results of a scatter, but never both.
+        uneven = "sizes" in first.op.attrs and types_of(other.op.results) == results
+        if types_of(other.op.operands) != operands and not uneven:
+            raise _type_mismatch(first, operands, other, types_of(other.op.operands))
+        for name in () if other.op.attrs is first.op.attrs else first.op.attrs:
+            values = [_attribute(post, name) for post in (first, other)]
+            if values[0] != values[1]:
+                spelled = (f"{name}={format_group(v)}" if isinstance(v, tuple) else f"{name}={v}" for v in values)
+                code = _ATTRIBUTE_CODES.get(name, "attribute-mismatch")
+                raise _mismatch(code, "group order" if name == "group" else name, *zip((first, other), spelled))
+
+
+def check_message(sender: PostedOp, sent: Transfer, receiver: PostedOp, wanted: Transfer) -> None:
+    ours = TensorType(extent(sent.box), sender.op.operands[sent.tensor].dtype)
+    theirs = TensorType(extent(wanted.box), receiver.op.results[wanted.tensor].dtype)
+    if ours is not theirs:
+        raise _type_mismatch(sender, [ours], receiver, [theirs])

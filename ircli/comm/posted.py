@@ -1,0 +1,22 @@
+"""A communication op that a rank has posted."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ircli.ir import Op
+from ircli.support.text import format_group
+
+
+class PostedOp(NamedTuple):
+    """A rank, and the op in which it waits."""
+
+    rank: int
+    op: Op
+
+    def __str__(self) -> str:
+        attrs, origin = self.op.attrs, self.op.origin
+        group = f" over {format_group(attrs['group'])}" if "group" in attrs else ""
+        comm = "" if attrs.get("comm") is None else f" on comm {attrs['comm']}"
+        lines = ", from ".join(map(str, dict.fromkeys(filter(None, (origin.written_at, origin.location)))))
+        return f"{self.op.kind.name}{group}{comm}" + (f" ({lines})" if lines else "")

@@ -1,0 +1,1 @@
+"""What a rank program costs, as numbers: bytes received, flops, memory and time."""

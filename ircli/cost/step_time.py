@@ -1,0 +1,81 @@
+"""The time of a step on a cluster, and how much of the cluster's flops the model gets out of it. Both are estimates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ircli.cost.cluster import Cluster
+from ircli.cost.durations import Durations
+from ircli.cost.flops import flops_of, model_flops_of, product_dtype
+from ircli.cost.op_counts import Tally
+from ircli.cost.timeline import Lane, StandIn, Timeline
+from ircli.ir import Op, Program
+from ircli.ops.collectives import is_asynchronous
+
+ASSUMPTIONS = (
+    "matrix products, memory and links run at the cluster's full rates",
+    "no ops are fused, so each reads and writes its tensors in memory",
+    "a collective holds up its rank unless it is asynchronous; a transfer runs beside it",
+    "ranks fill the nodes in order, and links are not contended",
+)
+
+
+class Spending(NamedTuple):
+    """The seconds of one rank's step. `waiting` is for other ranks, and for what runs beside it."""
+
+    products: float
+    other_ops: float
+    collectives: float
+    waiting: float
+
+
+class Estimate(NamedTuple):
+    """`spending` is that of `busiest`, the rank that is occupied for longest."""
+
+    step_time: float
+    mfu: float
+    lanes: dict[int, Lane]
+    busiest: int
+    spending: Spending
+
+
+def estimate_step(
+    programs: Sequence[Program], stand_in: StandIn, cluster: Cluster, whole: Program | None
+) -> Estimate | None:
+    """None if the ranks wait for each other. Without `whole`, products that ranks repeat count as the model's."""
+    timeline = Timeline(stand_in)
+    for program in programs:
+        own = Durations(program, cluster)
+        timeline.add(own.rank, program.ops, map(own.of, program.ops), own.functions)
+    if (step := timeline.run()) is None:
+        return None
+    if whole:
+        ideal = _ideal_time(whole, cluster) / whole.world
+    else:
+        ideal = sum(_ideal_time(program, cluster) for program in programs) / len(programs)
+    busiest = max(programs, key=lambda program: step.lanes[program.rank or 0].busy)
+    spending = _spending(busiest, Durations(busiest, cluster), step.length)
+    return Estimate(step.length, step.length and ideal / step.length, step.lanes, busiest.rank or 0, spending)
+
+
+def _ideal_time(program: Program, cluster: Cluster) -> float:
+    """What one device needs for the model's own products, at its full rate."""
+    charges = Tally(program, lambda op: model_flops_of(op) or None).charges
+    return sum(float(each * times) / cluster.flops_in(product_dtype(op)) for op, each, times, _ in charges)
+
+
+def _spending(program: Program, durations: Durations, step_time: float) -> Spending:
+    def holds_up(op: Op) -> bool:
+        return not op.kind.communicates or ("group" in op.attrs and not is_asynchronous(op))
+
+    products = other_ops = collectives = 0.0
+    for op, each, times, _ in Tally(program, lambda op: durations.of(op) if holds_up(op) else None).charges:
+        if op.kind.communicates:
+            collectives += each * times
+        elif flops_of(op):
+            products += each * times
+        else:
+            other_ops += each * times
+    waiting = step_time - products - other_ops - collectives
+    return Spending(products, other_ops, collectives, waiting if waiting > 1e-9 * step_time else 0.0)  # not rounding

@@ -1,0 +1,188 @@
+"""When each op of each rank runs, given how long each takes.
+
+A rank does its work in order, and waits only for data that it needs: an op that takes no time never holds it up. A
+collective starts when its last member arrives. Transfers and asynchronous ops run beside the rank, in order on their
+link. The work of all ranks is one graph, and a step lasts as long as its longest path.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
+
+from ircli.analysis.functions import Functions
+from ircli.ir import Op, Value
+from ircli.ops.collectives import is_asynchronous, transfers, wait
+from ircli.ops.scheduling import call
+
+StandIn = Callable[[int], int] | None
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
+
+
+class Lane(NamedTuple):
+    """One rank's part of a step: when each of its ops runs, and for how long they occupy it."""
+
+    spans: list[Span]
+    busy: float
+
+
+class Step(NamedTuple):
+    length: float
+    lanes: dict[int, Lane]
+
+
+class _Node:
+    __slots__ = ("after", "duration", "start")
+
+    def __init__(self, duration: float = 0, after: Iterable[_Node] = ()) -> None:
+        self.duration = duration
+        self.after = set(after)
+        self.start: float = 0
+
+    @property
+    def end(self) -> float:
+        return self.start + self.duration
+
+
+class _Slot(NamedTuple):
+    """Where in a node an op occupies its rank."""
+
+    node: _Node
+    offset: float
+    duration: float
+
+
+class Timeline:
+    """`stand_in` gives the rank that is simulated in place of another. Nobody waits for a rank that is not added."""
+
+    def __init__(self, stand_in: StandIn = None) -> None:
+        self.exact = stand_in is None
+        self.stand_ins = cache(lambda ranks: frozenset(map(stand_in, ranks) if stand_in else ranks))
+        self._nodes: list[_Node] = []
+        self._meetings: dict[Hashable, _Node] = {}
+        self._ranks: dict[int, _Rank] = {}
+
+    def add(self, rank: int, ops: Sequence[Op], durations: Iterable[float], functions: Functions) -> None:
+        state = self._ranks[rank] = _Rank(self, rank)
+        for op, duration in zip(ops, durations, strict=True):
+            state.append(op, duration, functions.reads(op))
+
+    def run(self) -> Step | None:
+        """None if the ranks wait for each other in a circle."""
+        try:
+            for node in TopologicalSorter({node: node.after for node in self._nodes}).static_order():
+                node.start = max((earlier.end for earlier in node.after), default=0)
+        except CycleError:
+            return None
+        length = max((node.end for node in self._nodes), default=0)
+        return Step(length, {rank: state.lane() for rank, state in self._ranks.items()})
+
+    def node(self, duration: float = 0, after: Iterable[_Node] = ()) -> _Node:
+        self._nodes.append(_Node(duration, after))
+        return self._nodes[-1]
+
+    def meeting(self, key: Hashable) -> _Node:
+        """The node that several ranks share."""
+        if key not in self._meetings:
+            self._meetings[key] = self.node()
+        return self._meetings[key]
+
+
+class _Rank:
+    """Adds one rank's ops to the graph. Computations between two communication ops share a node, to keep it small."""
+
+    def __init__(self, timeline: Timeline, rank: int) -> None:
+        self.timeline = timeline
+        self.rank = rank
+        self.last = timeline.node()  # the latest that occupies the rank
+        self.growing = False  # whether more work may join `last`
+        self.passed: set[_Node] = set()  # those that are over when `last` is
+        self.makers: dict[Value, _Node] = {}
+        self.streams: defaultdict[Hashable, list[_Node]] = defaultdict(list)
+        self.met: Counter[Hashable] = Counter()
+        self.slots: list[_Slot] = []
+        self.busy: float = 0
+
+    def append(self, op: Op, duration: float, reads: Iterable[Value]) -> None:
+        needs = {self.makers[value] for value in reads if value in self.makers}
+        if op.kind.communicates and op.kind is not wait:
+            self.growing = False
+            node = self.collective(op, duration, needs) if "group" in op.attrs else self.transfer(op, duration, needs)
+        elif not duration:
+            node = next(iter(needs)) if len(needs) == 1 else self.joined(needs)
+        else:
+            node = self.computation(duration, needs, alone=op.kind is call)
+        self.makers.update(dict.fromkeys(op.results, node))
+        taken = duration if node is self.last else 0
+        self.slots.append(_Slot(self.last, self.last.duration - taken, taken))
+
+    def joined(self, needs: set[_Node]) -> _Node:
+        node = self.timeline.node(0, needs)
+        if needs <= self.passed:
+            self.passed.add(node)
+        return node
+
+    def computation(self, duration: float, needs: set[_Node], alone: bool) -> _Node:
+        if alone or not (self.growing and needs <= self.passed):
+            self.occupy(self.timeline.node(), needs)
+        self.last.duration += duration
+        self.busy += duration
+        self.growing = not alone
+        return self.last
+
+    def occupy(self, node: _Node, needs: set[_Node]) -> None:
+        node.after |= {self.last, *needs}
+        self.passed |= {node, *needs}
+        self.last = node
+
+    def collective(self, op: Op, duration: float, needs: set[_Node]) -> _Node:
+        node = self.next_meeting(op, self.timeline.stand_ins(op.attrs["group"]))
+        node.duration = max(node.duration, duration)
+        if not duration:
+            node.after |= needs
+        elif is_asynchronous(op):
+            node.after |= {self.last, *needs}
+            self.queue(node, op.attrs["group"], op.attrs["comm"])
+        else:
+            self.occupy(node, needs)
+            self.busy += duration
+        return node
+
+    def transfer(self, op: Op, duration: float, needs: set[_Node]) -> _Node:
+        """It takes its time at the receiver. A peer that this rank stands for sends when this rank does."""
+        receivers, senders = (self.timeline.stand_ins(tuple(side)) for side in peers(op))
+        for peer in receivers - {self.rank}:
+            self.next_meeting(op, (self.rank, peer)).after |= needs
+        node = self.timeline.node(duration, needs if self.rank in senders else ())
+        for peer in senders - {self.rank}:
+            node.after.add(self.next_meeting(op, (peer, self.rank)))
+            if duration:
+                self.queue(node, peer)
+        return node
+
+    def next_meeting(self, op: Op, ranks: Hashable) -> _Node:
+        """Ops pair up in order. Stand-ins need not be each other's partners, so theirs must also share an origin."""
+        channel = ranks, op.attrs["comm"], self.timeline.exact or op.origin
+        self.met[channel] += 1
+        return self.timeline.meeting((channel, self.met[channel]))
+
+    def queue(self, node: _Node, *stream: Hashable) -> None:
+        node.after.update(self.streams[stream])
+        self.streams[stream] = [node]
+
+    def lane(self) -> Lane:
+        starts = ((node.start + offset, duration) for node, offset, duration in self.slots)
+        return Lane([Span(start, start + duration) for start, duration in starts], self.busy)
+
+
+def peers(op: Op) -> tuple[list[int], list[int]]:
+    """The ranks to which a transfer sends, and those from which it receives."""
+    sends, recvs = transfers(op)
+    return [part.peer for part in sends], [part.peer for part in recvs]

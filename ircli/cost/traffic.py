@@ -1,0 +1,135 @@
+"""What one rank program receives: each communication op with its partners, its mesh axes and its bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+from ircli.analysis.aliasing import nbytes
+from ircli.cost.op_counts import Amount, Charge, Tally, total_charge
+from ircli.ir import Mesh, Op, OpDef, Program
+from ircli.ir.boxes import extent
+from ircli.ops import collectives, routing
+
+_COSTED = {kind for module in (collectives, routing) for kind in vars(module).values() if isinstance(kind, OpDef)}
+
+
+class Collective(NamedTuple):
+    """A communication op. `ranks` is its group or its peers, and `each` the bytes that one run of it brings."""
+
+    op: Op
+    ranks: tuple[int, ...]
+    axes: tuple[str, ...]
+    each: Amount
+    times: int
+    within: tuple[str, ...]
+
+    @property
+    def received(self) -> Amount:
+        return self.each * self.times
+
+    @property
+    def in_group(self) -> bool:
+        return "group" in self.op.attrs
+
+    @property
+    def tensors(self) -> str:
+        """The types that it yields or, if none, sends."""
+        return ", ".join(repr(value.type) for value in self.op.results or self.op.operands)
+
+
+class Traffic(NamedTuple):
+    """`collectives` has each op once. `in_order` repeats those of a function at each call."""
+
+    collectives: list[Collective]
+    in_order: list[Collective]
+    recv_bytes: int
+    unknown_loops: list[Op]
+
+
+def is_local(program: Program) -> bool:
+    """Whether this is a finished rank program, with local shapes and real rank numbers."""
+    if program.rank is None:
+        return False
+    return not any(tensor.layout for type_ in {value.type for value in program.values()} for tensor in type_.tensors)
+
+
+def meshes_of(whole: Program) -> list[Mesh]:
+    """The meshes that give axes their names."""
+    return [whole.mesh, *whole.named_meshes()]
+
+
+def traffic_of(program: Program, meshes: Sequence[Mesh] = ()) -> Traffic:
+    """Axes are those of the first of `meshes` that holds all partners. Without one, a group's name stands in."""
+    rank = program.rank or 0
+    tally = Tally(program, partial(received_bytes, rank=rank))
+
+    @cache
+    def axes(ranks: tuple[int, ...], in_group: bool) -> tuple[str, ...]:
+        members = {rank, *ranks}
+        for mesh in meshes:
+            if members <= mesh.positions.keys():
+                places = [mesh.positions[member] for member in members]
+                return tuple(axis.name for axis in mesh.all_axes if len(set(map(axis.coordinate, places))) > 1)
+        around = [(len(group), name) for name, group in program.groups.items() if members <= set(group)]
+        names = [name for length, name in sorted(around) if length == len(members) or not in_group]
+        return tuple(names[:1])
+
+    @cache
+    def collective(charge: Charge) -> Collective:
+        op, ranks = charge.op, _partners(charge.op, rank)
+        return Collective(op, ranks, axes(ranks, "group" in op.attrs), charge.each, charge.times, charge.within)
+
+    once, in_order = (list(map(collective, charges)) for charges in (tally.charges, tally.in_order))
+    return Traffic(once, in_order, round(total_charge(tally.charges)), tally.unknown_loops)
+
+
+def _partners(op: Op, rank: int) -> tuple[int, ...]:
+    """An exchange names its own rank for what it keeps, which is no partner."""
+    named = collectives.partners(op)
+    return tuple(sorted(set(named) - {rank}) if op.kind is collectives.exchange else named)
+
+
+def received_bytes(op: Op, rank: int) -> Amount | None:
+    """The bytes that come from other ranks, or None for an op that does not communicate."""
+    if not op.kind.communicates or op.kind is collectives.wait:
+        return None
+    results, members = nbytes(*op.results), len(op.attrs.get("group", ()))
+    if op.kind in (collectives.all_reduce, collectives.barrier):
+        return _exactly(2 * (members - 1) * results, members)
+    if op.kind is collectives.reduce_scatter:
+        return (members - 1) * results
+    if op.kind is collectives.all_gather:
+        return results - nbytes(*op.operands)
+    if op.kind is collectives.all_to_all:
+        return results - results // members
+    if op.kind is collectives.reduce_:
+        return (members - 1) * results if op.attrs["root"] == rank else 0
+    if op.kind is collectives.gather:
+        return results - nbytes(*op.operands) if op.attrs["root"] == rank else 0
+    if op.kind in (collectives.broadcast, collectives.scatter):
+        return 0 if op.attrs["root"] == rank else results
+    if op.kind is collectives.exchange:
+        arriving = [part for part in op.attrs["recvs"] if part.peer != rank]
+        return sum(op.results[part.tensor].tensor.reshaped(extent(part.box)).nbytes for part in arriving)
+    return results
+
+
+def is_costed(op: Op) -> bool:
+    """Of a plug-in's communication op only the results are known, and not what travels."""
+    return op.kind in _COSTED
+
+
+def _exactly(numerator: int, denominator: int) -> Amount:
+    """Only a total is rounded. `fractions` is slow to import, and seldom needed."""
+    if numerator % denominator == 0:
+        return numerator // denominator
+    from fractions import Fraction
+
+    return Fraction(numerator, denominator)
+
+
+def loop_note(loop: Op) -> str:
+    where = f"the loop at {loop.location}" if loop.location else "a loop"
+    return f"{where} has no known trip count, and is counted once"

@@ -1,0 +1,154 @@
+"""A program as a file states it, before any name is looked up. Both forms are read into this."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ircli.formats.native.port_order import Standing
+from ircli.ir import PHASES, Attrs, Number, Origin, Shard
+from ircli.support.documents.located import Table, as_name, mismatch
+from ircli.support.documents.scalars import parse_count, parse_literal
+from ircli.support.errors import InputError, Location, suggest
+
+PLAN_KEYS = ("shard", "activations", "stages", "train")
+# YAML that is cut off at a line is still YAML, so ircli writes these comments round a program.
+YAML_OPENING, YAML_CLOSING = "# This program runs up to the line `# end`.", "# end"
+
+Size = int | str | None  # a number, a name from `dims`, or dynamic
+ShardedDims = tuple[tuple[str, ...] | str | None, ...]
+Reference = str | Number  # a value's name, or a literal
+
+
+class LayoutDraft(NamedTuple):
+    shard: ShardedDims | None = None
+    partial: tuple[tuple[str, str], ...] = ()
+    at: tuple[tuple[str, int], ...] = ()
+    mesh: str = ""
+
+
+class TensorDraft(NamedTuple):
+    """What is written of a tensor's type. The rest is inferred."""
+
+    shape: tuple[Size, ...] | None = None
+    dtype: str | None = None
+    layout: LayoutDraft | None = None
+
+
+class VectorDraft(NamedTuple):
+    tensors: tuple[TensorDraft, ...]
+
+
+class StackDraft(NamedTuple):
+    element: TensorDraft
+
+
+TypeDraft = TensorDraft | VectorDraft | StackDraft
+UNWRITTEN = TensorDraft()
+
+
+class RegionDraft(NamedTuple):
+    name: str
+    args: Sequence[tuple[str, TypeDraft]]
+    ops: Sequence[OpDraft]
+    yields: Sequence[Reference]
+    yielded_at: Location | None
+
+
+class OpDraft(NamedTuple):
+    """`types` is empty, or has an entry per result."""
+
+    names: Sequence[str]
+    kind: str
+    operands: Sequence[Reference]
+    attrs: Attrs
+    types: tuple[TypeDraft, ...]
+    needs: tuple[LayoutDraft | None, ...] | None
+    origin: Origin
+    regions: Sequence[RegionDraft] = ()
+
+
+class InputDraft(NamedTuple):
+    value: str
+    name: str
+    type: TypeDraft
+    param: bool
+    origin: Origin
+    stop_gradient: bool = False
+    init: Number | None = None
+    aliases: tuple[str, ...] = ()
+    piece: Shard | None = None
+
+
+class OutputDraft(NamedTuple):
+    name: str
+    value: Reference
+    type: TypeDraft
+    update: bool
+    origin: Origin
+    piece: Shard | None = None
+
+
+class ProgramDraft(NamedTuple):
+    """`header` holds all else, under the keys of the YAML form. `open_end` is set if it names no results."""
+
+    header: Table
+    inputs: Sequence[InputDraft]
+    ops: Sequence[OpDraft]
+    outputs: Sequence[OutputDraft]
+    open_end: bool = False
+    standings: tuple[Sequence[Standing], Sequence[Standing]] | None = None  # of the inputs and outputs, in YAML
+
+    def names(self) -> Iterator[str]:
+        """Every value name that is written."""
+        yield from (entry.value for entry in self.inputs)
+        yield from _names(self.ops)
+
+
+def _names(ops: Sequence[OpDraft]) -> Iterator[str]:
+    for op in ops:
+        yield from op.names
+        for region in op.regions:
+            yield from (name for name, _ in region.args)
+            yield from _names(region.ops)
+
+
+def origin_at(
+    line: Location | None, stored: Location | None = None, module: str = "", phase: str = "forward", reason: str = ""
+) -> Origin:
+    """The origin of what stands on `line`, and perhaps says where it first stood."""
+    if phase not in PHASES:
+        raise InputError(f"unknown phase {phase!r}", line, suggest(phase, PHASES))
+    return Origin(stored, module, phase, reason, line) if stored else Origin(line, module, phase, reason)
+
+
+def as_size(value: object, location: Location | None) -> Size:
+    value = parse_count(value)
+    if value is None or value == "?" or (type(value) is int and value == -1):
+        return None
+    if isinstance(value, str) or (type(value) is int and value >= 0):
+        return value
+    raise mismatch("a size", "a whole number, a name from `dims`, or -1 for dynamic", value, location)
+
+
+def as_sharded_dims(value: object, what: str, location: Location | None) -> ShardedDims:
+    """The users' notation for a layout's dimensions."""
+    hint = 'give each dimension an axis, a list of axes, null for whole, or "?" for open, as in [dp, null]'
+    if not isinstance(value, list):
+        raise mismatch(what, "a list with one entry per dimension", value, location, hint)
+    for entry in value:
+        axes = entry if isinstance(entry, list) else () if entry is None else [entry]
+        if not all(isinstance(axis, str) for axis in axes):
+            raise mismatch(f"an entry of {what}", "a mesh axis", entry, location, hint)
+    return tuple(tuple(entry) if isinstance(entry, list) else entry for entry in value)
+
+
+def as_reference(value: object, what: str, location: Location | None) -> Reference:
+    return value if isinstance(value, int | float) else as_name(value, what, location)
+
+
+def as_number(value: object, what: str, location: Location | None) -> Number:
+    number = parse_literal(value)
+    if not isinstance(number, int | float):
+        raise mismatch(what, "a number", value, location)
+    return number

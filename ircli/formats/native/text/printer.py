@@ -1,0 +1,167 @@
+"""Writes the text form."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from ircli.formats.native import stands_for
+from ircli.formats.native.serialize import Facts, format_flow, listed_ranks, named_meshes
+from ircli.formats.native.text.scanner import CONSTANTS, NAME, PATH
+from ircli.formats.signature import sign_text
+from ircli.ir import Block, Input, Literal, Mesh, Op, Origin, Output, Program, Shard, TensorType, Type, Value, dtypes
+from ircli.support.documents.version import VERSION
+from ircli.support.text import quote_string
+
+_is_bare_name = re.compile(NAME).fullmatch
+_is_bare_path = re.compile(PATH).fullmatch
+
+
+def _name(text: str) -> str:
+    return text if _is_bare_name(text) and text not in CONSTANTS else quote_string(text)
+
+
+def _scalar(value: Any) -> str:
+    if isinstance(value, str):
+        return _name(value)
+    return "null" if value is None else str(value).lower()
+
+
+def _references(values: Iterable[Value]) -> list[str]:
+    return [_scalar(value.number) if type(value) is Literal else _name(value.name) for value in values]
+
+
+def _attrs(attrs: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={format_flow(value, _scalar)}" for key, value in attrs.items())
+
+
+@cache
+def _type(type_: Type) -> str:
+    return repr(type_)
+
+
+def _mesh(mesh: Mesh) -> str:
+    ranks = listed_ranks(mesh)
+    axes = ", ".join(f"{axis}={size}" for axis, size in mesh.sizes.items())
+    return f"({axes})" + (f" ranks({', '.join(map(str, ranks))})" if ranks else "")
+
+
+def _piece(piece: Shard | None) -> str:
+    if piece is None:
+        return ""
+    spans = ", ".join(f"{start}:{stop} of {size}" for (start, stop), size in zip(piece.box, piece.shape))
+    return f" piece[{spans}]" + "".join(f" term({reduce}, {term} of {of})" for reduce, term, of in piece.pending)
+
+
+class Printer:
+    """Prints a program, or single ops of it. Without `origins`, lines end before the `|`."""
+
+    def __init__(self, program: Program, origins: bool = False, printed: Mapping[Op, str] | None = None) -> None:
+        """`printed` has the lines of ops that this program shares with others."""
+        self.printed = printed or {}
+        self.program = program
+        self.origins = origins
+        self.facts = Facts(program, _attrs)
+
+    def text(self) -> str:
+        program = self.program
+        lines = ["", self.heading()]
+        lines += [f"  dim {_name(name)} = {size}" for name, size in program.dims.items()]
+        lines += [f"  mesh {mesh.name}{_mesh(mesh)}" for mesh in named_meshes(program)]
+        lines += [f"  group {_name(name)} = {format_flow(ranks, _scalar)}" for name, ranks in program.groups.items()]
+        lines += [
+            f"  stands_for {_name(name)} = {format_flow(axis, _scalar)}"
+            for name, axis in stands_for.written(program).items()
+        ]
+        lines += [f"  plan {key} = {format_flow(value, _scalar)}" for key, value in program.plan.items()]
+        lines += map(self.input, program.inputs)
+        for op in program.ops:
+            lines += self.lines(op, "  ")
+        lines += map(self.output, program.outputs)
+        first, rest = f"ircli {VERSION}", "\n".join([*lines, "}\n"])
+        return sign_text(f"{first}  # ", rest) if self.origins and program.rank is not None else first + rest
+
+    def heading(self) -> str:
+        program = self.program
+        parts = ["program", _name(program.name)]
+        if program.rank is not None:
+            parts.append(f"rank({program.rank})")
+        if program.rank is not None or program.world != 1:
+            parts.append(f"world({program.world})")
+        if program.mesh.all_axes or listed_ranks(program.mesh):
+            parts.append(f"mesh{_mesh(program.mesh)}")
+        return " ".join([*parts, "{"])
+
+    def input(self, entry: Input) -> str:
+        sizes = map(_scalar, self.facts.input_shape(entry))
+        type_ = re.sub(r"(?<=[\[ ])\d+", lambda size: next(sizes), _type(entry.value.type))
+        text = f"  {'param' if entry.param else 'input'} {_name(entry.value.name)} : {type_}{_piece(entry.shard)}"
+        if entry.name != entry.value.name:
+            text += f" name({_name(entry.name)})"
+        if entry.aliases:
+            text += f" aliases({', '.join(map(_name, entry.aliases))})"
+        if entry.init is not None:
+            text += f" init({_scalar(entry.init)})"
+        return text + " stop_gradient" * entry.stop_gradient + self.origin(Origin(entry.location))
+
+    def output(self, output: Output) -> str:
+        name, (value,) = _name(output.name), _references([output.value])
+        text = f"  {'update' if output.update else 'output'} {name}" + (f" = {value}" if value != name else "")
+        if output.layout is not None:
+            text += f" : {TensorType(output.value.shape, dtypes.concrete(output.value.dtype), output.layout)}"
+        return text + _piece(output.shard) + self.origin(Origin(output.location))
+
+    def line(self, op: Op) -> str:
+        """The op on one line, with the insides of its regions left out."""
+        regions = "".join(f" {self.opening(op, *named)}...}}" for named in zip(op.kind.regions, op.regions))
+        return self.call(op) + regions + self.origin(op.origin)
+
+    def lines(self, op: Op, indent: str = "") -> Iterator[str]:
+        """The op with its regions."""
+        if not op.regions:
+            yield indent + (self.printed.get(op) or self.line(op))
+            return
+        before, after = self.call(op), self.origin(op.origin)
+        for name, region in zip(op.kind.regions, op.regions):
+            yield f"{indent}{before} {self.opening(op, name, region)}{after}"
+            for inner in region.ops:
+                yield from self.lines(inner, indent + "  ")
+            if region.yields:
+                yield f"{indent}  yield {', '.join(_references(region.yields))}"
+            before, after = "}", ""
+        yield indent + "}"
+
+    def call(self, op: Op) -> str:
+        arguments = _references(op.operands)
+        if attrs := self.facts.attrs(op):
+            arguments.append(attrs)
+        text = f"{_name(op.kind.name)}({', '.join(arguments)})"
+        if op.results:
+            text = f"{', '.join([_name(value.name) for value in op.results])} = {text}"
+        if self.facts.shows_types(op):
+            text += " : " + ", ".join([_type(value.type) for value in op.results])
+        if op.needs is not None:
+            text += f" needs({', '.join('_' if need is None else repr(need) for need in op.needs)})"
+        return text
+
+    def opening(self, op: Op, name: str, region: Block) -> str:
+        typed = zip(region.args, self.facts.typed_args(op, region))
+        args = ", ".join(_name(arg.name) + (f" : {arg.type}" if shown else "") for arg, shown in typed)
+        return f"{name}({args}) {{" if args else f"{name} {{"
+
+    def origin(self, origin: Origin) -> str:
+        if not self.origins:
+            return ""
+        text = ""
+        if origin.location:
+            file, line = origin.location
+            text = f" from {file if _is_bare_path(file) else quote_string(file)}" + (f":{line}" if line else "")
+        if origin.module:
+            text += f" in {_name(origin.module)}"
+        if origin.phase != "forward":
+            text += f" phase {origin.phase}"
+        if origin.reason:
+            text += f" why {quote_string(origin.reason)}"
+        return text and "  |" + text

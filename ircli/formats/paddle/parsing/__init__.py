@@ -1,0 +1,1 @@
+"""Paddle's two forms, as records."""

@@ -1,0 +1,185 @@
+"""How a Paddle op is declared: a function that builds it from ircli's ops.
+
+The function's signature is Paddle's. Its positional parameters are the operands and its keyword parameters the
+attributes. Annotations say how each is passed:
+
+- `Sym` and `list[Sym]`: a tensor, or a vector of them.
+- `int`, `float`, `bool`, `str`, `Number`, `Ints`, `Numbers`, `DType`: a plain value. An operand must be a constant.
+- `Operand`: a number where that is known, and otherwise a scalar tensor.
+- `Builder`: for an op that has no tensor to build on. `Seed`: a number that differs from op to op.
+- `Ring`: the communicator behind a ring id. Only a rank dump has one, so `Ring | None` serves for both kinds.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
+from keyword import iskeyword
+from typing import Any, NamedTuple, TypeVar
+
+from ircli.formats.paddle.folding import Constant
+from ircli.formats.paddle.parsing.dump import DumpType
+from ircli.formats.paddle.process_groups import RANK_DUMP_HINT, Seat
+from ircli.ir import Builder, IllFormed, Sym, dtypes
+from ircli.support.errors import InputError
+
+Ints = tuple[int, ...]
+DType = str | None  # None is Paddle's `Undefined`
+Seed = int
+Argument = Sym | list[Sym] | None
+Built = Sym | Sequence[Sym | None] | None  # a result; None is one that only Paddle's own kernels can use
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Call(NamedTuple):
+    """One use of a Paddle op."""
+
+    builder: Builder
+    operands: Sequence[Argument]
+    attrs: Mapping[str, Any]
+    types: Sequence[DumpType]
+    seed: int
+    seat: Seat | None
+
+
+class Rule:
+    """A Paddle op. `writes` maps each result that is made in place to the operand that it overwrites."""
+
+    def __init__(
+        self, build: Callable[..., Any], ignores: Collection[str] = (), writes: Mapping[int, int] | None = None
+    ) -> None:
+        self.build = build
+        self.ignores = ignores
+        self.writes = writes or {}
+
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.build).parameters
+
+    @cached_property
+    def operands(self) -> list[str]:
+        return [n for n, p in self.parameters.items() if p.kind != p.KEYWORD_ONLY and p.annotation != "Builder"]
+
+    @cached_property
+    def unread(self) -> set[int]:
+        """The positions of the operands whose names start with `_`."""
+        return {index for index, name in enumerate(self.operands) if name.startswith("_")}
+
+    @cached_property
+    def seeded(self) -> bool:
+        return any(parameter.annotation == "Seed" for parameter in self.parameters.values())
+
+    def apply(self, call: Call) -> list[Built]:
+        """Builds the op. A function returns a tuple for several results, and a list for one vector."""
+        return self.apply_by_name(call, self.named(call.operands))
+
+    def named(self, operands: Sequence[Argument]) -> dict[str, Argument]:
+        if len(operands) > len(self.operands):
+            raise IllFormed(f"takes {len(self.operands)} operands, not {len(operands)}")
+        return dict(zip(self.operands, operands))
+
+    def apply_by_name(self, call: Call, operands: Mapping[str, Argument]) -> list[Built]:
+        attrs = {name + "_" * iskeyword(name): value for name, value in call.attrs.items()}
+        for name in attrs:
+            if name not in self.ignores and (name in operands or name not in self.parameters):
+                raise InputError(f"ircli does not know what its attribute {name!r} means")
+        arguments: dict[str, Any] = {}
+        for name, parameter in self.parameters.items():
+            kind = parameter.annotation.removesuffix(" | None")
+            given = operands.get(name, attrs.get(name))
+            if name.startswith("_"):
+                arguments[name] = None
+            elif kind in ("Builder", "Seed"):
+                arguments[name] = call.builder if kind == "Builder" else call.seed
+            elif kind == "Ring" and call.seat is None:
+                if kind == parameter.annotation:
+                    raise InputError("belongs in the dump of one rank", hint=RANK_DUMP_HINT)
+                arguments[name] = None
+            elif kind == "Ring" and call.seat:
+                arguments[name] = call.seat.ring(_passed(name, "int", 0 if given is None else given))
+            elif given is not None:
+                arguments[name] = _passed(name, kind, given)
+            elif parameter.default is parameter.empty:
+                if kind == parameter.annotation:
+                    raise IllFormed(f"its {'operand' if name in self.operands else 'attribute'} {name!r} is missing")
+                arguments[name] = None
+        try:
+            built = self.build(**arguments)
+        except (ArithmeticError, IndexError, ValueError):
+            # Rules unpack shapes and lists of attributes as Paddle defines them; a damaged dump fails there.
+            raise IllFormed("its attributes do not fit each other or its operands") from None
+        return list(built) if isinstance(built, tuple) else [built]
+
+
+def _passed(name: str, kind: str, given: Any) -> Any:
+    if kind in ("Sym", "list[Sym]"):
+        if not isinstance(given, Sym if kind == "Sym" else list):
+            raise IllFormed(f"its operand {name!r} must be a {'tensor' if kind == 'Sym' else 'vector'}")
+        return given
+    if kind == "Operand" and type(given) is Sym:
+        return given.reshape(())
+    if isinstance(given, Sym | list):
+        parts = given if isinstance(given, list) else [given]
+        constants = [part for part in parts if isinstance(part, Constant)]
+        if len(constants) < len(parts):
+            hint = "ircli needs every shape, axis and hyperparameter to be fixed when it reads the program"
+            raise InputError(f"its operand {name!r} is only known at run time", hint=hint)
+        given = tuple(number for part in constants for number in part.numbers)
+    try:
+        if kind in ("Ints", "Numbers"):
+            entries = given if isinstance(given, tuple) else (given,)
+            return tuple(_plain("int" if kind == "Ints" else "Number", entry) for entry in entries)
+        (entry,) = given if isinstance(given, tuple) else (given,)
+        return _plain(kind, entry)
+    except (ValueError, OverflowError):
+        raise IllFormed(f"{given!r} is no value for its {name!r}") from None
+
+
+def _plain(kind: str, value: Any) -> Any:
+    if kind in ("str", "DType") and isinstance(value, str):
+        return value if kind == "str" else None if value.startswith("Undefined") else dtypes.parse(value)
+    if kind == "bool" and isinstance(value, bool):
+        return value
+    if kind in ("float", "Number", "Operand") and isinstance(value, int | float):
+        return float(value) if kind == "float" else value
+    if kind == "int" and isinstance(value, int | float) and value == int(value):
+        return int(value)
+    raise ValueError
+
+
+class Declaration(NamedTuple):
+    """`grad` lists the operands of the op's `*_grad` form, as `gradients.GradientRule` reads them."""
+
+    rule: Rule
+    grad: str | None
+
+
+DECLARED: dict[str, Declaration] = {}
+
+
+def lowers(
+    names: str, grad: str | None = None, ignores: str = "", writes: Mapping[int, int] | None = None
+) -> Callable[[F], F]:
+    """Declares the Paddle ops `names`. `ignores` lists attributes that cannot change the result."""
+
+    def declare(build: F) -> F:
+        declaration = Declaration(Rule(build, ignores.split(), writes), grad)
+        DECLARED.update(dict.fromkeys(names.split(), declaration))
+        return build
+
+    return declare
+
+
+def require(condition: object, what: str) -> None:
+    """Refuses a use of an op that ircli cannot reproduce exactly."""
+    if not condition:
+        raise InputError(f"ircli does not read this op with {what}")
+
+
+def dim_of(axis: int, ndim: int) -> int:
+    """An axis, counted from the front."""
+    if not -ndim <= axis < ndim:
+        raise IllFormed(f"axis {axis} is outside a tensor of {ndim} dimensions")
+    return axis % ndim

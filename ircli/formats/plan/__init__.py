@@ -1,0 +1,1 @@
+"""Plans: how to distribute a program without editing it."""

@@ -1,0 +1,56 @@
+"""The patterns of a plan, and the names that they are matched against."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from functools import cache
+from itertools import accumulate
+
+from ircli.ir import Program
+from ircli.support.errors import InputError, Location, suggest
+
+
+def glob(pattern: str) -> re.Pattern[str]:
+    """A pattern, ready for `fullmatch`. `*` is any text, dots included, and `?` is one character."""
+    first, *rest = (re.escape(part).replace(r"\?", ".") for part in pattern.split("*"))
+    # Taking the earliest place for each inner part never loses a match, and saves backtracking.
+    inner = "".join(f"(?>.*?{part})" for part in rest[:-1])
+    return re.compile(first + inner + (f".*{rest[-1]}" if rest else ""), re.DOTALL)
+
+
+def match_names(pattern: str, names: Collection[str], what: str, location: Location | None) -> list[str]:
+    """The names that match. There must be one."""
+    found = list(filter(glob(pattern).fullmatch, names))
+    if not found:
+        raise InputError(f"{pattern!r} matches no {what}", location, suggest(pattern, _like(pattern, names)))
+    return found
+
+
+def _like(pattern: str, names: Collection[str]) -> set[str]:
+    """The names to suggest. For `*.q.weight` they are cut to look alike, since their long heads are not the fault."""
+    if not pattern.startswith("*."):
+        return set(names)
+    count = pattern.count(".")
+    return {"*." + ".".join(name.split(".")[-count:]) if name.count(".") >= count else name for name in names}
+
+
+def inputs_by_name(program: Program) -> dict[str, list[int]]:
+    """For each outside name or alias, the indices of the inputs that have it."""
+    by_name: dict[str, list[int]] = {}
+    for index, entry in enumerate(program.inputs):
+        for name in (entry.name, *entry.aliases):
+            by_name.setdefault(name, []).append(index)
+    return by_name
+
+
+@cache
+def enclosing_modules(module: str) -> tuple[str, ...]:
+    """`a`, `a.b`, `a.b.c` for the path `a.b.c`."""
+    return tuple(accumulate(module.split("."), lambda outer, name: f"{outer}.{name}")) if module else ()
+
+
+def module_paths(program: Program) -> list[str]:
+    """Every module that holds an op, directly or not, in order of first use and each before those inside it."""
+    modules = dict.fromkeys(op.origin.module for op in program.walk())
+    return list(dict.fromkeys(path for module in modules for path in enclosing_modules(module)))

@@ -1,0 +1,48 @@
+"""The plan's `train.params`: which inputs are trained."""
+
+from __future__ import annotations
+
+from ircli.formats.plan.patterns import inputs_by_name, match_names
+from ircli.ir import Input, Program, dtypes
+from ircli.support.documents.located import Items
+from ircli.support.errors import InputError
+
+GRADIENT_SUFFIX = ".grad"
+
+
+def can_train(entry: Input) -> bool:
+    """A plan never lifts `stop_gradient`: where no gradient could flow, a dump does not show what it detaches."""
+    return dtypes.is_float(entry.value.dtype) and not entry.stop_gradient
+
+
+def has_gradients(program: Program) -> bool:
+    """Whether a backward pass or an optimizer is part of the program already."""
+    gradients = {entry.name + GRADIENT_SUFFIX for entry in program.inputs}
+    named = any(output.name in gradients for output in program.outputs)
+    return named or any(op.origin.phase in ("backward", "optimizer") for op in program.walk())
+
+
+def updates_weights(program: Program) -> bool:
+    """Whether the program itself gives a trained parameter a new value."""
+    updated, overwritten = {output.name for output in program.outputs if output.update}, program.overwritten()
+    return any(entry.is_trained and (entry.name in updated or entry.value in overwritten) for entry in program.inputs)
+
+
+def mark_trained(program: Program, patterns: Items, has_loss: bool) -> Program:
+    """Makes the inputs that match parameters, and freezes all other parameters."""
+    by_name, chosen = inputs_by_name(program), set()
+    for pattern, location in patterns.located():
+        names = match_names(pattern, by_name, "input or parameter", location)
+        trainable = {index for name in names for index in by_name[name] if can_train(program.inputs[index])}
+        if not trainable:
+            hint = "only floats without stop_gradient can be; export the model with these as trainable parameters"
+            raise InputError(f"{pattern!r} matches {names[0]}, but nothing that can be trained", location, hint)
+        chosen |= trainable
+    if has_gradients(program) or (updates_weights(program) and not has_loss):
+        message = "`train.params` can take no effect: the program is a finished step, with its own gradients or updates"
+        raise InputError(message, patterns.location, "give the key with the forward program, or leave it out")
+    inputs = (
+        entry._replace(param=True) if index in chosen else entry._replace(stop_gradient=True) if entry.param else entry
+        for index, entry in enumerate(program.inputs)
+    )
+    return program.replace(inputs=tuple(inputs))

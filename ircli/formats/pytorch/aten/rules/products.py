@@ -1,0 +1,133 @@
+"""Matrix products and attention. Each reads its operands as they were before they were flattened or transposed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from ircli.formats.pytorch.aten.history import before, maker
+from ircli.formats.pytorch.aten.parts import Ints, iota, reshaped, scaled, with_axis
+from ircli.formats.pytorch.aten.promotion import widened
+from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
+from ircli.formats.pytorch.aten.rules.activations import dropout, safe_softmax
+from ircli.formats.pytorch.aten.rules.creation import diagonal_number
+from ircli.formats.pytorch.aten.rules.joins import repeat_interleave
+from ircli.ir import Number, Shape, Sym
+from ircli.ops.attention import attention
+from ircli.ops.contraction import einsum, matmul, subscripts
+from ircli.ops.elementwise import broadcast, minimum, where
+from ircli.ops.experts import gather_matmul
+from ircli.ops.shape import reshape, transpose
+
+
+@lowering("linear")
+def linear(x: Sym, weight: Sym, bias: Sym | None = None) -> Sym:
+    y = einsum(x, weight, equation="...k,nk->...n") if weight.ndim == 2 else matmul(x, weight)
+    return y + bias if bias else y
+
+
+def _unflattened(x: Sym) -> Shape:
+    """The sizes that a reshape merged into the first dimension of x."""
+    source = before(x, reshape).shape
+    prefixes = (source[:n] for n in range(len(source) - 1, 0, -1))
+    return next((prefix for prefix in prefixes if math.prod(prefix) == x.shape[0]), x.shape[:1])
+
+
+@lowering("mm")
+def mm(x: Sym, mat2: Sym) -> Sym:
+    rows = reshaped(x, (*_unflattened(x), x.shape[1]))
+    y = linear(rows, before(mat2, transpose)) if maker(mat2, transpose) else matmul(rows, mat2)
+    return y.reshape((x.shape[0], mat2.shape[1]))
+
+
+@lowering("bmm")
+def bmm(x: Sym, mat2: Sym) -> Sym:
+    batch = next((sizes for sizes in map(_unflattened, (x, mat2)) if len(sizes) > 1), x.shape[:1])
+    y = matmul(*(reshaped(each, (*batch, *each.shape[1:])) for each in (x, mat2)))
+    return y.reshape((*x.shape[:2], mat2.shape[2]))
+
+
+def _plus(multiply: Callable[[Sym, Sym], Sym], a: Sym, b: Sym, term: Sym, beta: Number, alpha: Number) -> Sym:
+    """A part whose factor is 0 is not read, so its NaNs do not show."""
+    dtype = a.dtype
+    if dtype == "f16" and alpha != 1:  # the factor is there to keep the product in range
+        a, b = widened(a), widened(b)
+    product = multiply(a, b)
+    inner = before(product, reshape) if term.ndim <= 1 else product
+    y = scaled(inner, alpha) if alpha else inner.full_like(0)
+    return (y + scaled(term, beta) if beta else y).astype(dtype).reshape(product.shape)
+
+
+lowering("addmm")(lambda x, mat1, mat2, beta=1, alpha=1: _plus(mm, mat1, mat2, x, beta, alpha))
+lowering("baddbmm")(lambda x, batch1, batch2, beta=1, alpha=1: _plus(bmm, batch1, batch2, x, beta, alpha))
+lowering("addmv")(lambda x, mat, vec, beta=1, alpha=1: _plus(matmul, mat, vec, x, beta, alpha))
+lowering("matmul", "linalg_matmul")(lambda x, other: matmul(x, other))
+lowering("mv")(lambda x, vec: matmul(x, vec))
+lowering("dot")(lambda x, tensor: matmul(x, tensor))
+lowering("outer")(lambda x, vec2: with_axis(x, 1) * vec2)
+
+
+def _only_rearranges(call: Call) -> bool:
+    (first, *others), result = call.arguments["tensors"], call.result.type
+    term = call.arguments["equation"].partition("->")[0]
+    repeats = sum(term.count(letter) - 1 for letter in set(term) if letter.isalpha())
+    return not others and result.ndim == first.meta.type.ndim - repeats
+
+
+@lowering("einsum", view=_only_rearranges)
+def contract(equation: str, tensors: Sequence[Sym], path: Ints | None = None) -> Sym:
+    """`path` is an order of work, and changes no result."""
+    (term, *others), result = subscripts(equation, tuple(x.ndim for x in tensors))
+    if not others and len(term) == len(result):
+        return tensors[0].transpose(map(term.index, result))
+    return einsum(*tensors, equation=equation)
+
+
+@lowering("_grouped_mm", "transformers::grouped_mm_fallback")
+def grouped_mm(x: Sym, mat2: Sym | None = None, offs: Sym | None = None, weight: Sym | None = None) -> Sym:
+    """Runs of rows, each times the matrix of its group; `offs` holds where each run ends. Later rows give zeros."""
+    matrices = mat2 or weight
+    if not matrices or not offs or (x.ndim, matrices.ndim) != (2, 3):
+        raise Unsupported("other than on runs of rows and a stack of matrices")
+    group = (iota(x.builder, (x.shape[0], 1), 0) >= offs).sum([1])
+    y = gather_matmul(x, matrices, minimum(group, offs.shape[0] - 1))
+    return where(with_axis(group < offs.shape[0], 1), y, 0.0)
+
+
+@lowering("scaled_dot_product_attention", "_scaled_dot_product_flash_attention_for_cpu")
+def scaled_dot_product_attention(
+    query: Sym,
+    key: Sym,
+    value: Sym,
+    attn_mask: Sym | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Sym:
+    """`enable_gqa` only permits heads to be shared; the shapes say whether they are."""
+    ndim = max(query.ndim, key.ndim, value.ndim)
+    q, k, v = (reshaped(x, (1,) * (max(ndim, 3) - x.ndim) + x.shape) for x in (query, key, value))
+    batch = broadcast(q.shape[:-3], k.shape[:-3], v.shape[:-3])
+    shared = max(k.shape[-3], v.shape[-3])
+    q = q.broadcast_to((*batch, max(q.shape[-3], shared), *q.shape[-2:]))
+    k, v = (x.broadcast_to((*batch, shared, *x.shape[-2:])) for x in (k, v))
+    if q.dtype == "f16":  # PyTorch keeps the scores in f32, where they do not overflow
+        q, k, v = map(widened, (q, k, v))
+    if dropout_p:
+        y = _attention_with_dropout(q, k, v, attn_mask, dropout_p, is_causal, scale)
+    else:
+        y = attention(q, k, v, *filter(None, [attn_mask]), scale=scale, causal=is_causal)
+    return reshaped(y, y.shape[-ndim:]).astype(query.dtype)
+
+
+def _attention_with_dropout(
+    q: Sym, k: Sym, v: Sym, mask: Sym | None, rate: float, causal: bool, scale: float | None
+) -> Sym:
+    k, v = (repeat_interleave(x, q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    scores = widened(einsum(q, k, equation="...qd,...kd->...qk")) * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if causal:
+        scores = where(diagonal_number(scores) <= 0, scores, -math.inf)
+    if mask:
+        scores = where(mask, scores, -math.inf) if mask.dtype == "bool" else scores + mask
+    return matmul(dropout(safe_softmax(scores, -1), rate, train=True).astype(v.dtype), v)

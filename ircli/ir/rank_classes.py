@@ -1,0 +1,198 @@
+"""Classes of ranks that differ only in position: one program stands for all of them.
+
+Along each axis of a class, every number that differs (a piece's corner, an offset, a group's members) grows by
+a fixed shift per step. A shift has the nesting of its value, or is one number for all that is nested there.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import product
+from typing import Any
+
+from ircli.ir.attrs import Attrs
+from ircli.ir.graph import Literal, Op
+from ircli.ir.program import ClassAxis, Input, Output, Program, Shifts
+from ircli.support.errors import IllFormed, Location
+
+SMALL_WORLD = 32  # up to so many ranks are made and checked one by one
+
+
+class RanksDiffer(Exception):
+    """Two rank programs differ in more than position, first at `location` in the second."""
+
+    def __init__(self, location: Location | None = None) -> None:
+        self.location = location
+
+
+def coordinates(axes: Sequence[ClassAxis]) -> Iterator[tuple[int, ...]]:
+    return product(*(range(axis.size) for axis in axes))
+
+
+def rank_at(program: Program, steps: Sequence[int]) -> int:
+    return (program.rank or 0) + sum(axis.step * count for axis, count in zip(program.stands_for, steps))
+
+
+def ranks_of(program: Program) -> list[int]:
+    return [rank_at(program, steps) for steps in coordinates(program.stands_for)]
+
+
+def expand_classes(programs: Iterable[Program]) -> list[Program]:
+    """A program for each rank that these stand for."""
+    members = (
+        class_member(each, steps) if each.stands_for else each
+        for each in programs
+        for steps in coordinates(each.stands_for)
+    )
+    return sorted(members, key=lambda program: program.rank or 0)
+
+
+def rewrite_classes(programs: Iterable[Program], change: Callable[[Program], Program]) -> list[Program]:
+    """The programs after a change. A class that it would alter is taken apart first: its shifts fit only itself."""
+    result: list[Program] = []
+    for program in programs:
+        first = program.replace(stands_for=()) if program.stands_for else program
+        changed = change(first)
+        if not program.stands_for:
+            result.append(changed)
+        else:
+            result += [program] if changed is first else map(change, expand_classes([program]))
+    return result
+
+
+def _port_key(port: Input | Output) -> str:
+    if isinstance(port, Input):
+        return f"input {port.value.name}"
+    return f"{'update' if port.update else 'output'} {port.name}"
+
+
+def _op_key(op: Op, seen: Counter[str]) -> str:
+    """An op goes by its first result; one that has none, by its kind and operand, and a count if that is not all."""
+    if op.results:
+        return op.results[0].name
+    key = " ".join([op.kind.name, *(value.name for value in op.operands[:1])])
+    seen[key] += 1
+    return key if seen[key] == 1 else f"{key} {seen[key]}"
+
+
+def _shifted(value: Any, shift: Any, count: Any) -> Any:
+    if shift == 0 or value is None or isinstance(value, bool | str | float):
+        return value
+    if not isinstance(value, tuple):
+        if not isinstance(shift, int):
+            raise IllFormed(f"the shift {shift} does not fit the number {value}")
+        return value + shift * count
+    shifts = [shift] * len(value) if isinstance(shift, int) else shift
+    if len(shifts) != len(value):
+        raise IllFormed(f"the shift {shift} does not fit {value}")
+    parts = [_shifted(part, its, count) for part, its in zip(value, shifts)]
+    return getattr(value, "_make", tuple)(parts)
+
+
+_shifted_ranks = lru_cache(maxsize=256)(_shifted)  # a group is long, and the same in every layer
+
+
+def class_member(program: Program, steps: Sequence[Any]) -> Program:
+    """The program of the rank that lies so many steps along each axis. A step may also be a symbol."""
+    moves = [(axis.shifts, count) for axis, count in zip(program.stands_for, steps, strict=True) if count != 0]
+    seen: Counter[str] = Counter()
+
+    def moved(key: str, fields: Mapping[str, Any]) -> dict[str, Any] | None:
+        changed = None
+        for shifts, count in moves:
+            for field, shift in shifts.get(key, {}).items():
+                changed = changed or dict(fields)
+                if field in fields:
+                    changed[field] = (_shifted_ranks if field == "group" else _shifted)(changed[field], shift, count)
+        return changed
+
+    def port(each: Any) -> Any:
+        fields = each.shard and moved(_port_key(each), each.shard._asdict())
+        return each._replace(shard=each.shard._replace(**fields)) if fields else each
+
+    def op(each: Op) -> Op:
+        try:
+            attrs = moved(_op_key(each, seen), each.attrs)
+        except IllFormed as error:
+            raise error.at(each.location) from None
+        each = each.replace(attrs=Attrs(attrs)) if attrs else each
+        regions = tuple([region._replace(ops=tuple(map(op, region.ops))) for region in each.regions])
+        return each.replace(regions=regions) if regions else each
+
+    concrete = all(isinstance(count, int) for count in steps)
+    return program.replace(
+        inputs=tuple(map(port, program.inputs)),
+        ops=tuple(map(op, program.ops)),
+        outputs=tuple(map(port, program.outputs)),
+        groups=moved("groups", program.groups) or program.groups,
+        rank=rank_at(program, steps) if concrete else program.rank,
+        stands_for=(),
+    )
+
+
+def _shift(first: Any, second: Any) -> Any:
+    if type(first) is not type(second) or (isinstance(first, tuple) and len(first) != len(second)):
+        raise RanksDiffer
+    if type(first) is int:
+        return second - first
+    if isinstance(first, tuple):
+        shifts = tuple(map(_shift, first, second))
+        return shifts if len(set(shifts)) > 1 or (shifts and not isinstance(shifts[0], int)) else (*shifts, 0)[0]
+    if repr(first) != repr(second):
+        raise RanksDiffer
+    return 0
+
+
+def shifts_between(first: Program, second: Program) -> Shifts:
+    """What makes the one rank's program of the other's. Raises Unlike if no shifts do."""
+    shifts: dict[str, dict[str, Any]] = {}
+    seen: Counter[str] = Counter()
+
+    def note(key: str, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> None:
+        if ours.keys() != theirs.keys():
+            raise RanksDiffer
+        changes = {field: shift for field in ours if (shift := _shift(ours[field], theirs[field])) != 0}
+        if changes and shifts.setdefault(key, changes) is not changes:
+            raise RanksDiffer
+
+    def compare(ours: Sequence[Any], theirs: Sequence[Any]) -> None:
+        for a, b in zip(ours, theirs):
+            try:
+                if isinstance(a, Op):
+                    compare_ops(a, b)
+                elif _port_outline(a) != _port_outline(b):
+                    raise RanksDiffer
+                elif a.shard:
+                    note(_port_key(a), a.shard._asdict(), b.shard._asdict())
+            except RanksDiffer as unlike:
+                raise RanksDiffer(unlike.location or b.location) from None
+        if len(ours) != len(theirs):
+            raise RanksDiffer(theirs[-1].location if theirs else None)
+
+    def compare_ops(a: Op, b: Op) -> None:
+        key = _op_key(a, seen)
+        if a.kind is not b.kind or _named(a.operands + a.results) != _named(b.operands + b.results):
+            raise RanksDiffer
+        if a.attrs is not b.attrs:
+            note(key, a.attrs, b.attrs)
+        for ours, theirs in zip(a.regions, b.regions):
+            compare(ours.ops, theirs.ops)
+            if _named(ours.args) != _named(theirs.args) or _named(ours.yields) != _named(theirs.yields):
+                raise RanksDiffer
+
+    compare(first.inputs, second.inputs)
+    compare(first.ops, second.ops)
+    compare(first.outputs, second.outputs)
+    note("groups", first.groups, second.groups)
+    return shifts
+
+
+def _named(values: Iterable[Any]) -> list[object]:
+    return [(value.name, value.type, type(value) is Literal) for value in values]
+
+
+def _port_outline(port: Input | Output) -> object:
+    """All but the piece, and the line in the file."""
+    return port._replace(value=_named([port.value]), shard=port.shard and port.shard.shape, location=None)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""Reading and rebuilding programs: uses, the rewriter, inlining, and applying gradient rules."""

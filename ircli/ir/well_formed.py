@@ -1,0 +1,140 @@
+"""Checks that a program is well formed: scopes, names, operands, attributes and types."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ircli.ir.boxes import extent, fits
+from ircli.ir.dtypes import is_float
+from ircli.ir.graph import Literal, Op, Value
+from ircli.ir.infer import infer
+from ircli.ir.program import Input, Output, Program
+from ircli.ir.rewriting.calls import check_calls
+from ircli.ir.types import TensorType
+from ircli.support.errors import IllFormed, Location
+
+
+def check_program(program: Program) -> None:
+    """Raises IllFormed, with a location, at the first fault."""
+    checker = _Checker(program)
+    for entry in program.inputs:
+        checker.define([entry.value], entry.location)
+    checker.check_ops(program.ops)
+    for output in program.outputs:
+        checker.read([output.value], output.location)
+    check_interface(program)
+
+
+def check_interface(program: Program) -> None:
+    """The part of `check` that a program made through a `Builder` still needs."""
+    check_calls(program)
+    outside: dict[str, TensorType] = {}
+    inits: dict[str, float] = {}
+    for entry in program.inputs:
+        whole = _global_type(entry)
+        if isinstance(entry.init, float) and not entry.init.is_integer() and not is_float(whole.dtype):
+            raise IllFormed(f"{entry.name!r} is a {whole}, which cannot start as {entry.init}", entry.location)
+        for name in (entry.name, *entry.aliases):
+            first = outside.setdefault(name, whole)
+            if first is not whole:
+                message = f"inputs named {name!r} are fed one tensor, but have types {first} and {whole}"
+                raise IllFormed(message, entry.location, "give them different names")
+            if entry.init is not None and repr(inits.setdefault(name, entry.init) + 0.0) != repr(entry.init + 0.0):
+                message = f"inputs named {name!r} are one tensor, but start as {inits[name]} and {entry.init}"
+                raise IllFormed(message, entry.location, "give them different names")
+    seen = set()
+    for output in program.outputs:
+        whole = _global_type(output)
+        if output.name in seen and not output.update:
+            raise IllFormed(f"there are two outputs named {output.name!r}", output.location)
+        seen.add(output.name)
+        # A rank may yield a piece of an input that it never reads.
+        elsewhere = output.shard or (output.layout and program.rank is not None)
+        if output.update and outside.get(output.name, whole if elsewhere else None) is not whole:
+            message = f"update {output.name!r} of type {whole} has no input of that name and type"
+            raise IllFormed(message, output.location)
+    if program.rank is None:
+        _check_updated_once(program)
+
+
+def _check_updated_once(program: Program) -> None:
+    """Inputs that share a name may each have an update, and one update may be wanted in several layouts."""
+    first_name = {name: entry.name for entry in program.inputs for name in (entry.name, *entry.aliases)}
+    holders = Counter(first_name[entry.name] for entry in program.inputs)
+    updates: dict[object, set[Value]] = {}
+    for output in program.outputs:
+        if output.update and output.name in first_name:
+            values = updates.setdefault((first_name[output.name], output.layout, output.shard), set())
+            values.add(output.value)
+            if len(values) > holders[first_name[output.name]]:
+                raise IllFormed(f"{output.name!r} is updated twice", output.location, "keep one")
+
+
+def _global_type(port: Input | Output) -> TensorType:
+    try:
+        tensor = port.value.tensor
+        if isinstance(port, Output):
+            tensor.laid_out(port.layout)
+        if port.shard:
+            tensor.reshaped(port.shard.shape)
+    except IllFormed as error:
+        raise error.at(port.location) from None
+    if port.shard is None:
+        return tensor.bare
+    shape, box, pending = port.shard
+    if not fits(box, shape) or extent(box) != tensor.shape:
+        message = f"{port.name!r} is a {tensor.bare}, which is not the box {list(map(list, box))} of {list(shape)}"
+        raise IllFormed(message, port.location)
+    if any(not 0 <= term.term < term.of for term in pending):
+        raise IllFormed(f"{port.name!r} is said to be a term that its reduction does not have", port.location)
+    kinds = sorted(term.reduce for term in pending)
+    if len(kinds) > 1 and kinds != ["avg", "sum"]:
+        raise IllFormed(f"{port.name!r} cannot be a term of both {' and '.join(kinds)}", port.location)
+    return tensor.reshaped(shape)
+
+
+class _Checker:
+    def __init__(self, program: Program) -> None:
+        self.rank = program.rank
+        self.names: set[str] = set()
+        self.visible: set[Value] = set()
+
+    def define(self, values: Iterable[Value], location: Location | None) -> None:
+        for value in values:
+            if value.name in self.names:
+                raise IllFormed(f"{value.name!r} is defined twice", location)
+            self.names.add(value.name)
+            self.visible.add(value)
+
+    def read(self, values: Iterable[Value], location: Location | None) -> None:
+        for value in values:
+            if value not in self.visible and not isinstance(value, Literal):
+                raise IllFormed(f"{value.name!r} is read where it is not defined", location)
+
+    def check_ops(self, ops: Sequence[Op]) -> None:
+        for op in ops:
+            self.read(op.operands, op.location)
+            for region in op.regions:
+                self.define(region.args, op.location)
+                self.check_ops(region.ops)
+                self.read(region.yields, op.location)
+                self.visible.difference_update(region.args, *(inner.results for inner in region.ops))
+            try:
+                infer(op.kind, op.operands, op.attrs, [v.type for v in op.results], op.regions, self.rank)
+                check_needs(op)
+            except IllFormed as error:
+                raise error.at(op.location) from None
+            self.define(op.results, op.location)
+
+
+def check_needs(op: Op) -> None:
+    """Checks that the layouts in which an op wants its operands fit them."""
+    if op.needs is None:
+        return
+    tensors = [tensor for value in op.operands for tensor in value.type.tensors]
+    if len(tensors) != len(op.needs):
+        message = f"{op.kind.name} reads {len(tensors)} tensors, but needs {len(op.needs)} layouts"
+        raise IllFormed(message, op.location, "give one per operand, and one per element of a vector")
+    for tensor, need in zip(tensors, op.needs):
+        tensor.laid_out(need)

@@ -1,0 +1,93 @@
+"""The table of collectives: one row for those that differ only in their layer and in the names of their values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from ircli.cost.traffic import Collective
+from ircli.support.errors import Location
+
+
+class Row(NamedTuple):
+    """`calls` and `nbytes` are totals for one run. The reason and the line are those of the first collective."""
+
+    kind: str
+    axes: tuple[str, ...]
+    module: str
+    phase: str
+    calls: int
+    nbytes: int
+    reason: str
+    location: Location | None
+
+    @property
+    def key(self) -> Hashable:
+        return self.kind, self.axes, self.module, self.phase, without_names(_cause(self.reason))
+
+    @property
+    def label(self) -> str:
+        """`all_reduce over tp`."""
+        return f"{self.kind} over {'*'.join(self.axes)}" if self.axes else self.kind
+
+    @property
+    def line(self) -> str:
+        return str(self.location or "")
+
+
+@cache
+def group_label(module: str) -> str:
+    """`layers.3.mlp` as `layers.*.mlp`, and `block_3/mlp` as `block_*/mlp`.
+
+    A module that is named after its class drops its number, since Paddle gives the first of them none.
+    """
+    module = re.sub(r"(?<![^./])([A-Z]\w*)_\d+(?![^./])", r"\1", module)
+    return re.sub(r"(?<![^._/])\d+(?![^./])", "*", module)
+
+
+def without_names(reason: str) -> str:
+    """Also without the numbers of stages."""
+    return re.sub(r"`[^`]*`|(?<=at\()[^)]*", "", reason)
+
+
+def _cause(reason: str) -> str:
+    """What follows the semicolon names a reader, and the last layer's is not that of the others."""
+    return reason.partition("; ")[0]
+
+
+def group_rows(collectives: Iterable[Collective]) -> list[Row]:
+    """One rank's rows, in order of first use."""
+    alike: dict[Hashable, tuple[Row, list[Collective]]] = {}
+    for entry in collectives:
+        if entry.times:
+            origin = entry.op.origin
+            where = origin.location or origin.place
+            row = Row(
+                entry.op.kind.name, entry.axes, group_label(origin.module), origin.phase, 0, 0, origin.reason, where
+            )
+            alike.setdefault(row.key, (row, []))[1].append(entry)
+    return [_summed(row, found) for row, found in alike.values()]
+
+
+def _summed(row: Row, found: Sequence[Collective]) -> Row:
+    one_reason = len({without_names(entry.op.origin.reason) for entry in found}) == 1
+    return row._replace(
+        calls=sum(entry.times for entry in found),
+        nbytes=round(sum(entry.received for entry in found)),
+        reason=row.reason if one_reason else _cause(row.reason),
+    )
+
+
+def largest(rows: Iterable[Row]) -> list[Row]:
+    """The rows of several ranks as one table, in which each figure is the largest over the ranks."""
+    table: dict[Hashable, Row] = {}
+    for row in rows:
+        first = table.get(row.key, row)
+        table[row.key] = first._replace(calls=max(first.calls, row.calls), nbytes=max(first.nbytes, row.nbytes))
+    return list(table.values())
+
+
+def sort_by_bytes(rows: Iterable[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: -row.nbytes)

@@ -1,0 +1,1 @@
+"""`ircli report`: costs and budgets, for the terminal and as a page."""

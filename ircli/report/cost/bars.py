@@ -1,0 +1,67 @@
+"""The estimated step as rows of bars, for the terminal and the page to draw."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from math import isclose
+from typing import NamedTuple
+
+from ircli.cost.timeline import Lane
+from ircli.ir import Op, Program
+from ircli.ops.scheduling import call
+from ircli.report.cost.report import CostReport, RankCost
+
+# The letter of each kind of bar.
+KINDS = {
+    "forward": "F",
+    "backward": "B",
+    "input_gradient": "I",
+    "weight_gradient": "W",
+    "recompute": "R",
+    "optimizer": "O",
+    "collective": "c",
+}
+
+
+class Bar(NamedTuple):
+    """A call, which has a micro-batch and a chunk, or a stretch of other ops of one kind."""
+
+    kind: str
+    start: float
+    end: float
+    micro_batch: int | None = None
+    chunk: int | None = None
+
+
+class BarRow(NamedTuple):
+    """Ranks whose steps look the same. `cost` and `lane` are those of the first."""
+
+    ranks: list[int]
+    bars: tuple[Bar, ...]
+    cost: RankCost
+    lane: Lane
+
+
+def bar_rows(report: CostReport) -> list[BarRow]:
+    rows: dict[Hashable, BarRow] = {}
+    for rank, lane in report.estimate.lanes.items() if report.estimate else ():
+        cost = report.costs[rank]
+        bars = _bars(cost.program, lane)
+        rows.setdefault((bars, cost.figures), BarRow([], bars, cost, lane)).ranks.extend(report.chosen.stages[rank])
+    return list(rows.values())
+
+
+def _bars(program: Program, lane: Lane) -> tuple[Bar, ...]:
+    bars: list[Bar] = []
+    for op, (start, end) in zip(program.ops, lane.spans):
+        if op.kind is call and op.attrs["task"]:
+            bars.append(Bar(op.attrs["task"], start, end, op.attrs["micro_batch"], op.attrs["chunk"]))
+        elif start < end:
+            if bars and bars[-1].micro_batch is None and bars[-1].kind == _kind(op) and isclose(bars[-1].end, start):
+                start = bars.pop().start
+            bars.append(Bar(_kind(op), start, end))
+    return tuple(bars)
+
+
+def _kind(op: Op) -> str:
+    return "collective" if op.kind.communicates else op.origin.phase

@@ -1,0 +1,1 @@
+"""`ircli diff`: how two programs, or two sets of rank programs, differ."""

@@ -1,0 +1,119 @@
+"""The partition report for people to read. Long listings are cut short; the other forms are complete."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from ircli.cost.traffic import Collective, is_local, loop_note
+from ircli.formats.native.text import Printer
+from ircli.ir import Op
+from ircli.report.layout_text import describe_mesh, describe_shard
+from ircli.report.partition.pass_changes import Change, line
+from ircli.report.partition.rank_summaries import FIGURES, RankClass, Resized
+from ircli.report.partition.report import PartitionReport
+from ircli.support.text import escape_controls, format_count, format_ranks, name_ranks
+
+T = TypeVar("T")
+_MOST_ROWS = 40
+_MOST_CLASSES = 16
+
+
+def render(report: PartitionReport) -> str:
+    return "\n\n".join(_blocks(report)) + "\n"
+
+
+def _blocks(report: PartitionReport) -> Iterator[str]:
+    source, classes = report.source, report.classes
+    splits = [alike.kept_and_pruned(report.whole) for alike in classes]
+    yield f"# Partition of {_code(source.name)}"
+    world = format_count(source.world, "rank") + _prose(describe_mesh(source.mesh))
+    yield f"{world}. Ranks in one row differ only in position."
+    rows = [[format_ranks(alike.ranks), *alike.figures(*split)] for alike, split in zip(classes, splits)]
+    yield from _table(["ranks", *FIGURES], rows, list)
+    yield "## Passes for all ranks"
+    yield from _passes(report.changes(), "###")
+    for alike, (kept, pruned) in zip(classes[:_MOST_CLASSES], splits):
+        yield f"## {name_ranks(alike.ranks).capitalize()}"
+        yield from _rank(report, alike, kept, pruned)
+    yield from _left_out(len(classes) - _MOST_CLASSES, "more classes of ranks")
+
+
+def _rank(report: PartitionReport, alike: RankClass, kept: Sequence[Op], pruned: Sequence[Op]) -> Iterator[str]:
+    printer = Printer(report.whole)
+
+    def op_cells(op: Op) -> list[str]:
+        return [_code(printer.line(op)), _code(op.origin.location)]
+
+    yield f"Shown for rank {alike.ranks[0]}{_prose(describe_mesh(report.source.mesh, alike.ranks[0]))}."
+    if is_local(alike.program):
+        yield "### Communication"
+        header = ["op", "tensor", "axes", "ranks", "times", "bytes received", "reason", "line"]
+        yield from _table(header, alike.traffic.collectives, _collective_cells)
+        yield from (_prose(f"Note: {loop_note(loop)}.") for loop in alike.traffic.unknown_loops)
+        yield "### Shapes"
+        yield from _table(["", "name", "global", "local", "piece"], alike.ports(), _shape_cells)
+        if values := alike.values(report.whole):
+            yield from _table(["value", "global", "local"], values, lambda value: _shape_cells(value)[1:4])
+    else:
+        yield "The passes stopped short of a rank program: shapes are global, and no bytes are counted."
+    yield "### Ops kept"
+    yield from _table(["op", "line"], kept, op_cells)
+    yield "### Ops pruned"
+    yield from _table(["op", "line"], pruned, op_cells)
+    yield "### Passes"
+    yield from _passes(report.changes(alike), "####")
+
+
+def _collective_cells(entry: Collective) -> list[str]:
+    origin, figures = entry.op.origin, (f"{entry.times:,}", f"{round(entry.received):,}")
+    what = entry.op.kind.name, entry.tensors, "*".join(entry.axes)
+    return [*map(_code, what), format_ranks(entry.ranks), *figures, _prose(origin.reason), _code(origin.location)]
+
+
+def _shape_cells(value: Resized) -> list[str]:
+    return [value.role, *map(_code, (value.name, value.whole, value.local, describe_shard(value.shard)))]
+
+
+def _passes(changes: Sequence[Change], level: str) -> Iterator[str]:
+    rows = [[_code(c.name), *(f"{len(listed):,}" for listed in (c.added, c.removed, c.changed))] for c in changes]
+    yield from _table(["pass", "added", "removed", "changed"], rows, list)
+    for change in changes:
+        before, after = Printer(change.before), Printer(change.after)
+        lines = [f"+ {line(after, item)}" for item in change.added[:_MOST_ROWS]]
+        lines += [f"- {line(before, item)}" for item in change.removed[:_MOST_ROWS]]
+        for was, now in change.changed[: _MOST_ROWS // 2]:
+            lines += [f"- {line(before, was)}", f"+ {line(after, now)}"]
+        if lines:
+            yield f"{level} {_code(change.name)}"
+            yield "\n".join(["```diff", *map(escape_controls, lines), "```"])  # no line starts with a backtick
+            yield from _left_out(
+                len(change.added) + len(change.removed) + 2 * len(change.changed) - len(lines), "more lines"
+            )
+
+
+def _table(header: Sequence[str], entries: Sequence[T], cells: Callable[[T], Sequence[str]]) -> Iterator[str]:
+    rows = [header, ["---"] * len(header), *map(cells, entries[:_MOST_ROWS])]
+    escaped = ([cell.replace("|", r"\|") for cell in row] for row in rows)
+    yield "\n".join(f"| {' | '.join(row)} |" for row in escaped) if entries else "None."
+    yield from _left_out(len(entries) - _MOST_ROWS, "more rows")
+
+
+def _left_out(count: int, what: str) -> Iterator[str]:
+    if count > 0:
+        yield f"... and {count:,} {what}. `--report FILE.json` lists them all."
+
+
+def _code(value: object) -> str:
+    """A code span that nothing inside it can end."""
+    text = escape_controls(str(value or ""))
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " * ("`" in text)
+    return text and f"{fence}{padding}{text}{padding}{fence}"
+
+
+def _prose(text: str) -> str:
+    """Plain words, in which names may stand between backticks."""
+    parts = re.split(r"(`[^`]+`)(?!`)", escape_controls(text))
+    return "".join(part if i % 2 else re.sub(r"[\\`*_\[\]<>&~$]", r"\\\g<0>", part) for i, part in enumerate(parts))

@@ -1,0 +1,57 @@
+"""The few lines that `ircli partition` shows on the terminal."""
+
+from __future__ import annotations
+
+from rich.text import Text
+
+from ircli.cost.traffic import is_local
+from ircli.report.collective_table import group_rows, largest, sort_by_bytes
+from ircli.report.layout_text import describe_mesh, describe_shard
+from ircli.report.partition.rank_summaries import FIGURES, RankClass
+from ircli.report.partition.report import PartitionReport
+from ircli.report.terminal import Page
+from ircli.support.text import format_count, format_ranks
+from ircli.support.units import format_bytes
+
+_MOST = 6
+
+
+def render_partition(report: PartitionReport) -> Text:
+    page, classes, source = Page(), report.classes, report.source
+    ranks = [rank for alike in classes for rank in alike.ranks]
+    if len(ranks) == 1:
+        page.heading(f"{source.name}: rank {ranks[0]} of {source.world}{describe_mesh(source.mesh, ranks[0])}")
+        _one_rank(page, report, classes[0])
+    else:
+        page.heading(f"{source.name}: {format_count(len(ranks), 'rank')}{describe_mesh(source.mesh)}")
+        _many_ranks(page, report)
+    if not is_local(classes[0].program):
+        page.line("  The passes stopped short of a rank program: shapes are global, and no bytes are counted.")
+    elif rows := sort_by_bytes(largest(row for alike in classes for row in group_rows(alike.traffic.collectives))):
+        page.heading("Communication" if len(ranks) == 1 else "Communication, at most per rank")
+        page.collectives(rows, _MOST)
+    return page.text()
+
+
+def _one_rank(page: Page, report: PartitionReport, share: RankClass) -> None:
+    kept, pruned = share.kept_and_pruned(report.whole)
+    text = f"  Keeps {len(kept):,} of {format_count(len(kept) + len(pruned), 'op')}"
+    if pruned:
+        elsewhere = sum(op.mesh is not None and share.ranks[0] not in op.mesh for op in pruned)
+        causes = {"on other ranks": elsewhere, "not needed": len(pruned) - elsewhere}
+        text += f" (pruned: {', '.join(f'{count:,} {cause}' for cause, count in causes.items() if count)})"
+    if share.traffic.collectives:
+        talks = format_count(len(share.traffic.collectives), "communication op")
+        text += f", and receives {format_bytes(share.traffic.recv_bytes)} in {talks}"
+    page.line(f"{text}.")
+    if ports := share.ports():
+        page.heading("Shapes")
+        cells = [[f"{p.role} {p.name}", repr(p.whole), repr(p.local), describe_shard(p.shard)] for p in ports]
+        page.table(["tensor", "global", "local", "piece"], "<<<<", cells, _MOST)
+
+
+def _many_ranks(page: Page, report: PartitionReport) -> None:
+    cells = [
+        [format_ranks(each.ranks, 4), *each.figures(*each.kept_and_pruned(report.whole))] for each in report.classes
+    ]
+    page.table(["ranks", *FIGURES], "<>>>>", cells, 2 * _MOST)

@@ -1,0 +1,51 @@
+"""Text for a terminal: headings and aligned tables. It spares start-up the import of `rich.table`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from ircli.report.collective_table import Row
+from ircli.support.text import align_columns, escape_controls, escape_for_log
+from ircli.support.units import format_bytes
+
+
+class Page:
+    def __init__(self) -> None:
+        self._lines: list[Text] = []
+
+    def line(self, text: str, style: str = "") -> None:
+        self._lines.append(Text(escape_for_log(escape_controls(text)), style))
+
+    def heading(self, text: str) -> None:
+        if self._lines:
+            self.line("")
+        self.line(text, "bold")
+
+    def table(
+        self, header: Sequence[str], alignment: str, rows: Sequence[Sequence[str]], most: int | None = None
+    ) -> None:
+        """At most `most` rows. A cell beyond the header's goes, unless it is empty, on a line below its row."""
+        shown = rows[:most]
+        first, *others = align_columns([header, *(row[: len(header)] for row in shown)], alignment)
+        self.line(f"  {first}", "dim")
+        for text, row in zip(others, shown):
+            self.line(f"  {text}")
+            for remark in filter(None, row[len(header) :]):
+                self.line(f"      {remark}", "cyan")
+        if len(shown) < len(rows):
+            self.line(f"  ... and {len(rows) - len(shown):,} more", "dim")
+
+    def collectives(self, rows: Sequence[Row], most: int | None = None) -> None:
+        """Each with its reason. The columns for modules and phases are left out where they would say nothing."""
+        modules = any(row.module for row in rows[:most])
+        phases = any(row.phase != "forward" for row in rows[:most])
+        cells = [
+            [r.label, f"{r.calls:,}", format_bytes(r.nbytes), r.module, r.phase * phases, r.line, r.reason]
+            for r in rows
+        ]
+        self.table(["op", "times", "receives", "module" * modules, "phase" * phases, "line"], "<>><<<", cells, most)
+
+    def text(self) -> Text:
+        return Text("\n").join(self._lines)

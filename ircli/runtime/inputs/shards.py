@@ -1,0 +1,95 @@
+"""Cutting global tensors into the pieces that ranks read, and putting together those that they yield."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from zlib import crc32
+
+import numpy as np
+
+from ircli.ir import Input, Term
+from ircli.ir.ports import Holder, Result, contains, global_type, group_by_term, shard_of
+from ircli.runtime.arrays import Array, box_slices, dtype_of, scale_of
+from ircli.runtime.inputs.partials import reduce_partials, split_into_partials
+from ircli.support.errors import RankFault
+
+# How far replicas may differ, relative to their scale.
+ROUNDING = {"f64": 1e-13, "f32": 1e-5, "f16": 4e-3, "bf16": 3e-2}
+
+
+class Sharder:
+    """Hands out pieces. Ranks that hold the same term of a tensor get the same numbers."""
+
+    def __init__(self, tensors: Mapping[str, Array]) -> None:
+        self._tensors = tensors
+        self._terms: dict[str, list[Array]] = {}
+
+    def piece(self, entry: Input) -> Array:
+        _, box, pending = shard_of(entry)
+        tensor, path = self._tensors[entry.name], entry.name
+        for reduction, term, count in sorted(pending):
+            path += f"/{reduction} of {count}"
+            if path not in self._terms:
+                self._terms[path] = split_into_partials(
+                    tensor, reduction, count, np.random.default_rng(crc32(path.encode()))
+                )
+            tensor = self._terms[path][term]
+            path += f"/{term}"
+        return np.asarray(tensor[box_slices(box)])
+
+
+def assemble_shards(result: Result, held: Mapping[Holder, Array], slack: float = 0) -> Array:
+    """The global tensor, from pieces in which `piece_faults` finds nothing. Replicas must agree, but for `slack`."""
+    first, sample = next(iter(held.items()))
+    tensor = np.zeros(global_type(first.output).shape, sample.dtype)
+    filled = np.zeros(tensor.shape, bool)
+    written: list[Holder] = []
+    for terms in group_by_term(held):
+        for holder, *replicas in terms.values():
+            for replica in replicas:
+                if (place := _disagreement(held[holder], held[replica], slack)) is not None:
+                    raise _differing(result, place, holder, held[holder], replica, held[replica])
+        part = _combined({piece.pending: held[replicas[0]] for piece, replicas in terms.items()})
+        holder = next(iter(terms.values()))[0]
+        box = box_slices(shard_of(holder.output).box)
+        before = np.where(filled[box], tensor[box], part)
+        if (place := _disagreement(before, part, slack)) is not None:
+            earlier = next(other for other in written if contains(shard_of(other.output).box, _global(holder, place)))
+            raise _differing(result, place, earlier, before, holder, part)
+        tensor[box], filled[box] = before, True
+        written.append(holder)
+    return tensor
+
+
+def _combined(terms: Mapping[tuple[Term, ...], Array]) -> Array:
+    """Completes the pending reductions one at a time, from the last."""
+    while () not in terms:
+        groups: dict[tuple[Term, ...], list[Array]] = {}
+        for pending in sorted(terms):
+            groups.setdefault(pending[:-1], []).append(terms[pending])
+        reduction = next(iter(terms))[-1].reduce
+        terms = {rest: reduce_partials(reduction, group) for rest, group in groups.items()}
+    return terms[()]
+
+
+def _disagreement(first: Array, second: Array, slack: float) -> tuple[int, ...] | None:
+    """The first index at which two replicas differ by more than rounding."""
+    differs = first != second
+    if differs.any() and (rounding := ROUNDING.get(dtype_of(first))):
+        wide = first.astype(np.float64), second.astype(np.float64)
+        differs = ~np.isclose(*wide, rtol=rounding, atol=rounding * scale_of(wide[0]) + slack, equal_nan=True)
+    return tuple(map(int, np.argwhere(differs)[0])) if differs.any() else None
+
+
+def _global(holder: Holder, place: Sequence[int]) -> list[int]:
+    return [start + offset for (start, _), offset in zip(shard_of(holder.output).box, place)]
+
+
+def _differing(
+    result: Result, place: tuple[int, ...], first: Holder, ours: Array, second: Holder, theirs: Array
+) -> RankFault:
+    at = f" at {_global(second, place)}" if place else ""
+    values = f"rank {first.rank} has {ours[place].item():.9g} and rank {second.rank} has {theirs[place].item():.9g}"
+    hint = "a reduction may be missing, or the output must say which piece or term it is"
+    message = f"replicas of {result} differ{at}: {values}"
+    return RankFault("replicas-differ", message, [first.rank, second.rank], second.output.location, hint)

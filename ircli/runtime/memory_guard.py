@@ -1,0 +1,65 @@
+"""How much memory a simulation would take, so that one that cannot fit is never begun."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+
+from ircli.comm.async_ops import body_of
+from ircli.ir import Attrs, Block, OpDef, Program, TensorType, Type, Value, trace
+from ircli.ir.infer import types_of
+from ircli.ir.rewriting.uses import last_uses
+from ircli.support.errors import InputError, Location
+from ircli.support.limits import available_memory
+from ircli.support.units import format_bytes
+
+_Measure = Callable[[TensorType], int]
+
+
+def _as_declared(tensor: TensorType) -> int:
+    return tensor.nbytes
+
+
+def _in_f64(tensor: TensorType) -> int:
+    return 8 * tensor.size
+
+
+def require_memory_to_run(programs: Sequence[Program]) -> None:
+    """Ranks hold their values all at once, and may share their inputs."""
+    bodies = list(map(body_of, programs))
+    needed = max(_bytes(body.args, _as_declared) for body in bodies) + sum(_peak(body, _as_declared) for body in bodies)
+    if needed > (limit := available_memory()):
+        message = f"running this would take about {format_bytes(needed)}, and there are {format_bytes(limit)}"
+        hint = "make the sizes smaller with --dim or --shape; `ircli verify` and `ircli report` need no tensors"
+        raise InputError(message, Location(programs[0].source), hint)
+
+
+def memory_to_compare(meaning: Program, ranks: Sequence[Program]) -> int:
+    """Both sides run in f64. Inputs and results are held several times over, and kernels need room to work."""
+    body = body_of(meaning)
+    whole = _peak(body, _in_f64)
+    working = whole + max(whole, sum(_peak(body_of(program), _in_f64) for program in ranks))
+    return 3 * _bytes(body.args, _in_f64) + 4 * _bytes(body.yields, _in_f64) + working
+
+
+def _bytes(values: Iterable[Value], measure: _Measure) -> int:
+    return sum(measure(tensor) for value in values for tensor in value.type.tensors)
+
+
+def _peak(block: Block, measure: _Measure) -> int:
+    """The most bytes alive at once, without the arguments. A stack counts as one of its tensors."""
+    alive = peak = 0
+    args = set(block.args)
+    for op, dying in zip(block.ops, last_uses(block)):
+        inside = max((_peak(region, measure) for region in op.regions), default=0)
+        if op.kind.expansion:
+            inside = _peak_within(op.kind, types_of(op.operands), op.attrs, measure)
+        alive += _bytes(op.results, measure)
+        peak = max(peak, alive + inside)
+        alive -= _bytes((value for value in dying if value not in args), measure)
+    return peak
+
+
+@cache
+def _peak_within(kind: OpDef, operands: tuple[Type, ...], attrs: Attrs, measure: _Measure) -> int:
+    return _peak(trace(kind, operands, attrs), measure)

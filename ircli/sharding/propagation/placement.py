@@ -1,0 +1,180 @@
+"""Decides on which mesh each value lives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ircli.ir import Block, Layout, Literal, Mesh, Op, Program, TensorType, Value, with_layout
+from ircli.ir.rewriting.rewriter import builder_for
+
+
+def home_mesh(program: Program) -> Mesh:
+    """Where values go that nothing ties to a place."""
+    named = program.named_meshes()
+    return named[0] if named and not program.mesh.all_axes else program.mesh
+
+
+def place(program: Program) -> Program:
+    """Gives every value a layout, if only an open one, that says where it lives. The program has no vectors.
+
+    An op runs with its weights, or else with its latest operand. What nothing ties down goes where it is
+    read: inputs, masks and tables are repeated on each mesh that reads them, which moves no bytes, while
+    anything computed from weights goes to its first reader alone. A program on one mesh is left as it is.
+    """
+    meshes = {layout.mesh for layout in program.layouts()}
+    home = home_mesh(program)
+    if meshes <= {home} or (program.mesh not in meshes and all(value.layout for value in program.values())):
+        return program
+    return _Placer(program, home, meshes).run()
+
+
+class _Placer:
+    def __init__(self, program: Program, home: Mesh, meshes: Iterable[Mesh]) -> None:
+        self.program, self.home = program, home
+        self.fixed_axes = {name for mesh in meshes for name, _ in mesh.at}
+        self.builder = builder_for(program)
+        self.tied: dict[Value, tuple[bool, int, Mesh]] = {}  # ranked: weights first, then the latest
+        self.from_weights: set[Value] = set()
+        self.single: set[Value] = set()
+        self.read_on: dict[Value, dict[Mesh, None]] = {}  # by readers from the last to the first
+        self.copies: dict[Value, dict[Mesh, Value]] = {}
+
+    def run(self) -> Program:
+        program = self.program
+        updated = {output.name for output in program.outputs if output.update}
+        for entry in program.inputs:
+            self.tie(entry.value, self.stated(entry.value.layout), weight=entry.is_weight)
+            if entry.is_weight:
+                self.from_weights.add(entry.value)
+            if entry.name in updated or (entry.is_weight and not entry.stop_gradient and "train" in program.plan):
+                self.single.add(entry.value)
+        self.tie_forwards(program.ops)
+        for output in program.outputs:
+            self.read(output.value, self.stated(output.layout))
+        self.place_backwards(program.ops)
+        inputs = [entry._replace(value=copy) for entry in program.inputs for copy in self.copied(entry.value).values()]
+        ops = self.rebuilt(program.ops)
+        outputs = []
+        for output in program.outputs:
+            value = self.copy_for(output.value, self.stated(output.layout))
+            layout = output.layout and value.layout and self.moved(output.layout, value.layout.mesh)
+            outputs.append(output._replace(value=value, layout=layout or output.layout))
+        return program.replace(inputs=tuple(inputs), ops=ops, outputs=tuple(outputs))
+
+    def stated(self, layout: Layout | None) -> Mesh | None:
+        """The mesh that a layout insists on. One without `at` fits any slice whose axes it does not use."""
+        if layout is None:
+            return None
+        spans_slices = any(axis.name in self.fixed_axes for axis in layout.axes)
+        return layout.mesh if layout.mesh is not self.program.mesh or spans_slices else None
+
+    def moved(self, layout: Layout | None, mesh: Mesh) -> Layout:
+        if layout is None or (not layout.axes and not self.stated(layout)):
+            return Layout(mesh, layout.dims if layout else None)
+        movable = not self.stated(layout) and mesh.root is layout.mesh
+        return Layout(mesh, layout.dims, layout.partial) if movable else layout
+
+    def tie(self, value: Value, mesh: Mesh | None, weight: bool = False) -> None:
+        if mesh is not None:
+            self.tied[value] = (weight, len(self.tied), mesh)
+
+    def strongest(self, values: Iterable[Value]) -> Mesh | None:
+        ties = [self.tied[value] for value in values if value in self.tied]
+        return max(ties)[2] if ties else None
+
+    def tie_forwards(self, ops: Sequence[Op]) -> None:
+        for op in ops:
+            if op.regions:
+                self.tie_through_regions(op)
+                continue
+            stated = next(filter(None, (self.stated(value.layout) for value in op.results)), None)
+            mesh = stated or self.strongest(op.operands)
+            weighty = not self.from_weights.isdisjoint(op.operands)
+            for value in op.results:
+                self.tie(value, mesh)
+                if weighty:
+                    self.from_weights.add(value)
+                if weighty or op.kind.accepts_stacks or not isinstance(value.type, TensorType):
+                    self.single.add(value)
+
+    def tie_through_regions(self, op: Op) -> None:
+        for region in op.regions:
+            for arg, first in zip(region.args, op.operands[1:]):
+                self.tie(arg, self.strongest([first]))
+            self.from_weights.update(region.args)
+            self.tie_forwards(region.ops)
+        for value, sources in zip(op.results, op.sources()):
+            self.tie(value, self.stated(value.layout) or self.strongest(sources))
+        self.single.update(op.results)
+        self.from_weights.update(op.results)
+
+    def read(self, value: Value, mesh: Mesh | None) -> None:
+        if mesh is not None and value not in self.tied:
+            readers = self.read_on.setdefault(value, {})
+            readers.pop(mesh, None)
+            readers[mesh] = None
+
+    def meshes_of(self, values: Sequence[Value]) -> list[Mesh]:
+        """Where values are made, which one op makes together. All their readers must have been seen."""
+        if values and values[0] in self.tied:
+            return [self.tied[values[0]][2]]
+        meshes = list(dict.fromkeys(mesh for value in values for mesh in reversed(self.read_on.get(value, {}))))
+        return (meshes if self.single.isdisjoint(values) else meshes[:1]) or [self.home]
+
+    def place_backwards(self, ops: Sequence[Op]) -> None:
+        for op in reversed(ops):
+            if not op.regions:
+                for mesh in reversed(self.meshes_of(op.results)):
+                    for value in op.operands:
+                        self.read(value, mesh)
+                continue
+            meshes = [self.meshes_of([value])[0] for value in op.results]
+            for mesh, sources in zip(meshes, op.sources()):
+                for value in sources:
+                    self.read(value, mesh)
+            for region in op.regions:
+                for arg, mesh in zip(region.args, meshes):
+                    self.tie(arg, mesh)
+                self.place_backwards(region.ops)
+
+    def copied(self, value: Value, meshes: Sequence[Mesh] | None = None) -> dict[Mesh, Value]:
+        copies = self.copies[value] = {}
+        for mesh in meshes or self.meshes_of([value]):
+            type_ = with_layout(value.type, self.moved(value.layout, mesh))
+            copies[mesh] = self.builder.value(type_, value.name) if copies else Value(value.name, type_)
+        return copies
+
+    def copy_for(self, value: Value, mesh: Mesh | None) -> Value:
+        if isinstance(value, Literal):
+            return value
+        copies = self.copies[value]
+        return (copies.get(mesh) if mesh else None) or next(iter(copies.values()))
+
+    def rebuilt(self, ops: Sequence[Op]) -> tuple[Op, ...]:
+        built = []
+        for op in ops:
+            if op.regions:
+                built.append(self.rebuilt_regions(op))
+                continue
+            meshes = self.meshes_of(op.results)
+            copies = [self.copied(value, meshes) for value in op.results]
+            for mesh in meshes:
+                operands = tuple([self.copy_for(value, mesh) for value in op.operands])
+                built.append(op.replace(operands=operands, results=tuple([each[mesh] for each in copies])))
+        return tuple(built)
+
+    def rebuilt_regions(self, op: Op) -> Op:
+        meshes = [self.meshes_of([value])[0] for value in op.results]
+
+        def for_results(values: Sequence[Value]) -> tuple[Value, ...]:
+            """A condition, if there is one, and then a value per result."""
+            wanted = [None] * (len(values) - len(meshes)) + meshes
+            return tuple(map(self.copy_for, values, wanted))
+
+        regions = []
+        for region in op.regions:
+            args = tuple(self.copied(arg, [mesh])[mesh] for arg, mesh in zip(region.args, meshes))
+            regions.append(Block(self.rebuilt(region.ops), for_results(region.yields), args))
+        results = tuple(self.copied(value, [mesh])[mesh] for value, mesh in zip(op.results, meshes))
+        operands = for_results(op.operands) if len(op.operands) > 1 else (self.copy_for(op.operands[0], None),)
+        return op.replace(operands=operands, results=results, regions=tuple(regions))

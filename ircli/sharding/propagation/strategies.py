@@ -1,0 +1,230 @@
+"""Strategies: the ways in which an op's factor rule lets it run on pieces.
+
+A strategy assigns mesh axes to factors. What the op reads and what it yields both follow from that, so every
+strategy is right by construction; hints only decide which ones are looked at.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from math import gcd, isfinite, prod
+from typing import NamedTuple
+
+from ircli.ir import Layout, Literal, Mesh, Op, Rule
+from ircli.ir.factors import Dims
+from ircli.ir.layout import Axes
+from ircli.ir.mesh import count_shards
+from ircli.sharding.axes import carried_over, free_prefix, is_free, merge_axes
+from ircli.sharding.reshard.halo import can_stitch
+
+Assignment = tuple[Axes, ...]  # per factor
+Groups = tuple[tuple[int, ...], ...]
+Hint = tuple[Dims, Layout]
+
+
+class Strategy(NamedTuple):
+    """`work` is the size of one rank's share of the op, for comparing strategies of one op.
+
+    `fetches` are the bytes that the op itself moves, which it does only along a seam.
+    """
+
+    needs: tuple[Layout, ...]
+    yields: tuple[Layout, ...]
+    work: int
+    fetches: float = 0
+
+
+def linear_groups(op: Op, rule: Rule) -> Groups:
+    """The sets of operands through which a pending sum can flow. A literal zero is its own sum of terms."""
+    literals = {index: value.number for index, value in enumerate(op.operands) if isinstance(value, Literal)}
+    if not literals:
+        return rule.linear
+    if not all(map(isfinite, literals.values())):
+        return ()
+    groups = (group for group in rule.linear if not any(literals.get(index) for index in group))
+    return tuple(filter(None, (tuple(index for index in group if index not in literals) for group in groups)))
+
+
+@cache
+def project(rule: Rule, dims: Dims, layout: Layout) -> Assignment:
+    """The assignment that keeps as much of one tensor's layout as the rule can."""
+    assigned: list[Axes] = [()] * len(rule.sizes)
+    for factors, axes in zip(dims, layout.cuts):
+        left = [axis for axis in reversed(axes) if axis.size > 1]
+        for factor in factors:
+            size = rule.sizes[factor]
+            if factor in rule.whole or assigned[factor]:
+                break
+            if len(factors) == 1:
+                assigned[factor] = tuple(reversed(left))
+                break
+            while left and (common := gcd(size, left[-1].size)) > 1:
+                axis = left.pop()
+                if common < axis.size:
+                    axis, rest = axis.split(common)
+                    left.append(rest)
+                assigned[factor] += (axis,)
+                size //= common
+            if size > 1:
+                break
+    return tuple(assigned)
+
+
+def _merge(rule: Rule, assignments: Iterable[Assignment]) -> Assignment:
+    """Earlier assignments win; later ones add the axes that are still free."""
+    merged: list[Axes] = [()] * len(rule.sizes)
+    for assignment in assignments:
+        for factor, axes in enumerate(assignment):
+            held = merged[factor]
+            if len(axes) > len(held) and axes[: len(held)] == held:
+                merged[factor] += free_prefix(axes[len(held) :], (axis for taken in merged for axis in taken))
+    return _exact(rule, merged)
+
+
+def _exact(rule: Rule, assigned: list[Axes]) -> Assignment:
+    """In a compound dimension, a factor is cut only into equal pieces, and only once those before it are used up."""
+    before = None
+    while before != assigned:
+        before = list(assigned)
+        for factors in rule.compound:
+            open_to_cuts = True
+            for factor in factors:
+                size, axes = rule.sizes[factor], assigned[factor] if open_to_cuts else ()
+                while size % count_shards(axes):
+                    axes = axes[:-1]
+                assigned[factor] = axes
+                open_to_cuts = open_to_cuts and count_shards(axes) == size
+    return tuple(assigned)
+
+
+def _strategy(rule: Rule, mesh: Mesh, assigned: Assignment, group: Sequence[int] = (), flowing: Axes = ()) -> Strategy:
+    """The strategy in which sums over `flowing` are pending on the operands of `group`, and stay so."""
+
+    def cuts(dims: Dims) -> tuple[Axes, ...]:
+        def cut(factors: tuple[int, ...]) -> Axes:
+            axes = tuple(axis for factor in factors for axis in assigned[factor])
+            return axes if prod(rule.sizes[factor] for factor in factors) % count_shards(axes) else merge_axes(axes)
+
+        return tuple(map(cut, dims))
+
+    kept = tuple((axis, "sum") for axis in flowing)
+    made = tuple((axis, rule.reduction) for factor in sorted(rule.reduced) for axis in assigned[factor])
+    work = 1
+    for size, axes in zip(rule.sizes, assigned):
+        for axis in axes:
+            size = -(-size // axis.size)
+        work *= size
+    return Strategy(
+        tuple(Layout(mesh, cuts(dims), kept if index in group else ()) for index, dims in enumerate(rule.operands)),
+        tuple(Layout(mesh, cuts(dims), kept + made) for dims in rule.results),
+        work,
+    )
+
+
+def _flowing(rule: Rule, mesh: Mesh, assigned: Assignment, layout: Layout | None) -> Axes:
+    """The axes of a layout's pending sums that an assignment lets through."""
+    if layout is None or not layout.partial or layout.mesh is not mesh:
+        return ()
+    if rule.reduction != "sum" and any(assigned[factor] for factor in rule.reduced):
+        return ()
+    taken = [axis for axes in assigned for axis in axes]
+    return tuple(axis for axis, kind in layout.partial if kind == "sum" and is_free(axis, taken))
+
+
+def candidates(
+    rule: Rule,
+    mesh: Mesh,
+    hints: Iterable[Hint],
+    groups: Groups = (),
+    pending: Sequence[Layout | None] = (),
+    defers: bool = False,
+) -> list[Strategy]:
+    """The strategies that follow one hint, or one hint first and the others as far as they fit.
+
+    Each comes also with the sums that are `pending` on a group of operands flowing through it. With `defers`,
+    it is enough that they are pending on one of the group: the others are made so.
+    """
+    projected = dict.fromkeys(project(rule, dims, carried_over(layout, mesh)) for dims, layout in hints)
+    assignments = dict.fromkeys(_merge(rule, [first, *projected]) for first in projected)
+    assignments |= dict.fromkeys(_merge(rule, [alone]) for alone in [*projected, ()])
+    found: dict[Strategy, None] = {}
+    for assigned in assignments:
+        found[_strategy(rule, mesh, assigned)] = None
+        for group in groups:
+            each = [_flowing(rule, mesh, assigned, pending[index]) for index in group]
+            shared = tuple(axis for axis in each[0] if all(axis in axes for axes in each))
+            for axes in filter(None, (shared, *each) if defers else (shared,)):
+                found[_strategy(rule, mesh, assigned, group, axes)] = None
+    return list(found)
+
+
+@cache
+def least_work(rule: Rule, mesh: Mesh, held: tuple[Layout | None, ...]) -> int:
+    """The work per rank when an op makes the most of how its operands are cut."""
+    hints = [(dims, layout) for dims, layout in zip(rule.operands, held) if layout]
+    return min(strategy.work for strategy in candidates(rule, mesh, hints))
+
+
+@cache
+def settle(
+    rule: Rule, mesh: Mesh, groups: Groups, needs: tuple[Layout | None, ...], results: tuple[Layout, ...]
+) -> Strategy:
+    """The valid strategy nearest to what is written on an op. If that is valid, it is the answer."""
+    read = {factor for dims in rule.operands for dim in dims for factor in dim}
+    wishes = [project(rule, dims, carried_over(need, mesh)) for dims, need in zip(rule.operands, needs) if need]
+    for dims, layout in zip(rule.results, results):
+        wish = project(rule, dims, carried_over(layout, mesh))
+        wishes.append(tuple(() if factor in read else axes for factor, axes in enumerate(wish)))
+    assigned = _merge(rule, wishes)
+    for group in groups:
+        flowing = {_flowing(rule, mesh, assigned, needs[index]) for index in group}
+        if len(flowing) == 1 and (axes := flowing.pop()):
+            return _strategy(rule, mesh, assigned, group, axes)
+    plain = _strategy(rule, mesh, assigned)
+    if rule.seam is None:
+        return plain
+    cuts = [carried_over(need, mesh).cuts[rule.seam.axis] if need else () for need in needs]
+    return stitched(rule, plain, next(filter(None, cuts), ()), map(bool, cuts)) or plain
+
+
+def stitched(rule: Rule, plain: Strategy, axes: Axes, cut: Iterable[bool]) -> Strategy | None:
+    """The strategy in which `axes` also cut the seam: of the results, and of the operands that are `cut`."""
+    seam, taken = rule.seam, plain.yields[0]
+    if seam is None or taken.partial or free_prefix(axes, taken.axes) != axes or not can_stitch(rule, axes):
+        return None
+    across = Layout(taken.mesh, (*taken.cuts[: seam.axis], axes, *taken.cuts[seam.axis + 1 :]))
+    needs = tuple(across if is_cut else taken for is_cut in cut)
+    return (
+        Strategy(needs, (across,) * len(plain.yields), -(-plain.work // count_shards(axes)))
+        if across in needs
+        else None
+    )
+
+
+@cache
+def detours(rule: Rule, dims: Dims, layout: Layout, first: int) -> list[Hint]:
+    """Layouts that move the cuts which the rule cannot keep to another dimension, from `first` on.
+
+    An all-to-all there and back can move less than a gather does, and leaves the op's work divided.
+    """
+    assigned = _merge(rule, [project(rule, dims, layout)])
+    kept = tuple(tuple(axis for factor in factors for axis in assigned[factor]) for factors in dims)
+    taken = [axis for axes in kept for axis in axes]
+    lost = tuple(axis for axes in layout.cuts for axis in axes if axis.size > 1 and is_free(axis, taken))
+    return [
+        (dims, Layout(layout.mesh, (*kept[:dim], kept[dim] + lost, *kept[dim + 1 :])))
+        for dim, factors in enumerate(dims)
+        if lost and dim >= first and len(factors) == 1 and factors[0] not in rule.whole | rule.reduced
+        if rule.sizes[factors[0]] % count_shards(kept[dim] + lost) == 0
+    ]
+
+
+@cache
+def lost_dims(rule: Rule, operand: int, layout: Layout) -> tuple[int, ...]:
+    """The dimensions of an operand whose cuts the rule cannot keep."""
+    assigned = _merge(rule, [project(rule, rule.operands[operand], layout)])
+    kept = _strategy(rule, layout.mesh, assigned).needs[operand]
+    return tuple(
+        dim for dim, (old, new) in enumerate(zip(layout.cuts, kept.cuts)) if count_shards(new) < count_shards(old)
+    )

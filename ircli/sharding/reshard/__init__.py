@@ -1,0 +1,1 @@
+"""Takes a value from one layout to another."""

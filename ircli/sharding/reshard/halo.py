@@ -1,0 +1,98 @@
+"""Keeps a cut along an op's seam: each rank fetches the strips that it lacks, and joins its piece of the results."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from math import prod
+from typing import NamedTuple
+
+from ircli.ir import Layout, Op, Rule, Seam, Strip, TensorType, rule_of
+from ircli.ir.boxes import Span, shard_span
+from ircli.ir.dtypes import WIDTH, concrete
+from ircli.ir.layout import Axes
+from ircli.ir.mesh import count_shards
+from ircli.sharding.axes import merge_axes
+
+
+class Move(NamedTuple):
+    """A strip of the `sender`'s piece that is the next part of the `receiver`'s. Both count along the cut."""
+
+    sender: int
+    receiver: int
+    result: int
+    strip: Strip
+
+
+def stitched_over(op: Op) -> Axes:
+    """The axes that cut the seam of an op in a partitioned program."""
+    layout = op.results[0].layout if op.kind.factor_rule and op.results else None
+    seam = rule_of(op).seam if layout and layout.axes else None
+    return layout.cuts[seam.axis] if layout and seam else ()
+
+
+@cache
+def can_stitch(rule: Rule, axes: Axes) -> bool:
+    """A piece must show where it lies, so that it can be proved: by a strip of an operand, or by its length."""
+    seam = rule.seam
+    if (
+        seam is None
+        or 0 in rule.sizes
+        or count_shards(axes) == 1
+        or axes != merge_axes(axis for axis in axes if axis.size > 1)
+    ):
+        return False
+    for result in range(len(seam.strips)):
+        if len(axes) > 1 and seam.length(result) % count_shards(axes):
+            return False
+        for span in _pieces(seam.length(result), axes):
+            if {strip.operand for _, strip in seam.within(result, span)} == {None}:
+                return False
+    return True
+
+
+def moves_of(seam: Seam, axes: Axes, operands: Sequence[TensorType]) -> list[Move]:
+    """In the order in which each rank joins them. An operand is cut over `axes` along the seam, or is whole there."""
+    cut_lengths = [x.shape[seam.axis] if x.layout and x.layout.cuts[seam.axis] else None for x in operands]
+    return _moves(seam, axes, tuple(cut_lengths))
+
+
+def fetched_bytes(seam: Seam, operands: Sequence[TensorType], result: Layout) -> int:
+    """By the rank that lacks most."""
+    lacking: Counter[int] = Counter()
+    for move in moves_of(seam, result.cuts[seam.axis], operands):
+        lacking[move.receiver] += move.strip.length * (move.sender != move.receiver)
+    across = prod(size for dim, size in enumerate(result.largest_piece(operands[0].shape)) if dim != seam.axis)
+    return max(lacking.values(), default=0) * across * WIDTH[concrete(operands[0].dtype)]
+
+
+@cache
+def _moves(seam: Seam, axes: Axes, cut_lengths: tuple[int | None, ...]) -> list[Move]:
+    moves = []
+    for result in range(len(seam.strips)):
+        for receiver, span in enumerate(_pieces(seam.length(result), axes)):
+            for _, strip in seam.within(result, span):
+                length = None if strip.operand is None else cut_lengths[strip.operand]
+                held = [(receiver, strip)] if length is None else _holders(strip, _pieces(length, axes))
+                moves += [Move(sender, receiver, result, part) for sender, part in held]
+    return moves
+
+
+def _holders(strip: Strip, pieces: Sequence[Span]) -> Iterator[tuple[int, Strip]]:
+    """The parts of a strip, each counted from the start of the piece that has it."""
+    at = strip.start
+    while at < strip.stop:
+        index = bisect_right(pieces, at, key=lambda span: span[1])
+        start, stop = pieces[index]
+        yield index, Strip(strip.operand, at - start, min(stop, strip.stop) - start)
+        at = stop
+
+
+@cache
+def _pieces(length: int, axes: Axes) -> list[Span]:
+    spans = [(0, length)]
+    for axis in axes:
+        spans = [shard_span(span, axis.size, index) for span in spans for index in range(axis.size)]
+    return spans

@@ -1,0 +1,95 @@
+"""The `comm` check: matches all communication under the strict model, without running anything.
+
+Where every rank has one fixed order of blocking ops, those alone are sent through the network. Otherwise see `gates`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ircli.comm.matching import Message, Network, Run
+from ircli.comm.posted import PostedOp
+from ircli.comm.world import rank_of, world_faults
+from ircli.ir import Op, Program, Value
+from ircli.ops.collectives import is_asynchronous, wait
+from ircli.ops.scheduling import call, function
+from ircli.support.errors import RankFault
+from ircli.verify.comm.control_flow import match_control_flow
+from ircli.verify.comm.missing_collective import find_missing_collective
+from ircli.verify.structure import first_findings
+from ircli.verify.verdict import Finding, Outcome
+
+
+def check_comm(ranks: Sequence[Program], meaning: Program | None = None) -> Outcome:
+    """Needs rank programs in which `local_findings` finds nothing."""
+    ranks = sorted(ranks, key=rank_of)
+    orders = {rank_of(program): order for program in ranks if (order := _fixed_order(program)) is not None}
+    try:
+        if len(orders) == len(ranks):
+            return Outcome("passed" if _all_finish(orders) else "undecided")
+        doubts = match_control_flow(ranks, inputs_are_global=meaning is not None)
+    except RankFault as fault:
+        return Outcome(
+            "failed", (Finding.of(fault)._replace(hint=find_missing_collective(orders, fault.ranks) or fault.hint),)
+        )
+    return Outcome("undecided" if doubts else "passed", first_findings(doubts))
+
+
+def _fixed_order(program: Program) -> list[Op] | None:
+    """All communication of a rank in order, if none of it waits on a condition or runs beside the rank."""
+
+    functions: dict[str, list[Op]] = {}
+
+    def of(ops: Sequence[Op]) -> list[Op] | None:
+        order: list[Op] = []
+        for op in ops:
+            if op.kind.communicates:
+                if op.kind is wait or is_asynchronous(op):
+                    return None
+                order.append(op)
+            elif op.kind is call:
+                order += functions[op.attrs["function"]]
+            elif op.kind is function:
+                if (inside := of(op.regions[0].ops)) is None:
+                    return None
+                functions[op.attrs["name"]] = inside
+            elif op.regions and op.communicates:
+                return None
+        return order
+
+    return of(program.ops)
+
+
+class _Nothing:
+    """Carries nothing: all that matters is which ops meet."""
+
+    def collective(self, posts: Sequence[PostedOp], operands: Sequence[list[None]]) -> list[list[None]]:
+        return [[]] * len(posts)
+
+    def assemble(self, post: PostedOp, result: Value, messages: Sequence[Message[None]]) -> None:
+        return None
+
+
+def _all_finish(orders: Mapping[int, Sequence[Op]]) -> bool:
+    """Raises RankFault if ops do not match, or ranks are sure to hang."""
+
+    def run(order: Sequence[Op]) -> Run[None]:
+        for op in order:
+            yield op, [None] * len(op.operands)
+        return []
+
+    network = Network({rank: run(order) for rank, order in orders.items()}, _Nothing())
+    network.advance()
+    if network.waiting and (fault := network.standstill()):
+        raise fault
+    return not network.waiting
+
+
+def require_matched(ranks: Sequence[Program]) -> None:
+    """Raises CheckFailed on a fault that a real library would answer with a hang, or with wrong numbers."""
+    for fault in world_faults(ranks):
+        raise fault
+    outcome = check_comm(ranks)
+    if outcome.status == "failed":
+        (finding,) = outcome.findings
+        raise RankFault(finding.code, finding.message, finding.ranks, finding.location, finding.hint)

@@ -1,0 +1,91 @@
+"""Value numbering across ranks: values with one number are equal, whichever ranks hold them.
+
+A number stands for an expression over the global inputs. Different numbers say nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import chain
+
+from ircli.comm.matching import Message
+from ircli.comm.posted import PostedOp
+from ircli.ir import Attrs, Op, Value
+from ircli.ir.boxes import full_box
+from ircli.ir.infer import types_of
+from ircli.ops.collectives import all_gather, all_reduce, barrier, broadcast
+from ircli.ops.elementwise import identity, stop_gradient
+
+_ALIKE_ON_ALL_MEMBERS = (all_reduce, all_gather, barrier)
+_NONE: frozenset[int] = frozenset()
+
+
+class Numbering:
+    """Hands out the numbers, and carries them through a `Network` in place of tensors."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+        self._carried: list[frozenset[int]] = []  # for each number, the values carried by loops that it reads
+
+    def number(self, label: Hashable, *operands: int) -> int:
+        number = self._numbers.setdefault((label, operands), len(self._carried))
+        if number == len(self._carried):
+            read = [self._carried[operand] for operand in operands if self._carried[operand]]
+            self._carried.append(read[0].union(*read[1:]) if read else _NONE)
+        return number
+
+    def unknown(self) -> int:
+        return self.number(object())
+
+    def computed(self, op: Op, operands: list[int]) -> list[int]:
+        """Ops without effects are functions of their operands and attributes."""
+        if op.kind.forwards or op.kind in (identity, stop_gradient):
+            return operands
+        types = types_of(op.results)
+        if op.kind.effects:
+            return [self.unknown() for _ in types]
+        return [self.number((op.kind, op.attrs, types, place), *operands) for place in range(len(types))]
+
+    def chosen(self, condition: int, then: int, otherwise: int) -> int:
+        return then if then == otherwise else self.number("if", condition, then, otherwise)
+
+    def carried(self, depth: int, *history: int) -> int:
+        """A value that a loop at this depth of nesting carries, in any one iteration."""
+        number = self.number(("carried", depth), *history)
+        self._carried[number] |= {number}
+        return number
+
+    def after_loop(self, first_condition: int, condition: int, carried: int, steps: Mapping[int, int]) -> int:
+        """The last of a `carried` value. It is known by the `steps` of all that it and the condition depend on."""
+        needed: dict[int, int] = {}
+        unseen = [condition, carried]
+        while unseen:
+            for read in self._carried[unseen.pop()]:
+                if read in steps and read not in needed:
+                    needed[read] = steps[read]
+                    unseen.append(steps[read])
+        return self.number("while", first_condition, condition, carried, *chain(*sorted(needed.items())))
+
+    def collective(self, posts: Sequence[PostedOp], operands: Sequence[list[int]]) -> list[list[int]]:
+        """Which ranks form the group does not matter, so replicas that reduce apart still agree."""
+        op = posts[0].op
+        attrs = {name: value for name, value in op.attrs.items() if name not in ("group", "comm", "use_calc_stream")}
+        if "root" in attrs:
+            attrs["root"] = op.attrs["group"].index(attrs["root"])
+        if op.kind is broadcast:
+            return [operands[attrs["root"]]] * len(posts)
+        label = op.kind, Attrs(attrs)
+        if op.kind in _ALIKE_ON_ALL_MEMBERS:
+            return [[self.number(label, *members) for members in zip(*operands)]] * len(posts)
+        met = self.number(label, *chain(*operands))
+        return [
+            [self.number(("member", place, index), met) for index in range(len(types_of(post.op.results)))]
+            for place, post in enumerate(posts)
+        ]
+
+    def assemble(self, post: PostedOp, result: Value, messages: Sequence[Message[int]]) -> int:
+        if len(messages) == 1 and messages[0].source == full_box(messages[0].shape):
+            return messages[0].tensor
+        parts = sorted((message.target, message.source, message.tensor) for message in messages)
+        boxes = tuple((target, source) for target, source, _ in parts)
+        return self.number((result.type, boxes), *(tensor for _, _, tensor in parts))

@@ -1,0 +1,167 @@
+"""Runs the checks in order. Each needs those before it to have found no fault."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from ircli.formats import IllFormedRank
+from ircli.ir import IllFormed, Program
+from ircli.ir.rewriting.calls import inline_calls
+from ircli.runtime.memory_guard import memory_to_compare
+from ircli.support.errors import InputError, RankFault, suggest
+from ircli.support.limits import available_memory
+from ircli.support.progress import report_progress
+from ircli.support.units import format_bytes
+from ircli.verify.rules import check_plugin_rules
+from ircli.verify.state import find_stale_state
+from ircli.verify.structure import first_findings, interface_findings, local_findings
+from ircli.verify.symmetry.rank_classes import ill_formed_members
+from ircli.verify.verdict import CHECKS, OF_VALUES, Finding, Outcome, Verdict
+from ircli.verify.world import World
+
+if TYPE_CHECKING:
+    from ircli.runtime.arrays import Array
+
+TOLERANCE = 1e-9
+_MALFORMED = Outcome("skipped", notes=("the rank programs are not well formed",))
+
+
+class _Settings(NamedTuple):
+    inputs: Mapping[str, Array]
+    tolerance: float
+    max_memory: int | None
+    source: Program | None
+
+
+@report_progress("structure")
+def verify(
+    meaning: Program | None,
+    ranks: Sequence[Program],
+    checks: Sequence[str] | None = None,
+    inputs: Mapping[str, Array] | None = None,
+    *,
+    tolerance: float = TOLERANCE,
+    max_memory: int | None = None,
+    by_class: bool | None = None,
+    races: Iterable[RankFault] = (),
+    source: Program | None = None,
+) -> Verdict:
+    """Checks rank programs, and with `meaning` holds them against that one-device program.
+
+    A check that was not asked for still runs if a later one rests on it, and is reported only if it fails.
+    `tolerance` is relative to each tensor's scale. `max_memory` is the bytes that `numeric` may take.
+    `by_class` follows one program for each class of ranks; by default that is done in worlds of over 32.
+    `races` are those of the programs as they were before their writes were resolved.
+    `source` is the program that `meaning` was made of, which shows the gradient rules that it rests on.
+    """
+    for name in checks or ():
+        if name not in CHECKS:
+            raise InputError(f"unknown check {name!r}", hint=suggest(name, CHECKS))
+    wanted = tuple(checks or CHECKS)
+    outcomes = dict.fromkeys(CHECKS, Outcome("skipped"))
+    settings = _Settings(inputs or {}, tolerance, max_memory, source)
+    for name, outcome in _outcomes(meaning, ranks, wanted, by_class, races, settings):
+        if name in wanted or outcome.status == "failed":
+            outcomes[name] = outcome
+    return Verdict(outcomes, meaning is not None, tuple(checks) if checks else None)
+
+
+def _outcomes(
+    meaning: Program | None,
+    ranks: Sequence[Program],
+    wanted: Sequence[str],
+    by_class: bool | None,
+    races: Iterable[RankFault],
+    settings: _Settings,
+) -> Iterator[tuple[str, Outcome]]:
+    """Those of the `wanted` checks, and of the checks that they rest on."""
+    malformed = local_findings(ranks) or first_findings(ill_formed_members(ranks, every=False))
+    if not malformed:
+        world = World(ranks, by_class)
+        malformed = first_findings(world.ill_formed())
+    if malformed:
+        yield "structure", Outcome("failed", malformed)
+        yield from ((name, _MALFORMED) for name in CHECKS[1:])
+        return
+    faults = interface_findings(meaning, world.programs, world.pieces)
+    faults = faults or first_findings(find_stale_state(meaning, world.programs))
+    yield "structure", Outcome("failed", faults) if faults else Outcome("passed", notes=world.notes)
+    if set(wanted) == {"structure"}:
+        return
+    comm = world.check_comm(meaning)
+    if comm.status != "failed" and (raced := first_findings(map(Finding.of, races))):
+        comm = Outcome("failed", raced)
+    yield "comm", comm
+    if meaning is None:
+        yield from ((name, _skipped("there is no whole program to compare with")) for name in OF_VALUES)
+    elif faults or comm.status == "failed":
+        yield from ((name, _skipped("an earlier check failed")) for name in OF_VALUES)
+    else:
+        yield from _value_outcomes(meaning, world, wanted, settings)
+
+
+def _value_outcomes(
+    meaning: Program, world: World, wanted: Sequence[str], settings: _Settings
+) -> Iterator[tuple[str, Outcome]]:
+    """Both checks trust the rules of the ops, so a plug-in's are tested first."""
+    checks = [name for name in OF_VALUES if name in wanted]
+    if not checks:
+        return
+    source = settings.source or meaning
+    rules = check_plugin_rules([source, meaning, *world.programs])
+    if rules.status == "failed":
+        yield checks[0], rules
+        yield from ((name, _skipped("an earlier check failed")) for name in checks[1:])
+        return
+    for name, outcome in _prove_and_test(meaning, world, checks, settings):
+        # Simulation tests all rules but the gradient's, which both sides share.
+        if outcome.status == "passed" and (name == "proof" or "train" in source.plan):
+            outcome = Outcome(rules.status, rules.findings, (*outcome.notes, *rules.notes))
+        yield name, outcome
+
+
+def _prove_and_test(
+    meaning: Program, world: World, wanted: Sequence[str], settings: _Settings
+) -> Iterator[tuple[str, Outcome]]:
+    """A proof that fails is borne out by inputs wherever the programs can be run, even if `numeric` is not wanted."""
+    proof = world.check_proof(meaning) if "proof" in wanted else Outcome("skipped")
+    numeric = Outcome("skipped")
+    if "numeric" in wanted or proof.status == "failed":
+        numeric = _numeric(meaning, world, settings, proved=proof.status == "passed")
+    has_run = numeric.status != "skipped" and all(finding.code != "cannot-run" for finding in numeric.findings)
+    if proof.status == "failed" and numeric.status == "failed":
+        proof = proof._replace(witness=numeric.witness)
+    elif proof.status == "failed" and has_run:
+        proof = Outcome("undecided", proof.findings, ("no input that was tried bears this out",))
+    yield from ((name, outcome) for name, outcome in zip(OF_VALUES, (proof, numeric)) if name in wanted)
+
+
+def ill_formed_verdict(error: IllFormed) -> Verdict:
+    """The verdict on rank programs that parse, but are refused as they are read."""
+    outcomes = dict.fromkeys(CHECKS, _MALFORMED)
+    ranks = (error.rank,) if isinstance(error, IllFormedRank) and error.rank is not None else ()
+    outcomes["structure"] = Outcome(
+        "failed", (Finding("ill-formed", error.message, ranks, error.location, error.hint),)
+    )
+    return Verdict(outcomes)
+
+
+def _skipped(reason: str) -> Outcome:
+    return Outcome("skipped", notes=(reason,))
+
+
+@report_progress("numeric")
+def _numeric(meaning: Program, world: World, settings: _Settings, proved: bool) -> Outcome:
+    if not world.is_walkable:
+        return _skipped("there are too many ranks and ops to simulate; try a smaller --mesh")
+    ranks, limit = list(map(inline_calls, world.every_rank)), settings.max_memory or available_memory() // 2
+    advice = "try smaller sizes, for example with --dim"
+    if (needed := memory_to_compare(meaning, ranks)) > limit:
+        return _skipped(f"it would take about {format_bytes(needed)}, and may take {format_bytes(limit)}; {advice}")
+    from ircli.verify.numeric import check_numeric  # only this check needs numpy
+
+    try:
+        return check_numeric(meaning, ranks, settings.inputs, settings.tolerance, proved)
+    except MemoryError:
+        return _skipped(f"it ran out of memory; {advice}")

@@ -1,0 +1,1 @@
+"""A verdict for the terminal, for JUnit and for GitHub."""

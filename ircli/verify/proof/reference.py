@@ -1,0 +1,236 @@
+"""The whole program as a graph in which equal computations are one node, whatever they are called."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from fractions import Fraction
+from math import isfinite
+from typing import NamedTuple
+
+from ircli.ir import Block, Box, Literal, Number, Op, OpDef, Program, Shape, TensorType, Value, dtypes, rule_of, trace
+from ircli.ir.ports import Result
+from ircli.ops import elementwise
+from ircli.ops.creation import full
+from ircli.ops.shape import broadcast_to, reshape
+from ircli.verify.proof.partial_sums import Scale, exact
+from ircli.verify.proof.traps import Guards
+from ircli.verify.structure import counterparts
+
+
+class Node:
+    """A global tensor. `name` and `op` are for messages."""
+
+    __slots__ = ("name", "op", "shape")
+
+    def __init__(self, name: str, shape: Shape = (), op: Op | None = None) -> None:
+        self.name, self.shape, self.op = name, shape, op
+
+
+# Tensors of any shape that hold one number everywhere.
+ONE = Node("a constant")
+_NOT_FINITE = {spelling: Node(spelling) for spelling in ("inf", "-inf", "nan")}
+CONSTANTS = frozenset({ONE, *_NOT_FINITE.values()})
+
+
+class Ref(NamedTuple):
+    """A value of the whole program: `scale` times a node. Scaling makes no node, so ranks may scale elsewhere."""
+
+    node: Node
+    scale: Scale
+    type: TensorType
+
+
+class Recipe:
+    """One op of the whole program. A composite has one of its own, beside those of its decomposition.
+
+    `guards` has an entry for each place where it stands. For messages, `covered` notes the part of the reduced
+    range that each rank took, and `taken_in` the op in which it did.
+    """
+
+    __slots__ = ("covered", "guards", "number", "op", "operands", "results", "rule", "taken_in")
+
+    def __init__(self, op: Op, operands: tuple[Ref, ...], results: Sequence[Ref], number: int) -> None:
+        self.number = number  # in program order
+        self.op, self.operands, self.results, self.rule = op, operands, results, rule_of(op)
+        self.guards: list[Guards] = []
+        self.covered: dict[int, Box] = {}
+        self.taken_in: dict[int, Op] = {}
+
+
+class Choice(NamedTuple):
+    """One result of a branch."""
+
+    condition: Ref
+    sides: tuple[Ref, ...]
+    result: Ref
+
+
+class Loop:
+    """`starts` and `nexts` begin with the condition. `args` stand for the carried values of any one iteration."""
+
+    def __init__(
+        self, parent: Loop | None, guards: Guards, starts: list[Ref], args: list[Ref], results: list[Ref]
+    ) -> None:
+        self.parent, self.guards, self.starts, self.args, self.results = parent, guards, starts, args, results
+        self.nexts: list[Ref] = []
+
+
+def constant(number: Number, dtype: str) -> tuple[Node, Scale]:
+    """An integer must be one that its dtype holds."""
+    if dtype == "bool":
+        return ONE, int(bool(number))
+    if not dtypes.is_float(dtype):
+        return ONE, int(number)
+    number = dtypes.constant_value(number, dtype)
+    return (ONE, exact(number)) if isfinite(number) else (_NOT_FINITE[repr(float(number))], 1)
+
+
+def literal_value(literal: Literal, reader: Op | None) -> tuple[Node, Scale]:
+    dtype = elementwise.literal_dtype(reader) if reader and literal.dtype == "float" else literal.dtype
+    return constant(literal.number, dtype)
+
+
+def is_constant(op: Op) -> bool:
+    """Whether the op fills a tensor with a number that does not wrap round."""
+    if op.kind is not full:
+        return False
+    number, dtype = op.attrs["value"], op.attrs["dtype"]
+    return not dtypes.is_integer(dtype) or dtypes.in_normal_range(number, dtype)
+
+
+def element_type(value: Value) -> TensorType:
+    """A stack is treated as its element is: all that it holds is cut alike."""
+    return value.type.tensors[0].bare
+
+
+def scaling(op: Op, numbers: Sequence[Scale | None]) -> tuple[int, Scale] | None:
+    """The operand and the factor, if all that `op` does is to scale one operand. `numbers` are the constant ones."""
+    kind, result = op.kind, op.results[0].type.bare if op.results else None
+    same = [index for index, value in enumerate(op.operands) if value.type.bare is result]
+    if kind.is_reshard or kind in (
+        elementwise.identity,
+        elementwise.stop_gradient,
+        elementwise.cast,
+        reshape,
+        broadcast_to,
+    ):
+        return (0, 1) if same else None
+    if not same or not isinstance(result, TensorType) or not dtypes.is_float(result.dtype):
+        return None
+    if kind is elementwise.negative:
+        return 0, -1
+    if kind is elementwise.divide and 0 in same and numbers[1]:
+        return 0, 1 / Fraction(numbers[1])
+    if kind is elementwise.multiply:
+        return next(((index, factor) for index in same if (factor := numbers[1 - index]) is not None), None)
+    return None
+
+
+class Meaning:
+    def __init__(self, program: Program) -> None:
+        self.inputs: dict[str, Ref] = {}
+        self.readers: defaultdict[tuple[OpDef, int, Node | None], list[Recipe]] = defaultdict(list)
+        self.uses: defaultdict[Node, list[Recipe]] = defaultdict(list)
+        self.seams: defaultdict[tuple[Node, int], list[Recipe]] = defaultdict(list)  # by an operand and the axis
+        self.choices: defaultdict[Node, list[Choice]] = defaultdict(list)  # by the condition
+        self.loops: list[Loop] = []
+        self.factors: set[Scale] = set()  # all that it scales by
+        self._open: Loop | None = None
+        self._guards: Guards = frozenset()
+        self._recipes: dict[Hashable, Recipe] = {}
+        for entry in program.inputs:
+            names = (entry.name, *entry.aliases)
+            known = next(filter(None, map(self.inputs.get, names)), None)
+            self.inputs |= dict.fromkeys(
+                names, known or Ref(Node(entry.name, entry.value.shape), 1, element_type(entry.value))
+            )
+        refs = self._block(program.body(), [self.inputs[entry.name] for entry in program.inputs], {}, None)
+        self.outputs = {Result(output.name, output.update): ref for output, ref in zip(program.outputs, refs)}
+        self.outputs |= {name: self.outputs[own] for name, own in counterparts(program).items()}
+
+    def _block(self, block: Block, args: Iterable[Ref], scope: dict[Value, Ref], within: Op | None) -> list[Ref]:
+        """`within` is the user's op that the block is a decomposition of."""
+
+        def read(value: Value, reader: Op | None = None) -> Ref:
+            if isinstance(value, Literal):
+                return Ref(*literal_value(value, reader), value.tensor)
+            return scope[value]
+
+        scope.update(zip(block.args, args))
+        for op in block.ops:
+            operands = tuple([read(value, op) for value in op.operands])
+            results = self._regions(op, operands, scope) if op.regions else self._op(op, operands, within or op)
+            scope.update(zip(op.results, results, strict=True))
+        return list(map(read, block.yields))
+
+    def _op(self, op: Op, operands: tuple[Ref, ...], shown: Op) -> Sequence[Ref]:
+        if op.kind.effects and not op.kind.expansion:  # it gets no recipe, so no op of a rank is ever taken for it
+            return _new_nodes(op.results, shown)
+        if is_constant(op):
+            return [Ref(*constant(op.attrs["value"], op.attrs["dtype"]), element_type(op.results[0]))]
+        if any(0 in ref.type.shape for ref in operands) and (number := _over_nothing(op)) is not None:
+            return [Ref(ONE, number, element_type(value)) for value in op.results]
+        scaled = scaling(op, [ref.scale if ref.node is ONE else None for ref in operands])
+        if scaled and (scaled[1] == 1 or operands[scaled[0]].node not in CONSTANTS - {ONE}):
+            (node, scale, type_), factor = operands[scaled[0]], scaled[1]
+            self.factors.add(factor)
+            if node is not ONE or factor == 1 or dtypes.in_normal_range(scale * factor, type_.dtype):
+                return [Ref(node if factor else ONE, scale * factor, type_)]
+        key = (op.kind, op.attrs, operands, tuple([value.type.bare for value in op.results]))
+        recipe = self._recipes.get(key)
+        if recipe is None or self._guards not in recipe.guards:
+            results = self._results(op, operands, shown)  # the parts of a composite learn of a new place too
+            recipe = recipe or self._new_recipe(key, op, operands, results)
+            recipe.guards.append(self._guards)
+        return recipe.results
+
+    def _results(self, op: Op, operands: tuple[Ref, ...], shown: Op) -> list[Ref]:
+        if op.kind.expansion is None:
+            return _new_nodes(op.results, shown)
+        inside = trace(op.kind, tuple([value.type.bare for value in op.operands]), op.attrs)
+        return self._block(inside, operands, {}, shown)
+
+    def _new_recipe(self, key: Hashable, op: Op, operands: tuple[Ref, ...], results: list[Ref]) -> Recipe:
+        recipe = self._recipes[key] = Recipe(op, operands, results, len(self._recipes))
+        self.readers[op.kind, 0, None].append(recipe)
+        for index, ref in enumerate(operands):
+            self.readers[op.kind, index, ref.node].append(recipe)
+            self.uses[ref.node].append(recipe)
+            if recipe.rule.seam:
+                self.seams[ref.node, recipe.rule.seam.axis].append(recipe)
+        return recipe
+
+    def _regions(self, op: Op, operands: tuple[Ref, ...], scope: dict[Value, Ref]) -> list[Ref]:
+        results, outer, condition = _new_nodes(op.results, op), self._guards, operands[0]
+
+        def inside(region: Block, args: Sequence[Ref], guard: Hashable) -> list[Ref]:
+            self._guards = outer | {guard}
+            yields = self._block(region, args, scope, None)
+            self._guards = outer
+            return yields
+
+        if op.loops:
+            loop = self._open = Loop(self._open, outer, list(operands), _new_nodes(op.regions[0].args, op), results)
+            loop.nexts = inside(op.regions[0], loop.args, loop)
+            self._open = loop.parent
+            self.loops.append(loop)
+        else:
+            sides = [inside(region, (), (i, condition.node, condition.scale)) for i, region in enumerate(op.regions)]
+            self.choices[condition.node] += [Choice(condition, *pair) for pair in zip(zip(*sides), results)]
+        return results
+
+
+def _over_nothing(op: Op) -> int | None:
+    """What a sum or a product of no terms is. Every rank has all of it, so that shares would count it too often."""
+    if op.kind.expansion or op.kind.may_trap or op.kind.accepts_stacks:
+        return None
+    rule = rule_of(op)
+    return {"sum": 0, "prod": 1}.get(rule.reduction) if any(not rule.sizes[f] for f in rule.reduced) else None
+
+
+def _new_nodes(values: Sequence[Value], shown: Op) -> list[Ref]:
+    names = (value.name if value in shown.results else f"a step of {shown.kind.name}" for value in values)
+    return [
+        Ref(Node(name, element_type(value).shape, shown), 1, element_type(value)) for name, value in zip(names, values)
+    ]

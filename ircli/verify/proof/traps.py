@@ -1,0 +1,29 @@
+"""Ops that may stop a rank, as an index out of range does. A rank may run one only where the whole program does."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from functools import cache
+
+from ircli.ir import Attrs, Op, OpDef, Type, trace
+from ircli.ir.infer import types_of
+
+# The sides of branches, and the loops, of the whole program that something stands in.
+Guards = frozenset[Hashable]
+
+
+def may_stop(op: Op) -> bool:
+    """Whether some values of its operands make the op refuse them. One that selects makes its own indices."""
+    if op.kind.expansion and not op.kind.selects:
+        return _stops_inside(op.kind, types_of(op.operands), op.attrs)
+    return op.kind.may_trap and op.attrs.get("offset") is None
+
+
+@cache
+def _stops_inside(kind: OpDef, operands: tuple[Type, ...], attrs: Attrs) -> bool:
+    return any(map(may_stop, trace(kind, operands, attrs).ops))
+
+
+def runs_too(theirs: Iterable[Guards], ours: Guards) -> bool:
+    """Whether what the whole program does under one of `theirs` is done whenever a rank is under `ours`."""
+    return any(guards <= ours for guards in theirs)

@@ -1,0 +1,221 @@
+"""Follows all micro-batches of a schedule as one, with a symbol for their number.
+
+A micro-batch's *thread* is its calls, with the slices and transfers that they read and feed. The calls'
+`micro_batch` only suggests the threads. That they are alike, that they meet only their like on other ranks, and
+that they share nothing but sums, is checked here.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from ircli.comm.matching import Message, Network, Run
+from ircli.comm.posted import PostedOp
+from ircli.comm.world import rank_of
+from ircli.ir import Attrs, Block, Op, Program, Value, walk
+from ircli.ops.collectives import all_reduce, exchange, is_asynchronous, recv, send, wait
+from ircli.ops.creation import full
+from ircli.ops.elementwise import add
+from ircli.ops.scheduling import call, function
+from ircli.ops.shape import slice_
+from ircli.verify.symmetry.affine import NotUniform, coordinate
+from ircli.verify.symmetry.quotient import PATTERN, Pattern, Peer
+
+_SYMBOL = "micro-batch"
+_VARYING = ("micro_batch", "start", "stop")
+
+
+class Part(NamedTuple):
+    """An op's place in the schedule. Ops of different threads have one `role` if they do the same."""
+
+    thread: int | None
+    role: Hashable
+
+
+def merge_micro_batches(programs: Sequence[Program]) -> list[Program]:
+    """The programs with one thread for all. Raises NotUniform unless that means the same."""
+    numbers = {op.attrs["micro_batch"] for program in programs for op in program.ops if op.kind is call}
+    if len(numbers) < 2 or numbers != set(range(len(numbers))):
+        raise NotUniform
+    regions = (op for program in programs for op in program.walk() if op.regions and op.kind is not function)
+    if any(op.communicates for op in regions):
+        raise NotUniform
+    threads = [_Threads(program, len(numbers)) for program in programs]
+    _Meetings(len(numbers)).check(threads)
+    return [each.folded() for each in threads]
+
+
+class _Threads:
+    def __init__(self, program: Program, count: int) -> None:
+        self.program, self.count = program, count
+        self.bodies: dict[str, Block] = {op.attrs["name"]: op.regions[0] for op in program.ops if op.kind is function}
+        self.makers = {value: (op, index) for op in program.ops for index, value in enumerate(op.results)}
+        self.reads = Counter(value for op in program.ops for value in op.reads())
+        self.reads.update(output.value for output in program.outputs)
+        self._accumulates: dict[str, dict[int, int]] = {}
+        self.thread = self._label()
+        self.parts: dict[Op, Part] = {}
+        self.roles: defaultdict[Hashable, list[Op]] = defaultdict(list)  # each by thread
+        self.sums: dict[Value, Value] = {}  # the last thread's result, by the first's
+        self._numbers: dict[Hashable, int] = {}
+        for op in program.ops:
+            if op in self.thread:
+                self._cast(op)
+        if any(len(ops) != count for ops in self.roles.values()):
+            raise NotUniform
+        self._check_what_leaves()
+
+    def _label(self) -> dict[Op, int]:
+        thread = {op: op.attrs["micro_batch"] for op in self.program.ops if op.kind is call}
+        read_by: defaultdict[Value, set[int]] = defaultdict(set)
+        for op, number in list(thread.items()):
+            for value in op.operands:
+                read_by[value].add(number)
+        for op in self.program.ops:
+            if op.kind in (slice_, recv, exchange, send):
+                fed = {number for value in op.results for number in read_by[value]}
+                maker = self.makers.get(op.operands[0], (op,))[0] if op.operands else op
+                if len(fed) == 1:
+                    thread[op] = fed.pop()
+                elif maker in thread and not (maker.kind is call and self._is_sum(op.operands[0])):
+                    thread[op] = thread[maker]
+        return thread
+
+    def _is_sum(self, value: Value) -> bool:
+        op, index = self.makers[value]
+        return index in self._accumulators(op).values()
+
+    def _accumulators(self, op: Op) -> dict[int, int]:
+        """The arguments to which the function only adds a term, each with the result that is that sum."""
+        name = op.attrs["function"]
+        if name not in self._accumulates:
+            body = self.bodies[name]
+            reads = Counter([*(value for inner in body.ops for value in inner.reads()), *body.yields])
+            args, yields = ({value: i for i, value in enumerate(values)} for values in (body.args, body.yields))
+            self._accumulates[name] = {
+                args[total]: yields[result]
+                for inner in body.ops
+                if inner.kind is add
+                for total, result in [(inner.operands[0], inner.results[0])]
+                if total in args and result in yields and reads[total] == reads[result] == 1
+                if total.type is result.type and total.dtype != "bool"
+            }
+        return self._accumulates[name]
+
+    def _cast(self, op: Op) -> None:
+        """Gives the op its role: what it does, to which values. Threads must take each role in their order."""
+        number = self.thread[op]
+        sums = self._accumulators(op) if op.kind is call else {}
+        operands = tuple(
+            "sum" if index in sums else self._source(value, number) for index, value in enumerate(op.operands)
+        )
+        attrs = tuple((key, repr(value)) for key, value in op.attrs.items() if key not in _VARYING)
+        role = self._next_role((op.kind, attrs, operands, tuple(value.type for value in op.results)), number)
+        earlier = self.roles[role]
+        for index, place in sums.items():
+            if not self._carries_on(op.operands[index], earlier[-1].results[place] if earlier else None):
+                raise NotUniform
+            if number == self.count - 1:
+                self.sums[earlier[0].results[place]] = op.results[place]
+        earlier.append(op)
+        self.parts[op] = Part(number, role)
+
+    def _source(self, value: Value, number: int) -> Hashable:
+        """What all threads know an operand by: itself if they share it, or else the role that made it."""
+        maker, place = self.makers.get(value, (None, 0))
+        if maker not in self.thread:
+            return value
+        if self.thread[maker] != number or (maker.kind is call and self._is_sum(value)):
+            raise NotUniform
+        return self.parts[maker].role, place
+
+    def _next_role(self, what: Hashable, number: int) -> int:
+        """A thread may do one thing several times. All threads before it must have had the role that it takes."""
+        repeat = 0
+        while len(self.roles[role := self._numbers.setdefault((what, repeat), len(self._numbers))]) > number:
+            repeat += 1
+        if len(self.roles[role]) != number:
+            raise NotUniform
+        return role
+
+    def _carries_on(self, total: Value, previous: Value | None) -> bool:
+        """Whether a sum starts at zero in the first thread, and goes straight from each to the next."""
+        if previous is not None:
+            return total is previous and self.reads[total] == 1
+        maker, _ = self.makers.get(total, (None, 0))
+        return maker is not None and maker.kind is full and maker.attrs["value"] == 0
+
+    def _check_what_leaves(self) -> None:
+        totals = set(self.sums.values())
+        outside = [value for op in self.program.ops if op not in self.thread for value in op.reads()]
+        for value in (*outside, *(output.value for output in self.program.outputs)):
+            if value not in totals and self.makers.get(value, (None,))[0] in self.thread:
+                raise NotUniform
+
+    def communication(self) -> Iterator[tuple[Op, Part]]:
+        inside = {name: [op for op in walk(body.ops) if op.kind.communicates] for name, body in self.bodies.items()}
+        for op in self.program.ops:
+            thread, role = self.parts.get(op, (None, op))
+            for each in inside[op.attrs["function"]] if op.kind is call else [op] if op.kind.communicates else ():
+                if each.kind is wait or is_asynchronous(each):
+                    raise NotUniform
+                yield each, Part(thread, (role, each if op.kind is call else None))
+
+    def folded(self) -> Program:
+        rank, ops = rank_of(self.program), []
+        members = tuple(Peer(rank, ((_SYMBOL, number),)) for number in range(self.count))
+        over_threads = Attrs(all_reduce.bind({"group": (rank,)}, 0) | {PATTERN: Pattern(members, ((rank, 0),))})
+        for op in self.program.ops:
+            if not self.thread.get(op):
+                ops.append(self._with_symbol(op) if op in self.thread and op.kind is slice_ else op)
+                if terms := tuple(value for value in op.results if value in self.sums):
+                    ops.append(Op(all_reduce, terms, tuple(map(self.sums.__getitem__, terms)), over_threads, op.origin))
+        return self.program.replace(ops=tuple(ops))
+
+    def _with_symbol(self, first: Op) -> Op:
+        alike, attrs = self.roles[self.parts[first].role], dict(first.attrs)
+        for key in ("start", "stop"):
+            bounds = [op.attrs[key] for op in alike]
+            if len(set(bounds)) > 1:
+                if None in bounds or any(b != bounds[0] + (bounds[1] - bounds[0]) * i for i, b in enumerate(bounds)):
+                    raise NotUniform
+                attrs[key] = bounds[0] + coordinate(_SYMBOL, self.count) * (bounds[1] - bounds[0])
+        return first.replace(attrs=Attrs(attrs))
+
+
+class _Meetings:
+    """Carries each op's part through the network, to see that every thread meets the same roles as the first."""
+
+    def __init__(self, count: int) -> None:
+        self.met: list[set[Hashable]] = [set() for _ in range(count)]
+        self.current: dict[int, Part] = {}
+
+    def check(self, threads: Sequence[_Threads]) -> None:
+        def run(each: _Threads) -> Run[Part]:
+            for op, part in each.communication():
+                self.current[rank_of(each.program)] = part
+                yield op, [part] * len(op.operands)
+            return []
+
+        network = Network({rank_of(each.program): run(each) for each in threads}, self)
+        network.advance()
+        if network.waiting or any(met != self.met[0] for met in self.met):
+            raise NotUniform
+
+    def note(self, parts: Sequence[tuple[int, Part]]) -> None:
+        thread = parts[0][1].thread
+        if any(part.thread != thread for _, part in parts):
+            raise NotUniform
+        if thread is not None:
+            self.met[thread].add(tuple((rank, part.role) for rank, part in parts))
+
+    def collective(self, posts: Sequence[PostedOp], operands: Sequence[list[Part]]) -> list[list[Part]]:
+        self.note([(post.rank, self.current[post.rank]) for post in posts])
+        return [[]] * len(posts)
+
+    def assemble(self, post: PostedOp, result: Value, messages: Sequence[Message[Part]]) -> Part:
+        for message in messages:
+            self.note([(post.rank, self.current[post.rank]), (message.sender, message.tensor)])
+        return self.current[post.rank]

@@ -1,0 +1,203 @@
+"""Follows a whole class of ranks as one.
+
+All classes have the same axes. Along each axis, an op either talks only to ranks at its own coordinate, or to the
+ranks at every coordinate. Then the members of a class move in step, and the world hangs exactly if the small
+world of the classes does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from ircli.comm.world import rank_of
+from ircli.ir import Attrs, Box, Op, Program, Transfer
+from ircli.ir.boxes import extent, full_box
+from ircli.ir.rank_classes import class_member, coordinates, rank_at
+from ircli.ops import collectives as ops
+from ircli.verify.symmetry.affine import NotUniform, coordinate, names_in, substitute
+
+_SYMMETRIC = (ops.all_reduce, ops.all_gather, ops.reduce_scatter, ops.all_to_all, ops.barrier)
+_POSITIONS = ("start", "stop", "offset")  # all that may differ between the members in an op that computes
+_PARTNERS = ("group", "peer", "sends", "recvs", "comm")  # and in one that communicates
+PATTERN = "pattern"  # the attribute in which an op of the quotient keeps whom it really talks to
+
+Where = tuple[tuple[str, int], ...]  # coordinates along the axes that an op spans
+
+
+class Peer(NamedTuple):
+    """A rank, as seen from any member of a class: the first rank of its class, and its place there."""
+
+    first: int
+    where: Where
+
+
+class Pattern(NamedTuple):
+    """For a collective, its `members` and each class's `places` among them. For transfers, the boxes by class.
+
+    `recvs` has every box that arrives. `sends` has one per class: the box for the receiver, whose coordinates are
+    the symbols that end in a prime.
+    """
+
+    members: tuple[Peer, ...] = ()
+    places: tuple[tuple[int, Any], ...] = ()
+    sends: tuple[tuple[int, Box], ...] = ()
+    recvs: tuple[tuple[Peer, Box], ...] = ()
+
+
+class Quotient:
+    """`programs` has one per class, with symbols for what differs within it. Raises NotUniform if there are none."""
+
+    def __init__(self, classes: Sequence[Program]) -> None:
+        self.axes = classes[0].stands_for
+        outline = [axis[:3] for axis in self.axes]
+        if any([axis[:3] for axis in each.stands_for] != outline for each in classes):
+            raise NotUniform
+        names = [axis.name for axis in self.axes]
+        if len(set(filter(str.isidentifier, names))) < len(names):  # other spellings are kept for other symbols
+            raise NotUniform
+        self._places = {rank_at(c, steps): (rank_of(c), steps) for c in classes for steps in coordinates(self.axes)}
+        self._symbols = [coordinate(axis.name, axis.size) for axis in self.axes]
+        self._links: dict[Hashable, int] = {}
+        self._made: dict[Hashable, Attrs] = {}
+        self.programs = [self._folded(class_member(each, self._symbols)) for each in classes]
+
+    def _folded(self, program: Program) -> Program:
+        def fold(op: Op) -> Op:
+            if op.kind.communicates:
+                shapes = tuple([value.shape for value in op.operands + op.results])
+                key = (op.kind, op.attrs, shapes, program.rank)
+                if key not in self._made:
+                    self._made[key] = self._attrs(op, rank_of(program))
+                return op.replace(attrs=self._made[key])
+            _require_fixed(op.attrs, but=_POSITIONS)
+            if op.regions and op.operands and op.communicates:
+                raise NotUniform
+            regions = tuple([region._replace(ops=tuple(map(fold, region.ops))) for region in op.regions])
+            return op.replace(regions=regions) if regions else op
+
+        if any(output.shard is None or output.shard.pending for output in program.outputs):
+            raise NotUniform
+        pieces = (*(entry.shard for entry in program.inputs), *(output.shard for output in program.outputs))
+        if any(names_in((piece.shape, *(term.of for term in piece.pending))) for piece in pieces if piece):
+            raise NotUniform
+        return program.replace(ops=tuple(map(fold, program.ops)))
+
+    def _attrs(self, op: Op, rank: int) -> Attrs:
+        if ops.is_asynchronous(op) or op.attrs.get("sizes"):
+            raise NotUniform
+        _require_fixed(op.attrs, but=_PARTNERS)
+        if op.kind in _SYMMETRIC:
+            return Attrs(op.attrs | self._collective(op, rank))
+        if op.kind in (ops.send, ops.recv, ops.exchange):
+            return Attrs(op.attrs | self._transfer(op))
+        raise NotUniform
+
+    def _collective(self, op: Op, rank: int) -> dict[str, Any]:
+        """The attributes that make it a collective among the classes of its members."""
+        members = self._peers(op.attrs["group"])
+        firsts = tuple(dict.fromkeys(peer.first for peer in members))
+        if rank not in firsts:
+            raise NotUniform
+        places = tuple(
+            (first, _fitted({peer.where: index for index, peer in enumerate(members) if peer.first == first}))
+            for first in firsts
+        )
+        return {"group": firsts, "comm": self._link(op, members, members), PATTERN: Pattern(members, places)}
+
+    def _transfer(self, op: Op) -> dict[str, Any]:
+        """The attributes that make it one message to, and one from, each class among its peers."""
+        if (direct := self._direct(op)) is not None:
+            return direct
+        sent, received = (list(zip(self._peers([t.peer for t in side]), side)) for side in ops.transfers(op))
+        peers = [peer for peer, _ in (*sent, *received)]
+        spans = {tuple(name for name, _ in peer.where) for peer in peers}
+        if len(spans) > 1 or len(op.operands) > 1 or len(op.results) > 1:
+            raise NotUniform
+        if names_in(tuple(transfer.box for _, transfer in received)):  # they might fill the result of some only
+            raise NotUniform
+        sends, recvs = _by_class(sent), _by_class(received)
+        pattern = Pattern(
+            sends=tuple((first, _fitted(boxes, "'")) for first, boxes in sends.items()),
+            recvs=tuple((peer, transfer.box) for peer, transfer in received),
+        )
+        changes: dict[str, Any] = {"comm": self._link(op, peers, *spans), PATTERN: pattern}
+        if op.kind is not ops.exchange:
+            return changes | {"peer": next(iter(sends or recvs))}
+        for name, side in (("sends", sends), ("recvs", recvs)):
+            changes[name] = tuple(Transfer(first, _one_shape(boxes)) for first, boxes in side.items())
+        return changes
+
+    def _direct(self, op: Op) -> dict[str, Any] | None:
+        """Where members talk only to ranks at their own coordinates, each peer's class simply takes its place."""
+        sends, recvs = ops.transfers(op)
+        if not all(len(names_in(transfer.peer)) == len(self.axes) for transfer in (*sends, *recvs)):
+            return None
+        if names_in((*((extent(t.box), t.tensor) for t in sends), *((t.box, t.tensor) for t in recvs))):
+            raise NotUniform
+        sends, recvs = (tuple(t._replace(peer=self._peers([t.peer])[0].first) for t in side) for side in (sends, recvs))
+        peers = {"sends": sends, "recvs": recvs} if op.kind is ops.exchange else {"peer": (sends or recvs)[0].peer}
+        return {"comm": self._link(op, (), ()), **peers}
+
+    def _link(self, op: Op, peers: Sequence[Peer], *identity: Hashable) -> int:
+        """Ops meet only if they agree on `identity`, and on a communicator that is the same for all their peers."""
+        comm = op.attrs["comm"]
+        if peers and not names_in(comm).isdisjoint(dict(peers[0].where)):
+            raise NotUniform
+        return self._links.setdefault((comm, *identity), len(self._links))
+
+    def _peers(self, ranks: Sequence[Any]) -> tuple[Peer, ...]:
+        """The ranks of each class that is named must be all those along the axes that are spanned, once each."""
+        if not ranks:
+            return ()
+        spanned = [i for i, axis in enumerate(self.axes) if axis.name not in names_in(ranks[0])]
+        own = sum(
+            axis.step * symbol for i, (axis, symbol) in enumerate(zip(self.axes, self._symbols)) if i not in spanned
+        )
+        peers = []
+        for rank in ranks:
+            first, steps = self._places.get(rank - own) or (None, ())
+            if first is None or any(count for i, count in enumerate(steps) if i not in spanned):
+                raise NotUniform
+            peers.append(Peer(first, tuple((self.axes[i].name, steps[i]) for i in spanned)))
+        each = prod(self.axes[i].size for i in spanned)
+        if len(set(peers)) != len(peers) or len(peers) != each * len({peer.first for peer in peers}):
+            raise NotUniform
+        return tuple(peers)
+
+
+def _require_fixed(attrs: Attrs, but: Sequence[str]) -> None:
+    if any(names_in(value) for name, value in attrs.items() if name not in but):
+        raise NotUniform
+
+
+def _by_class(side: Sequence[tuple[Peer, Transfer]]) -> dict[int, dict[Where, Box]]:
+    boxes: dict[int, dict[Where, Box]] = {}
+    for peer, transfer in side:
+        boxes.setdefault(peer.first, {})[peer.where] = transfer.box
+    return boxes
+
+
+def _one_shape(boxes: dict[Where, Box]) -> Box:
+    shapes = set(map(extent, boxes.values()))
+    if len(shapes) > 1 or names_in(shape := shapes.pop()):
+        raise NotUniform
+    return full_box(shape)
+
+
+def _fitted(values: dict[Where, Any], mark: str = "") -> Any:
+    """The one expression in the coordinates that gives all these numbers, or nested tuples of numbers."""
+    origin = min(values)
+    if isinstance(values[origin], tuple):
+        parts = range(len(values[origin]))
+        return tuple(_fitted({where: value[part] for where, value in values.items()}, mark) for part in parts)
+    fit = values[origin]
+    for index, (name, last) in enumerate(max(values)):
+        if last:
+            slope = values[(*origin[:index], (name, 1), *origin[index + 1 :])] - values[origin]
+            fit = fit + coordinate(name + mark, last + 1) * slope
+    for where, value in values.items():
+        if substitute(fit, {name + mark: count for name, count in where}) != value:
+            raise NotUniform
+    return fit

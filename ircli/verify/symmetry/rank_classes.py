@@ -1,0 +1,126 @@
+"""Sorts the ranks of a large world into classes, and checks classes as the `structure` check does ranks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import prod
+
+from ircli.comm.world import rank_of, unknown_rank_faults
+from ircli.ir import ClassAxis, IllFormed, Program
+from ircli.ir.infer import infer
+from ircli.ir.ports import Holder, Result
+from ircli.ir.rank_classes import RanksDiffer, class_member, coordinates, rank_at, shifts_between
+from ircli.ir.rewriting.calls import CALL, FUNCTION
+from ircli.ir.well_formed import check_interface
+from ircli.verify.symmetry.affine import coordinate, names_in, substitute
+from ircli.verify.verdict import Finding
+
+
+def steps_to_follow(programs: Sequence[Program]) -> int:
+    """How many ops it takes to walk every rank by itself."""
+    total = 0
+    for program in programs:
+        bodies = {op.attrs["name"]: len(op.regions[0].ops) for op in program.ops if op.kind.name == FUNCTION}
+        ops = sum(bodies.get(op.attrs["function"], 0) if op.kind.name == CALL else 1 for op in program.ops)
+        total += ops * prod(axis.size for axis in program.stands_for)
+    return total
+
+
+def sort_into_classes(ranks: Sequence[Program]) -> tuple[list[Program], Finding | None]:
+    """One program per class, of which every rank's is shown to be a member, for a world with each rank once.
+
+    The axes to try are the groups of rank 0. The finding names a rank that spoils one of them.
+    """
+    ranks = sorted(ranks, key=rank_of)
+    axes: list[ClassAxis] = []
+    odd = None
+    for name, group in sorted(ranks[0].groups.items(), key=lambda entry: len(entry[1])):
+        step, size = (*group, 0)[1], len(group)
+        regular = size > 1 and group == tuple(range(0, step * size, step or 1)) and len(ranks) % (step * size) == 0
+        if regular and all(step % (a.step * a.size) == 0 or a.step % (step * size) == 0 for a in axes):
+            axes.append(ClassAxis(name, size, step, {}))
+    while True:
+        classes, faults = _classes(ranks, axes)
+        if not faults:
+            return classes, odd
+        axis, odd = faults[0][0], odd or faults[0][1]
+        axes.remove(axis)
+
+
+def _classes(ranks: Sequence[Program], axes: list[ClassAxis]) -> tuple[list[Program], list[tuple[ClassAxis, Finding]]]:
+    classes = []
+    for first in ranks:
+        if any(rank_of(first) // axis.step % axis.size for axis in axes):
+            continue
+        spreads = []
+        for axis in axes:
+            try:
+                spreads.append(axis._replace(shifts=shifts_between(first, ranks[rank_of(first) + axis.step])))
+            except RanksDiffer as unlike:
+                return [], [(axis, _odd_one(rank_of(first) + axis.step, rank_of(first), unlike))]
+        classes.append(first.replace(stands_for=tuple(spreads)))
+        for steps in coordinates(axes) if axes else ():
+            other = ranks[rank_at(classes[-1], steps)]
+            try:
+                if moved := shifts_between(class_member(classes[-1], steps), other):
+                    names = {op.results[0].name: op for op in other.walk() if op.results}
+                    raise RanksDiffer(next((names[key].location for key in moved if key in names), None))
+            except RanksDiffer as unlike:
+                axis = next(axis for axis, count in zip(axes, steps) if count)
+                return [], [(axis, _odd_one(rank_of(other), rank_of(first), unlike))]
+    return classes, []
+
+
+def _odd_one(rank: int, like: int, unlike: RanksDiffer) -> Finding:
+    message = f"rank {rank} differs here from rank {like} in more than its position"
+    return Finding("odd-rank", message, (like, rank), unlike.location, "compare the two with `ircli diff`")
+
+
+def ill_formed_members(classes: Sequence[Program], every: bool) -> Iterator[Finding]:
+    """Checks what shifts: in `every` member, or else in those at the ends of the axes."""
+    for first in filter(lambda program: program.stands_for, classes):
+        for steps in product(*(range(axis.size) if every else (0, axis.size - 1) for axis in first.stands_for)):
+            try:
+                yield from map(Finding.of, unknown_rank_faults(_checked_member(first, steps)))
+            except IllFormed as error:
+                place = error.location or (first.ops[0].location if first.ops else None)
+                yield Finding("ill-formed", error.message, (rank_at(first, steps),), place, error.hint)
+                return
+
+
+def _checked_member(first: Program, steps: Sequence[int]) -> Program:
+    program = class_member(first, steps)
+    check_interface(program)
+    for old, op in zip(first.walk(), program.walk()):
+        if op.attrs is not old.attrs or op.kind.communicates:
+            try:
+                infer(op.kind, op.operands, op.attrs, [value.type for value in op.results], op.regions, program.rank)
+            except IllFormed as error:
+                raise error.at(op.location) from None
+    return program
+
+
+def distinct_holders(classes: Sequence[Program]) -> dict[Result, list[Holder]]:
+    """The different pieces in which results are held. Of results that are cut alike, only the first is listed."""
+    held: dict[Result, list[tuple[Program, Holder]]] = {}
+    for each in classes:
+        for output in class_member(each, [coordinate(axis.name, axis.size) for axis in each.stands_for]).outputs:
+            held.setdefault(Result(output.name, output.update), []).append((each, Holder(rank_of(each), output)))
+    seen: Counter[object] = Counter()
+    holders = {}
+    for result, listed in held.items():
+        seen[key := tuple((output.shard, output.value.type) for _, (_, output) in listed)] += 1
+        if seen[key] == 1:
+            holders[result] = [found for each, holder in listed for found in _members(each, holder)]
+    return holders
+
+
+def _members(program: Program, holder: Holder) -> Iterator[Holder]:
+    piece = holder.output.shard
+    assert piece is not None
+    moving = names_in(piece.box)
+    for steps in product(*(range(axis.size if axis.name in moving else 1) for axis in program.stands_for)):
+        box = substitute(piece.box, {axis.name: count for axis, count in zip(program.stands_for, steps)})
+        yield Holder(rank_at(program, steps), holder.output._replace(shard=piece._replace(box=box)))

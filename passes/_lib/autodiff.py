@@ -1,0 +1,171 @@
+"""Reverse-mode differentiation of a list of ops, branches and loops included."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ircli.ir import Block, Builder, Op, Origin, StackType, Sym, Value
+from ircli.ir.rewriting.gradients import Gradients, accumulate, is_differentiable, pull_back
+from ircli.ir.rewriting.rewriter import clone_ops, decompose
+from ircli.ops.control import if_, stack_new, stack_pop, stack_push, while_
+from ircli.ops.creation import full
+from ircli.support.errors import InputError
+
+
+class _Record(NamedTuple):
+    """A forward op. For a loop, `saved` is its trip count and then a stack of each carried tensor's values."""
+
+    op: Op
+    saved: tuple[Value, ...] = ()
+
+
+class ReverseMode:
+    """Emits forward ops, and then their gradients, through `builder`.
+
+    A region's gradient computes the region's values again: a branch from what it read, and an iteration from
+    the carried values that the forward loop put on stacks.
+    """
+
+    def __init__(self, builder: Builder, wanted: Iterable[Value]) -> None:
+        self.builder = builder
+        self.active = set(wanted)  # what depends on a value whose gradient is wanted
+
+    def of_loss(self, ops: Sequence[Op], loss: Value) -> Gradients:
+        tape = self.forward(ops, [loss])
+        maker = next((record.op for record in reversed(tape) if loss in record.op.results), None)
+        if maker is None:
+            return {}
+        self.stand_at(maker)
+        self.builder.stem = f"{loss.name}.grad"
+        return self.reverse(tape, {loss: self.builder.sym(loss).full_like(1)})
+
+    def stand_at(self, op: Op) -> None:
+        builder = self.builder
+        builder.origin = Origin(op.origin.location, op.origin.module, "backward", "", op.origin.written_at)
+        builder.stem, builder.mesh = f"{op.results[0].name}.back", op.mesh
+
+    def forward(self, ops: Sequence[Op], results: Iterable[Value]) -> list[_Record]:
+        """Emits `ops`, and records those that lie between a wanted value and the `results`."""
+        needed = set(results)
+        for op in reversed(ops):
+            if not needed.isdisjoint(op.results):
+                needed.update(filter(_carries_gradient, op.reads()))
+        tape = []
+        for op in ops:
+            if needed.isdisjoint(op.results) or self.active.isdisjoint(op.reads()):
+                self.builder.ops.append(op)
+            elif op.kind.expansion and not op.kind.gradient_rule:
+                self.builder.mesh = op.mesh
+                tape += self.forward(decompose(op, self.builder), op.results)
+            else:
+                self.active.update(filter(_carries_gradient, op.results))
+                tape.append(self.recorded_loop(op) if op.loops else _Record(op))
+                if not op.loops:
+                    self.builder.ops.append(op)
+        return tape
+
+    def reverse(self, tape: Sequence[_Record], gradients: Gradients) -> Gradients:
+        for op, saved in reversed(tape):
+            given = [gradients.pop(value, None) for value in op.results]
+            if all(g is None for g in given):
+                continue
+            self.stand_at(op)
+            first = len(self.builder.ops)
+            if any(isinstance(value.type, StackType) and value in self.active for value in op.reads()):
+                raise InputError(f"{op.kind.name} has no gradient through a stack", op.location)
+            pulled: Iterable[tuple[Value, Sym | None]]
+            if op.regions:
+                pulled = self.loop_gradient(op, saved, given) if op.loops else self.branch_gradient(op, given)
+            else:
+                pulled = zip(op.operands, pull_back(self.builder, op.kind, op.operands, op.results, op.attrs, given))
+            unnamed = {value for made in self.builder.ops[first:] for value in made.results}
+            for value, gradient in pulled:
+                if gradient is not None and value in self.active:
+                    self.builder.stem = f"{value.name}.grad"
+                    if gradient.value in unnamed:
+                        unnamed.remove(gradient.value)
+                        gradient.value.name = self.builder.names.fresh(self.builder.stem)
+                    accumulate(gradients, value, gradient)
+        return gradients
+
+    def through(self, region: Block, args: Sequence[Value], given: Sequence[Sym | None]) -> Gradients:
+        """The gradients of what a region reads, from those `given` for its last yields."""
+        copies = dict(zip(region.args, args))
+        ops = clone_ops(region.ops, copies, self.builder, "backward")
+        yields = [copies.get(value, value) for value in region.yields[len(region.yields) - len(given) :]]
+        tape = self.forward(ops, (value for value, g in zip(yields, given) if g is not None))
+        seeds: Gradients = {}
+        for value, gradient in zip(yields, given):
+            accumulate(seeds, value, gradient)
+        return self.reverse(tape, seeds)
+
+    def zeros(self, value: Value) -> Sym:
+        return self.builder.sym(value).full_like(0)
+
+    def captured(self, op: Op) -> list[Value]:
+        return [v for v in dict.fromkeys(v for region in op.regions for v in region.captures()) if v in self.active]
+
+    def branch_gradient(self, op: Op, given: Sequence[Sym | None]) -> Iterable[tuple[Value, Sym]]:
+        builder, bodies = self.builder, []
+        for region in op.regions:
+            with builder.region() as ops:
+                bodies.append((ops, self.through(region, (), given)))
+        reached = [value for value in self.captured(op) if any(value in found for _, found in bodies)]
+        self.stand_at(op)
+        builder.mesh = None  # each gradient stays where the branches compute it
+        regions = []
+        for ops, found in bodies:
+            with builder.region() as padding:
+                yields = tuple((found.get(value) or self.zeros(value)).value for value in reached)
+            regions.append(Block((*ops, *padding), yields))
+        return zip(reached, map(builder.sym, builder.emit(if_, op.operands, regions=tuple(regions))))
+
+    def recorded_loop(self, op: Op) -> _Record:
+        """Emits the loop so that it also counts its trips and keeps what each one starts from."""
+        builder, (body,) = self.builder, op.regions
+        builder.origin = op.origin._replace(reason="kept for the backward pass")
+        builder.stem, builder.mesh = "saved", None
+        tensors = [arg for arg in body.args if not isinstance(arg.type, StackType)]
+        if len(tensors) < len(body.args):
+            raise InputError("a loop that carries a stack has no gradient", op.location)
+        starts = [builder.call(full, shape=(), value=0, dtype="i64").value]
+        starts += [builder.emit(stack_new, [], types=[StackType(arg.tensor.bare)])[0] for arg in tensors]
+        count, *stacks = args = [builder.value(value.type) for value in starts]
+        with builder.region() as ops:
+            nexts = [(builder.sym(count) + 1).value]
+            nexts += [builder.emit(stack_push, [stack, arg])[0] for stack, arg in zip(stacks, tensors)]
+        saved = tuple(builder.value(value.type) for value in starts)
+        longer = Block((*ops, *body.ops), (*body.yields, *nexts), (*body.args, *args))
+        builder.ops.append(op.replace(operands=(*op.operands, *starts), results=op.results + saved, regions=(longer,)))
+        return _Record(op, saved)
+
+    def loop_gradient(self, op: Op, saved: Sequence[Value], given: Sequence[Sym | None]) -> Iterable[tuple[Value, Sym]]:
+        """A loop over the trips in reverse. It carries the carried values' gradients, and sums the outer ones'."""
+        builder, (body,) = self.builder, op.regions
+        builder.mesh = None
+        floats = [index for index, value in enumerate(op.results) if is_differentiable(value)]
+        outer = self.captured(op)
+        starts = [*saved, *((given[i] or self.zeros(op.results[i])).value for i in floats)]
+        starts += [self.zeros(value).value for value in outer]
+        args = [builder.value(value.type.bare) for value in starts]
+        carried = dict(zip(floats, map(builder.sym, args[len(saved) :])))
+        with builder.region() as ops:
+            popped = [builder.emit(stack_pop, [stack]) for stack in args[1 : len(saved)]]
+            state = [top for _, top in popped]
+            self.active.update(state[index] for index in floats)
+            found = self.through(body, state, [carried.get(index) for index in range(len(state))])
+            self.stand_at(op)
+            builder.mesh = None
+            nexts = [found.get(state[index]) or self.zeros(state[index]) for index in floats]
+            sums = map(builder.sym, args[len(saved) + len(floats) :])
+            nexts += [total + found[value] if value in found else total for total, value in zip(sums, outer)]
+            left = builder.sym(args[0]) - 1
+            yields = ((left > 0).value, left.value, *(rest for rest, _ in popped), *(sym.value for sym in nexts))
+        any_trips = (builder.sym(saved[0]) > 0).value
+        results = builder.emit(while_, [any_trips, *starts], regions=(Block(tuple(ops), yields, tuple(args)),))
+        return zip([*(op.operands[1 + index] for index in floats), *outer], map(builder.sym, results[len(saved) :]))
+
+
+def _carries_gradient(value: Value) -> bool:
+    return is_differentiable(value) or isinstance(value.type, StackType)

@@ -1,0 +1,119 @@
+"""The plan's `stages`: cutting a program into the stages of a pipeline."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+from ircli.formats.plan.patterns import glob
+from ircli.ir import Layout, Mesh, Op, Program, Rewriter, Value, matmul_flops, walk, with_layout
+from ircli.support.errors import InputError, Location
+
+from .modules import calls_of
+from .preconditions import no_effect, plan_location
+
+
+def with_stages(program: Program) -> Program:
+    """Places what is computed from weights. Stage i is at index i of the axis, modulo its size.
+
+    Masks and tables stay unplaced, so that every stage makes its own.
+    """
+    stages, where = program.plan["stages"], plan_location(program, "stages")
+    axis = program.mesh.axis(stages["axis"])
+    count = axis.size * stages.get("chunks", 1)
+    if axis.size == 1:
+        return program
+    heavy = _from_weights(program)
+    if stages.get("starts") is None:
+        starts = _balanced_starts(program.ops, heavy, count, where)
+    else:
+        starts = _named_starts(program.ops, stages["starts"], count, where)
+    meshes = [program.mesh.slice({axis.name: index % axis.size}) for index in range(count)]
+    stage_of = {
+        value: meshes[bisect_right(starts, index)]
+        for index, op in enumerate(program.ops)
+        for inner in walk([op])
+        for value in inner.results
+        if value in heavy
+    }
+    placer = _Placer(program, stage_of)
+    staged = placer.run()
+    if not placer.replaced:
+        raise no_effect(program, "stages", "every op has its place already", "remove the `at` of the ops")
+    return staged
+
+
+def _from_weights(program: Program) -> set[Value]:
+    """In a program that has no parameters, matrix products stand in for them."""
+    heavy = {entry.value for entry in program.inputs if entry.is_weight}
+    weightless = not heavy
+    for op in program.ops:
+        if not heavy.isdisjoint(op.reads()) or (weightless and _cost(op)):
+            heavy.update(value for inner in walk([op]) for value in inner.results)
+    return heavy
+
+
+def _cost(op: Op) -> int:
+    return sum(map(matmul_flops, walk([op])))
+
+
+def _named_starts(ops: Sequence[Op], modules: Sequence[str], count: int, where: Location) -> list[int]:
+    if len(modules) != count - 1:
+        hint = "name the first module of every stage but the first, or leave `starts` out to balance them"
+        raise InputError(f"{count} stages need {count - 1} starts, not {len(modules)}", where, hint)
+    starts = [min((span.start for _, span in calls_of(ops, glob(name).fullmatch)), default=0) for name in modules]
+    if starts != sorted(set(starts)):
+        raise InputError("the starts are not in the order in which they run", where, "see `ircli inspect`")
+    return starts
+
+
+def _balanced_starts(ops: Sequence[Op], heavy: set[Value], count: int, where: Location) -> list[int]:
+    """Makes the dearest stage as cheap as can be, cutting between repeated layers if there are enough."""
+    costs = [0 if heavy.isdisjoint(op.results) else _cost(op) + 1 for op in ops]
+    for cuts in (
+        [span.start for _, span in calls_of(ops, lambda module: module.rpartition(".")[2].isdigit())][1:],
+        [index for index, cost in enumerate(costs) if cost > 1][1:],
+        [index for index, cost in enumerate(costs) if cost][1:],
+    ):
+        if len(cuts) >= count - 1:
+            totals = [0, *accumulate(costs)]
+            return [cuts[i - 1] for i in _even_cuts([totals[index] for index in (0, *cuts, len(ops))], count)]
+    raise InputError(f"the program has too few ops for {count} stages", where, "use a smaller axis, or fewer chunks")
+
+
+def _even_cuts(totals: Sequence[int], count: int) -> list[int]:
+    """Where to cut parts, given by their running totals, into `count` runs of which the largest is least."""
+    parts = len(totals) - 1
+
+    def earliest_starts(limit: int) -> list[int]:
+        """For each run, the first part from which it and those after it can finish within the limit."""
+        starts = [parts]
+        for _ in range(count):
+            starts.append(bisect_left(totals, totals[starts[-1]] - limit))
+        return starts[:0:-1]
+
+    limit = bisect_left(range(totals[-1] + 1), True, key=lambda limit: earliest_starts(limit)[0] == 0)
+    cuts = [0]
+    for run, earliest in enumerate(earliest_starts(limit)[1:], 1):
+        done = totals[cuts[-1]]
+        fair = done + (totals[-1] - done) / (count - run + 1)
+        latest = min(bisect_right(totals, done + limit) - 1, parts - (count - run))
+        cuts.append(min(range(max(earliest, cuts[-1] + 1), latest + 1), key=lambda cut: abs(totals[cut] - fair)))
+    return cuts[1:]
+
+
+class _Placer(Rewriter):
+    def __init__(self, program: Program, stage_of: dict[Value, Mesh]) -> None:
+        super().__init__(program)
+        self.stage_of = stage_of
+
+    def visit(self, op: Op) -> None:
+        self.keep(op.replace(results=tuple(map(self.placed, op.results))))
+
+    def placed(self, value: Value) -> Value:
+        """A layout that says where it is, or that spans the stages, is left alone."""
+        mesh, layout = self.stage_of.get(value), value.layout or Layout(self.program.mesh)
+        if mesh is None or layout.mesh is not mesh.root or any(axis.name in dict(mesh.at) for axis in layout.axes):
+            return value
+        return self.retype(value, with_layout(value.type, Layout(mesh, layout.dims, layout.partial)))

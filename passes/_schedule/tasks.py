@@ -1,0 +1,180 @@
+"""Cuts the per-micro-batch ops of a step into tasks, and makes a function of each."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ircli.analysis.batch_rows import BatchRows, Dims, crosses_meshes, cuts_of, depends_on_position, row_dims, site_of
+from ircli.ir import Block, Builder, Literal, Mesh, Op, Program, TensorType, Value
+from ircli.ir.attrs import freeze
+from ircli.ir.mesh import count_shards
+from ircli.ops.elementwise import add
+from ircli.ops.nn import dropout
+from ircli.ops.scheduling import mesh_dropout
+from ircli.ops.shape import resize_dim
+
+_LONGEST_REMAKE = 100  # ops in a row; what lies behind them is sliced instead
+
+
+class Task:
+    """What the ranks of one mesh do in one go for a micro-batch. `sends` are the transfers that follow it."""
+
+    def __init__(self, kind: str, mesh: Mesh | None) -> None:
+        self.kind, self.mesh = kind, mesh
+        self.ops: list[Op] = []
+        self.sends: list[Op] = []
+        self.needs: dict[Task, None] = {}
+        self.shared: list[Value] = []  # what other tasks and transfers read
+        self.weights: Task | None = None
+
+
+def tasks_of(rows: BatchRows, splits_backward: bool) -> list[Task]:
+    """A task is a run of ops, in program order, on one mesh and in one direction."""
+    sorter = _Sorter(splits_backward)
+    for op, dims in rows.body.items():
+        sorter.add(op, dims)
+    for task in sorter.tasks:
+        task.shared = list(dict.fromkeys(task.shared))
+        task.needs = {other: None for other in task.needs if other.ops}
+    return [task for task in sorter.tasks if task.ops]
+
+
+class _Sorter:
+    def __init__(self, splits_backward: bool) -> None:
+        self.splits_backward = splits_backward
+        self.tasks: list[Task] = []
+        self.current: Task | None = None
+        self.maker: dict[Value, Task] = {}
+        self.sender: dict[Value, Task] = {}  # of what a transfer brings
+
+    def source(self, value: Value) -> Task | None:
+        return self.maker.get(value) or self.sender.get(value)
+
+    def add(self, op: Op, dims: Dims) -> None:
+        task = None
+        if crosses_meshes(op) and (sender := self.source(op.operands[0])):
+            sender.sends.append(op)
+            self.sender[op.results[0]] = sender
+        else:
+            task = self.task_for(op, dims)
+            task.ops.append(op)
+            task.needs.update((other, None) for other in map(self.source, op.operands) if other and other is not task)
+            self.maker.update(dict.fromkeys(op.results, task))
+        for value in op.operands:
+            if self.maker.get(value, task) is not task:
+                self.maker[value].shared.append(value)
+
+    def task_for(self, op: Op, dims: Dims) -> Task:
+        """What finishes a sum, or prepares a value for another mesh, stays with the task that made the value."""
+        current, maker = self.current, self.maker.get(op.operands[0])
+        elsewhere = current is None or current.mesh is not op.mesh
+        if maker and (all(dim is None for dim in dims) or (op.kind.is_reshard and elsewhere)):
+            return maker
+        kind = "forward" if op.origin.phase == "forward" else "backward"
+        if current is None or elsewhere or (current.kind != kind and not op.kind.is_reshard):
+            self.tasks.append(current := Task(kind, op.mesh))
+            self.current = current
+            if self.splits_backward and kind == "backward":
+                self.tasks.append(weights := Task("weight_gradient", op.mesh))
+                current.weights, weights.needs[current] = weights, None
+        sums = all(dim is None for dim in dims[len(op.operands) :])
+        return current.weights if current.weights and sums else current
+
+
+class Rows(NamedTuple):
+    """A micro-batch: these of each rank's `of` rows."""
+
+    start: int
+    stop: int
+    of: int
+
+    def of_type(self, tensor: TensorType, dim: int | None) -> TensorType:
+        if dim is None:
+            return tensor
+        size = tensor.shape[dim] * (self.stop - self.start) // self.of
+        return TensorType(resize_dim(tensor.shape, dim, size), tensor.dtype, tensor.layout)
+
+
+Read = tuple[Value, int | None]  # a value of the whole batch, and the dimension of its rows
+
+
+class Function:
+    """A task's body for micro-batches of one size. It takes its `reads` and then the running `sums`.
+
+    It yields what the task shares, and then the sums with this micro-batch added.
+    """
+
+    def __init__(self, task: Task, step: Step, rows: Rows) -> None:
+        self.step, self.rows, self.builder = step, rows, step.builder
+        self.reads: dict[Read, Value] = {}
+        self.made: dict[Read, Value] = {}
+        self.sums: list[Value] = []
+        totals: list[Value] = []
+        added: list[Value] = []
+        with self.builder.region() as ops:
+            for op in task.ops:
+                for value, part in zip(op.results, self.emit(op, step.rows.body[op], 0)):
+                    if value in step.rows.sums:
+                        self.sums.append(value)
+                        totals.append(self.builder.value(value.type, f"{value.name}.sum"))
+                        self.builder.origin = op.origin._replace(reason="accumulates over the micro-batches")
+                        self.builder.stem = totals[-1].name
+                        added += self.builder.emit(add, [totals[-1], part], types=[value.type])
+        by_value = {value: made for (value, _), made in self.made.items()}
+        yields = (*(by_value[value] for value in task.shared), *added)
+        self.body = Block(tuple(ops), yields, (*self.reads.values(), *totals))
+
+    def emit(self, op: Op, dims: Dims, depth: int) -> tuple[Value, ...]:
+        operands = tuple([self.read(value, dim, depth) for value, dim in zip(op.operands, dims)])
+        kind, attrs, rows, outs = op.kind, op.attrs, self.rows, dims[len(operands) :]
+        if kind is dropout and dims[0] is not None:
+            site = site_of(op, dims, rows.start, rows.stop, self.step.rows.batch)
+            where = {"offset": tuple(start for start, _ in site.results[0]), "within": site.shapes[0]}
+            kind, attrs = mesh_dropout, mesh_dropout.bind(attrs | where, 0)
+        elif kind.local_rule and any(dim is not None for dim in dims):
+            changes = kind.local_rule(site_of(op, dims, 0, rows.stop - rows.start, rows.of), **attrs)
+            attrs = kind.bind(freeze(attrs | changes), len((op.operands or op.results)[0].shape))
+        results = tuple([self.builder.value(rows.of_type(v.tensor, dim), v.name) for v, dim in zip(op.results, outs)])
+        self.builder.ops.append(Op(kind, operands, results, attrs, op.origin))
+        self.made.update(zip(zip(op.results, outs), results))
+        return results
+
+    def read(self, value: Value, dim: int | None, depth: int) -> Value:
+        """A value of this task, or one that is remade here, or an argument, or one that is read from outside."""
+        key = (value, dim)
+        if key in self.made or isinstance(value, Literal):
+            return self.made.get(key, value)
+        maker, dims = self.step.remake(value, dim) if depth < _LONGEST_REMAKE else (None, [])
+        if maker:
+            self.emit(maker, dims, depth + 1)
+            return self.made[key]
+        if dim is None:
+            return value
+        if key not in self.reads:
+            self.reads[key] = self.builder.value(self.rows.of_type(value.tensor, dim), value.name)
+        return self.reads[key]
+
+
+class Step:
+    """What all functions of one step share."""
+
+    def __init__(self, program: Program, rows: BatchRows, builder: Builder, regathers: bool) -> None:
+        self.rows, self.builder = rows, builder
+        self.blocks = count_shards(rows.axes or ())
+        self.makers = {value: op for op in rows.early for value in op.results}
+        self.views: set[Value] = set()  # of parameters that ZeRO 3 gathers anew for each task
+        params = {entry.value for entry in program.inputs if entry.param and regathers}
+        for op in rows.early:
+            if len(op.operands) == 1 and (op.operands[0] in params or op.operands[0] in self.views):
+                self.views.update(() if op.regions or crosses_meshes(op) else op.results)
+
+    def remake(self, value: Value, dim: int | None) -> tuple[Op | None, Dims]:
+        """The op that a task repeats on its own rows, to spare keeping the value for the whole batch."""
+        op = self.makers.get(value)
+        if op is None or dim is None:
+            return (op, [None] * (1 + len(op.results))) if op and value in self.views else (None, [])
+        batch = self.rows.batch
+        dims = None if op.kind.is_reshard else row_dims(op, len(op.operands) + op.results.index(value), dim, batch)
+        if dims is None or depends_on_position(op, dims, batch) or cuts_of(value, dim) != self.rows.axes:
+            return None, []
+        return op, dims

@@ -1,0 +1,1 @@
+from cli_fixtures import cli, layers, model, write  # noqa: F401
