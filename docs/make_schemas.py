@@ -210,7 +210,7 @@ TERM = {
 PIECE = {
     "shape": (list_of(COUNT), "The shape of the global tensor."),
     "box": (list_of(list_of(COUNT, 2)), "A start and a stop per dimension."),
-    "pending": (one_or_list(record(TERM, list(TERM))), "The reductions of which the piece is only a term."),
+    "pending": (one_or_list(record(TERM, list(TERM))), "The reductions of which the shard is only a term."),
 }
 FROM = {"from": (NAME, "The source file and line, such as model.py:12.")}
 PORT = {

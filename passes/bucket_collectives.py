@@ -2,7 +2,7 @@
 
 Runs after `lower-reshards` and before any rank's own passes: it reorders the one program that all ranks share, so
 they still agree on the order. A bucket is one collective with several operands. It stands just before the first
-op that reads one of its results. All-reduces are joined, and all-gathers and reduce-scatters of equal pieces.
+op that reads one of its results. All-reduces are joined, and all-gathers and reduce-scatters of equal shards.
 
 Before:
     program p mesh(dp=2) {
@@ -102,4 +102,4 @@ def _can_join(op: Op) -> bool:
 
 
 def _local_bytes(value: Value, op: Op) -> int:
-    return prod(closed_layout(value, op.location).largest_piece(value.shape)) * WIDTH[value.dtype]
+    return prod(closed_layout(value, op.location).largest_shard(value.shape)) * WIDTH[value.dtype]

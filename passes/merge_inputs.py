@@ -1,6 +1,6 @@
 """Makes one input of the copies of one outside input, such as a learning rate declared once per stage.
 
-Copies are merged when they have the same outside name and the rank holds the same piece of each. Inputs with
+Copies are merged when they have the same outside name and the rank holds the same shard of each. Inputs with
 different names stay apart, even if their values are equal.
 
 Before:
@@ -40,7 +40,7 @@ class MergeInputs(Pass):
         for entry, kept_value in copies:
             if kept_value.type is entry.value.type:
                 rewriter.replace([entry.value], [kept_value])
-            else:  # the same piece under another layout, which the readers' groups depend on
+            else:  # the same shard under another layout, which the readers' groups depend on
                 origin = Origin(entry.location, reason=f"another copy of `{entry.name}`")
                 rewriter.builder.ops.append(Op(mesh_slice, (kept_value,), (entry.value,), Attrs(), origin))
         return rewriter.run().replace(inputs=tuple(first.values()))

@@ -51,7 +51,7 @@ def _overlapped(ops: Sequence[Op]) -> tuple[Op, ...]:
 
 
 def _can_overlap(op: Op) -> bool:
-    return op.kind.communicates and "group" in op.attrs and op.kind is not barrier and not is_asynchronous(op)
+    return op.kind.is_collective and op.kind is not barrier and not is_asynchronous(op)
 
 
 def _starting_early(ops: Sequence[Op]) -> list[Op]:

@@ -1,7 +1,7 @@
 """Inserts a reshard wherever a value is not in the layout in which it is read.
 
 Needs closed layouts. What an op reads and yields is derived from its factor rule, whatever is written on it, so
-afterwards every op but the reshards runs on each rank's pieces alone. All layouts of one value, those of the
+afterwards every op but the reshards runs on each rank's shards alone. All layouts of one value, those of the
 user's own reshards among them, are made once, each from the cheapest other, and only if something reads them.
 
 Before:

@@ -1,7 +1,7 @@
 """Removes communication that involves no other rank.
 
 A collective over a group of one rank changes nothing, and an exchange that only keeps one box of the rank's own
-piece is a slice. Whatever involves another rank stays, since that rank waits for it.
+shard is a slice. Whatever involves another rank stays, since that rank waits for it.
 
 Before:
     program p rank(0) world(2) {
@@ -65,7 +65,7 @@ class _Remover(Rewriter):
         elif op.attrs["sends"]:
             steps = LocalSteps(self.stand_at(op), self.rank)
             self.stand_in(op, [steps.cut_out(op.operands[0], op.attrs["sends"][0].box)])
-        elif op.results:  # an empty piece
+        elif op.results:  # an empty shard
             attrs = full.bind({"shape": op.results[0].shape, "value": 0, "dtype": op.results[0].dtype}, 0)
             self.keep(Op(full, (), op.results, attrs, op.origin))
 

@@ -50,7 +50,7 @@ class Schedule(Pass):
         train = program.plan.get("train", {})
         if "micro_batches" not in train:
             if "schedule" in train:
-                raise no_effect(program, "train.schedule", "the batch is not cut", "add train.micro_batches")
+                raise no_effect(program, "train.schedule", "the batch is not sharded", "add train.micro_batches")
             return program
         plan = without_keys(program, "micro_batches", "schedule", within="train")
         if train["micro_batches"] > 1:
@@ -70,7 +70,7 @@ class _Scheduler(Rewriter):
         self.micro_batches = self.cut(self.rows.batch // self.step.blocks, train["micro_batches"])
         self.tasks = tasks_of(self.rows, self.schedule == "zero-bubble")
         self.functions: dict[tuple[Task, int], tuple[str, Function]] = {}  # by micro-batch
-        self.pieces: dict[tuple[Value, int | None, int], Value] = {}  # by dimension, if sliced, and micro-batch
+        self.shards: dict[tuple[Value, int | None, int], Value] = {}  # by dimension, if sliced, and micro-batch
 
     def cut(self, rows: int, count: int) -> list[Rows]:
         """The first micro-batches have one row more, where the rows do not divide."""
@@ -133,33 +133,35 @@ class _Scheduler(Rewriter):
                     self.builder.emit(function, [], {"name": name}, regions=(variants[key][1].body,))
                 self.functions[task, index] = variants[key]
 
-    def piece(self, value: Value, dim: int | None, index: int) -> Value:
+    def shard(self, value: Value, dim: int | None, index: int) -> Value:
         """A micro-batch's part of a value: as a task made it, or cut from the whole batch's."""
-        if self.rows.per_micro_batch(value) and (value, None, index) in self.pieces:
-            return self.pieces[value, None, index]
+        if self.rows.per_micro_batch(value) and (value, None, index) in self.shards:
+            return self.shards[value, None, index]
         assert dim is not None
-        if (value, dim, index) not in self.pieces:
+        if (value, dim, index) not in self.shards:
             if cuts_of(value, dim) != self.rows.axes:
                 axes = format_axes(self.rows.axes or ())
-                message = f"the rows of `{value.name}` are not cut over [{axes}] as the others are"
-                raise InputError(message, self.where, "with micro-batches, cut the batch by the same axes throughout")
+                message = f"the rows of `{value.name}` are not sharded over [{axes}] as the others are"
+                raise InputError(
+                    message, self.where, "with micro-batches, shard the batch over the same axes throughout"
+                )
             rows, builder = self.micro_batches[index], self.builder
             unit = value.shape[dim] // self.rows.batch
             attrs = {"axis": dim, "start": rows.start * unit, "stop": rows.stop * unit, "blocks": self.step.blocks}
             builder.origin, builder.stem = Origin(self.where, reason=f"micro-batch {index}"), value.name
-            (self.pieces[value, dim, index],) = builder.emit(
+            (self.shards[value, dim, index],) = builder.emit(
                 mesh_rows, [value], attrs, types=[rows.of_type(value.tensor, dim)]
             )
-        return self.pieces[value, dim, index]
+        return self.shards[value, dim, index]
 
     def call(self, task: Task, index: int, chunk: int) -> None:
         (name, made), builder = self.functions[task, index], self.builder
-        operands = [*(self.piece(value, dim, index) for value, dim in made.reads), *map(self.current, made.sums)]
+        operands = [*(self.shard(value, dim, index) for value, dim in made.reads), *map(self.current, made.sums)]
         names = [builder.names.fresh(f"{value.name}.mb{index}") for value in (*task.shared, *made.sums)]
         attrs = {"function": name, "task": _task_name(task), "micro_batch": index, "chunk": chunk}
         builder.origin = _origin(task)
         results = builder.emit(call, operands, attrs, types=[value.type for value in made.body.yields], names=names)
-        self.pieces.update(((value, None, index), result) for value, result in zip(task.shared, results))
+        self.shards.update(((value, None, index), result) for value, result in zip(task.shared, results))
         self.replace(made.sums, results[len(task.shared) :])
 
     def send(self, task: Task, index: int) -> None:
@@ -168,8 +170,8 @@ class _Scheduler(Rewriter):
             moved = self.builder.value(
                 self.micro_batches[index].of_type(result.tensor, dim), f"{result.name}.mb{index}"
             )
-            self.builder.ops.append(op.replace(operands=(self.piece(value, dim, index),), results=(moved,)))
-            self.pieces[result, None, index] = moved
+            self.builder.ops.append(op.replace(operands=(self.shard(value, dim, index),), results=(moved,)))
+            self.shards[result, None, index] = moved
 
 
 def _task_name(task: Task) -> str:

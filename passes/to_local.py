@@ -1,7 +1,7 @@
 """Turns global shapes and layouts into one rank's own shapes, offsets, groups and peers.
 
 Needs a partitioned, lowered program that holds only this rank's ops. The result stands alone: no layout is left,
-and each input and output says which piece of the global tensor it is. An op whose layouts its factor rule does
+and each input and output says which shard of the global tensor it is. An op whose layouts its factor rule does
 not allow is an error, never a guess. One whose seam is cut becomes an exchange and a concatenation.
 
 Before:
@@ -129,9 +129,9 @@ class _Localizer(Rewriter):
                 self.stand_at(op)
                 self.replace(op.results, self.steps.stitch(op, operands))
             elif op.kind is not remote:
-                self.keep(self.on_pieces(op, operands))
+                self.keep(self.on_shards(op, operands))
 
-    def on_pieces(self, op: Op, operands: tuple[Value, ...]) -> Op:
+    def on_shards(self, op: Op, operands: tuple[Value, ...]) -> Op:
         """This rank's share of an op that moves nothing."""
         if op.kind is reshard and not isinstance(op.operands[0], Literal):
             message = f"the reshard {op.results[0].name} is not lowered"
@@ -148,7 +148,7 @@ class _Localizer(Rewriter):
 
     def check_layouts(self, op: Op, types: tuple[Type, ...]) -> None:
         key = (op.kind, op.attrs, types)
-        if key in self.checked or (op.kind is full and op.attrs["value"] == 0):  # zeros suit any pending sum
+        if key in self.checked or (op.kind is full and op.attrs["value"] == 0):  # zeros suit any partial sum
             return
         self.checked.add(key)
         rule = rule_of(op)
@@ -156,7 +156,7 @@ class _Localizer(Rewriter):
         strategy = settle(rule, yields[0].mesh, linear_groups(op, rule), needs, yields)
         for value, layout in zip(op.operands + op.results, strategy.needs + strategy.yields):
             if value.layout and _plain(value) is not canonicalize_axes(layout, value.type.tensors[0].shape):
-                message = f"{op.kind.name} cannot run on pieces with {value.name} as {value.type}"
+                message = f"{op.kind.name} cannot run on shards with {value.name} as {value.type}"
                 raise InputError(message, op.location, "run `partition` and `lower-reshards` first")
 
 

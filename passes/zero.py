@@ -35,7 +35,7 @@ from ircli.sharding.axes import is_free
 
 from ._lib.preconditions import no_effect, require_pure_whole
 
-_REASON = "ZeRO keeps a piece of"
+_REASON = "ZeRO keeps a shard of"
 
 
 class Zero(Pass):
@@ -76,9 +76,9 @@ def _layouts(layout: Layout, shape: Shape, names: Sequence[str]) -> _Layouts | N
     axes = tuple(a for name in names for a in layout.mesh.axes if a.name == name and is_free(a, layout.axes))
     if count_shards(axes) == 1 or not shape:
         return None
-    dims, piece = layout.dims or (None,) * len(shape), layout.largest_piece(shape)
-    even = [dim for dim, size in enumerate(piece) if size % count_shards(axes) == 0]
-    dim = min(even, key=lambda dim: bool(dims[dim])) if even else piece.index(max(piece))
+    dims, shard = layout.dims or (None,) * len(shape), layout.largest_shard(shape)
+    even = [dim for dim, size in enumerate(shard) if size % count_shards(axes) == 0]
+    dim = min(even, key=lambda dim: bool(dims[dim])) if even else shard.index(max(shard))
     own = dims[dim] or ()
     return _Layouts(*(Layout(layout.mesh, (*dims[:dim], cuts, *dims[dim + 1 :])) for cuts in (own, own + axes)))
 
@@ -145,6 +145,6 @@ class _Cutter(Rewriter):
             first = self.casts.get(weight)
             type_ = (first.results[0] if first else weight).tensor
             kind, attrs = (cast, first.attrs) if first else (identity, Attrs())
-            piece = builder.emit(kind, [self.params[weight]], attrs, types=[type_.laid_out(kept)])
-            (self.gathered[key],) = builder.emit(reshard, piece, types=[type_.laid_out(used)])
+            shard = builder.emit(kind, [self.params[weight]], attrs, types=[type_.laid_out(kept)])
+            (self.gathered[key],) = builder.emit(reshard, shard, types=[type_.laid_out(used)])
         return self.gathered[key]

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from ircli.ir import Op, Program, Value
-from ircli.ops.elementwise import cast, identity, stop_gradient
-from ircli.ops.shape import broadcast_to, reshape, slice_, split, transpose
-
-_VIEWS = frozenset({identity, stop_gradient, reshape, transpose, broadcast_to, slice_, split})
+from ircli.ops.elementwise import cast
 
 
 def viewed_operands(op: Op) -> tuple[Value, ...]:
@@ -14,7 +11,7 @@ def viewed_operands(op: Op) -> tuple[Value, ...]:
     kind = op.kind
     if kind.writes is not None:
         return (op.operands[kind.writes],)
-    if kind in _VIEWS or kind.forwards or (kind is cast and op.operands[0].dtype == op.results[0].dtype):
+    if kind.is_view or kind.forwards or (kind is cast and op.operands[0].dtype == op.results[0].dtype):
         return op.operands
     return ()
 

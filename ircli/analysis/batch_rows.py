@@ -198,8 +198,8 @@ class BatchRows:
         self.axes = cuts if self.axes is None else self.axes
         if cuts != self.axes:
             own, earlier = format_axes(cuts), format_axes(self.axes)
-            message = f"the rows of `{value.name}` are cut over [{own}], and earlier ones over [{earlier}]"
-            raise InputError(message, op.location, "with micro-batches, cut the batch by the same axes throughout")
+            message = f"the rows of `{value.name}` are sharded over [{own}], and earlier ones over [{earlier}]"
+            raise InputError(message, op.location, "with micro-batches, shard the batch over the same axes throughout")
         if self.batch % count_shards(cuts):
             over = f"{format_axes(cuts)}={count_shards(cuts)}"
             message = f"micro-batches need the {self.batch} rows to divide evenly over {over}"
@@ -209,7 +209,7 @@ class BatchRows:
         module = f" in {op.origin.module}" if op.origin.module else ""
         part = f" ({op.origin.reason})" if op.origin.reason else ""
         message = f"{op.kind.name}{module}{part} couples the rows of the batch: {why}"
-        raise InputError(message, op.location, "it needs the whole batch; set train.micro_batches=1")
+        raise InputError(message, op.location, "it needs the full batch; set train.micro_batches=1")
 
 
 def cuts_of(value: Value, dim: int) -> Axes:

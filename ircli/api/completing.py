@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def complete_ranks(ranks: Sequence[Program], program: Program | None = None) -> list[Program]:
     """Rank programs, whoever made them, with calls inlined, writes resolved, and files as inputs and outputs.
 
-    An input or output that names no piece takes the one that the whole `program` gives it. Raises CheckFailed if a
+    An input or output that names no shard takes the one that the whole `program` gives it. Raises CheckFailed if a
     write races with communication.
     """
     from ircli.verify.comm.races import find_early_writes

@@ -37,7 +37,7 @@ def load_all(
 ) -> list[Program]:
     """One whole program with its plan, or the rank programs of a folder or a stream. "-" is standard input.
 
-    The tensor files in `inputs` supply the sizes that are still dynamic. `whole` supplies the sizes of uneven pieces,
+    The tensor files in `inputs` supply the sizes that are still dynamic. `whole` supplies the sizes of uneven shards,
     which Paddle's rank dumps lose.
     """
     return load_together([path], inputs=inputs, whole=whole, **reading)[0]

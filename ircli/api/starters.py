@@ -46,8 +46,8 @@ def _patterns(found: Inspection) -> Iterator[str]:
     kinds = [(re.sub(r"(?<![^._/])\d+(?![^./])", "*", port.name), port.type.ndim) for port in matrices]
     counts, examples = Counter(kinds), dict(zip(kinds, matrices))
     if matrices:
-        yield "  # To cut a weight, take its line out of the comment and put tp for one null. Of two products in a row,"
-        yield "  # cut the first by its outputs and the second by its inputs. PyTorch's Linear is [outputs, inputs]."
+        yield "  # To shard a weight, uncomment its line and put tp for one null. Of two products in a row,"
+        yield "  # shard the first by its outputs and the second by its inputs. PyTorch's Linear is [outputs, inputs]."
     for kind, port in examples.items():
         repeats = counts[kind] > 1
         yield "  # " + _entry(kind[0] if repeats else port.name, [], port) + f", {counts[kind]} of them" * repeats

@@ -64,7 +64,7 @@ _SHOWN = 20
     help="The folder of the paths in save_combine and load_combine.",
 )
 @click.option(
-    "--whole", type=INPUT, metavar="PROG", help="The whole program, for rank programs that do not name their pieces."
+    "--whole", type=INPUT, metavar="PROG", help="The whole program, for rank programs that do not name their shards."
 )
 @source_options
 @quiet_option
@@ -126,5 +126,5 @@ def _placed(target: str, whole: ircli.Program) -> list[ircli.Program]:
     if whole.rank is not None or ranks[0].rank is None:
         raise click.UsageError("--whole takes a whole program, and goes with rank programs")
     if all(port.shard for each in ranks for ports in (each.inputs, each.outputs) for port in ports):
-        raise click.UsageError("--whole has no effect: these rank programs name all their pieces")
+        raise click.UsageError("--whole has no effect: these rank programs name all their shards")
     return ircli.complete_ranks(ranks, whole)

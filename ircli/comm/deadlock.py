@@ -15,7 +15,7 @@ def find_deadlock(
     """A wait for a rank that has finished, or else a cycle of waits among `posts`."""
     for rank, post in posts.items():
         if gone := [peer for peer in awaited[rank] if peer in finished]:
-            code = "missing-participant" if "group" in post.op.attrs else "unmatched-transfer"
+            code = "missing-participant" if post.op.kind.is_collective else "unmatched-transfer"
             message = f"rank {rank} waits in {post} for {name_ranks(gone)}, where no op is left to meet it"
             hint = "an op is missing there, or is one too many here"
             return RankFault(code, message, [rank, *gone], post.op.location, hint)
@@ -24,7 +24,7 @@ def find_deadlock(
         return None
     steps = zip(cycle, [*cycle[1:], cycle[0]])
     lines = "".join(f"\n  rank {rank} waits in {posts[rank]} for rank {peer}" for rank, peer in steps)
-    if any("group" in posts[rank].op.attrs for rank in cycle):
+    if any(posts[rank].op.kind.is_collective for rank in cycle):
         hint = "ranks must reach the ops that they share in one order"
     else:
         hint = "a send waits for its recv: let one side go second, or post both in one `exchange`"

@@ -119,7 +119,7 @@ class Network(Generic[T]):
         while flight.ahead:
             flight = flight.ahead
         op = flight.post.op
-        if "group" not in op.attrs:
+        if not op.kind.is_collective:
             return list(flight.unmatched)
         arrived = self._arrived[communicator(rank, op)]
         return [member for member in op.attrs["group"] if member not in arrived]
@@ -148,7 +148,7 @@ class Network(Generic[T]):
 
     def _launch(self, post: PostedOp, operands: list[T]) -> _Flight[T]:
         flight = _Flight(post, operands)
-        if "group" in post.op.attrs:
+        if post.op.kind.is_collective:
             self._join(flight)
         else:
             self._post_transfers(flight)

@@ -47,7 +47,7 @@ def check_collective(posts: Sequence[PostedOp]) -> None:
     for other in others:
         if other.op.kind is not first.op.kind:
             raise _mismatch("kind-mismatch", "kind", (first, ""), (other, ""))
-        # Uneven pieces make the operands of a gather differ, or the results of a scatter, but never both.
+        # Uneven shards make the operands of a gather differ, or the results of a scatter, but never both.
         uneven = "sizes" in first.op.attrs and types_of(other.op.results) == results
         if types_of(other.op.operands) != operands and not uneven:
             raise _type_mismatch(first, operands, other, types_of(other.op.operands))

@@ -16,7 +16,7 @@ class PostedOp(NamedTuple):
 
     def __str__(self) -> str:
         attrs, origin = self.op.attrs, self.op.origin
-        group = f" over {format_group(attrs['group'])}" if "group" in attrs else ""
+        group = f" over {format_group(attrs['group'])}" if self.op.kind.is_collective else ""
         comm = "" if attrs.get("comm") is None else f" on comm {attrs['comm']}"
         lines = ", from ".join(map(str, dict.fromkeys(filter(None, (origin.written_at, origin.location)))))
         return f"{self.op.kind.name}{group}{comm}" + (f" ({lines})" if lines else "")

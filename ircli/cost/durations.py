@@ -15,7 +15,6 @@ from ircli.cost.timeline import Timeline, peers
 from ircli.cost.traffic import received_bytes
 from ircli.ir import Op, Program
 from ircli.ops.collectives import all_gather, all_reduce, broadcast, reduce_scatter
-from ircli.ops.indexing import embedding, take_along_axis
 from ircli.ops.scheduling import call, function
 
 _RINGS = (all_reduce, all_gather, reduce_scatter, broadcast)
@@ -50,8 +49,7 @@ class Durations:
         if viewed_operands(op) or op.kind.accepts_stacks:
             return 0
         written = nbytes(*op.results)
-        picks = op.kind in (embedding, take_along_axis)
-        read = sum(min(nbytes(value), written) if picks else nbytes(value) for value in op.operands)
+        read = sum(min(nbytes(value), written) if op.kind.looks_up else nbytes(value) for value in op.operands)
         flops = flops_of(op)
         computing = flops and flops / self.cluster.flops_in(product_dtype(op))
         return max(computing, (read + written) / self.cluster.memory_bandwidth)

@@ -37,7 +37,7 @@ def total_charge(charges: Iterable[Charge]) -> Amount:
 class Tally:
     """The ops to which `price` gives a cost, in program order.
 
-    A loop counts by its trip count, or once if it is among `unknown_loops`. A branch counts as its dearest side.
+    A loop counts by its trip count, or once if it is among `unknown_loops`. A branch counts as its most expensive side.
     A function is priced once: `charges` has its ops once, and `in_order` at each call.
     """
 

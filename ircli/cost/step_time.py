@@ -67,7 +67,7 @@ def _ideal_time(program: Program, cluster: Cluster) -> float:
 
 def _spending(program: Program, durations: Durations, step_time: float) -> Spending:
     def holds_up(op: Op) -> bool:
-        return not op.kind.communicates or ("group" in op.attrs and not is_asynchronous(op))
+        return not op.kind.communicates or (op.kind.is_collective and not is_asynchronous(op))
 
     products = other_ops = collectives = 0.0
     for op, each, times, _ in Tally(program, lambda op: durations.of(op) if holds_up(op) else None).charges:

@@ -114,7 +114,7 @@ class _Rank:
         needs = {self.makers[value] for value in reads if value in self.makers}
         if op.kind.communicates and op.kind is not wait:
             self.growing = False
-            node = self.collective(op, duration, needs) if "group" in op.attrs else self.transfer(op, duration, needs)
+            node = self.collective(op, duration, needs) if op.kind.is_collective else self.transfer(op, duration, needs)
         elif not duration:
             node = next(iter(needs)) if len(needs) == 1 else self.joined(needs)
         else:

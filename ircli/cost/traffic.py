@@ -31,7 +31,7 @@ class Collective(NamedTuple):
 
     @property
     def in_group(self) -> bool:
-        return "group" in self.op.attrs
+        return self.op.kind.is_collective
 
     @property
     def tensors(self) -> str:
@@ -79,7 +79,7 @@ def traffic_of(program: Program, meshes: Sequence[Mesh] = ()) -> Traffic:
     @cache
     def collective(charge: Charge) -> Collective:
         op, ranks = charge.op, _partners(charge.op, rank)
-        return Collective(op, ranks, axes(ranks, "group" in op.attrs), charge.each, charge.times, charge.within)
+        return Collective(op, ranks, axes(ranks, op.kind.is_collective), charge.each, charge.times, charge.within)
 
     once, in_order = (list(map(collective, charges)) for charges in (tally.charges, tally.in_order))
     return Traffic(once, in_order, round(total_charge(tally.charges)), tally.unknown_loops)

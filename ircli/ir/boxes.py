@@ -9,10 +9,10 @@ Span = tuple[int, int]
 Box = tuple[Span, ...]
 
 
-def shard_span(span: Span, pieces: int, index: int) -> Span:
-    """Piece `index` of a span. Pieces have ceil(n/k) elements; the last ones are shorter or empty."""
+def shard_span(span: Span, shards: int, index: int) -> Span:
+    """Shard `index` of a span. Shards have ceil(n/k) elements; the last ones are shorter or empty."""
     start, stop = span
-    length = -((start - stop) // pieces)
+    length = -((start - stop) // shards)
     return min(start + index * length, stop), min(start + (index + 1) * length, stop)
 
 

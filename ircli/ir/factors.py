@@ -16,7 +16,7 @@ Dims = tuple[tuple[int, ...], ...]
 class Factors(NamedTuple):
     """How an op describes its dimensions: `ik,kj->ij` is `Factors(["ik", "kj"], ["ij"])`.
 
-    Dimensions with one label correspond: cut them alike, and the op computes that piece of its results.
+    Dimensions with one label correspond: cut them alike, and the op computes that shard of its results.
     None marks a dimension that must be whole. A tuple is a dimension made of several factors, major first;
     `sizes` gives those that no plain dimension measures, and `whole` those that cannot be cut. Cutting a
     factor that no result has leaves `reduction` pending.

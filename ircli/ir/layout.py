@@ -52,11 +52,11 @@ class Layout:
     def _check(self) -> None:
         for index, axis in enumerate(self.axes):
             if any(axis.clashes(other) for other in self.axes[:index]):
-                hint = "an axis cuts one dimension, or has a reduction pending, but not both"
+                hint = "an axis shards one dimension, or has a partial reduction, but not both"
                 raise IllFormed(f"mesh axis {axis} is used twice in one layout", hint=hint)
         kinds = {kind for _, kind in self.partial}
         if len(kinds) > 1 and kinds != {"sum", "avg"}:
-            raise IllFormed(f"pending {' and '.join(sorted(kinds))} cannot be mixed: their order would matter")
+            raise IllFormed(f"partial {' and '.join(sorted(kinds))} cannot be mixed: their order would matter")
 
     @staticmethod
     def replicated(mesh: Mesh, ndim: int) -> Layout:
@@ -93,7 +93,7 @@ class Layout:
             box.append(span)
         return tuple(box)
 
-    def largest_piece(self, shape: Shape) -> Shape:
+    def largest_shard(self, shape: Shape) -> Shape:
         """The shape that the mesh's first rank holds; no rank holds more."""
         sizes = list(shape)
         for dim, axes in enumerate(self.cuts):
@@ -102,7 +102,7 @@ class Layout:
         return tuple(sizes)
 
     def suffix(self) -> str:
-        """What the text form writes after the shape: the pending reductions and the mesh."""
+        """What the text form writes after the shape: the partial reductions and the mesh."""
         pending = ", ".join(f"{axis}={kind}" for axis, kind in self.partial)
         place = f" {self.mesh!r}" if self.mesh.name or self.mesh.at else ""
         return (f" partial({pending})" if pending else "") + place

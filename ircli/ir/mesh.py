@@ -140,7 +140,7 @@ class Mesh:
                 raise IllFormed(f"axis {name} is fixed by `at`, so nothing can be spread over it")
             hint = suggest(name, self.sizes) if self.all_axes else "give a mesh, for example --mesh dp=2,tp=2"
             if str(name).lower() in ("none", "null", "nil", "-", ""):
-                hint = "null, without quotes, leaves a dimension whole"
+                hint = "null, without quotes, leaves a dimension replicated"
             raise IllFormed(f"unknown mesh axis {name!r}", hint=hint)
         if not part:
             return axis

@@ -41,6 +41,13 @@ class OpDef:
     - `communicates`: it talks to other ranks, so it keeps its place even if nothing reads it.
     - `effects`: it acts outside the program, so it is never dropped or merged. So is one that communicates or writes.
     - `writes`: the index of the operand that it overwrites with its result.
+    - `is_pointwise`: each element of its result comes from the same place in its broadcast operands.
+    - `rearranges`: every element of its results is an element of an operand, at a place that the attributes fix.
+    - `is_view`: it rearranges, and its results share the memory of its operand.
+    - `takes_indices`: its second operand indexes a dimension of `size`, or else the `axis` of its first operand.
+    - `looks_up`: it reads only those elements of its first operand that the indices name.
+    - `is_random`: it draws a mask by `seed`, by its `step` operand and by each element's place in the global tensor.
+    - `is_collective`: it communicates within a `group` of ranks, all of which must post it.
     - `selects`: it picks elements of one operand, and its decomposition does that by index.
     - `accepts_stacks`: it takes stacks as well as tensors.
     - `may_trap`: unless it has an `offset`, some values of its operands stop the run, as an index out of range does.
@@ -64,6 +71,12 @@ class OpDef:
         communicates: bool = False,
         effects: bool = False,
         writes: int | None = None,
+        is_pointwise: bool = False,
+        rearranges: bool = False,
+        is_view: bool = False,
+        takes_indices: bool = False,
+        looks_up: bool = False,
+        is_random: bool = False,
         selects: bool = False,
         accepts_stacks: bool = False,
         may_trap: bool = False,
@@ -80,12 +93,11 @@ class OpDef:
         self.attrs = dict(attrs or {})
         self.variadic = operands.endswith("...")
         self.least_operands = sum(not operand.endswith(("?", "?...")) for operand in self.operands)
-        self.variadic_results, self.forwards, self.meshless, self.is_reshard = (
-            variadic_results,
-            forwards,
-            meshless,
-            is_reshard,
-        )
+        self.variadic_results, self.forwards = variadic_results, forwards
+        self.meshless, self.is_reshard = meshless, is_reshard
+        self.is_pointwise, self.rearranges, self.is_view = is_pointwise, rearranges or is_view, is_view
+        self.takes_indices, self.looks_up, self.is_random = takes_indices or looks_up, looks_up, is_random
+        self.is_collective = communicates and "group" in self.attrs
         self.communicates, self.writes, self.accepts_stacks = communicates, writes, accepts_stacks
         self.selects, self.may_trap, self.surrogate = selects, may_trap, surrogate
         self.declared_at = calling_plugin()

@@ -1,4 +1,4 @@
-"""The inputs and outputs of programs as seen from outside: global tensors, of which ranks hold pieces."""
+"""The inputs and outputs of programs as seen from outside: global tensors, of which ranks hold shards."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Holder(NamedTuple):
 
 
 def shard_of(port: Input | Output) -> Shard:
-    """A port that names no piece is the whole tensor."""
+    """A port that names no shard is the full tensor."""
     return port.shard or Shard(port.value.shape, full_box(port.value.shape))
 
 
@@ -66,19 +66,19 @@ def group_by_term(holders: Iterable[Holder]) -> list[dict[Shard, list[Holder]]]:
     for holder in holders:
         shape, box, pending = shard_of(holder.output)
         if volume(box):
-            piece = Shard(shape, box, tuple(sorted(pending)))
-            reductions = tuple((term.reduce, term.of) for term in piece.pending)
-            boxes[box, reductions].setdefault(piece, []).append(holder)
+            shard = Shard(shape, box, tuple(sorted(pending)))
+            reductions = tuple((term.reduce, term.of) for term in shard.pending)
+            boxes[box, reductions].setdefault(shard, []).append(holder)
     return list(boxes.values())
 
 
 def shard_faults(result: Result, holders: Sequence[Holder]) -> Iterator[RankFault]:
-    """The pieces of a result must be of one tensor, have all their terms, and leave no hole."""
+    """The shards of a result must be of one tensor, have all their terms, and leave no hole."""
     ranks, first = [holder.rank for holder in holders], holders[0]
     location, type_ = first.output.location, global_type(first.output)
     if other := next((holder for holder in holders if global_type(holder.output) is not type_), None):
         message = f"{result} is a {type_} on rank {first.rank}, but a {global_type(other.output)} on rank {other.rank}"
-        hint = "an output that names no piece is the whole tensor"
+        hint = "an output that names no shard is the full tensor"
         yield RankFault("output-type", message, [first.rank, other.rank], other.output.location, hint)
         return
     boxes = []

@@ -60,7 +60,7 @@ class Input(NamedTuple):
 
     @property
     def is_weight(self) -> bool:
-        """Trained, or a frozen matrix: what is computed from it is dear, unlike a mask or a table of positions."""
+        """Trained, or a frozen matrix: what is computed from it is expensive, unlike a mask or a table of positions."""
         return self.param and (not self.stop_gradient or (is_float(self.value.dtype) and len(self.value.shape) > 1))
 
 

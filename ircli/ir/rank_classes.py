@@ -1,6 +1,6 @@
 """Classes of ranks that differ only in position: one program stands for all of them.
 
-Along each axis of a class, every number that differs (a piece's corner, an offset, a group's members) grows by
+Along each axis of a class, every number that differs (a shard's corner, an offset, a group's members) grows by
 a fixed shift per step. A shift has the nesting of its value, or is one number for all that is nested there.
 """
 
@@ -194,5 +194,5 @@ def _named(values: Iterable[Any]) -> list[object]:
 
 
 def _port_outline(port: Input | Output) -> object:
-    """All but the piece, and the line in the file."""
+    """All but the shard, and the line in the file."""
     return port._replace(value=_named([port.value]), shard=port.shard and port.shard.shape, location=None)  # type: ignore[arg-type]

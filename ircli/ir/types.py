@@ -40,10 +40,10 @@ class TensorType:
             _check_shape(shape)
             if layout is not None and layout.dims is not None and len(layout.dims) != len(shape):
                 message = f"layout {layout} has {len(layout.dims)} entries, but shape {list(shape)} has {len(shape)}"
-                raise IllFormed(message, hint="give one entry per dimension; null leaves a dimension whole")
+                raise IllFormed(message, hint="give one entry per dimension; null leaves a dimension replicated")
             for _, kind in layout.partial if layout and not is_float(dtype) else ():
                 if kind == "avg" or (dtype == "bool" and kind not in ("max", "min")):
-                    raise IllFormed(f"{kind} cannot be pending on {dtype}", hint="declare the tensor as floats")
+                    raise IllFormed(f"{kind} cannot be partial on {dtype}", hint="declare the tensor as floats")
             self = super().__new__(cls)
             self.shape, self.dtype, self.layout = tuple(map(int, shape)), dtype, layout
             self.bare = self if layout is None else TensorType(shape, dtype)

@@ -49,7 +49,7 @@ def check_interface(program: Program) -> None:
         if output.name in seen and not output.update:
             raise IllFormed(f"there are two outputs named {output.name!r}", output.location)
         seen.add(output.name)
-        # A rank may yield a piece of an input that it never reads.
+        # A rank may yield a shard of an input that it never reads.
         elsewhere = output.shard or (output.layout and program.rank is not None)
         if output.update and outside.get(output.name, whole if elsewhere else None) is not whole:
             message = f"update {output.name!r} of type {whole} has no input of that name and type"

@@ -93,7 +93,7 @@ def shard_sizes(size: int, group: Group, sizes: Shape | None) -> Shape:
     """Each member's share of a dimension: equal ones, unless `sizes` lists them."""
     if sizes is None and size % len(group):
         hint = "list each member's share in `sizes`"
-        raise IllFormed(f"{size} elements do not make {len(group)} equal pieces", hint=hint)
+        raise IllFormed(f"{size} elements do not make {len(group)} equal shards", hint=hint)
     if sizes is not None and (len(sizes) != len(group) or sum(sizes) != size):
         raise IllFormed(f"sizes {list(sizes)} must give {len(group)} shares of {size} elements")
     return (size // len(group),) * len(group) if sizes is None else sizes
@@ -149,7 +149,7 @@ def _(gs: list[Sym], ys: list[Sym], *xs: Sym, reduce: str, **attrs: Any) -> list
 all_gather = communication(
     "all_gather",
     "xs...",
-    "Gives every member the operands joined along `axis`, in group order. `sizes` lists uneven pieces. "
+    "Gives every member the operands joined along `axis`, in group order. `sizes` lists uneven shards. "
     "Several operands travel as one bucket.",
     variadic_results=True,
     group=RANKS,
@@ -167,7 +167,7 @@ def _(gs: list[Sym], ys: list[Sym], *xs: Sym, axis: int, sizes: Shape | None, **
 reduce_scatter = communication(
     "reduce_scatter",
     "xs...",
-    "Gives each member its piece, along `axis`, of the reduction of the operands. `sizes` lists uneven pieces. "
+    "Gives each member its shard, along `axis`, of the reduction of the operands. `sizes` lists uneven shards. "
     "Several operands travel as one bucket.",
     variadic_results=True,
     group=RANKS,
@@ -193,7 +193,7 @@ def _(gs: list[Sym], ys: list[Sym], *xs: Sym, axis: int, reduce: str, sizes: Sha
 all_to_all = communication(
     "all_to_all",
     "x",
-    "Sends member i the i-th equal piece along `split_axis`, and joins what arrives along `concat_axis`.",
+    "Sends member i the i-th equal shard along `split_axis`, and joins what arrives along `concat_axis`.",
     group=RANKS,
     split_axis=AXIS(0),
     concat_axis=AXIS(0),
@@ -252,7 +252,7 @@ gather = communication(
     "gather",
     "x",
     "Gives `root` the operands joined along `axis`, in group order, and the others zeros of that shape. "
-    "`sizes` lists uneven pieces.",
+    "`sizes` lists uneven shards.",
     group=RANKS,
     root=COUNT,
     axis=AXIS(0),
@@ -270,8 +270,8 @@ def _(x: TensorType, rank: int, group: Group, root: int, **attrs: Any) -> Tensor
 scatter: OpDef = communication(
     "scatter",
     "x",
-    "Gives each member its piece, along `axis`, of the operand of `root`. The others' operands only give the type. "
-    "`sizes` lists uneven pieces.",
+    "Gives each member its shard, along `axis`, of the operand of `root`. The others' operands only give the type. "
+    "`sizes` lists uneven shards.",
     group=RANKS,
     root=COUNT,
     axis=AXIS(0),

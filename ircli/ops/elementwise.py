@@ -67,9 +67,10 @@ def elementwise(
     dtype: Callable[..., str],
     gradient: Gradient | None = _no_gradient,
     linear: Sequence[Sequence[int]] = (),
+    is_view: bool = False,
 ) -> OpDef:
     """Declares an elementwise op. Its gradient is zero unless given; None leaves it to a decomposition."""
-    op = OpDef(name, operands, doc)
+    op = OpDef(name, operands, doc, is_pointwise=True, is_view=is_view)
     op.types(lambda *xs: TensorType(broadcast(*(x.shape for x in xs)), dtype(*(x.dtype for x in xs))))
     op.factors(lambda y, *xs: pointwise_factors(y, xs, linear))
     op.gradient_rule = gradient
@@ -152,8 +153,8 @@ where: OpDef = elementwise(
     [[1, 2]],
 )
 
-identity = elementwise("identity", "x", "x itself.", dtypes.promote, lambda g, y, x: g, _X)
-stop_gradient = elementwise("stop_gradient", "x", "x, with no gradient.", dtypes.promote, linear=_X)
+identity = elementwise("identity", "x", "x itself.", dtypes.promote, lambda g, y, x: g, _X, is_view=True)
+stop_gradient = elementwise("stop_gradient", "x", "x, with no gradient.", dtypes.promote, linear=_X, is_view=True)
 negative = elementwise("negative", "x", "-x.", numeric, lambda g, y, x: -g, _X)
 abs_ = elementwise("abs", "x", "|x|.", numeric, lambda g, y, x: g * sign(x))
 sign: OpDef = elementwise("sign", "x", "-1, 0 or 1.", numeric)
@@ -205,14 +206,20 @@ def _(g: Sym, y: Sym, x: Sym) -> Sym:
     return g * (gate * (x * (1.0 - gate) + 1.0))
 
 
-cast = OpDef("cast", "x", "x in another dtype. Floats become integers by rounding towards zero.", {"dtype": DTYPE})
+cast = OpDef(
+    "cast",
+    "x",
+    "x in another dtype. Floats become integers by rounding towards zero.",
+    {"dtype": DTYPE},
+    is_pointwise=True,
+)
 cast.types(lambda x, dtype: TensorType(x.shape, dtype))
 cast.gradient(lambda g, y, x, dtype: g)
 
 
 @cast.factors
 def _(y: TensorType, x: TensorType, dtype: str) -> Factors:
-    # Narrowing each term of a pending sum would round more often than the program asks.
+    # Narrowing each term of a partial sum would round more often than the program asks.
     widens = dtypes.is_float(x.dtype) and dtypes.promote(x.dtype, dtype) == dtype
     return pointwise_factors(y, [x], _X if widens else ())
 

@@ -35,7 +35,9 @@ def _relabelled(dims: list[Dim], axis: int, label: str) -> list[Dim]:
     return [*dims[:axis], label, *dims[axis + 1 :]]
 
 
-embedding = OpDef("embedding", "table, ids", "The rows of `table` that `ids` name.", _OFFSET, may_trap=True)
+embedding = OpDef(
+    "embedding", "table, ids", "The rows of `table` that `ids` name.", _OFFSET, may_trap=True, looks_up=True
+)
 embedding.local(lambda site, offset: _window(site.operands[0][0], site.shapes[0][0], offset))
 embedding.gradient(lambda g, y, table, ids, offset: (segment_sum(g, ids, size=table.shape[0], offset=offset), None))
 
@@ -61,6 +63,7 @@ segment_sum: OpDef = OpDef(
     "A table of `size` rows, each the sum of the rows of x that `ids` send there: the transpose of embedding.",
     {"size": COUNT, **_OFFSET},
     may_trap=True,
+    takes_indices=True,
 )
 segment_sum.gradient(lambda g, y, x, ids, size, offset: (embedding(g, ids, offset=offset), None))
 
@@ -91,6 +94,7 @@ take_along_axis = OpDef(
     "For each position of `ids`, the element of x at that index along `axis`. Other dimensions broadcast.",
     {"axis": AXIS(-1), **_OFFSET},
     may_trap=True,
+    looks_up=True,
 )
 take_along_axis.local(lambda site, axis, offset: _window(site.operands[0][axis], site.shapes[0][axis], offset))
 
@@ -121,6 +125,7 @@ sum_along_axis = OpDef(
     "Zeros of `size` along `axis`, with each element of x added at its index: the transpose of take_along_axis.",
     {"axis": AXIS(-1), "size": COUNT, **_OFFSET},
     may_trap=True,
+    takes_indices=True,
 )
 sum_along_axis.gradient(
     lambda g, y, x, ids, axis, size, offset: (take_along_axis(g, ids, axis=axis, offset=offset), None)
@@ -164,6 +169,7 @@ reduce_along_axis: OpDef = OpDef(
     "As sum_along_axis, but combining by `reduce`. A place that gets no element holds that reduction of none.",
     {"reduce": one_of("max", "min", "prod"), **sum_along_axis.attrs},
     may_trap=True,
+    takes_indices=True,
 )
 
 

@@ -121,6 +121,7 @@ dropout = OpDef(
     "integer `step`, and on each element's index in the global tensor: x lies at `offset` in one of shape `within`. "
     "In a whole program, one that names no seed gets its own, and one in a loop gets a step for each iteration.",
     {"rate": FLOAT(0.5), "seed": COUNT(0), "offset": SIZES(None), "within": SIZES(None)},
+    is_random=True,
 )
 dropout.factors(lambda y, *operands, **attrs: pointwise_factors(y, operands, [[0]]))
 dropout.gradient(lambda g, y, x, *step, **attrs: [dropout(g, *step, **attrs), *(None for _ in step)])

@@ -23,7 +23,7 @@ def _kept_dims(ndim: int, axis: Shape, keepdims: bool) -> list[Dim]:
 
 
 def _reduction(name: str, doc: str, dtype: Callable[[str], str], pending: str | None, linear: bool = False) -> OpDef:
-    """Declares a reduction. It can work on pieces of the reduced dimensions if `pending` completes it."""
+    """Declares a reduction. It can work on shards of the reduced dimensions if `pending` completes it."""
     op = OpDef(name, "x", doc, _ATTRS)
     op.types(lambda x, axis, keepdims: TensorType(reduced_shape(x.shape, axis, keepdims), dtype(x.dtype)))
 
@@ -52,7 +52,7 @@ mean = _reduction("mean", "The average over `axis`.", floating, None, linear=Tru
 
 @mean.decomposition
 def _(x: Sym, axis: Shape, keepdims: bool) -> Sym:
-    # Dividing by the global count is what makes uneven and empty pieces come out right.
+    # Dividing by the global count is what makes uneven and empty shards come out right.
     dtype = floating(x.dtype)
     total = sum_(x.astype(dtypes.promote(dtype, "f32")), axis=axis, keepdims=keepdims)
     return (total / float(prod(x.shape[dim] for dim in axis))).astype(dtype)

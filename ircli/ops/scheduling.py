@@ -36,7 +36,7 @@ call.declared(lambda results, *xs, **attrs: None)  # held against the function b
 mesh_rows = OpDef(
     "mesh.rows",
     "x",
-    "One micro-batch of x: from `start` to `stop` in each of the `blocks` equal pieces along `axis`.",
+    "One micro-batch of x: from `start` to `stop` in each of the `blocks` equal shards along `axis`.",
     {"axis": AXIS, "start": COUNT, "stop": COUNT, "blocks": POSITIVE},
 )
 
@@ -44,14 +44,14 @@ mesh_rows = OpDef(
 @mesh_rows.types
 def _(x: TensorType, axis: int, start: int, stop: int, blocks: int) -> TensorType:
     if x.shape[axis] % blocks or not start <= stop <= x.shape[axis] // blocks:
-        raise IllFormed(f"there are no rows {start}:{stop} in {blocks} equal pieces")
+        raise IllFormed(f"there are no rows {start}:{stop} in {blocks} equal shards")
     return x.reshaped(resize_dim(x.shape, axis, (stop - start) * blocks))
 
 
 mesh_dropout = OpDef(
     "mesh.dropout",
     "x, step?",
-    "dropout on one micro-batch, with the whole batch's mask: the ranks' pieces lie evenly spread over `within`.",
+    "dropout on one micro-batch, with the whole batch's mask: the ranks' shards lie evenly spread over `within`.",
     dropout.attrs,
 )
 

@@ -27,7 +27,9 @@ def unsharded_factors(x: TensorType, axes: Sequence[int], linear: bool = True, s
     return Factors([dims], [dims], [[0]] if linear else (), seam=seam)
 
 
-reshape = OpDef("reshape", "x", "The same elements in another shape. One size may be -1.", {"shape": INTS})
+reshape = OpDef(
+    "reshape", "x", "The same elements in another shape. One size may be -1.", {"shape": INTS}, is_view=True
+)
 reshape.gradient(lambda g, y, x, shape: g.reshape(x.shape))
 reshape.local(local_shape)
 
@@ -78,6 +80,7 @@ transpose = OpDef(
     "x",
     "The dimensions in the order of `axes`; reversed if absent.",
     {"axes": ORDERED_AXES(None)},
+    is_view=True,
 )
 
 
@@ -91,7 +94,7 @@ transpose.types(lambda x, axes: x.reshaped(x.shape[dim] for dim in _order(axes, 
 transpose.factors(lambda y, x, axes: Factors([every_dim(x.ndim)], [_order(axes, x.ndim)], [[0]]))
 transpose.gradient(lambda g, y, x, axes: g.transpose(map(_order(axes, x.ndim).index, range(x.ndim))))
 
-broadcast_to = OpDef("broadcast_to", "x", "x repeated to fill `shape`.", {"shape": SIZES})
+broadcast_to = OpDef("broadcast_to", "x", "x repeated to fill `shape`.", {"shape": SIZES}, is_view=True)
 broadcast_to.factors(lambda y, x, shape: Factors([broadcast_dims(x.shape, shape)], [every_dim(y.ndim)], [[0]]))
 broadcast_to.gradient(lambda g, y, x, shape: g)
 broadcast_to.local(local_shape)
@@ -104,7 +107,7 @@ def _(x: TensorType, shape: Shape) -> TensorType:
     return x.reshaped(shape)
 
 
-concat = OpDef("concat", "xs...", "The operands joined along `axis`.", {"axis": AXIS(0)})
+concat = OpDef("concat", "xs...", "The operands joined along `axis`.", {"axis": AXIS(0)}, rearranges=True)
 
 
 @concat.types
@@ -139,6 +142,7 @@ split = OpDef(
     "x cut along `axis` into `sections` equal parts or, given a list, before each of those indices.",
     {"sections": Attr("a number of parts or a list of indices", _sections), "axis": AXIS(0)},
     variadic_results=True,
+    is_view=True,
 )
 split.gradient(lambda gs, ys, x, sections, axis: concat(*gs, axis=axis))
 
@@ -179,6 +183,7 @@ slice_ = OpDef(
     "x[start:stop:step] along `axis`, as Python slices.",
     {"axis": AXIS(0), "start": INT(None), "stop": INT(None), "step": INT(1)},
     selects=True,
+    is_view=True,
 )
 
 
@@ -271,7 +276,7 @@ def _(g: Sym, y: Sym, x: Sym, widths: Pairs, value: Number, interior: Shape | No
     return g
 
 
-flip = OpDef("flip", "x", "x reversed along `axis`.", {"axis": AXES("all")})
+flip = OpDef("flip", "x", "x reversed along `axis`.", {"axis": AXES("all")}, rearranges=True)
 flip.types(lambda x, axis: x)
 flip.factors(lambda y, x, axis: unsharded_factors(x, axis))
 flip.gradient(lambda g, y, x, axis: flip(g, axis=axis))
@@ -281,6 +286,7 @@ roll = OpDef(
     "x",
     "x shifted along `axis`, wrapping round. Without `axis`, x is shifted as if flattened.",
     {"shift": INTS, "axis": ORDERED_AXES(None)},
+    rearranges=True,
 )
 roll.gradient(lambda g, y, x, shift, axis: roll(g, shift=[-step for step in shift], axis=axis))
 

@@ -38,16 +38,22 @@ def _step(name: str, doc: str, bucket: bool = False, /, **attrs: Attr) -> OpDef:
 _REDUCING = {"over": STRING, "reduce": one_of(*REDUCTIONS)("sum")}
 
 mesh_slice = _step("slice", "Each rank keeps part of what it holds.")
-mesh_all_gather = _step("all_gather", "Undoes the last cuts of one dimension.", True, over=STRING, axis=AXIS)
-mesh_all_to_all = _step(
-    "all_to_all", "Moves the last cuts of one dimension to another.", over=STRING, split_axis=AXIS, concat_axis=AXIS
+mesh_all_gather = _step(
+    "all_gather", "Undoes the sharding of one dimension over its last axes.", True, over=STRING, axis=AXIS
 )
-mesh_all_reduce = _step("all_reduce", "Completes a pending reduction on every rank.", True, **_REDUCING)
+mesh_all_to_all = _step(
+    "all_to_all",
+    "Moves the last axes that shard one dimension to another.",
+    over=STRING,
+    split_axis=AXIS,
+    concat_axis=AXIS,
+)
+mesh_all_reduce = _step("all_reduce", "Completes a partial reduction on every rank.", True, **_REDUCING)
 mesh_reduce_scatter = _step(
-    "reduce_scatter", "Completes a pending reduction, and cuts one dimension instead.", True, axis=AXIS, **_REDUCING
+    "reduce_scatter", "Completes a partial reduction, and shards one dimension instead.", True, axis=AXIS, **_REDUCING
 )
 mesh_exchange = _step("exchange", "Each rank fetches the boxes that it lacks, from any mesh.")
-mesh_defer = _step("defer", "Makes a value the terms of the pending reduction that the result declares.")
+mesh_defer = _step("defer", "Makes a value the terms of the partial reduction that the result declares.")
 
 remote = OpDef("remote", "", "Stands for a value that only other ranks hold.")
 

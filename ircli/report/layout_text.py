@@ -16,10 +16,10 @@ def describe_mesh(mesh: Mesh, rank: int | None = None) -> str:
     return f", at {place} of the mesh {sizes}"
 
 
-def describe_shard(piece: Shard | None) -> str:
-    """`[0:4, :]`, `all`, or `all, one of 2 terms of a pending sum`."""
-    if piece is None:
+def describe_shard(shard: Shard | None) -> str:
+    """`[0:4, :]`, `all`, or `all, one of 2 terms of a partial sum`."""
+    if shard is None:
         return ""
-    spans = [":" if span == (0, length) else f"{span[0]}:{span[1]}" for span, length in zip(piece.box, piece.shape)]
+    spans = [":" if span == (0, length) else f"{span[0]}:{span[1]}" for span, length in zip(shard.box, shard.shape)]
     box = f"[{', '.join(spans)}]" if set(spans) - {":"} else "all"
-    return box + "".join(f", one of {term.of} terms of a pending {term.reduce}" for term in piece.pending)
+    return box + "".join(f", one of {term.of} terms of a partial {term.reduce}" for term in shard.pending)

@@ -87,7 +87,7 @@ def _borrowed(ops: Iterable[Op], backend: Backend, seen: set[object]) -> Iterato
             or op.regions
             or kind.forwards
             or kind.is_reshard
-            or (kind.communicates and "group" not in op.attrs)
+            or (kind.communicates and not op.kind.is_collective)
         ):
             continue
         seen.add(use)

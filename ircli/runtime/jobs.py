@@ -33,12 +33,12 @@ def make_job(
         raise fault
     programs = sorted(programs, key=rank_of)
     dealer = Sharder(bind_inputs(programs, inputs, widen))
-    return Job(programs, lambda program: [dealer.piece(entry) for entry in program.inputs], timeout)
+    return Job(programs, lambda program: [dealer.shard(entry) for entry in program.inputs], timeout)
 
 
 def assemble_results(job: Job, yielded: Sequence[Sequence[Array]]) -> dict[Result, Array]:
     """The global results, from what each rank yielded. Raises CheckFailed if they leave a hole or disagree."""
-    pieces = {
+    shards = {
         (rank, output): x
         for rank, program in enumerate(job.programs)
         for output, x in zip(program.outputs, yielded[rank], strict=True)
@@ -48,5 +48,5 @@ def assemble_results(job: Job, yielded: Sequence[Sequence[Array]]) -> dict[Resul
         for fault in shard_faults(result, holders):
             raise fault
         with np.errstate(all="ignore"):
-            results[result] = assemble_shards(result, {holder: pieces[holder] for holder in holders})
+            results[result] = assemble_shards(result, {holder: shards[holder] for holder in holders})
     return results

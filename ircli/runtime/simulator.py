@@ -41,7 +41,7 @@ def simulate(
     widen: bool = False,
     max_iterations: int = MAX_ITERATIONS,
 ) -> Simulation:
-    """Hands each rank its pieces of the global `inputs`, runs the ranks, and puts their outputs together.
+    """Hands each rank its shards of the global `inputs`, runs the ranks, and puts their outputs together.
 
     Raises CheckFailed if the ranks do not make a world, do not match, hang, or disagree.
     """

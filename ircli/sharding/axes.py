@@ -38,7 +38,7 @@ def canonicalize_axes(layout: Layout, shape: Shape) -> Layout:
     dims = []
     for axes, size in zip(layout.cuts or ((),) * len(shape), shape):
         axes = tuple(axis for axis in axes if axis.size > 1)
-        # Cutting in turn differs from cutting once, unless the pieces are equal.
+        # Cutting in turn differs from cutting once, unless the shards are equal.
         dims.append(axes if size % count_shards(axes) else merge_axes(axes))
     partial: list[tuple[Axis, str]] = []
     for kind in dict.fromkeys(kind for _, kind in layout.partial):
@@ -57,7 +57,7 @@ def refine_axes(layout: Layout, other: Layout, shape: Shape) -> Layout:
             for edge in (part.before, part.before * part.size) if part.name == axis.name else ():
                 major, inexact = divmod(edge, axis.before)
                 if not inexact and 1 < major < axis.size and axis.size % major == 0:
-                    return [piece for half in axis.split(major) for piece in parts(half)]
+                    return [shard for half in axis.split(major) for shard in parts(half)]
         return [axis]
 
     dims = tuple(

@@ -28,7 +28,7 @@ def splits_evenly(dtype: str, axis: Axis) -> bool:
 
 
 def uneven_axes(tensor: TensorType) -> list[Axis]:
-    """The axes of each dimension whose pieces differ in length."""
+    """The axes of each dimension whose shards differ in length."""
     cuts = tensor.layout.cuts if tensor.layout else ()
     return [axis for axes, size in zip(cuts, tensor.shape) if size % count_shards(axes) for axis in axes]
 

@@ -24,7 +24,7 @@ Trait = Callable[[int], Hashable]
 class Representatives(NamedTuple):
     """`classes` lists under a rank all that differ from it only in position, itself first.
 
-    `stages` are the coarser classes of ranks that lie in the same meshes. The first of each has its largest pieces.
+    `stages` are the coarser classes of ranks that lie in the same meshes. The first of each has its largest shards.
     """
 
     classes: dict[int, list[int]]
@@ -47,7 +47,7 @@ def choose_representatives(whole: Program, alike: bool) -> Representatives:
     classes = ranks_by_class(whole, uniform_axes(whole))
     meshes: list[Trait] = [mesh.__contains__ for mesh in {layout.mesh for layout in whole.layouts()}]
     costs = [
-        *map(_piece_shape, filter(uneven_axes, tensors_of(whole))),
+        *map(_shard_shape, filter(uneven_axes, tensors_of(whole))),
         *starmap(_part_in_exchange, steps_in(whole, "exchange")),
         *starmap(_keeps_true_term, steps_in(whole, "defer")),
         *starmap(_place_along, {(op.mesh, axes) for op in whole.walk() if op.mesh and (axes := stitched_over(op))}),
@@ -68,7 +68,7 @@ def _layout(tensor: TensorType) -> Layout:
     return tensor.layout
 
 
-def _piece_shape(tensor: TensorType) -> Trait:
+def _shard_shape(tensor: TensorType) -> Trait:
     layout = _layout(tensor)
     return lambda rank: rank in layout.mesh and extent(layout.box(tensor.shape, rank))
 

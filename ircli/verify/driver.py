@@ -84,7 +84,7 @@ def _outcomes(
         yield "structure", Outcome("failed", malformed)
         yield from ((name, _MALFORMED) for name in CHECKS[1:])
         return
-    faults = interface_findings(meaning, world.programs, world.pieces)
+    faults = interface_findings(meaning, world.programs, world.shards)
     faults = faults or first_findings(find_stale_state(meaning, world.programs))
     yield "structure", Outcome("failed", faults) if faults else Outcome("passed", notes=world.notes)
     if set(wanted) == {"structure"}:

@@ -1,6 +1,6 @@
-"""Rank programs that others made rarely say which pieces they read and yield. The whole program's layouts do.
+"""Rank programs that others made rarely say which shards they read and yield. The whole program's layouts do.
 
-A layout's piece is taken only by a port of just that shape. Any other port still stands for the whole tensor, and
+A layout's shard is taken only by a port of just that shape. Any other port still stands for the whole tensor, and
 `structure` refuses it if it is not.
 """
 
@@ -19,7 +19,7 @@ _Key = tuple[str, str]  # "input", "output" or "update", and the outside name
 
 
 def infer_shards(ranks: Sequence[Program], whole: Program) -> list[Program]:
-    """The rank programs, with a piece on each port that names none and fits the layout in `whole`."""
+    """The rank programs, with a shard on each port that names none and fits the layout in `whole`."""
     placed = _placed_ports(whole)
     return rewrite_classes(ranks, lambda program: _completed(program, placed))
 
@@ -63,25 +63,25 @@ def _completed(program: Program, placed: dict[_Key, list[_Placed]]) -> Program:
         return program
     seen: Counter[_Key] = Counter()
 
-    def piece(port: Input | Output, preferred: Iterable[Shard | None] = ()) -> Shard | None:
+    def shard(port: Input | Output, preferred: Iterable[Shard | None] = ()) -> Shard | None:
         """Ports of one name take its layouts in order."""
         key = _key(port)
-        offered = list(_pieces(placed.get(key, ()), rank))
+        offered = list(_shards(placed.get(key, ()), rank))
         candidates = (*filter(None, preferred), *offered[seen[key] :], *offered)
         seen[key] += 1
         return port.shard or next((each for each in candidates if extent(each.box) == port.value.shape), None)
 
-    inputs = tuple(entry._replace(shard=piece(entry)) for entry in program.inputs)
+    inputs = tuple(entry._replace(shard=shard(entry)) for entry in program.inputs)
     held = {entry.name: entry.shard for entry in inputs}  # an update replaces what the rank was given
     outputs = tuple(
-        output._replace(shard=piece(output, [held.get(output.name)] if output.update else ()))
+        output._replace(shard=shard(output, [held.get(output.name)] if output.update else ()))
         for output in program.outputs
     )
     unchanged = (inputs, outputs) == (program.inputs, program.outputs)
     return program if unchanged else program.replace(inputs=inputs, outputs=outputs)
 
 
-def _pieces(placed: Iterable[_Placed], rank: int) -> Iterator[Shard]:
+def _shards(placed: Iterable[_Placed], rank: int) -> Iterator[Shard]:
     for shape, layout in placed:
         if layout is not None and rank in layout.mesh:
             yield Shard(shape, layout.box(shape, rank), tuple(_terms(layout, rank)))

@@ -24,14 +24,14 @@ def find_stale_state(meaning: Program | None, ranks: Sequence[Program]) -> Itera
     for program in ranks:
         for each in _members_in_doubt(program, tied, updated):
             for entry in _not_written_back(each, tied, updated):
-                # Without the whole program, an input that names no piece may be the rank's own.
+                # Without the whole program, an input that names no shard may be the rank's own.
                 if (meaning or entry.shard) and (finding := _check_reads(each, entry, tied)):
                     updated.discard(tied[entry.name])
                     yield finding
 
 
 def _not_written_back(program: Program, tied: _Names, updated: set[tuple[str, ...] | None]) -> list[Input]:
-    """The inputs that are updated somewhere, and for which this rank has no update of the very same piece."""
+    """The inputs that are updated somewhere, and for which this rank has no update of the very same shard."""
     written = {(tied.get(output.name), shard_of(output)) for output in program.outputs if output.update}
     return [
         entry
@@ -41,7 +41,7 @@ def _not_written_back(program: Program, tied: _Names, updated: set[tuple[str, ..
 
 
 def _members_in_doubt(program: Program, tied: _Names, updated: set[tuple[str, ...] | None]) -> Iterator[Program]:
-    """Pieces that are equal as expressions in a class's coordinates are equal in each of its members."""
+    """Shards that are equal as expressions in a class's coordinates are equal in each of its members."""
     axes = program.stands_for
     ports = (
         class_member(program.replace(ops=()), [coordinate(axis.name, axis.size) for axis in axes]) if axes else program
@@ -54,15 +54,15 @@ def _members_in_doubt(program: Program, tied: _Names, updated: set[tuple[str, ..
 def _check_reads(program: Program, entry: Input, tied: _Names) -> Finding | None:
     _, held, pending = shard_of(entry)
     updates = [output for output in program.outputs if output.update and output.name in tied[entry.name]]
-    pieces = [piece for piece in map(shard_of, updates) if sorted(piece.pending) == sorted(pending)]
+    shards = [shard for shard in map(shard_of, updates) if sorted(shard.pending) == sorted(pending)]
     for local in sorted(boxes_read(program)[entry.value]):
         read = _moved(local, held)
-        covered = [relative_box(box, read) for piece in pieces if (box := overlap(piece.box, read)) is not None]
+        covered = [relative_box(box, read) for shard in shards if (box := overlap(shard.box, read)) is not None]
         if volume(read) and (hole := find_hole(extent(read), covered)) is not None:
             stale = f"{entry.name!r}{format_box(_moved(hole, read)) if hole else ''}"
             message = f"rank {program.rank} reads {stale} and never gets its new value, so its next step is wrong"
             hint = "update it on this rank too, or send the new value there: sharded updates need an all-gather"
-            if len(pieces) < len(updates):
+            if len(shards) < len(updates):
                 hint = "the update and the input must be the same term of a reduction, or neither must be one"
             return Finding(
                 "stale-state", message, (rank_of(program),), updates[0].location if updates else entry.location, hint

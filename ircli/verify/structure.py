@@ -35,16 +35,16 @@ def _ill_formed(ranks: Sequence[Program]) -> Iterator[Finding]:
 
 
 def interface_findings(
-    meaning: Program | None, ranks: Sequence[Program], pieces: Mapping[Result, Sequence[Holder]] | None = None
+    meaning: Program | None, ranks: Sequence[Program], shards: Mapping[Result, Sequence[Holder]] | None = None
 ) -> tuple[Finding, ...]:
-    """Faults in the inputs and outputs. Without a meaning, an output that names no piece is its rank's own.
+    """Faults in the inputs and outputs. Without a meaning, an output that names no shard is its rank's own.
 
     For classes of ranks, `pieces` has those of all their members.
     """
     holders = holders_of(ranks)
     faults = (
         Finding.of(fault)
-        for result, held in (holders if pieces is None else pieces).items()
+        for result, held in (holders if shards is None else shards).items()
         if meaning or any(holder.output.shard for holder in held)
         for fault in shard_faults(result, held)
     )

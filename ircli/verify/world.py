@@ -41,7 +41,7 @@ class World:
             with suppress(NotUniform):
                 self._quotient = Quotient(classes) if classes[0].stands_for else None
         self.programs = classes if self._quotient else self.every_rank
-        self.pieces = distinct_holders(classes) if self._quotient else None
+        self.shards = distinct_holders(classes) if self._quotient else None
         count = format_count(len(classes), "class", "es")
         self.notes = (f"the {given[0].world} ranks fall into {count}",) if self._quotient else ()
 

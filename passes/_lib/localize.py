@@ -26,9 +26,9 @@ class LocalSteps:
         self.rank = rank
         self.groups: dict[str, tuple[int, ...]] = {}
 
-    def lower(self, op: Op, pieces: Sequence[Value]) -> Sequence[Value]:
-        """This rank's pieces of the results, from its `pieces` of the operands."""
-        local, source, target = pieces[0], op.operands[0].tensor, op.results[0].tensor
+    def lower(self, op: Op, shards: Sequence[Value]) -> Sequence[Value]:
+        """This rank's shards of the results, from its `pieces` of the operands."""
+        local, source, target = shards[0], op.operands[0].tensor, op.results[0].tensor
         first = len(self.builder.ops)
         if op.kind is structure.mesh_slice:
             result = self.cut_out(
@@ -39,7 +39,7 @@ class LocalSteps:
         elif op.kind is structure.mesh_exchange:
             result = self.exchange(local, source, target)
         else:
-            return self.collective(op, pieces, source, target)
+            return self.collective(op, shards, source, target)
         if len(self.builder.ops) > first and result in self.builder.ops[-1].results:
             result.name = op.results[0].name  # nothing has read the new value yet
         return [result]
@@ -58,9 +58,9 @@ class LocalSteps:
         over, mesh = attrs.pop("over"), _layout(source).mesh
         group = mesh.group([mesh.axis(name) for name in over.split("*")], self.rank)
         if "axis" in attrs:
-            pieces = source if op.kind is structure.mesh_all_gather else target
-            if pieces.shape[attrs["axis"]] % count_shards(_layout(pieces).cuts[attrs["axis"]]):
-                sizes = [extent(local_shard(pieces, member).box)[attrs["axis"]] for member in group]
+            shards = source if op.kind is structure.mesh_all_gather else target
+            if shards.shape[attrs["axis"]] % count_shards(_layout(shards).cuts[attrs["axis"]]):
+                sizes = [extent(local_shard(shards, member).box)[attrs["axis"]] for member in group]
                 attrs["sizes"] = sizes if len(set(sizes)) > 1 else None
         self.name_group(over, group)
         kind, names = lookup(op.kind.name.removeprefix("mesh.")), [value.name for value in op.results]
@@ -99,23 +99,23 @@ class LocalSteps:
         made = self.builder.emit(collectives.exchange, [local] if sends else [], attrs, types=result)
         return made[0] if made else local
 
-    def stitch(self, op: Op, pieces: Sequence[Value]) -> list[Value]:
+    def stitch(self, op: Op, shards: Sequence[Value]) -> list[Value]:
         """One exchange brings the strips that other ranks hold. Then each result is joined, even of one part."""
         seam, axes, mesh = rule_of(op).seam, stitched_over(op), _layout(op.results[0].tensor).mesh
         assert seam is not None
         own, moves = mesh.index(axes, self.rank), moves_of(seam, axes, [value.tensor for value in op.operands])
         reason = (
-            f"{op.kind.name} moves elements between the pieces of dimension {seam.axis}, cut over {format_axes(axes)}"
+            f"{op.kind.name} moves elements between the shards of dimension {seam.axis}, cut over {format_axes(axes)}"
         )
         self.builder.origin = op.origin._replace(reason=reason)
-        arrived = iter(self.fetch(moves, mesh.group(axes, self.rank), pieces, seam.axis))
+        arrived = iter(self.fetch(moves, mesh.group(axes, self.rank), shards, seam.axis))
         self.builder.origin = op.origin
 
         def held(strip: Strip) -> Value:
-            box = _box_of(strip, pieces, seam.axis)
+            box = _box_of(strip, shards, seam.axis)
             if strip.operand is None:
-                return self.emit(creation.full, shape=extent(box), value=seam.fill, dtype=pieces[0].dtype)
-            return self.cut_out(pieces[strip.operand], box)
+                return self.emit(creation.full, shape=extent(box), value=seam.fill, dtype=shards[0].dtype)
+            return self.cut_out(shards[strip.operand], box)
 
         results: list[Value] = []
         for index, result in enumerate(op.results):
@@ -125,26 +125,26 @@ class LocalSteps:
             results += self.builder.emit(shape.concat, parts, {"axis": seam.axis}, names=[result.name])
         return results
 
-    def fetch(self, moves: Sequence[Move], group: Sequence[int], pieces: Sequence[Value], axis: int) -> Sequence[Value]:
+    def fetch(self, moves: Sequence[Move], group: Sequence[int], shards: Sequence[Value], axis: int) -> Sequence[Value]:
         own = group.index(self.rank)
         arriving = [move for move in moves if move.receiver == own != move.sender]
-        types = [pieces[0].tensor.reshaped(extent(_box_of(move.strip, pieces, axis))) for move in arriving]
+        types = [shards[0].tensor.reshaped(extent(_box_of(move.strip, shards, axis))) for move in arriving]
         recvs = [
             Transfer(group[move.sender], full_box(types[index].shape), index) for index, move in enumerate(arriving)
         ]
         sends = [
-            Transfer(group[move.receiver], _box_of(move.strip, pieces, axis), move.strip.operand or 0)
+            Transfer(group[move.receiver], _box_of(move.strip, shards, axis), move.strip.operand or 0)
             for move in moves
             if move.sender == own != move.receiver
         ]
         if not sends and not recvs:
             return []
         attrs = {"sends": sends, "recvs": recvs}
-        return self.builder.emit(collectives.exchange, pieces if sends else [], attrs, types=types)
+        return self.builder.emit(collectives.exchange, shards if sends else [], attrs, types=types)
 
 
-def _box_of(strip: Strip, pieces: Sequence[Value], axis: int) -> Box:
-    return with_span(full_box(pieces[0].shape), axis, (strip.start, strip.stop))
+def _box_of(strip: Strip, shards: Sequence[Value], axis: int) -> Box:
+    return with_span(full_box(shards[0].shape), axis, (strip.start, strip.stop))
 
 
 def _layout(tensor: TensorType) -> Layout:

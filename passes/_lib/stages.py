@@ -69,7 +69,7 @@ def _named_starts(ops: Sequence[Op], modules: Sequence[str], count: int, where: 
 
 
 def _balanced_starts(ops: Sequence[Op], heavy: set[Value], count: int, where: Location) -> list[int]:
-    """Makes the dearest stage as cheap as can be, cutting between repeated layers if there are enough."""
+    """Makes the most expensive stage as cheap as can be, cutting between repeated layers if there are enough."""
     costs = [0 if heavy.isdisjoint(op.results) else _cost(op) + 1 for op in ops]
     for cuts in (
         [span.start for _, span in calls_of(ops, lambda module: module.rpartition(".")[2].isdigit())][1:],

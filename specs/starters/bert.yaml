@@ -9,7 +9,7 @@ shard:
   "*.key.weight": [tp, null]
   "*.value.weight": [tp, null]
   "*.intermediate.dense.weight": [tp, null]
-  # The second matrix of both the attention and the MLP. Cutting `in` consumes those pieces, at one all-reduce each.
+  # The second matrix of both the attention and the MLP. Cutting `in` consumes those shards, at one all-reduce each.
   "*.output.dense.weight": [null, tp]
 
 # A pipeline: add pp to the mesh.

@@ -6,7 +6,7 @@ shard:
   # GPT-2's weights are [in, out], the other way round from Linear. Biases follow their weights.
   "*.mlp.c_fc.weight": [null, tp]
   "*.mlp.c_proj.weight": [tp, null]
-  # c_attn holds q, k and v side by side, so its pieces do not line up with the heads. That is right all the same,
+  # c_attn holds q, k and v side by side, so its shards do not line up with the heads. That is right all the same,
   # but costs an exchange in each layer.
   "*.attn.c_attn.weight": [null, tp]
   "*.attn.c_proj.weight": [tp, null]

@@ -10,7 +10,7 @@ shard:
   "*.v_proj.weight": [tp, null]
   "*.gate_proj.weight": [tp, null]
   "*.up_proj.weight": [tp, null]
-  # Cutting `in` of the next matrix consumes those pieces, and costs one all-reduce.
+  # Cutting `in` of the next matrix consumes those shards, and costs one all-reduce.
   "*.o_proj.weight": [null, tp]
   "*.down_proj.weight": [null, tp]
   # The vocabulary. If these two are tied they are one parameter.

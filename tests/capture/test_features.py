@@ -50,7 +50,7 @@ def programs(captured):
 
 
 def calls_of(program):
-    """As on_gloo.py logs them. Uneven pieces are recorded as a barrier and an exchange with the whole group."""
+    """As on_gloo.py logs them. Uneven shards are recorded as a barrier and an exchange with the whole group."""
     calls = []
     for op in program.ops:
         if not op.kind.communicates or op.kind.name == "wait":

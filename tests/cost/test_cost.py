@@ -189,7 +189,7 @@ def test_a_branch_counts_as_its_dearest_side_for_each_figure(cli, write):
     [
         (
             "parameter-gathered",
-            "the whole parameter `w` (512 B) is gathered over tp",
+            "the full parameter `w` (512 B) is gathered over tp",
             "input x : f32[8@tp, 16]\nparam w : f32[16@tp, 8]\nv = reshard(w) : f32[16, 8] whole\ny = add(v, 1.0)",
         ),
         (
@@ -203,7 +203,7 @@ def test_a_branch_counts_as_its_dearest_side_for_each_figure(cli, write):
             "the same matmul `y` is computed by all 2 ranks of tp",
             "input x : f32[4, 4] whole\ny = matmul(x, x) : f32[4, 4] whole",
         ),
-        ("fallback", "cumsum cannot work on pieces of dimension 0", "input x : f32[8@tp]\ny = cumsum(x, axis=0)"),
+        ("fallback", "cumsum cannot work on shards of dimension 0", "input x : f32[8@tp]\ny = cumsum(x, axis=0)"),
     ],
 )
 def test_likely_mistakes_get_a_warning(cli, write, code, words, body):

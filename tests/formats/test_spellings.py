@@ -147,7 +147,7 @@ X = "mesh: {dp: 2}\ninputs: {x: {shape: [4, 2]}, ids: {shape: [4], dtype: i64}}\
     [
         (X + "ops: [{op: cross_entropy, in: [x, ids], attrs: {reduction: None}}]", "could mean `none` or the default"),
         (X + "ops: [{op: add, in: [x, '2']}]", "an operand in quotes is a name"),
-        (X + "ops: [{op: exp, in: [x], shard: [dp, none]}]", "null, without quotes, leaves a dimension whole"),
+        (X + "ops: [{op: exp, in: [x], shard: [dp, none]}]", "null, without quotes, leaves a dimension replicated"),
         (X + "ops: [{op: cast, in: [x], attrs: {dtype: float}}]", "unknown dtype 'float'.*float32"),
         (X + "ops: [{op: rms_norm, in: [x], attrs: {eps: '1,5'}}]", "eps must be a number, not 1,5"),
         (X + "ops: [{op: while, in: [true, x, x], regions: {body: {args: {a: null, b: null}}}}]", "order matters"),

@@ -104,7 +104,7 @@ def damaged_rank(program, name, seed):
             return port
         (start, stop), *rest = port.shard.box
         step = 1 if start == 0 else -start
-        return port._replace(piece=port.shard._replace(box=((start + step, stop + step), *rest)))
+        return port._replace(shard=port.shard._replace(box=((start + step, stop + step), *rest)))
 
     inputs = tuple(map(moved, program.inputs))
     return program.replace(inputs=inputs, ops=visit(program.ops, [entry.value for entry in inputs]))

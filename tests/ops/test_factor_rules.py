@@ -3,15 +3,15 @@
 from ops.examples import COMPUTING, over_examples
 
 from ircli.verify.rules.examining import examine
-from ircli.verify.rules.factors import check_linearity, check_pieces, check_seam
+from ircli.verify.rules.factors import check_linearity, check_seam, check_shards
 from ircli.verify.rules.uses import Need
 
 WITH_RULES = [kind for kind in COMPUTING if kind.factor_rule]
 
 
 @over_examples(WITH_RULES)
-def test_pieces_make_the_whole(kind, example):
-    assert check_pieces(example.trial(kind))
+def test_shards_make_the_whole(kind, example):
+    assert check_shards(example.trial(kind))
 
 
 @over_examples(WITH_RULES)

@@ -77,7 +77,7 @@ def test_an_unread_reshard_is_dropped_and_a_later_op_may_read_from_before_it():
     ("passes", "message"),
     [
         (["partition", "to-local"], "the layout of y is still open.*\n.*propagate"),
-        (["propagate", "to-local"], r"cumsum cannot run on pieces with x as f32\[4@a\]"),
+        (["propagate", "to-local"], r"cumsum cannot run on shards with x as f32\[4@a\]"),
         (["propagate", "partition", "to-local"], "is not lowered"),
     ],
 )

@@ -49,7 +49,7 @@ def test_ranks_that_differ_only_in_position_share_a_class(report):
     ]
 
 
-def test_a_short_last_piece_is_a_class_of_its_own(report, write):
+def test_a_short_last_shard_is_a_class_of_its_own(report, write):
     write("p.ir", "input x : f32[5@dp]\ny = exp(x)\noutput y", "mesh(dp=3)")
     assert [share["ranks"] for share in report(".json", "--all-ranks")["classes"]] == [[0, 1], [2]]
 

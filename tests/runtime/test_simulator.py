@@ -36,7 +36,7 @@ def test_all_gather_joins_in_group_order():
     assert received == (96,) * 3
 
 
-def test_reduce_scatter_with_uneven_and_empty_pieces():
+def test_reduce_scatter_with_uneven_and_empty_shards():
     results, received = each_rank_yields("reduce_scatter(x, group=[1, 2, 0], axis=1, sizes=[4, 2, 0])")
     assert results == [[[], []], sum(ROWS)[:, :4].tolist(), sum(ROWS)[:, 4:].tolist()]
     assert received == (0, 64, 32)
@@ -80,8 +80,8 @@ def test_an_exchange_pairs_with_sends_and_recvs_in_order():
 @pytest.mark.parametrize("reduce", ["sum", "avg", "max", "min", "prod"])
 def test_a_pending_input_is_dealt_as_unequal_terms(reduce, dtype):
     def body(rank):
-        piece = f"piece[0:6 of 6, 0:6 of 6] term({reduce}, {rank % 3} of 3)"
-        return f"input x : {dtype}[6, 6] {piece}; output again = x {piece}; output term{rank} = x"
+        shard = f"piece[0:6 of 6, 0:6 of 6] term({reduce}, {rank % 3} of 3)"
+        return f"input x : {dtype}[6, 6] {shard}; output again = x {shard}; output term{rank} = x"
 
     x = {"u8": X + 3, "bool": X > 0}.get(dtype, X)
     outputs = simulate(alike(4, body), {"x": x}).outputs
@@ -96,8 +96,8 @@ def test_a_pending_input_is_dealt_as_unequal_terms(reduce, dtype):
 
 def test_a_sum_mixed_with_an_average():
     def body(rank):
-        piece = f"piece[0:6 of 6, 0:6 of 6] term(sum, {rank // 2} of 2) term(avg, {rank % 2} of 2)"
-        return f"input x : f32[6, 6] {piece}; y = all_reduce(x, group=[0, 1, 2, 3]); output y; output x {piece}"
+        shard = f"piece[0:6 of 6, 0:6 of 6] term(sum, {rank // 2} of 2) term(avg, {rank % 2} of 2)"
+        return f"input x : f32[6, 6] {shard}; y = all_reduce(x, group=[0, 1, 2, 3]); output y; output x {shard}"
 
     outputs = simulate(alike(4, body), {"x": X}, widen=True).outputs
     np.testing.assert_allclose(outputs["y"], 2 * X)
@@ -115,8 +115,8 @@ def test_terms_have_mixed_signs():
 
 def test_an_update_is_assembled_from_the_ranks_that_hold_it():
     def holder(rank):
-        piece = f"piece[{span(rank, 1)}]"
-        return f"param w : f32[1] aliases(tied) {piece}; new = negative(w); update w = new {piece}"
+        shard = f"piece[{span(rank, 1)}]"
+        return f"param w : f32[1] aliases(tied) {shard}; new = negative(w); update w = new {shard}"
 
     outputs = simulate(ranks("", holder(1), holder(0)), {"tied": np.array([1, 2])}).outputs
     assert outputs["w"].tolist() == outputs["tied"].tolist() == [-1, -2]

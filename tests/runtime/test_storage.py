@@ -150,9 +150,9 @@ def test_a_step_saved_on_one_mesh_resumes_on_another(tmp_path, monkeypatch):
             np.testing.assert_allclose(got[name], x, rtol=1e-4, atol=1e-6, err_msg=name)
         assert got["optimizer.step"] == 2
         index = json.loads(Path("ck/checkpoint.json").read_text())
-        pieces = next(entry["pieces"] for entry in index["tensors"] if entry["names"] == ["up"])
-        assert [piece["box"][1] for piece in pieces] == [[0, 11], [11, 22], [22, 32]]
-        np.testing.assert_array_equal(load_file(f"ck/{pieces[2]['file']}")[pieces[2]["key"]], got["up"][:, 22:])
+        shards = next(entry["pieces"] for entry in index["tensors"] if entry["names"] == ["up"])
+        assert [shard["box"][1] for shard in shards] == [[0, 11], [11, 22], [22, 32]]
+        np.testing.assert_array_equal(load_file(f"ck/{shards[2]['file']}")[shards[2]["key"]], got["up"][:, 22:])
     assert len(os.listdir("ck")) == 4
 
 
@@ -188,7 +188,7 @@ def test_a_save_killed_halfway_leaves_the_previous_checkpoint(saved):
     ("old", "new", "told"),
     [
         ('"ircli": 1', '"ircli": 2', "format version 2"),
-        ('"file": "', '"file": "../', "no file of pieces"),
+        ('"file": "', '"file": "../', "no file of shards"),
         ("[[2, 4]]", "[[0, 2]]", "leave a hole"),
         ("[[2, 4]]", "[[2, 5]]", "does not fit"),
         ('"shape"', '"form"', "'shape' is missing"),
@@ -202,7 +202,7 @@ def test_a_damaged_index_is_refused(saved, old, new, told):
         load_checkpoint(saved)
 
 
-def test_a_changed_piece_is_refused(saved):
+def test_a_changed_shard_is_refused(saved):
     file = next(saved.glob("rank1*"))
     file.write_bytes(file.read_bytes()[:-1] + b"\1")
     with pytest.raises(InputError, match="not as it was written"):

@@ -1,4 +1,4 @@
-"""Rank programs as real processes on gloo. Launches are dear, so each serves many checks."""
+"""Rank programs as real processes on gloo. Launches are expensive, so each serves many checks."""
 
 import os
 import signal

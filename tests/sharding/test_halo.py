@@ -42,7 +42,7 @@ def test_random_chains_are_right_and_proved(seed):
 @pytest.mark.parametrize("reduction", ["sum", "max", "prod"])
 @pytest.mark.parametrize("cut", ["4@a, 4@c", "2, 5@c*a", "2, 7@a*c"])
 @pytest.mark.parametrize("copies", ["x, x", "x, x, x"])
-def test_a_reduction_is_proved_though_each_piece_could_be_of_any_copy(reduction, cut, copies):
+def test_a_reduction_is_proved_though_each_shard_could_be_of_any_copy(reduction, cut, copies):
     body = f"input x : f32[{cut}]\nv = concat({copies}, axis=1)\nt = tanh(v)\ny = {reduction}(t)\noutput y"
     whole = program(body, "a=2, c=3")
     assert ircli.verify_ranks(checked_ranks(whole), whole, checks=["proof"]).checks["proof"] == "passed"

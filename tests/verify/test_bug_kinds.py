@@ -98,7 +98,7 @@ KINDS = {
         "all_gather",
     ),
     "wrong peer": (STAGES, (r"send\(a, peer=1\)", "send(a, peer=2)"), [0], "deadlock", "recv(peer=1)"),
-    "size mismatch": (STAGES, (r"f32\[4\]( piece.*)?", "f32[3]"), [1], "size-mismatch", "send(a"),
+    "size mismatch": (STAGES, (r"f32\[4\]( shard.*)?", "f32[3]"), [1], "size-mismatch", "send(a"),
     "dtype mismatch": (STAGES, (r"f32\[4\]", "f64[4]"), [1], "dtype-mismatch", "send(a"),
     "missing participant": (
         ROWS,
@@ -133,7 +133,7 @@ KINDS = {
     "wrong operand": (MLP, (r"multiply\(a, a\)", "multiply(a, h)"), None, "other-operand", "multiply(a, h)"),
     "wrong scale": (ROWS, (r"12\.0", "6.0"), None, "wrong-scale", "output m"),
     "mean of means": (ROWS, (r"(?s)= sum\(x\)(.*), 12\.0", r"= mean(x)\1, 2.0"), None, "wrong-terms", "output m"),
-    "non-linear op on a pending sum": (
+    "non-linear op on a partial sum": (
         ROWS,
         (
             r"(?s)(\S+) = all_reduce\(s, (.*?)\)(.*?)y = maximum\(\S+, 0.0\)",
@@ -143,7 +143,7 @@ KINDS = {
         "pending-reduction",
         "maximum",
     ),
-    "bias on a pending sum": (
+    "bias on a partial sum": (
         MLP,
         (r"(?s)(\S+) = all_reduce\(p, (.*?)\)(.*?)y = add\(\S+, bias\)", r"\1 = add(p, bias)\3y = all_reduce(\1, \2)"),
         None,
@@ -197,5 +197,5 @@ def test_a_missing_all_reduce_is_told_in_the_users_words():
     texts = [re.sub(r"all_reduce\(p, .*?\)", "identity(p)", ircli.write(rank)) for rank in ircli.partition(whole)]
     verdict = ircli.verify_ranks([ircli.parse(text) for text in texts], whole, checks=["proof"])
     assert verdict.checks["proof"] == "failed"
-    assert verdict.findings[0].message == "on rank 0, `y` is still a pending sum over tp when gelu reads it"
+    assert verdict.findings[0].message == "on rank 0, `y` is still a partial sum over tp when gelu reads it"
     assert verdict.findings[0].hint == "an all-reduce is missing after matmul (p.ir:10)"

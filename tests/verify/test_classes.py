@@ -76,7 +76,7 @@ def test_an_all_reduce_taken_out_of_a_class_is_placed(too_large_to_walk):
     second = re.sub(r"all_reduce\((y\S*), .*?\)", r"identity(\1)", second)
     verdict = ircli.verify_ranks([ircli.parse(first), ircli.parse(second)], whole)
     assert verdict.checks["proof"] == "failed"
-    assert "is still a pending sum over tp when" in verdict.findings[0].message
+    assert "is still a partial sum over tp when" in verdict.findings[0].message
     assert verdict.findings[0].hint.endswith("prog.yaml:35)")
 
 
@@ -158,7 +158,7 @@ import ircli
 from ircli.ir import Factors, OpDef
 from ircli.ir.attrs import INT
 
-squared = OpDef("squared_start", "x", "Depends on where its piece starts.", {"at": INT(0)})
+squared = OpDef("squared_start", "x", "Depends on where its shard starts.", {"at": INT(0)})
 squared.types(lambda x, at: x)
 squared.factors(lambda y, x, at: Factors(["i"], ["i"]))
 squared.local(lambda site, at: {"at": site.results[0][0][0] ** 2})

@@ -159,7 +159,7 @@ def test_a_condition_must_be_known_to_be_the_same(first, second, same):
     assert outcome(ranks(*bodies)) == (("passed", []) if same else MAY_DIFFER)
 
 
-def test_only_a_whole_program_vouches_for_an_input_without_a_piece():
+def test_only_a_whole_program_vouches_for_an_input_without_a_shard():
     programs = alike(2, lambda rank: f"input c : bool[]; {branch(BARRIER)}")
     assert outcome(programs) == MAY_DIFFER
     assert outcome(programs, whole("input c : bool[]")) == ("passed", [])

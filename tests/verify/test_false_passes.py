@@ -127,8 +127,8 @@ def test_a_write_in_place_acts_across_a_call(lines):
 
 def test_replicas_of_a_term_of_a_maximum_must_be_equal():
     def ranks(*spans):
-        piece = "output y piece[] term(max, {} of 2)"
-        body = "input x : f32[3]\np = slice(x, start={}, stop={})\ny = max(p)\n" + piece
+        shard = "output y piece[] term(max, {} of 2)"
+        body = "input x : f32[3]\np = slice(x, start={}, stop={})\ny = max(p)\n" + shard
         return [rank(body.format(*span, number % 2), number, 4) for number, span in enumerate(spans)]
 
     whole = program("input x : f32[3]\ny = max(x)\noutput y")
@@ -170,7 +170,7 @@ def test_a_constant_that_differs_by_rank_is_no_constant(dtype):
     assert proof(program(body.format(1).replace(" piece[]", "")), *world_of(body.format("{0}"))) != "passed"
 
 
-def test_a_class_that_names_no_pieces_holds_those_of_each_member():
+def test_a_class_that_names_no_shards_holds_those_of_each_member():
     whole = program("input x : f32[4@a]\ny = slice(x, stop=2)\noutput y", "a=2")
     first_half = rank("stands_for a = {size: 2, step: 1}\ninput x : f32[2]\noutput y = x piece[0:2 of 2]", world=2)
     assert not ircli.verify_ranks([first_half], whole).ok

@@ -1,4 +1,4 @@
-"""Hand-written rank programs, which name no pieces, against the whole program's layouts."""
+"""Hand-written rank programs, which name no shards, against the whole program's layouts."""
 
 import pytest
 from helpers import program
@@ -49,7 +49,7 @@ def test_outputs_take_the_layout_that_the_whole_program_wants(output, tail, expe
     assert codes(WHOLE.format(output=output), local(tail)) == expected
 
 
-def test_an_input_of_another_size_is_no_piece():
+def test_an_input_of_another_size_is_no_shard():
     assert "input-type" in codes(WHOLE.format(output="total"), local(REDUCED, rows=(2, 3)))
 
 
@@ -60,7 +60,7 @@ def test_a_pending_input_is_dealt_out_as_terms():
 
 
 @pytest.mark.parametrize("write", ["update m = new", "written = assign_out_(new, m)"])
-def test_an_update_replaces_the_piece_that_the_rank_holds(write):
+def test_an_update_replaces_the_shard_that_the_rank_holds(write):
     whole = "input g : f32[4] whole\nparam m : f32[4@dp]\nnew = add(m, g)\nupdate m = new"
     body = (
         "input g : f32[4]\nparam m : f32[2]\npart = slice(g, axis=0, start={}, stop={})\nnew = add(m, part)\n" + write

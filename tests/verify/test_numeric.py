@@ -11,7 +11,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 verify = partial(ircli.verify.verify, checks=["structure", "comm", "numeric"])
 
 STEP = """
-    input x : f32[{rows}, 3] {piece}; param w : f32[3]
+    input x : f32[{rows}, 3] {shard}; param w : f32[3]
     y = matmul(x, w); local = matmul(y, x)
     g = {reduce}
     new = sgd(w, g, {lr})
@@ -20,11 +20,11 @@ STEP = """
 
 
 def step(lr=0.1):
-    return whole(STEP.format(rows=8, piece="", reduce="identity(local)", lr=lr))
+    return whole(STEP.format(rows=8, shard="", reduce="identity(local)", lr=lr))
 
 
 def step_ranks(reduce="all_reduce(local, group=[0, 1])", lr=0.1):
-    return alike(2, lambda rank: STEP.format(rows=4, piece=f"piece[{span(rank, 4)}, 0:3 of 3]", reduce=reduce, lr=lr))
+    return alike(2, lambda rank: STEP.format(rows=4, shard=f"piece[{span(rank, 4)}, 0:3 of 3]", reduce=reduce, lr=lr))
 
 
 def numeric(meaning, programs, **options):
@@ -57,10 +57,10 @@ def test_an_update_is_judged_by_its_change(lr):
 
 def test_a_wrong_scale_is_named():
     (finding,) = verify(step(), step_ranks("all_reduce(local, group=[0, 1], reduce=avg)")).findings
-    assert (finding.hint, str(finding.location)) == ("the whole change is 0.5 times what it should be", "rank0.ir:8")
+    assert (finding.hint, str(finding.location)) == ("all of the change is 0.5 times what it should be", "rank0.ir:8")
 
 
-def test_a_finding_names_the_rank_whose_piece_is_wrong():
+def test_a_finding_names_the_rank_whose_shard_is_wrong():
     def body(rank):
         return f"input x : f32[2] piece[{span(rank, 2)}]; y = add(x, {rank}e-7); output y piece[{span(rank, 2)}]"
 
@@ -194,9 +194,9 @@ def test_the_first_value_that_differs_is_named():
 
 
 def test_a_given_learning_rate_of_zero_hides_no_gradient():
-    meaning, lr = whole("input lr : f32[]" + STEP.format(rows=8, piece="", reduce="identity(local)", lr="lr")), "lr"
+    meaning, lr = whole("input lr : f32[]" + STEP.format(rows=8, shard="", reduce="identity(local)", lr="lr")), "lr"
     body = "input lr : f32[]" + STEP.replace("{reduce}", "all_reduce(local, group=[0, 1], reduce=avg)")
-    programs = alike(2, lambda rank: body.format(rows=4, piece=f"piece[{span(rank, 4)}, 0:3 of 3]", lr=lr))
+    programs = alike(2, lambda rank: body.format(rows=4, shard=f"piece[{span(rank, 4)}, 0:3 of 3]", lr=lr))
     assert numeric(meaning, programs, inputs={"lr": np.float32(0)}) == WRONG
 
 

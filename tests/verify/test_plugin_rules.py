@@ -63,7 +63,7 @@ def per_row(x, **attrs):
         (lambda x: x.max(1), "max", "min"),
         (lambda x: x.prod(1), "prod", "sum"),
         (lambda x: x.mean(1), None, "sum"),
-        (lambda x: x.mean(1), None, "avg"),  # wrong only for uneven pieces
+        (lambda x: x.mean(1), None, "avg"),  # wrong only for uneven shards
         (lambda x: np.abs(x.sum(1)), None, "sum"),  # only with both signs
         (lambda x: np.minimum(x.sum(1), 100), None, "sum"),  # only on large inputs
         (lambda x: (x * x).sum(1) + 1e-7, None, "sum"),  # only on small ones
@@ -71,7 +71,7 @@ def per_row(x, **attrs):
 )
 def test_the_kind_of_a_reduction(shape, compute, right, wrong):
     declare(compute, Factors(["ik"], ["i"], reduction=wrong), types=per_row)
-    assert_finds(check(shape, train=False), "wrong-rule", f"the {wrong} over the pieces")
+    assert_finds(check(shape, train=False), "wrong-rule", f"the {wrong} over the shards")
     del REGISTRY["mine"]
     declare(compute, Factors(["ik"], ["i"], reduction=right) if right else Factors([["i", None]], ["i"]), types=per_row)
     assert check(shape, train=False).status == "passed"
@@ -81,9 +81,9 @@ def test_the_kind_of_a_reduction(shape, compute, right, wrong):
 @pytest.mark.parametrize(
     ("compute", "factors", "says"),
     [
-        (lambda x: x.cumsum(1), EACH, "the piece"),
+        (lambda x: x.cumsum(1), EACH, "the shard"),
         (lambda x: x.cumsum(1), ROWS, None),
-        (lambda x: np.where(np.arange(x.shape[1]) % 3, -1e9, x.cumsum(0)), ROWS, "the piece"),
+        (lambda x: np.where(np.arange(x.shape[1]) % 3, -1e9, x.cumsum(0)), ROWS, "the shard"),
         (lambda x: x + 1, EACH._replace(linear=[[0]]), "not linear"),
         (lambda x: np.maximum(x, 0), EACH._replace(linear=[[0]]), "not linear"),
         (lambda x: x * 3, EACH._replace(linear=[[0]]), None),

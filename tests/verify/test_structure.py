@@ -8,8 +8,8 @@ MEANING = whole("input x : f32[4]; param w : f32[] aliases(tied); y = exp(x); ou
 
 
 def right(rank):
-    piece = f"piece[{span(rank, 2)}]"
-    return f"input x : f32[2] {piece}; param w : f32[]; y = exp(x); output y {piece}; update w"
+    shard = f"piece[{span(rank, 2)}]"
+    return f"input x : f32[2] {shard}; param w : f32[]; y = exp(x); output y {shard}; update w"
 
 
 def codes(programs, meaning=None):
@@ -66,5 +66,5 @@ def test_the_ranks_offer_what_the_whole_program_does(old, new, expected):
     assert codes(alike(2, lambda rank: right(rank).replace(old, new)), MEANING) == expected
 
 
-def test_without_a_meaning_an_output_with_no_piece_is_its_ranks_own():
+def test_without_a_meaning_an_output_with_no_shard_is_its_ranks_own():
     assert codes(alike(2, lambda rank: f"input x : f32[{rank + 1}]; output x")) == []

@@ -91,6 +91,10 @@ def test_users_text_stays_text():
 
 def test_every_code_is_documented():
     manual = (Path(__file__).parents[2] / "docs" / "verify.md").read_text()
-    sources = [file for package in (ircli.runtime, ircli.verify) for file in Path(package.__file__).parent.glob("*.py")]
+    sources = [
+        file
+        for package in ("comm", "ir", "runtime/inputs", "verify")
+        for file in (Path(ircli.__file__).parent / package).rglob("*.py")
+    ]
     codes = {code for file in sources for code in re.findall(r'"([a-z]+(?:-[a-z]+)+)"', file.read_text())}
     assert {code for code in codes - {"system-out", "micro-batch"} if f"`{code}`" not in manual} == set()

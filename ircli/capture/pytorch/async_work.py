@@ -60,7 +60,7 @@ class Flight:
     def __str__(self) -> str:
         op = self.ops[-1]
         peers = sorted({message.peer for side in (self.outgoing, self.incoming) for message in side})
-        whom = f"over {list(op.attrs['group'])}" if "group" in op.attrs else f"with {peers}"
+        whom = f"over {list(op.attrs['group'])}" if op.kind.is_collective else f"with {peers}"
         return f"{op.kind.name} {whom} ({op.location})"
 
 
@@ -112,7 +112,7 @@ class Flights:
             with torch.no_grad():
                 (flight.land or _copier(flight))(arrived)
         for result, tensors in flight.results:
-            for tensor, contents in zip(tensors, _pieces(result, tensors)):
+            for tensor, contents in zip(tensors, _shards(result, tensors)):
                 self._memory.write(tensor, contents)
 
     def _address(self, side: str, sender: int, receiver: int, flight: Flight) -> Address:
@@ -151,11 +151,11 @@ def _copier(flight: Flight) -> Callable[[list[list[torch.Tensor]]], None]:
     return land
 
 
-def _pieces(result: Sym, tensors: Tensors) -> Iterator[Sym]:
+def _shards(result: Sym, tensors: Tensors) -> Iterator[Sym]:
     flat, start = result.reshape([result.type.size]) if len(tensors) > 1 else result, 0
     for type_ in map(type_of, tensors):
-        piece = slice_(flat, axis=0, start=start, stop=start + type_.size) if len(tensors) > 1 else flat
-        yield piece.reshape(type_.shape)
+        shard = slice_(flat, axis=0, start=start, stop=start + type_.size) if len(tensors) > 1 else flat
+        yield shard.reshape(type_.shape)
         start += type_.size
 
 

@@ -23,10 +23,10 @@ def _all_to_all(calls: Collectives, output: Any, tensor: Any, output_rows: list[
     if not output_rows and not rows:
         return calls.all_to_all(output, tensor)
     count = len(output_rows or rows)
-    pieces = [
+    shards = [
         x.split(sizes) if sizes else x.tensor_split(count) for x, sizes in ((output, output_rows), (tensor, rows))
     ]
-    return calls.uneven_all_to_all(*pieces)
+    return calls.uneven_all_to_all(*shards)
 
 
 # Each takes the operator's arguments in order, without its process group, and with a reduction as its number.

@@ -75,18 +75,18 @@ class Collectives:
 
     def all_gather(self, outputs: Sequence[Tensors], inputs: Tensors) -> Flight:
         """Each input's outputs are a tensor per member, or one for all."""
-        pieces = [self._by_member(tensors) for tensors in outputs]
-        sizes = _uneven(pieces[0]) if len(inputs) == 1 else None
+        shards = [self._by_member(tensors) for tensors in outputs]
+        sizes = _uneven(shards[0]) if len(inputs) == 1 else None
         op = self._emit(ops.all_gather, [self._rows(tensor, sizes) for tensor in inputs], sizes=sizes)
-        return self._flight(op, [inputs] * len(self._members), list(zip(*pieces)), outputs)
+        return self._flight(op, [inputs] * len(self._members), list(zip(*shards)), outputs)
 
     def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], operation: int) -> Flight:
-        reduce, pieces = _reduction(operation, outputs), [self._by_member(tensors) for tensors in inputs]
-        sizes = _uneven(pieces[0]) if len(inputs) == 1 else None
-        operands = [self._joined(tensors, piece, sizes) for tensors, piece in zip(inputs, outputs)]
+        reduce, shards = _reduction(operation, outputs), [self._by_member(tensors) for tensors in inputs]
+        sizes = _uneven(shards[0]) if len(inputs) == 1 else None
+        operands = [self._joined(tensors, shard, sizes) for tensors, shard in zip(inputs, outputs)]
         op = self._emit(ops.reduce_scatter, operands, reduce=reduce, sizes=sizes)
         own, written = [outputs] * len(self._members), each(outputs)
-        return self._flight(op, list(zip(*pieces)), own, written, _reducer(reduce, outputs))
+        return self._flight(op, list(zip(*shards)), own, written, _reducer(reduce, outputs))
 
     def gather(self, outputs: Tensors, tensor: torch.Tensor, root: int) -> Flight:
         op = self._emit(ops.gather, [self._rows(tensor, None)], root=self._members[root])
@@ -141,7 +141,7 @@ class Collectives:
         **attrs: Any,
     ) -> Op:
         attrs |= {"comm": self._group.comm(lane), "use_calc_stream": False}
-        attrs |= {"group": self._members} if "group" in kind.attrs else {}
+        attrs |= {"group": self._members} if kind.is_collective else {}
         values: list[Value] = [x.value for x in operands]
         self._builder.emit(kind, values, attrs, types=types)
         return self._builder.ops[-1]
@@ -184,17 +184,17 @@ class Collectives:
         if len(tensors) == count:
             return tensors
         if len(tensors) > 1 or tensors[0].numel() % count or not tensors[0].is_contiguous():
-            raise Unsupported(f"with tensors that are not {count} contiguous pieces, one for each member")
+            raise Unsupported(f"with tensors that are not {count} contiguous shards, one for each member")
         return list(tensors[0].view(count, tensors[0].numel() // count))
 
     def _rows(self, tensor: torch.Tensor, sizes: Sequence[int] | None) -> Sym:
-        """An operand that is joined along its first dimension. Uneven pieces are flat."""
+        """An operand that is joined along its first dimension. Uneven shards are flat."""
         x = self._memory.read(tensor)
         return x.reshape([x.type.size]) if sizes or not x.ndim else x
 
-    def _joined(self, tensors: Tensors, piece: torch.Tensor, sizes: Sequence[int] | None) -> Sym:
+    def _joined(self, tensors: Tensors, shard: torch.Tensor, sizes: Sequence[int] | None) -> Sym:
         """An operand that is cut along its first dimension into tensors like `piece`. No tensors give only its type."""
-        type_ = type_of(piece)
+        type_ = type_of(shard)
         rows, *rest = type_.shape or (1,)
         shape = [sum(sizes)] if sizes else [rows * len(self._members), *rest]
         if not tensors:
@@ -208,8 +208,8 @@ def each(tensors: Tensors) -> list[Tensors]:
     return [[tensor] for tensor in tensors]
 
 
-def _uneven(pieces: Tensors) -> list[int] | None:
-    sizes = [type_of(piece).size for piece in pieces]
+def _uneven(shards: Tensors) -> list[int] | None:
+    sizes = [type_of(shard).size for shard in shards]
     return sizes if len(set(sizes)) > 1 else None
 
 

@@ -211,7 +211,7 @@ class _Assembler:
             init=draft.init,
             aliases=draft.aliases,
             dims=() if dims.count(None) == len(dims) else dims,
-            shard=_checked(draft.piece, location),
+            shard=_checked(draft.shard, location),
             location=location,
         )
 
@@ -227,8 +227,8 @@ class _Assembler:
                 raise IllFormed(f"output {draft.name!r} is a {found}, but is declared as a {declared.bare}")
         except IllFormed as error:
             raise error.at(draft.origin.place) from None
-        piece = _checked(draft.piece, draft.origin.place)
-        return Output(draft.name, value, declared.tensors[0].layout, draft.update, piece, draft.origin.place)
+        shard = _checked(draft.shard, draft.origin.place)
+        return Output(draft.name, value, declared.tensors[0].layout, draft.update, shard, draft.origin.place)
 
     # Ops
 
@@ -327,14 +327,14 @@ class _Assembler:
         return Block(ops, yields, args)
 
 
-def _checked(piece: Shard | None, location: Location | None) -> Shard | None:
-    kinds = [term.reduce for term in piece.pending] if piece else []
+def _checked(shard: Shard | None, location: Location | None) -> Shard | None:
+    kinds = [term.reduce for term in shard.pending] if shard else []
     for kind in kinds:
         if kind not in REDUCTIONS:
             raise IllFormed(f"unknown reduction {kind!r}", location, suggest(kind, REDUCTIONS))
         if kinds.count(kind) > 1:
-            raise IllFormed(f"a piece is a term of two reductions by {kind}", location, "count their terms as one")
-    return piece
+            raise IllFormed(f"a shard is a term of two reductions by {kind}", location, "count their terms as one")
+    return shard
 
 
 def _grouped(kind: OpDef, draft: OpDraft, flat: Sequence[Type]) -> Sequence[Type]:

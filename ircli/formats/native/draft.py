@@ -77,7 +77,7 @@ class InputDraft(NamedTuple):
     stop_gradient: bool = False
     init: Number | None = None
     aliases: tuple[str, ...] = ()
-    piece: Shard | None = None
+    shard: Shard | None = None
 
 
 class OutputDraft(NamedTuple):
@@ -86,7 +86,7 @@ class OutputDraft(NamedTuple):
     type: TypeDraft
     update: bool
     origin: Origin
-    piece: Shard | None = None
+    shard: Shard | None = None
 
 
 class ProgramDraft(NamedTuple):
@@ -133,7 +133,7 @@ def as_size(value: object, location: Location | None) -> Size:
 
 def as_sharded_dims(value: object, what: str, location: Location | None) -> ShardedDims:
     """The users' notation for a layout's dimensions."""
-    hint = 'give each dimension an axis, a list of axes, null for whole, or "?" for open, as in [dp, null]'
+    hint = 'give each dimension an axis, a list of axes, null for replicated, or "?" for open, as in [dp, null]'
     if not isinstance(value, list):
         raise mismatch(what, "a list with one entry per dimension", value, location, hint)
     for entry in value:

@@ -133,7 +133,7 @@ def _input(value: str, entry: Any, param: bool, location: Location) -> InputDraf
         stop_gradient=_optional(entry, "stop_gradient", as_flag, False),
         init=_optional(entry, "init", as_number, None),
         aliases=tuple(_each(entry, "aliases", as_name)),
-        piece=_optional(entry, "piece", _piece, None),
+        shard=_optional(entry, "piece", _shard, None),
     )
 
 
@@ -143,16 +143,16 @@ def _output(name: str, entry: Any, update: bool, location: Location) -> OutputDr
             raise mismatch(f"output {name}", "a mapping", entry, location, f"write {name}: {{shard: [dp, null]}}")
         return OutputDraft(name, name if entry is None else entry, UNWRITTEN, update, origin_at(location))
     entry.allow(_OUTPUT, f"output {name}")
-    value, piece = _optional(entry, "value", as_reference, name), _optional(entry, "piece", _piece, None)
-    return OutputDraft(name, value, _type(entry), update, _origin(entry, location), piece)
+    value, shard = _optional(entry, "value", as_reference, name), _optional(entry, "piece", _shard, None)
+    return OutputDraft(name, value, _type(entry), update, _origin(entry, location), shard)
 
 
-def _piece(value: Any, what: str, location: Location | None) -> Shard:
-    piece = as_table(value, what, location, "{shape: [8, 16], box: [[0, 4], [0, 16]]}")
-    piece.allow(("shape", "box", "pending"), "a piece")
-    piece.require("box", "a piece", "[[0, 4], [0, 16]]")
-    shape = as_counts(piece.require("shape", "a piece", "[8, 16]"), "`shape`", piece.where("shape"))
-    return Shard(shape, tuple(_each(piece, "box", _span)), tuple(_each(piece, "pending", _term)))
+def _shard(value: Any, what: str, location: Location | None) -> Shard:
+    shard = as_table(value, what, location, "{shape: [8, 16], box: [[0, 4], [0, 16]]}")
+    shard.allow(("shape", "box", "pending"), "a shard")
+    shard.require("box", "a shard", "[[0, 4], [0, 16]]")
+    shape = as_counts(shard.require("shape", "a shard", "[8, 16]"), "`shape`", shard.where("shape"))
+    return Shard(shape, tuple(_each(shard, "box", _span)), tuple(_each(shard, "pending", _term)))
 
 
 def _span(value: Any, what: str, location: Location | None) -> tuple[int, int]:

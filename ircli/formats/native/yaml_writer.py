@@ -94,11 +94,11 @@ def _result_types(*types: Type) -> str:
     return _fields({key: [row.get(key) for row in rows] for key in keys})
 
 
-def _piece(piece: Shard | None) -> dict[str, Any]:
-    if piece is None:
+def _shard(shard: Shard | None) -> dict[str, Any]:
+    if shard is None:
         return {}
-    pending = {"pending": [term._asdict() for term in piece.pending]} if piece.pending else {}
-    return {"piece": {"shape": piece.shape, "box": piece.box, **pending}}
+    pending = {"pending": [term._asdict() for term in shard.pending]} if shard.pending else {}
+    return {"piece": {"shape": shard.shape, "box": shard.box, **pending}}
 
 
 def _section(key: str, entries: Sequence[tuple[str, dict[str, Any]]]) -> Iterator[str]:
@@ -157,7 +157,7 @@ class _Writer:
         return header | {key: value for key, value in optional.items() if value}
 
     def input(self, entry: Input) -> dict[str, Any]:
-        fields = _type(entry.value.type) | {"shape": self.facts.input_shape(entry)} | _piece(entry.shard)
+        fields = _type(entry.value.type) | {"shape": self.facts.input_shape(entry)} | _shard(entry.shard)
         if entry.name != entry.value.name:
             fields["name"] = entry.name
         if entry.aliases:
@@ -171,7 +171,7 @@ class _Writer:
     def output(self, output: Output) -> dict[str, Any]:
         value = _reference(output.value)
         fields = {} if value == output.name else {"value": value}
-        return fields | _layout(output.layout) | _piece(output.shard) | self.origin(Origin(output.location))
+        return fields | _layout(output.layout) | _shard(output.shard) | self.origin(Origin(output.location))
 
     def op(self, op: Op, indent: str) -> Iterator[str]:
         text = f"op: {_scalar(op.kind.name)}"

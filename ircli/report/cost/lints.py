@@ -49,24 +49,23 @@ def lint_gathers(program: Program, traffic: Traffic, whole: Program) -> Iterator
     for entry in moving:
         op, over = entry.op, f" over {'*'.join(entry.axes)}" if entry.axes else ""
         if fell_back(op.origin.reason):
-            message = (
-                f"{op.origin.reason}, so it falls back to {op.kind.name}; keep that dimension whole, or cut another"
-            )
+            advice = "keep that dimension replicated, or shard another"
+            message = f"{op.origin.reason}, so it falls back to {op.kind.name}; {advice}"
             yield _suspect("fallback", message, op)
         for value in _gathered(op):
             result, source = value.tensor, sources[value]
             if source in params and result.size == _global_size(params[source]) > source.tensor.size:
-                what = f"the whole parameter `{params[source].name}` ({format_bytes(result.nbytes)}) is gathered{over}"
+                what = f"the full parameter `{params[source].name}` ({format_bytes(result.nbytes)}) is gathered{over}"
                 yield _suspect("parameter-gathered", f"{what}; unless that is meant (FSDP), shard it as it is read", op)
             elif source in logits:
                 what = f"the logits `{source.name}` are gathered{over} ({format_bytes(result.nbytes)})"
-                yield _suspect("logits-gathered", f"{what}; cross_entropy can work on their pieces", op)
+                yield _suspect("logits-gathered", f"{what}; cross_entropy can work on their shards", op)
 
 
 def _gathered(op: Op) -> list[Value]:
     if op.kind not in (collectives.all_gather, collectives.exchange):
         return []
-    return [result for piece, result in zip(op.operands, op.results) if result.tensor.size > piece.tensor.size]
+    return [result for shard, result in zip(op.operands, op.results) if result.tensor.size > shard.tensor.size]
 
 
 def _global_size(param: Input) -> int:

@@ -84,11 +84,11 @@ def _shape(value: Resized) -> Document:
 
 
 def _member(member: Member) -> Document:
-    return {"rank": member.rank, "partners": member.partners, "pieces": list(map(_piece, filter(None, member.pieces)))}
+    return {"rank": member.rank, "partners": member.partners, "pieces": list(map(_shard, filter(None, member.shards)))}
 
 
-def _piece(piece: Shard) -> Document:
-    return {"box": piece.box, "pending": [term._asdict() for term in piece.pending]}
+def _shard(shard: Shard) -> Document:
+    return {"box": shard.box, "pending": [term._asdict() for term in shard.pending]}
 
 
 def _location(location: Location | None) -> str | None:

@@ -15,11 +15,11 @@ FIGURES = ("ops kept", "pruned", "communication ops", "each receives")
 
 
 class Member(NamedTuple):
-    """What sets a rank apart from the others of its class: its partners, and where its pieces lie."""
+    """What sets a rank apart from the others of its class: its partners, and where its shards lie."""
 
     rank: int
     partners: list[tuple[int, ...]]
-    pieces: list[Shard | None]
+    shards: list[Shard | None]
 
 
 class Resized(NamedTuple):
@@ -65,13 +65,13 @@ class RankClass(NamedTuple):
         return [*counts, format_bytes(self.traffic.recv_bytes)]
 
     def ports(self) -> list[Resized]:
-        """The inputs and outputs that are pieces of global tensors."""
+        """The inputs and outputs that are shards of global tensors."""
         ports = [("param" if e.param else "input", e.name, e.value, e.shard) for e in self.program.inputs]
         ports += [("update" if o.update else "output", o.name, o.value, o.shard) for o in self.program.outputs]
         return [
-            Resized(role, name, value.tensor.reshaped(piece.shape), value.type, piece)
-            for role, name, value, piece in ports
-            if piece
+            Resized(role, name, value.tensor.reshaped(shard.shape), value.type, shard)
+            for role, name, value, shard in ports
+            if shard
         ]
 
     def values(self, whole: Program) -> list[Resized]:
@@ -99,5 +99,5 @@ def outline(program: Program, traffic: Traffic) -> Hashable:
 
 
 def member(rank: int, program: Program, traffic: Traffic) -> Member:
-    pieces = [entry.shard for entry in program.inputs] + [output.shard for output in program.outputs]
-    return Member(rank, list(dict.fromkeys(entry.ranks for entry in traffic.collectives)), pieces)
+    shards = [entry.shard for entry in program.inputs] + [output.shard for output in program.outputs]
+    return Member(rank, list(dict.fromkeys(entry.ranks for entry in traffic.collectives)), shards)

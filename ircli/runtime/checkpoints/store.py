@@ -1,6 +1,6 @@
-"""Checkpoints: each rank's pieces of the parameters and the state, and an index that says where each piece lies.
+"""Checkpoints: each rank's shards of the parameters and the state, and an index that says where each shard lies.
 
-A file of pieces is named after its content, and the index is replaced last. So at any moment the folder holds one
+A file of shards is named after its content, and the index is replaced last. So at any moment the folder holds one
 whole checkpoint: the old or the new.
 """
 
@@ -99,11 +99,11 @@ class Saving:
             old, written = files_of(folder), set()
             access = Access.of(old) or self._access_of_resumed()
             described, by_rank = self._cut(tensors)
-            for rank, pieces in sorted(by_rank.items()):
-                data = safetensors_bytes({key: tensors[name][box_slices(box)] for key, (name, box) in pieces.items()})
+            for rank, shards in sorted(by_rank.items()):
+                data = safetensors_bytes({key: tensors[name][box_slices(box)] for key, (name, box) in shards.items()})
                 written.add(file := f"rank{rank}_{_digest(data)}.safetensors")
                 write_files({inside(folder, file): data}, durable=True, access=access)
-                for key, (name, box) in pieces.items():
+                for key, (name, box) in shards.items():
                     described[name]["pieces"].append({"file": file, "key": key, "box": box})
             document = json.dumps({"ircli": VERSION, "world": len(self._programs), "tensors": [*described.values()]})
             write_files({inside(folder, INDEX): document + "\n"}, durable=True, turn=Turn.LAST, access=access)
@@ -125,8 +125,8 @@ class Saving:
             x = tensors[name]
             for box, rank in (held if _covers(x, list(held)) else {full_box(x.shape): 0}).items():
                 if volume(box):
-                    pieces = by_rank.setdefault(rank, {})
-                    pieces[f"{name}:{len(pieces)}"] = name, box
+                    shards = by_rank.setdefault(rank, {})
+                    shards[f"{name}:{len(shards)}"] = name, box
             names = list(self._tied.get(name, (name,)))
             described[name] = {"names": names, "shape": x.shape, "dtype": dtype_of(x), "pieces": []}
         return described, by_rank
@@ -166,8 +166,8 @@ def _index(folder: str | Path) -> Iterator[Sequence[Mapping[str, Any]]]:
 def load_checkpoint(folder: str | Path) -> dict[str, Array]:
     """The global tensors, under each of their names. They fit any mesh."""
     with _index(folder) as entries:
-        names = {piece["file"] for entry in entries for piece in entry["pieces"]}
-        files = {name: _pieces_in(folder, name) for name in sorted(names)}
+        names = {shard["file"] for entry in entries for shard in entry["pieces"]}
+        files = {name: _shards_in(folder, name) for name in sorted(names)}
         joined = [(entry["names"], _joined(entry, files)) for entry in entries]
         tensors = {name: x for names, x in joined for name in names}
         if len(tensors) != sum(len(names) for names, _ in joined):
@@ -175,9 +175,9 @@ def load_checkpoint(folder: str | Path) -> dict[str, Array]:
         return tensors
 
 
-def _pieces_in(folder: str | Path, name: str) -> Mapping[str, Array]:
+def _shards_in(folder: str | Path, name: str) -> Mapping[str, Array]:
     if not (match := _PIECES.fullmatch(name)):
-        raise ValueError(f"{name!r} is no file of pieces")
+        raise ValueError(f"{name!r} is no file of shards")
     path = inside(folder, name)
     with os_errors("read", path):
         if _digest(path.read_bytes()) != match[1]:
@@ -189,15 +189,15 @@ def _joined(entry: Mapping[str, Any], files: Mapping[str, Mapping[str, Array]]) 
     names = entry["names"]
     if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
         raise ValueError(f"{names!r} is no list of names")
-    boxes = [tuple((start, stop) for start, stop in piece["box"]) for piece in entry["pieces"]]
-    parts = [files[piece["file"]][piece["key"]] for piece in entry["pieces"]]
+    boxes = [tuple((start, stop) for start, stop in shard["box"]) for shard in entry["pieces"]]
+    parts = [files[shard["file"]][shard["key"]] for shard in entry["pieces"]]
     if TensorType(tuple(entry["shape"])).size > sum(part.size for part in parts):
-        raise ValueError(f"the pieces of {names} leave a hole")
+        raise ValueError(f"the shards of {names} leave a hole")
     x = np.zeros(entry["shape"], numpy_dtype(dtypes.parse(entry["dtype"])))
-    for box, piece, part in zip(boxes, entry["pieces"], parts):
+    for box, shard, part in zip(boxes, entry["pieces"], parts):
         if not fits(box, x.shape) or (extent(box), x.dtype) != (part.shape, part.dtype):
-            raise ValueError(f"the piece {piece['key']!r} does not fit its box")
+            raise ValueError(f"the shard {shard['key']!r} does not fit its box")
         x[box_slices(box)] = part
     if not _covers(x, boxes):
-        raise ValueError(f"the pieces of {names} leave a hole")
+        raise ValueError(f"the shards of {names} leave a hole")
     return x

@@ -82,7 +82,7 @@ def _declared(programs: Sequence[Program]) -> list[Input]:
         first = declared.setdefault(entry.name, entry)
         if global_type(first) is not global_type(entry):
             message = f"input {entry.name!r} is both a {global_type(first)} and a {global_type(entry)}"
-            raise InputError(message, entry.location, "an input that names no piece is the whole tensor")
+            raise InputError(message, entry.location, "an input that names no shard is the full tensor")
         if first.init is None and entry.init is not None:
             declared[entry.name] = entry
     return list(declared.values())

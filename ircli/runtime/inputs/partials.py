@@ -1,4 +1,4 @@
-"""Pending reductions: dealing a tensor out as terms, and combining terms again."""
+"""Partial reductions: dealing a tensor out as terms, and combining terms again."""
 
 from __future__ import annotations
 

@@ -61,7 +61,7 @@ def _integers(rng: np.random.Generator, entry: Input, demand: Demand) -> Array:
     if demand.below is None:  # counts, steps and masks
         return rng.integers(int(demand.positive or type_.size == 1), 5, type_.shape)
     bound = max(min(demand.below, limits.max + 1), 1)
-    # Evenly spread, so that every piece of a table is reached, and then some repeated, so that gradients add up.
+    # Evenly spread, so that every shard of a table is reached, and then some repeated, so that gradients add up.
     ids = rng.permutation(((np.arange(type_.size) + rng.random()) * bound / max(type_.size, 1)).astype(np.int64))
     ids = np.where(rng.random(ids.size) < 0.2, rng.permutation(ids), ids)
     markers = [n for n in demand.markers if limits.min <= n and (0 <= n < bound or not demand.unguarded)]

@@ -1,4 +1,4 @@
-"""Cutting global tensors into the pieces that ranks read, and putting together those that they yield."""
+"""Cutting global tensors into the shards that ranks read, and putting together those that they yield."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ ROUNDING = {"f64": 1e-13, "f32": 1e-5, "f16": 4e-3, "bf16": 3e-2}
 
 
 class Sharder:
-    """Hands out pieces. Ranks that hold the same term of a tensor get the same numbers."""
+    """Hands out shards. Ranks that hold the same term of a tensor get the same numbers."""
 
     def __init__(self, tensors: Mapping[str, Array]) -> None:
         self._tensors = tensors
         self._terms: dict[str, list[Array]] = {}
 
-    def piece(self, entry: Input) -> Array:
+    def shard(self, entry: Input) -> Array:
         _, box, pending = shard_of(entry)
         tensor, path = self._tensors[entry.name], entry.name
         for reduction, term, count in sorted(pending):
@@ -39,7 +39,7 @@ class Sharder:
 
 
 def assemble_shards(result: Result, held: Mapping[Holder, Array], slack: float = 0) -> Array:
-    """The global tensor, from pieces in which `piece_faults` finds nothing. Replicas must agree, but for `slack`."""
+    """The global tensor, from shards in which `piece_faults` finds nothing. Replicas must agree, but for `slack`."""
     first, sample = next(iter(held.items()))
     tensor = np.zeros(global_type(first.output).shape, sample.dtype)
     filled = np.zeros(tensor.shape, bool)
@@ -49,7 +49,7 @@ def assemble_shards(result: Result, held: Mapping[Holder, Array], slack: float =
             for replica in replicas:
                 if (place := _disagreement(held[holder], held[replica], slack)) is not None:
                     raise _differing(result, place, holder, held[holder], replica, held[replica])
-        part = _combined({piece.pending: held[replicas[0]] for piece, replicas in terms.items()})
+        part = _combined({shard.pending: held[replicas[0]] for shard, replicas in terms.items()})
         holder = next(iter(terms.values()))[0]
         box = box_slices(shard_of(holder.output).box)
         before = np.where(filled[box], tensor[box], part)
@@ -62,7 +62,7 @@ def assemble_shards(result: Result, held: Mapping[Holder, Array], slack: float =
 
 
 def _combined(terms: Mapping[tuple[Term, ...], Array]) -> Array:
-    """Completes the pending reductions one at a time, from the last."""
+    """Completes the partial reductions one at a time, from the last."""
     while () not in terms:
         groups: dict[tuple[Term, ...], list[Array]] = {}
         for pending in sorted(terms):
@@ -90,6 +90,6 @@ def _differing(
 ) -> RankFault:
     at = f" at {_global(second, place)}" if place else ""
     values = f"rank {first.rank} has {ours[place].item():.9g} and rank {second.rank} has {theirs[place].item():.9g}"
-    hint = "a reduction may be missing, or the output must say which piece or term it is"
+    hint = "a reduction may be missing, or the output must say which shard or term it is"
     message = f"replicas of {result} differ{at}: {values}"
     return RankFault("replicas-differ", message, [first.rank, second.rank], second.output.location, hint)

@@ -22,12 +22,12 @@ def _all_reduce(members: Members, reduce: str = "sum", **attrs: Any) -> list[lis
 
 
 def _all_gather(members: Members, axis: int, **attrs: Any) -> list[list[Array]]:
-    return [[np.concatenate(pieces, axis) for pieces in zip(*members)]] * len(members)
+    return [[np.concatenate(shards, axis) for shards in zip(*members)]] * len(members)
 
 
 def _dealt(xs: Sequence[Array], group: ops.Group, axis: int, sizes: Shape | None, **attrs: Any) -> list[list[Array]]:
     cut = [np.split(x, list(accumulate(ops.shard_sizes(x.shape[axis], group, sizes)))[:-1], axis) for x in xs]
-    return [list(pieces) for pieces in zip(*cut)]
+    return [list(shards) for shards in zip(*cut)]
 
 
 def _all_to_all(members: Members, split_axis: int, concat_axis: int, **attrs: Any) -> list[list[Array]]:

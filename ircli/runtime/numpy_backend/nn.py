@@ -1,4 +1,4 @@
-"""Dropout, with a mask that any rank can compute for its own piece."""
+"""Dropout, with a mask that any rank can compute for its own shard."""
 
 from __future__ import annotations
 

@@ -108,7 +108,7 @@ def reduce_(team: Team, x: Tensor, root: int, reduce: str, **attrs: Any) -> Post
 @kernel(ops.reduce_scatter)
 def reduce_scatter(team: Team, *xs: Tensor, axis: int, reduce: str, sizes: Shape | None, **attrs: Any) -> Posting:
     cuts, own = [_cut(x, team, axis, sizes) for x in xs], team.group.index(team.rank)
-    members = [[as_terms(piece, reduce) for piece in pieces] for pieces in zip(*cuts)]
+    members = [[as_terms(shard, reduce) for shard in shards] for shards in zip(*cuts)]
     totals, buckets, posted = list(members[own]), [], []
     for places in _by_dtype(totals).values():
         shares = [torch.cat([terms[place] for place in places]) for terms in members]
@@ -118,16 +118,16 @@ def reduce_scatter(team: Team, *xs: Tensor, axis: int, reduce: str, sizes: Shape
     for places, bucket in buckets:
         for place, total in zip(places, bucket.split([len(totals[place]) for place in places])):
             totals[place] = total
-    return [from_terms(total, reduce, len(members), kind_of(pieces[own])) for total, pieces in zip(totals, cuts)]
+    return [from_terms(total, reduce, len(members), kind_of(shards[own])) for total, shards in zip(totals, cuts)]
 
 
 @kernel(ops.all_gather)
 def all_gather(team: Team, *xs: Tensor, axis: int, sizes: Shape | None, **attrs: Any) -> Posting:
     members = list(zip(*(_sizes(x, team, axis, sizes) for x in xs)))
-    longest = max(map(nbytes, members))  # gloo gathers equal pieces only
+    longest = max(map(nbytes, members))  # gloo gathers equal shards only
     own, arrived = packed(xs), [team.buffer(longest) for _ in members]
     yield [team.post(dist.all_gather, arrived, torch.cat([own, team.buffer(longest - len(own))]))]
-    return [torch.cat(pieces, axis) for pieces in zip(*map(unpacked, team.in_group_order(arrived), members))]
+    return [torch.cat(shards, axis) for shards in zip(*map(unpacked, team.in_group_order(arrived), members))]
 
 
 @kernel(ops.broadcast)
@@ -139,8 +139,8 @@ def broadcast(team: Team, x: Tensor, root: int, **attrs: Any) -> Posting:
 
 @kernel(ops.all_to_all)
 def all_to_all(team: Team, x: Tensor, split_axis: int, concat_axis: int, **attrs: Any) -> Posting:
-    pieces = _cut(x, team, split_axis, None)
-    arrived = yield from _swap(team, [[piece] for piece in pieces], [[kind_of(piece)] for piece in pieces])
+    shards = _cut(x, team, split_axis, None)
+    arrived = yield from _swap(team, [[shard] for shard in shards], [[kind_of(shard)] for shard in shards])
     return [torch.cat(arrived, concat_axis)]
 
 
@@ -154,9 +154,9 @@ def gather(team: Team, x: Tensor, root: int, axis: int, sizes: Shape | None, **a
 
 @kernel(ops.scatter)
 def scatter(team: Team, x: Tensor, root: int, axis: int, sizes: Shape | None, **attrs: Any) -> Posting:
-    pieces = _cut(x, team, axis, sizes)
-    incoming = [[kind_of(pieces[team.group.index(team.rank)])] * (member == root) for member in team.group]
-    return (yield from _swap(team, [[piece] * (team.rank == root) for piece in pieces], incoming))
+    shards = _cut(x, team, axis, sizes)
+    incoming = [[kind_of(shards[team.group.index(team.rank)])] * (member == root) for member in team.group]
+    return (yield from _swap(team, [[shard] * (team.rank == root) for shard in shards], incoming))
 
 
 def _route(team: Team, x: Tensor, *counts: Tensor, outbound: bool, capacity: int, **attrs: Any) -> Posting:

@@ -51,7 +51,7 @@ def _make_groups(programs: Sequence[Program], device: torch.device, timeout: tim
     world, on_gpu = len(programs), device.type == "cuda"
     groups: dict[_Communicator, Any] = {} if on_gpu else {(tuple(range(world)), None): dist.group.WORLD}
     for op in (op for program in programs for op in program.walk() if op.kind.communicates):
-        if (key := _communicator(op, world)) not in groups and ("group" in op.attrs or any(transfers(op))):
+        if (key := _communicator(op, world)) not in groups and (op.kind.is_collective or any(transfers(op))):
             groups[key] = dist.new_group(list(key[0]), timeout, "nccl" if on_gpu else "gloo")
             if on_gpu and dist.get_rank() in key[0]:  # NCCL connects at first use, and then needs all members
                 dist.all_reduce(torch.zeros(1, device=device), group=groups[key])
@@ -88,7 +88,7 @@ class Rank:
 
     def _post(self, op: Op, operands: list[Tensor]) -> Callable[[], list[Tensor]]:
         """Starts an op, and gives the function that finishes it."""
-        posting = self._collective(op, operands) if "group" in op.attrs else self._transfers(op, operands)
+        posting = self._collective(op, operands) if op.kind.is_collective else self._transfers(op, operands)
         with self._blaming(op):
             first = next(posting)
 

@@ -57,7 +57,7 @@ class Computes(NamedTuple):
     `stays` lists operands with an axis that must go on cutting a dimension or, for None, stay pending.
     Cuts that the rule cannot keep may move to the dimensions from `detours_from` on, or stay where they are
     if the op `stitches` its seam.
-    An op that `defers` may turn a complete addend into a pending one, to carry a pending sum on to meet another.
+    An op that `defers` may turn a complete addend into a pending one, to carry a partial sum on to meet another.
     """
 
     rule: Rule
@@ -117,7 +117,7 @@ class Ties(NamedTuple):
         hints = [end.held for end in operands if end.held] + [want for end in ends for want in end.wants]
         layouts = (self._completed(hint) for hint in [*hints, Layout.replicated(self.pin.mesh, len(shape))])
         return [
-            Strategy((layout,) * len(operands), (layout,) * len(results), prod(layout.largest_piece(shape)))
+            Strategy((layout,) * len(operands), (layout,) * len(results), prod(layout.largest_shard(shape)))
             for layout in dict.fromkeys(canonicalize_axes(layout, shape) for layout in layouts)
         ]
 
@@ -141,7 +141,7 @@ class Node:
     def start(self) -> None:
         """Takes a first strategy, knowing only the operands.
 
-        A pending sum that has several readers is completed here, once for all of them.
+        A partial sum that has several readers is completed here, once for all of them.
         """
         if isinstance(self.choices, Computes) and any(len(group) > 1 for group in self.choices.groups):
             self._follow_sums()

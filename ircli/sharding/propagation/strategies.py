@@ -1,4 +1,4 @@
-"""Strategies: the ways in which an op's factor rule lets it run on pieces.
+"""Strategies: the ways in which an op's factor rule lets it run on shards.
 
 A strategy assigns mesh axes to factors. What the op reads and what it yields both follow from that, so every
 strategy is right by construction; hints only decide which ones are looked at.
@@ -36,7 +36,7 @@ class Strategy(NamedTuple):
 
 
 def linear_groups(op: Op, rule: Rule) -> Groups:
-    """The sets of operands through which a pending sum can flow. A literal zero is its own sum of terms."""
+    """The sets of operands through which a partial sum can flow. A literal zero is its own sum of terms."""
     literals = {index: value.number for index, value in enumerate(op.operands) if isinstance(value, Literal)}
     if not literals:
         return rule.linear
@@ -83,7 +83,7 @@ def _merge(rule: Rule, assignments: Iterable[Assignment]) -> Assignment:
 
 
 def _exact(rule: Rule, assigned: list[Axes]) -> Assignment:
-    """In a compound dimension, a factor is cut only into equal pieces, and only once those before it are used up."""
+    """In a compound dimension, a factor is cut only into equal shards, and only once those before it are used up."""
     before = None
     while before != assigned:
         before = list(assigned)
@@ -123,7 +123,7 @@ def _strategy(rule: Rule, mesh: Mesh, assigned: Assignment, group: Sequence[int]
 
 
 def _flowing(rule: Rule, mesh: Mesh, assigned: Assignment, layout: Layout | None) -> Axes:
-    """The axes of a layout's pending sums that an assignment lets through."""
+    """The axes of a layout's partial sums that an assignment lets through."""
     if layout is None or not layout.partial or layout.mesh is not mesh:
         return ()
     if rule.reduction != "sum" and any(assigned[factor] for factor in rule.reduced):

@@ -6,7 +6,7 @@ from ircli.ir import Layout, Op, Origin, Output, Value, rule_of
 from ircli.ir.layout import format_axes
 from ircli.sharding.propagation.strategies import lost_dims
 
-_FALLBACK = "cannot work on pieces"
+_FALLBACK = "cannot work on shards"
 
 
 def fell_back(reason: str) -> bool:
@@ -17,7 +17,7 @@ def fell_back(reason: str) -> bool:
 def explain_reshard(value: Value, source: Value, need: Layout, maker: Op | None, reader: Op | Output) -> Origin:
     """The origin of a reshard of `value` from its copy `source`.
 
-    A reduction is laid at the door of `maker`, the op that left it pending; anything else at the reader's.
+    A reduction is attributed to `maker`, the op that left it partial, and anything else to the reader.
     """
     held = source.layout
     assert held is not None
@@ -28,11 +28,11 @@ def explain_reshard(value: Value, source: Value, need: Layout, maker: Op | None,
         origin = maker.origin if maker else Origin(reader.location)
     completed = [(axis, kind) for axis, kind in held.partial if axis not in dict(need.partial)]
     if completed:
-        pending = f"a {completed[0][1]} over {format_axes(axis for axis, _ in completed)} pending"
+        partial = f"a partial {completed[0][1]} over {format_axes(axis for axis, _ in completed)}"
         if maker is None:
-            return origin._replace(reason=f"`{value.name}` arrives with {pending}, and {who} needs the result")
+            return origin._replace(reason=f"`{value.name}` arrives with {partial}, and {who} needs the result")
         verb = "contracts" if maker.kind.flop_rule else "reduces"
-        reason = f"{maker.kind.name} {verb} a sharded dimension, which leaves {pending}; {who} needs the result"
+        reason = f"{maker.kind.name} {verb} a sharded dimension, which leaves {partial}; {who} needs the result"
         return maker.origin._replace(reason=reason if held.mesh is need.mesh else f"{reason} {_place(need)}")
     if isinstance(reader, Op) and reader.kind.is_reshard:
         asks = origin.reason or "the program asks for it"
@@ -52,5 +52,5 @@ def _place(layout: Layout) -> str:
 
 
 def _cuts(layout: Layout) -> str:
-    pending = f", pending over {format_axes(axis for axis, _ in layout.partial)}" if layout.partial else ""
-    return f"[{', '.join(format_axes(axes) or '-' for axes in layout.cuts)}]{pending}"
+    partial = f", partial over {format_axes(axis for axis, _ in layout.partial)}" if layout.partial else ""
+    return f"[{', '.join(format_axes(axes) or '-' for axes in layout.cuts)}]{partial}"

@@ -1,4 +1,4 @@
-"""Keeps a cut along an op's seam: each rank fetches the strips that it lacks, and joins its piece of the results."""
+"""Keeps a cut along an op's seam: each rank fetches the strips that it lacks, and joins its shard of the results."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ircli.sharding.axes import merge_axes
 
 
 class Move(NamedTuple):
-    """A strip of the `sender`'s piece that is the next part of the `receiver`'s. Both count along the cut."""
+    """A strip of the `sender`'s shard that is the next part of the `receiver`'s. Both count along the cut."""
 
     sender: int
     receiver: int
@@ -35,7 +35,7 @@ def stitched_over(op: Op) -> Axes:
 
 @cache
 def can_stitch(rule: Rule, axes: Axes) -> bool:
-    """A piece must show where it lies, so that it can be proved: by a strip of an operand, or by its length."""
+    """A shard must show where it lies, so that it can be proved: by a strip of an operand, or by its length."""
     seam = rule.seam
     if (
         seam is None
@@ -47,14 +47,14 @@ def can_stitch(rule: Rule, axes: Axes) -> bool:
     for result in range(len(seam.strips)):
         if len(axes) > 1 and seam.length(result) % count_shards(axes):
             return False
-        for span in _pieces(seam.length(result), axes):
+        for span in _shards(seam.length(result), axes):
             if {strip.operand for _, strip in seam.within(result, span)} == {None}:
                 return False
     return True
 
 
 def moves_of(seam: Seam, axes: Axes, operands: Sequence[TensorType]) -> list[Move]:
-    """In the order in which each rank joins them. An operand is cut over `axes` along the seam, or is whole there."""
+    """In the order in which each rank joins them. Along the seam an operand is sharded over `axes`, or replicated."""
     cut_lengths = [x.shape[seam.axis] if x.layout and x.layout.cuts[seam.axis] else None for x in operands]
     return _moves(seam, axes, tuple(cut_lengths))
 
@@ -64,7 +64,7 @@ def fetched_bytes(seam: Seam, operands: Sequence[TensorType], result: Layout) ->
     lacking: Counter[int] = Counter()
     for move in moves_of(seam, result.cuts[seam.axis], operands):
         lacking[move.receiver] += move.strip.length * (move.sender != move.receiver)
-    across = prod(size for dim, size in enumerate(result.largest_piece(operands[0].shape)) if dim != seam.axis)
+    across = prod(size for dim, size in enumerate(result.largest_shard(operands[0].shape)) if dim != seam.axis)
     return max(lacking.values(), default=0) * across * WIDTH[concrete(operands[0].dtype)]
 
 
@@ -72,26 +72,26 @@ def fetched_bytes(seam: Seam, operands: Sequence[TensorType], result: Layout) ->
 def _moves(seam: Seam, axes: Axes, cut_lengths: tuple[int | None, ...]) -> list[Move]:
     moves = []
     for result in range(len(seam.strips)):
-        for receiver, span in enumerate(_pieces(seam.length(result), axes)):
+        for receiver, span in enumerate(_shards(seam.length(result), axes)):
             for _, strip in seam.within(result, span):
                 length = None if strip.operand is None else cut_lengths[strip.operand]
-                held = [(receiver, strip)] if length is None else _holders(strip, _pieces(length, axes))
+                held = [(receiver, strip)] if length is None else _holders(strip, _shards(length, axes))
                 moves += [Move(sender, receiver, result, part) for sender, part in held]
     return moves
 
 
-def _holders(strip: Strip, pieces: Sequence[Span]) -> Iterator[tuple[int, Strip]]:
-    """The parts of a strip, each counted from the start of the piece that has it."""
+def _holders(strip: Strip, shards: Sequence[Span]) -> Iterator[tuple[int, Strip]]:
+    """The parts of a strip, each counted from the start of the shard that has it."""
     at = strip.start
     while at < strip.stop:
-        index = bisect_right(pieces, at, key=lambda span: span[1])
-        start, stop = pieces[index]
+        index = bisect_right(shards, at, key=lambda span: span[1])
+        start, stop = shards[index]
         yield index, Strip(strip.operand, at - start, min(stop, strip.stop) - start)
         at = stop
 
 
 @cache
-def _pieces(length: int, axes: Axes) -> list[Span]:
+def _shards(length: int, axes: Axes) -> list[Span]:
     spans = [(0, length)]
     for axis in axes:
         spans = [shard_span(span, axis.size, index) for span in spans for index in range(axis.size)]

@@ -1,6 +1,6 @@
 """The reshard planner: the steps from any layout to any other, with the bytes that they move.
 
-Without a pending reduction a rank receives exactly what it lacks. With one, the data is made as small as it
+Without a partial reduction a rank receives exactly what it lacks. With one, the data is made as small as it
 gets before it is reduced.
 """
 
@@ -60,8 +60,8 @@ def plan_reshard(shape: Shape, source: Layout, target: Layout) -> Plan:
     return best if complete is target else (*best, Step("defer", target))
 
 
-def _piece(layout: Layout, shape: Shape) -> int:
-    return prod(layout.largest_piece(shape))
+def _shard(layout: Layout, shape: Shape) -> int:
+    return prod(layout.largest_shard(shape))
 
 
 def _with_dim(layout: Layout, dim: int, axes: Axes, partial: Partials | None = None) -> Layout:
@@ -88,10 +88,10 @@ def _reductions(shape: Shape, source: Layout, target: Layout, kept: Partials) ->
             for axis in axes
             if axis in pending or (axis.name in usable and is_free(axis, source.axes))
         }
-    piece = source.largest_piece(shape)
+    shard = source.largest_shard(shape)
     for axis in pending:
         if shape and axis not in cuts:
-            cuts[axis] = max(range(len(shape)), key=lambda dim: (piece[dim] % axis.size == 0, dim > 0, piece[dim]))
+            cuts[axis] = max(range(len(shape)), key=lambda dim: (shard[dim] % axis.size == 0, dim > 0, shard[dim]))
     for chosen in product((False, True), repeat=len(cuts)):
         yield _reduce(shape, source, pending, [cut for cut, early in zip(cuts.items(), chosen) if early])
 
@@ -111,10 +111,10 @@ def _reduce(shape: Shape, layout: Layout, pending: dict[Axis, str], early: list[
         n, left = count_shards(axes), tuple(entry for entry in layout.partial if entry[0] not in axes)
         if along is None:
             layout = Layout(layout.mesh, layout.dims, left)
-            steps.append(Step("all_reduce", layout, 2 * (n - 1) / n * _piece(layout, shape), axes, (), kind))
+            steps.append(Step("all_reduce", layout, 2 * (n - 1) / n * _shard(layout, shape), axes, (), kind))
         else:
             layout = _with_dim(layout, along, layout.cuts[along] + axes, left)
-            steps.append(Step("reduce_scatter", layout, (n - 1) * _piece(layout, shape), axes, (along,), kind))
+            steps.append(Step("reduce_scatter", layout, (n - 1) * _shard(layout, shape), axes, (along,), kind))
     return tuple(steps)
 
 
@@ -154,22 +154,22 @@ def _named_collectives(shape: Shape, source: Layout, target: Layout) -> Plan | N
         del leaving[origin]
         layout = _with_dim(_with_dim(layout, origin, target.cuts[origin]), dim, target.cuts[dim])
         steps.append(
-            Step("all_to_all", layout, _piece(layout, shape) * (1 - 1 / count_shards(axes)), axes, (dim, origin))
+            Step("all_to_all", layout, _shard(layout, shape) * (1 - 1 / count_shards(axes)), axes, (dim, origin))
         )
     for dim, axes in leaving.items():
         layout = _with_dim(layout, dim, target.cuts[dim])
-        steps.append(Step("all_gather", layout, _piece(layout, shape) * (1 - 1 / count_shards(axes)), axes, (dim,)))
+        steps.append(Step("all_gather", layout, _shard(layout, shape) * (1 - 1 / count_shards(axes)), axes, (dim,)))
     return tuple(steps)
 
 
 def _most_lacking(shape: Shape, source: Layout, target: Layout) -> int:
-    """The most that a rank lacks. Among very many ranks, some rank is taken to hold none of its new piece."""
+    """The most that a rank lacks. Among very many ranks, some rank is taken to hold none of its new shard."""
     ranks = target.mesh.ranks
     if source.mesh is target.mesh:
         names = {axis.name for axis in source.axes + target.axes}
         ranks = target.mesh.group([axis for axis in target.mesh.axes if axis.name in names], ranks[0])
     if len(ranks) > _RANKS_TO_ENUMERATE:
-        return _piece(target, shape)
+        return _shard(target, shape)
 
     def lacking(rank: int) -> int:
         wanted = target.box(shape, rank)

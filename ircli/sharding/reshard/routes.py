@@ -20,9 +20,9 @@ class Route(NamedTuple):
 
 @cache
 def route(tensor: TensorType, held: Layout, needs: tuple[Layout, ...]) -> Route:
-    """Large pieces are made first, since small ones can often be sliced from them."""
+    """Large shards are made first, since small ones can often be sliced from them."""
     shape, sources, elements = tensor.shape, dict[Layout, Layout](), 0.0
-    for need in sorted(needs, key=lambda need: (need.mesh is not held.mesh, -prod(need.largest_piece(shape)))):
+    for need in sorted(needs, key=lambda need: (need.mesh is not held.mesh, -prod(need.largest_shard(shape)))):
         if need is not held and need not in sources:
             costs = {source: received(plan_reshard(shape, source, need)) for source in (held, *sources)}
             sources[need] = min(costs, key=costs.__getitem__)

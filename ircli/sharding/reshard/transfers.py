@@ -13,7 +13,7 @@ from ircli.ir.layout import Axes
 
 
 class Transfers(NamedTuple):
-    """Per rank, the boxes of its old piece that it sends, and those of its new piece that it receives."""
+    """Per rank, the boxes of its old shard that it sends, and those of its new shard that it receives."""
 
     sends: dict[int, list[Transfer]]
     recvs: dict[int, list[Transfer]]
@@ -23,7 +23,7 @@ class Transfers(NamedTuple):
 def plan_transfers(shape: Shape, source: Layout, target: Layout) -> Transfers:
     """Each rank takes what it holds from itself, and the rest from the replica that is nearest in the mesh.
 
-    That spreads the senders over the replicas. The terms of a pending reduction are kept apart.
+    That spreads the senders over the replicas. The terms of a partial reduction are kept apart.
     """
     sends, recvs = defaultdict(list), defaultdict(list)
     senders = source.mesh
@@ -54,11 +54,11 @@ def _nearest(senders: Mesh, receivers: Mesh, rank: int, index: int) -> int:
 
 @cache
 def _holders(size: int, axes: Axes, wanted: Span) -> list[tuple[int, Span]]:
-    """The parts of `wanted` in each piece of a dimension, with the piece's distance from the mesh's corner."""
-    pieces = [(0, (0, size))]
+    """The parts of `wanted` in each shard of a dimension, with the shard's distance from the mesh's corner."""
+    shards = [(0, (0, size))]
     for axis in axes:
-        pieces = [
-            (at + i * axis.stride, shard_span(span, axis.size, i)) for at, span in pieces for i in range(axis.size)
+        shards = [
+            (at + i * axis.stride, shard_span(span, axis.size, i)) for at, span in shards for i in range(axis.size)
         ]
-    parts = ((at, (max(start, wanted[0]), min(stop, wanted[1]))) for at, (start, stop) in pieces)
+    parts = ((at, (max(start, wanted[0]), min(stop, wanted[1]))) for at, (start, stop) in shards)
     return [(at, (start, stop)) for at, (start, stop) in parts if start < stop]

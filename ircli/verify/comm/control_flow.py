@@ -49,7 +49,7 @@ class _Matcher:
         self._overwritten = {value for program in ranks for value in program.overwritten()}
 
     def input(self, entry: Input, is_global: bool) -> int:
-        """Only the whole program can vouch that an input which names no piece is the same on all ranks."""
+        """Only the whole program can vouch that an input which names no shard is the same on all ranks."""
         if entry.shard is None and not is_global:
             return self.numbering.unknown()
         return self.numbering.number((entry.name, shard_of(entry), entry.value.type))

@@ -16,7 +16,7 @@ def find_missing_collective(orders: Mapping[int, Sequence[Op]], suspects: Collec
     posted: defaultdict[Hashable, dict[int, list[Op]]] = defaultdict(dict)
     for rank in suspects:
         for op in orders.get(rank, ()):
-            if "group" in op.attrs:
+            if op.kind.is_collective:
                 posted[communicator(rank, op)].setdefault(rank, []).append(op)
     for members in posted.values():
         by_count = sorted(members, key=lambda rank: len(members[rank]))

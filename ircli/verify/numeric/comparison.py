@@ -48,7 +48,7 @@ class Comparison(NamedTuple):
         expected, got = (np.ravel(x.astype(np.float64) - self.before) for x in (self.expected, self.got))
         factor, close = float(got @ expected / (expected @ expected)), 1e-6 * magnitude(got)
         if expected.size > 1 and abs(factor - 1) > 1e-4 and np.allclose(got, factor * expected, rtol=0, atol=close):
-            return f"the whole {what} is {factor:.6g} times what it should be"
+            return f"all of the {what} is {factor:.6g} times what it should be"
         if magnitude(np.sort(got) - np.sort(expected)) < 1e-6 * magnitude(got - expected):
-            return f"the {what} has the right numbers in the wrong places: check the order of groups and of pieces"
+            return f"the {what} has the right numbers in the wrong places: check the order of groups and of shards"
         return None

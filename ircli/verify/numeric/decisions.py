@@ -227,10 +227,10 @@ def _look_up_cases(at: Analysed, edges: Mapping[int, list[int]]) -> tuple[Classi
 def shard_edges(ranks: Sequence[Program], ops: Sequence[Analysed]) -> dict[int, list[int]]:
     """For each size of a dimension that ranks shard and then index, where its shards begin and end."""
     indexed = {indexed_size(at.op) for at in ops if at.op.kind in LOOK_UPS}
-    pieces = {entry.shard for program in ranks for entry in program.inputs if entry.shard}
+    shards = {entry.shard for program in ranks for entry in program.inputs if entry.shard}
     edges: dict[int, set[int]] = {}
-    for piece in pieces:
-        for size, (start, stop) in zip(piece.shape, piece.box):
+    for shard in shards:
+        for size, (start, stop) in zip(shard.shape, shard.box):
             if stop - start < size and stop - start in indexed:
                 edges.setdefault(size, {0, size}).update((start, stop))
     return {size: sorted(found) for size, found in edges.items()}

@@ -51,7 +51,7 @@ class Trial:
 
 class _Run(NamedTuple):
     expected: Mapping[Result, Array]
-    pieces: Mapping[Holder, Array]
+    shards: Mapping[Holder, Array]
 
 
 class Sides:
@@ -139,12 +139,12 @@ class Sides:
         except InputError as error:
             trial.refusal = error
         try:
-            pieces = self._run_ranks(self.ranks, interpreters[1:], trial.inputs, widen)
+            shards = self._run_ranks(self.ranks, interpreters[1:], trial.inputs, widen)
         except (RankFault, RankError) as error:
             if expected is not None:
                 _note_stop(trial, error)
             return None
-        return None if expected is None else _Run(expected, pieces)
+        return None if expected is None else _Run(expected, shards)
 
 
 def _note_stop(trial: Trial, error: RankFault | RankError) -> None:
@@ -170,7 +170,7 @@ def _noise(sides: Sides, run: _Run, reruns: Sequence[_Run | None], factor: float
     for rerun in filter(None, reruns):
         for result, holders in sides.holders.items():
             own = sides.counterparts[result]
-            pairs = [(run.expected[own], rerun.expected[own]), *((run.pieces[h], rerun.pieces[h]) for h in holders)]
+            pairs = [(run.expected[own], rerun.expected[own]), *((run.shards[h], rerun.shards[h]) for h in holders)]
             moved = max(magnitude(before.astype(np.float64) - after) for before, after in pairs)
             noise[result] = max(noise[result], factor * moved)
     return noise
@@ -221,7 +221,7 @@ class _Judge:
 
     def _assemble(self, result: Result) -> Array:
         """Raises RankFault if replicas differ by more than any margin."""
-        held = {holder: self._run.pieces[holder] for holder in self._sides.holders[result]}
+        held = {holder: self._run.shards[holder] for holder in self._sides.holders[result]}
         try:
             return assemble_shards(result, held)
         except RankFault:
@@ -238,7 +238,7 @@ class _Judge:
             got = self._assemble(result)
         except RankFault as fault:
             trial.gap = np.inf
-            trial.has_finite_fault |= all(np.isfinite(self._run.pieces[h]).all() for h in self._sides.holders[result])
+            trial.has_finite_fault |= all(np.isfinite(self._run.shards[h]).all() for h in self._sides.holders[result])
             return Finding.of(fault)
         before = self._inputs[result.name].astype(np.float64) if result.update else np.zeros(())
         comparison = Comparison(expected, got, np.nan_to_num(before, posinf=0, neginf=0))

@@ -1,4 +1,4 @@
-"""The `proof` check: derives that every output is the right piece of the one-device result, for all inputs.
+"""The `proof` check: derives that every output is the right shard of the one-device result, for all inputs.
 
 It reads the whole program and the rank programs, and nothing else. It trusts the ops' factor rules and
 decompositions, computes over the real numbers, and looks at no tensor data. docs/proof.md has the argument.
@@ -27,7 +27,7 @@ from ircli.verify.verdict import Finding, Outcome
 
 _SHOWN = 5
 _SURE_DIGITS = 18  # binary: frameworks print constants with as few as six decimal ones
-_DEEPEST_SUM = 50_000  # shares nest once for each linear op that a pending sum flows through
+_DEEPEST_SUM = 50_000  # shares nest once for each linear op that a partial sum flows through
 
 
 class _Doubt(NamedTuple):
@@ -96,12 +96,12 @@ class _Prover:
 
     def check_box(self, result: Result, terms: dict[Shard, list[Holder]]) -> Iterator[_Doubt]:
         """Every replica of every term must make up the box, together with the first replicas of the other terms."""
-        firsts = {piece: holders[0] for piece, holders in terms.items()}
-        others = [(piece, holder) for piece, holders in terms.items() for holder in holders[1:]]
-        for piece, holder in [next(iter(firsts.items())), *others]:
-            chosen = firsts | {piece: holder}
+        firsts = {shard: holders[0] for shard, holders in terms.items()}
+        others = [(shard, holder) for shard, holders in terms.items() for holder in holders[1:]]
+        for shard, holder in [next(iter(firsts.items())), *others]:
+            chosen = firsts | {shard: holder}
             known = _combined({each: self.known[rank, id(output)] for each, (rank, output) in chosen.items()})
-            if doubt := self.check_value(result, holder, known) or self.check_replica(result, firsts[piece], holder):
+            if doubt := self.check_value(result, holder, known) or self.check_replica(result, firsts[shard], holder):
                 yield doubt
 
     def check_replica(self, result: Result, first: Holder, other: Holder) -> _Doubt | None:
@@ -154,8 +154,8 @@ def _combined(terms: dict[Shard, Known]) -> Known:
     pending = next(iter(terms)).pending
     for index in reversed(range(len(pending))):
         groups: dict[Shard, list[Known]] = {}
-        for piece, known in terms.items():
-            groups.setdefault(piece._replace(pending=piece.pending[:index]), []).append(known)
-        terms = {piece: reduced(members, pending[index].reduce) for piece, members in groups.items()}
+        for shard, known in terms.items():
+            groups.setdefault(shard._replace(pending=shard.pending[:index]), []).append(known)
+        terms = {shard: reduced(members, pending[index].reduce) for shard, members in groups.items()}
     (known,) = terms.values()
     return known

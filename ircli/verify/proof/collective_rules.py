@@ -105,12 +105,12 @@ def _outcome(op: Op, members: Sequence[Known], types: Sequence[TensorType]) -> S
         results = [joined_along(types[0], members, attrs["axis"])] * len(types)
     elif kind is ops.reduce_scatter:
         dealt = zip(*(_dealt(member, types, attrs["axis"]) for member in members))
-        results = [reduced(pieces, attrs["reduce"]) for pieces in dealt]
+        results = [reduced(shards, attrs["reduce"]) for shards in dealt]
     elif kind is ops.all_to_all:
         axis, shape = attrs["split_axis"], members[0].type.shape
-        piece = types[0].reshaped((*shape[:axis], shape[axis] // len(types), *shape[axis + 1 :]))
-        dealt = zip(*(_dealt(member, [piece] * len(types), axis) for member in members))
-        results = [joined_along(types[0], pieces, attrs["concat_axis"]) for pieces in dealt]
+        shard = types[0].reshaped((*shape[:axis], shape[axis] // len(types), *shape[axis + 1 :]))
+        dealt = zip(*(_dealt(member, [shard] * len(types), axis) for member in members))
+        results = [joined_along(types[0], shards, attrs["concat_axis"]) for shards in dealt]
     elif kind is ops.broadcast and root is not None:
         results = [members[root]] * len(types)
     elif kind is ops.scatter and root is not None:
@@ -130,7 +130,7 @@ def _outcome_for_classes(op: Op, classes: Sequence[Known], types: Sequence[Tenso
     def members() -> list[Known]:
         return [at_member(known_of[first], dict(where)) for first, where in pattern.members]
 
-    def own_piece(known: Known, axis: int, index: int) -> Known:
+    def own_shard(known: Known, axis: int, index: int) -> Known:
         box, size = full_box(known.type.shape), known.type.shape[axis] // count
         return cut(known, with_span(box, axis, (index * size, (index + 1) * size)))
 
@@ -139,13 +139,13 @@ def _outcome_for_classes(op: Op, classes: Sequence[Known], types: Sequence[Tenso
         at_once = len(classes) == 1 and gathered(classes[0], types[0], attrs["axis"], index, names)
         return [at_once or joined_along(types[0], members(), attrs["axis"])] * len(types)
     if op.kind is ops.all_to_all:
-        arriving = ([own_piece(each, attrs["split_axis"], index) for each in members()] for _, index in pattern.places)
-        return [joined_along(types[0], pieces, attrs["concat_axis"]) for pieces in arriving]
+        arriving = ([own_shard(each, attrs["split_axis"], index) for each in members()] for _, index in pattern.places)
+        return [joined_along(types[0], shards, attrs["concat_axis"]) for shards in arriving]
     reduce = attrs.get("reduce", "sum")
     for name, last in max(peer.where for peer in pattern.members):  # axis by axis
         classes = [_reduced_over(each, name, last + 1, reduce) for each in classes]
     total = reduced(classes, reduce)
-    return [own_piece(total, attrs["axis"], i) if op.kind is ops.reduce_scatter else total for _, i in pattern.places]
+    return [own_shard(total, attrs["axis"], i) if op.kind is ops.reduce_scatter else total for _, i in pattern.places]
 
 
 def _reduced_over(known: Known, name: str, size: int, reduce: str) -> Known:
@@ -165,5 +165,5 @@ def _arriving(post: PostedOp, messages: Sequence[Message[Parcel]]) -> list[tuple
     return parts
 
 
-def _dealt(known: Known, pieces: Sequence[TensorType], axis: int) -> list[Known]:
-    return [cut(known, box) for box in boxes_along(known.type, pieces, axis)]
+def _dealt(known: Known, shards: Sequence[TensorType], axis: int) -> list[Known]:
+    return [cut(known, box) for box in boxes_along(known.type, shards, axis)]

@@ -49,7 +49,7 @@ def wrong_share(subject: str, reader: str, share: Share, program: Program, at: L
         hint = "look for a missing or extra division, or for a sum over ranks that hold the same value"
         return Finding("wrong-scale", message, (rank,), at, hint)
     if lacking := gap(share):
-        message = f"on rank {rank}, {subject} is still a pending {lacking.kind}{_over(lacking, program)} when {reader}"
+        message = f"on rank {rank}, {subject} is still a partial {lacking.kind}{_over(lacking, program)} when {reader}"
         hint = f"an all-reduce is missing after {_source(lacking)}{_occurrence(lacking, rank)}"
         return Finding("pending-reduction", message, (rank,), at, hint)
     while inner := next((part for _, parts in share.cells for part in parts if isinstance(part, Terms)), None):
@@ -151,7 +151,7 @@ def of_loss(step: Step, meaning: Meaning) -> Finding:
             code, hint = "other-attribute", f"the whole program has {differing[0]}={theirs.attrs[differing[0]]}"
         else:
             code = "wrong-piece"
-            hint = f"{theirs.kind.name}{_line(theirs)} cannot be computed from these pieces: check offsets and cuts"
+            hint = f"{theirs.kind.name}{_line(theirs)} cannot be computed from these shards: check offsets and bounds"
     return Finding(code, message, (step.rank,), step.shown.location, hint)
 
 

@@ -1,4 +1,4 @@
-"""Holds a rank's op against an op of the whole program by the factor rule: which piece of it does it compute?"""
+"""Holds a rank's op against an op of the whole program by the factor rule: which shard of it does it compute?"""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Placing(NamedTuple):
 
 @cache
 def placings(kind: OpDef, rule: Rule, whole: Side, local: Side, places: tuple[Place, ...]) -> list[Placing]:
-    """Every piece of the whole op that the local one computes, if its operands lie at `places`."""
+    """Every shard of the whole op that the local one computes, if its operands lie at `places`."""
     lengths: dict[int, int] = {}
     starts: Starts = {}
     anywhere = [(None,) * len(dims) for dims in rule.results]
@@ -100,7 +100,7 @@ class _Geometry:
         return tuple(spans)
 
     def attrs_at(self, starts: Starts) -> Attrs:
-        """The attributes with which a rank computes the piece that starts there."""
+        """The attributes with which a rank computes the shard that starts there."""
         kind, rule, (attrs, shapes) = self.kind, self.rule, self.whole
         if kind.local_rule is None:
             return attrs

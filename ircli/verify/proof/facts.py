@@ -225,9 +225,9 @@ def joined_along(type_: TensorType, parts: Sequence[Known], axis: int) -> Known:
     return joined(type_, list(zip(boxes_along(type_, [part.type for part in parts], axis), parts)))
 
 
-def boxes_along(outer: TensorType, pieces: Sequence[TensorType], axis: int) -> list[Box]:
-    """Where the pieces lie in a tensor that they fill, one after the other."""
-    edges = [0, *accumulate(piece.shape[axis] for piece in pieces)]
+def boxes_along(outer: TensorType, shards: Sequence[TensorType], axis: int) -> list[Box]:
+    """Where the shards lie in a tensor that they fill, one after the other."""
+    edges = [0, *accumulate(shard.shape[axis] for shard in shards)]
     return [with_span(full_box(outer.shape), axis, span) for span in pairwise(edges)]
 
 
@@ -275,7 +275,7 @@ def reduced(members: Sequence[Known], kind: str) -> Known:
 def _alignments(holders: Sequence[list[Fact]]) -> Iterator[tuple[Place, list[Share]]]:
     """A fact of each member, all at one place.
 
-    A member may have several there, as a piece of `concat(x, x)` does. Any choice is sound. The first are tried, the
+    A member may have several there, as a shard of `concat(x, x)` does. Any choice is sound. The first are tried, the
     last, the first that no earlier member has given, and a choice in which no term counts twice.
     """
     orders: list[Callable[[list[Fact], list[Share]], Iterable[Fact]]] = [lambda facts, taken: facts]

@@ -1,4 +1,4 @@
-"""Recognises a piece of an op's result in the strips of its operands that a rank has joined along the op's seam."""
+"""Recognises a shard of an op's result in the strips of its operands that a rank has joined along the op's seam."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Parts = Sequence[tuple[int, Known]]  # each with its distance from the start of 
 
 
 def add_stitched(meaning: Meaning, result: Known, operands: Sequence[Known], axis: int) -> None:
-    """Adds to `result`, which is the operands joined along `axis`, the results that it is a piece of."""
+    """Adds to `result`, which is the operands joined along `axis`, the results that it is a shard of."""
     starts = accumulate((known.type.shape[axis] for known in operands), initial=0)
     parts = [(at, known) for at, known in zip(starts, operands) if not known.empty]
     if any(known.type.dtype != result.type.dtype for _, known in parts):
@@ -32,7 +32,7 @@ def add_stitched(meaning: Meaning, result: Known, operands: Sequence[Known], axi
 
 
 def _starts(recipe: Recipe, seam: Seam, index: int, parts: Parts, length: int) -> list[int]:
-    """Where in the result the parts may begin. If none of them tells, wherever a piece of their length would."""
+    """Where in the result the parts may begin. If none of them tells, wherever a shard of their length would."""
     room = seam.length(index) - length
     told = {
         offset + span[0] - strip.start - at

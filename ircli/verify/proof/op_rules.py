@@ -33,7 +33,7 @@ _ACCUMULATES = {elementwise.add: "sum", elementwise.maximum: "max", elementwise.
 
 
 def derive(meaning: Meaning, step: Step, hazards: list[Step]) -> list[Known]:
-    """An op may be one of the whole program's, on pieces; and it may be the rank's own scaling, cutting or summing.
+    """An op may be one of the whole program's, on shards; and it may be the rank's own scaling, cutting or summing.
 
     A step that may stop its rank where the whole program goes on is added to `hazards`.
     """
@@ -145,7 +145,7 @@ def _candidates(meaning: Meaning, op: Op, operands: Sequence[Known]) -> Iterable
 
 
 def _match(recipe: Recipe, step: Step, results: Sequence[Known], forgiving: bool = False) -> bool:
-    """Adds the facts that follow if the step is the recipe on pieces.
+    """Adds the facts that follow if the step is the recipe on shards.
 
     When `forgiving`, operands at a wrong share are taken to be right, and the results remember that flaw.
     """

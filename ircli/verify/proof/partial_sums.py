@@ -110,7 +110,7 @@ def _total(shares: tuple[Share, ...], kind: str, known: dict[tuple[Share, ...], 
 
 
 def _overlay(shares: Sequence[Terms], rest: Scale, known: dict[tuple[Share, ...], Share | None]) -> Share | None:
-    """Cuts the range along every edge of every cell, and totals what lies on each piece."""
+    """Cuts the range along every edge of every cell, and totals what lies on each shard."""
     first = shares[0]
     cells = [(box, [times(part, share.scale) for part in parts]) for share in shares for box, parts in share.cells]
     if rest:
@@ -120,10 +120,10 @@ def _overlay(shares: Sequence[Terms], rest: Scale, known: dict[tuple[Share, ...]
     piles: dict[Box, list[list[Share | None]]] = {}
     for box, parts in cells:
         spans = (along[place[start] : place[stop] + 1] for along, place, (start, stop) in zip(edges, places, box))
-        for piece in product(*map(pairwise, spans)):
-            piles.setdefault(piece, []).append(parts)
+        for shard in product(*map(pairwise, spans)):
+            piles.setdefault(shard, []).append(parts)
     summed = []
-    for piece, pile in sorted(piles.items()):
+    for shard, pile in sorted(piles.items()):
         totals = []
         for column in zip(*pile, strict=True):
             addends = tuple([part for part in column if part is not None])
@@ -131,7 +131,7 @@ def _overlay(shares: Sequence[Terms], rest: Scale, known: dict[tuple[Share, ...]
             if added is None or len(addends) < len(column):
                 return None
             totals.append(added)
-        summed.append((piece, tuple(totals)))
+        summed.append((shard, tuple(totals)))
     return terms(first.tag, first.kind, first.extents, _merged(summed))
 
 

@@ -15,7 +15,7 @@ from ircli.runtime.dispatch import dtype_key
 from ircli.runtime.kernels import find_kernel
 from ircli.support.errors import IrcliError
 from ircli.support.plugin_faults import defined_at
-from ircli.verify.rules.factors import check_linearity, check_pieces, check_seam
+from ircli.verify.rules.factors import check_linearity, check_seam, check_shards
 from ircli.verify.rules.gradients import slopes
 from ircli.verify.rules.shrinking import stand_ins
 from ircli.verify.rules.trials import Contradiction, Trial, draws
@@ -139,8 +139,8 @@ def _each(trials: Sequence[Trial], check: Callable[[Trial], T]) -> list[T]:
 
 def check_factors(trials: Sequence[Trial]) -> None:
     _each(trials, check_seam)
-    if not any(_each(trials, check_pieces)):
-        raise Untested(f"its type rule takes no pieces of {trials[0].use}")
+    if not any(_each(trials, check_shards)):
+        raise Untested(f"its type rule takes no shards of {trials[0].use}")
     others = next(draws(trials[0].use, seed=1))
     _each(trials, partial(check_linearity, others=others))
 

@@ -1,4 +1,4 @@
-"""What a factor rule claims: pieces computed apart make up the whole, sums stay pending, strips make the results."""
+"""What a factor rule claims: shards computed apart make up the whole, sums stay pending, strips make the results."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ from ircli.verify.rules.trials import Contradiction, Operand, Trial
 _COMBINE = {"sum": np.add, "avg": np.add, "max": np.maximum, "min": np.minimum, "prod": np.multiply}
 _MOST_PIECES = 32
 
-Cut = Mapping[int, Sequence[Span]]  # the pieces of each factor that is cut
+Cut = Mapping[int, Sequence[Span]]  # the shards of each factor that is cut
 
 
-def check_pieces(trial: Trial) -> bool:
-    """Tests the cuts of each factor, and of each pair. False if the op took no pieces of some factor."""
+def check_shards(trial: Trial) -> bool:
+    """Tests the cuts of each factor, and of each pair. False if the op took no shards of some factor."""
     rule = rule_of(trial.op)
     each = {factor: _cuts_of(rule, factor) for factor in range(len(rule.sizes)) if factor not in rule.whole}
     each = {factor: cuts for factor, cuts in each.items() if cuts}
-    tested = [sum(_check_cut(trial, rule, pieces) for pieces in cuts) for cuts in each.values()]
+    tested = [sum(_check_cut(trial, rule, shards) for shards in cuts) for cuts in each.values()]
     for first, second in combinations(each.values(), 2):
         if _is_contiguous(rule, both := {**second[0], **first[0]}):
             _check_cut(trial, rule, both)
@@ -55,9 +55,9 @@ def _cuts_of(rule: Rule, factor: int) -> list[Cut]:
     return [{**singles, factor: _even(size, count)} for count in counts[:3]]
 
 
-def _is_contiguous(rule: Rule, pieces: Cut) -> bool:
-    majors = (major for dim in rule.compound for at, minor in enumerate(dim) if minor in pieces for major in dim[:at])
-    return all(len(pieces.get(major, [()])) == rule.sizes[major] for major in majors)
+def _is_contiguous(rule: Rule, shards: Cut) -> bool:
+    majors = (major for dim in rule.compound for at, minor in enumerate(dim) if minor in shards for major in dim[:at])
+    return all(len(shards.get(major, [()])) == rule.sizes[major] for major in majors)
 
 
 def _box_of(rule: Rule, dims: Dims, shape: Shape, spans: Mapping[int, Span]) -> Box:
@@ -73,28 +73,28 @@ def _box_of(rule: Rule, dims: Dims, shape: Shape, spans: Mapping[int, Span]) -> 
     return tuple(box)
 
 
-def _shares(rule: Rule, pieces: Cut) -> Iterator[list[dict[int, Span]]]:
-    """For some pieces of the results, the shares of the op that are its terms."""
-    kept, reduced = ([f for f in pieces if (f in rule.reduced) == is_reduced] for is_reduced in (False, True))
-    outer = list(product(*(pieces[factor] for factor in kept)))
+def _shares(rule: Rule, shards: Cut) -> Iterator[list[dict[int, Span]]]:
+    """For some shards of the results, the shares of the op that are its terms."""
+    kept, reduced = ([f for f in shards if (f in rule.reduced) == is_reduced] for is_reduced in (False, True))
+    outer = list(product(*(shards[factor] for factor in kept)))
     for spans in outer[:: len(outer) // _MOST_PIECES + 1]:
-        inner = product(*(pieces[factor] for factor in reduced))
+        inner = product(*(shards[factor] for factor in reduced))
         yield [dict(zip(kept + reduced, spans + more)) for more in inner]
 
 
-def _check_cut(trial: Trial, rule: Rule, pieces: Cut) -> bool:
-    """False if the op does not take these pieces. No rank program can then have them."""
-    for shares in _shares(rule, pieces):
+def _check_cut(trial: Trial, rule: Rule, shards: Cut) -> bool:
+    """False if the op does not take these shards. No rank program can then have them."""
+    for shares in _shares(rule, shards):
         sites = [_site(trial, rule, spans) for spans in shares]
         terms = [_computed(trial, site) for site in sites]
         if None in terms:
             return False
         given = " and ".join(", ".join(map(format_box, site.operands)) for site in sites[:3])
-        whole = "the whole op gives {expected}"
+        whole = "the unsharded op gives {expected}"
         if len(terms) == 1:
-            message = f"the piece {given} gives {{got}}, but {whole}"
+            message = f"the shard {given} gives {{got}}, but {whole}"
         else:
-            message = f"the {rule.reduction} over the pieces {given} is {{got}}, but {whole}"
+            message = f"the {rule.reduction} over the shards {given} is {{got}}, but {whole}"
         for expected, box, *parts in zip(trial.results, sites[0].results, *filter(None, terms)):
             got = _COMBINE[rule.reduction].reduce(parts, dtype=expected.dtype)
             got = got / len(parts) if rule.reduction == "avg" else got
@@ -118,17 +118,17 @@ def _computed(trial: Trial, site: Site) -> list[Array] | None:
         op = trial.applied(operands, kind.local_rule(site, **attrs) if kind.local_rule else None)
         for value, box in zip(op.results, site.results):
             if value.shape != extent(box):
-                message = f"the piece {given} should give {format_box(box)} of the result, but gives a {value.type}"
+                message = f"the shard {given} should give {format_box(box)} of the result, but gives a {value.type}"
                 raise Contradiction(f"on {trial.use}, {message}")
         return trial.evaluate(operands, op)
     except IllFormed:
         return None
     except Exception as error:
-        if not all(map(volume, site.operands)):  # few kernels are written for an empty piece, and few ranks get one
+        if not all(map(volume, site.operands)):  # few kernels are written for an empty shard, and few ranks get one
             return None
         if isinstance(error, Contradiction):
             raise
-        raise Contradiction(f"on {trial.use}, the piece {given} raises {type(error).__name__}: {error}") from None
+        raise Contradiction(f"on {trial.use}, the shard {given} raises {type(error).__name__}: {error}") from None
 
 
 def check_linearity(trial: Trial, others: Sequence[Operand]) -> None:

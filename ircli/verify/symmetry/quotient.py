@@ -79,8 +79,8 @@ class Quotient:
 
         if any(output.shard is None or output.shard.pending for output in program.outputs):
             raise NotUniform
-        pieces = (*(entry.shard for entry in program.inputs), *(output.shard for output in program.outputs))
-        if any(names_in((piece.shape, *(term.of for term in piece.pending))) for piece in pieces if piece):
+        shards = (*(entry.shard for entry in program.inputs), *(output.shard for output in program.outputs))
+        if any(names_in((shard.shape, *(term.of for term in shard.pending))) for shard in shards if shard):
             raise NotUniform
         return program.replace(ops=tuple(map(fold, program.ops)))
 

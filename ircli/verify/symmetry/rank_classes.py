@@ -103,7 +103,7 @@ def _checked_member(first: Program, steps: Sequence[int]) -> Program:
 
 
 def distinct_holders(classes: Sequence[Program]) -> dict[Result, list[Holder]]:
-    """The different pieces in which results are held. Of results that are cut alike, only the first is listed."""
+    """The different shards in which results are held. Of results that are cut alike, only the first is listed."""
     held: dict[Result, list[tuple[Program, Holder]]] = {}
     for each in classes:
         for output in class_member(each, [coordinate(axis.name, axis.size) for axis in each.stands_for]).outputs:
@@ -118,9 +118,9 @@ def distinct_holders(classes: Sequence[Program]) -> dict[Result, list[Holder]]:
 
 
 def _members(program: Program, holder: Holder) -> Iterator[Holder]:
-    piece = holder.output.shard
-    assert piece is not None
-    moving = names_in(piece.box)
+    shard = holder.output.shard
+    assert shard is not None
+    moving = names_in(shard.box)
     for steps in product(*(range(axis.size if axis.name in moving else 1) for axis in program.stands_for)):
-        box = substitute(piece.box, {axis.name: count for axis, count in zip(program.stands_for, steps)})
-        yield Holder(rank_at(program, steps), holder.output._replace(shard=piece._replace(box=box)))
+        box = substitute(shard.box, {axis.name: count for axis, count in zip(program.stands_for, steps)})
+        yield Holder(rank_at(program, steps), holder.output._replace(shard=shard._replace(box=box)))

@@ -38,10 +38,10 @@ def plain():
     dist.all_reduce(largest, dist.ReduceOp.MAX)
     dist.broadcast(spread, 2)
     dist.reduce(rooted, 1, dist.ReduceOp.PRODUCT)
-    listed, joined, piece, mean = [own(2) for _ in range(4)], own(8, 3), own(2), own(2, 3)
+    listed, joined, shard, mean = [own(2) for _ in range(4)], own(8, 3), own(2), own(2, 3)
     dist.all_gather(listed, own(2))
     dist.all_gather_single(joined, own(2, 3))
-    dist.reduce_scatter(piece, list(own(4, 2)))
+    dist.reduce_scatter(shard, list(own(4, 2)))
     dist.reduce_scatter_single(mean, own(8, 3), dist.ReduceOp.AVG)
     gathered, dealt = [own(2) for _ in range(4 * (RANK == 3))], own(2)
     dist.gather(own(2), gathered or None, 3)
@@ -50,7 +50,7 @@ def plain():
     dist.all_to_all_single(even, own(4, 2))
     dist.all_to_all_single(uneven, own(6, 2), [RANK] * 4, [0, 1, 2, 3])
     dist.barrier()
-    return [total, largest, spread, rooted * (RANK == 1), *listed, joined, piece, mean, *gathered, dealt, even, uneven]
+    return [total, largest, spread, rooted * (RANK == 1), *listed, joined, shard, mean, *gathered, dealt, even, uneven]
 
 
 def objects():

@@ -59,7 +59,7 @@ def test_wrong_dumps_are_refused(case, capsys):
     assert words in f"{finding['message']} {finding['hint']}" and "ranks/rank" in finding["location"]
 
 
-def test_uneven_pieces_have_their_true_sizes():
+def test_uneven_shards_have_their_true_sizes():
     folder = CASES / "uneven_rows_fwd_3"
     ranks = ircli.load_all(folder / "ranks", whole=ircli.load(folder / "program.pir.gz"))
     assert [rank.outputs[0].value.shape for rank in ranks] == [(3, 8), (3, 8), (1, 8)]

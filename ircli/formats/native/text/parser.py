@@ -263,27 +263,28 @@ def _input(line: Scanner, param: bool) -> InputDraft:
         "aliases": lambda: tuple(line.enclosed("()", line.name)),
         "init": lambda: as_number(line.argument(line.value), "`init`", line.location),
         "stop_gradient": lambda: True,
-        "piece": lambda: _piece(line),
+        "piece": lambda: _shard(line),
     }
     found: dict[str, Any] = {}
     while keyword := line.clause(readers, found):
         found[keyword] = readers[keyword]()
     origin = _origin(line, suggest(line.token, readers) if line.at_word else None)
-    return InputDraft(value, found.pop("name", value), written, param, origin, **found)
+    name, shard = found.pop("name", value), found.pop("piece", None)
+    return InputDraft(value, name, written, param, origin, shard=shard, **found)
 
 
 def _outputs(line: Scanner, update: bool) -> list[OutputDraft]:
     def output() -> tuple[str, Reference, TypeDraft, Shard | None]:
         name = line.name()
         value = line.reference() if line.take("=") else name
-        return name, value, type_(line) if line.take(":") else UNWRITTEN, _piece(line) if line.take("piece") else None
+        return name, value, type_(line) if line.take(":") else UNWRITTEN, _shard(line) if line.take("piece") else None
 
     found = line.separated(output)
     origin = _origin(line)
-    return [OutputDraft(name, value, written, update, origin, piece) for name, value, written, piece in found]
+    return [OutputDraft(name, value, written, update, origin, shard) for name, value, written, shard in found]
 
 
-def _piece(line: Scanner) -> Shard:
+def _shard(line: Scanner) -> Shard:
     """`[0:4 of 8, 0:16 of 16] term(sum, 0 of 2)`"""
 
     def of(what: str) -> tuple[int, int]:

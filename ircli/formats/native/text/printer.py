@@ -48,11 +48,11 @@ def _mesh(mesh: Mesh) -> str:
     return f"({axes})" + (f" ranks({', '.join(map(str, ranks))})" if ranks else "")
 
 
-def _piece(piece: Shard | None) -> str:
-    if piece is None:
+def _shard(shard: Shard | None) -> str:
+    if shard is None:
         return ""
-    spans = ", ".join(f"{start}:{stop} of {size}" for (start, stop), size in zip(piece.box, piece.shape))
-    return f" piece[{spans}]" + "".join(f" term({reduce}, {term} of {of})" for reduce, term, of in piece.pending)
+    spans = ", ".join(f"{start}:{stop} of {size}" for (start, stop), size in zip(shard.box, shard.shape))
+    return f" piece[{spans}]" + "".join(f" term({reduce}, {term} of {of})" for reduce, term, of in shard.pending)
 
 
 class Printer:
@@ -97,7 +97,7 @@ class Printer:
     def input(self, entry: Input) -> str:
         sizes = map(_scalar, self.facts.input_shape(entry))
         type_ = re.sub(r"(?<=[\[ ])\d+", lambda size: next(sizes), _type(entry.value.type))
-        text = f"  {'param' if entry.param else 'input'} {_name(entry.value.name)} : {type_}{_piece(entry.shard)}"
+        text = f"  {'param' if entry.param else 'input'} {_name(entry.value.name)} : {type_}{_shard(entry.shard)}"
         if entry.name != entry.value.name:
             text += f" name({_name(entry.name)})"
         if entry.aliases:
@@ -111,7 +111,7 @@ class Printer:
         text = f"  {'update' if output.update else 'output'} {name}" + (f" = {value}" if value != name else "")
         if output.layout is not None:
             text += f" : {TensorType(output.value.shape, dtypes.concrete(output.value.dtype), output.layout)}"
-        return text + _piece(output.shard) + self.origin(Origin(output.location))
+        return text + _shard(output.shard) + self.origin(Origin(output.location))
 
     def line(self, op: Op) -> str:
         """The op on one line, with the insides of its regions left out."""

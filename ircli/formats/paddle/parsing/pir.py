@@ -1,4 +1,4 @@
-"""Parses PIR as Paddle prints it. Attribute and type text repeats, so each distinct piece is parsed once."""
+"""Parses PIR as Paddle prints it. Attribute and type text repeats, so each distinct shard is parsed once."""
 
 from __future__ import annotations
 

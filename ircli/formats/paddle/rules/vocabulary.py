@@ -1,4 +1,4 @@
-"""Paddle's fused ops for a vocabulary that is cut over ranks.
+"""Paddle's fused ops for a vocabulary that is sharded over ranks.
 
 In a whole program the vocabulary is whole, whichever rank printed its own place into the attributes. On a rank they
 take the steps of the plain op's decomposition, in its order, so that the two can be held against each other.
@@ -23,7 +23,7 @@ def _c_embedding(weight: Sym, ids: Sym, *, start_index: int = 0) -> Sym:
 
 
 def _first_class(x: Sym, rank: int, nranks: int) -> int:
-    """Paddle takes all pieces to be as long as the rank's own."""
+    """Paddle takes all shards to be as long as the rank's own."""
     if not 0 <= rank < nranks:
         raise IllFormed(f"its rank {rank} is not one of {nranks}")
     return rank * x.shape[-1]
