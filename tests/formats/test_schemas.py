@@ -17,7 +17,7 @@ from ircli.support.documents.located import Table
 from ircli.support.documents.yaml import load_yaml, load_yaml_stream
 from ircli.support.errors import InputError
 
-pytestmark = pytest.mark.filterwarnings("ignore::ircli.IrcliWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::ircli.support.errors.IrcliWarning")
 
 HERE, ROOT = Path(__file__).parent, SAMPLES.parent
 FOLDER = ROOT / "specs" / "schemas"

@@ -7,7 +7,7 @@ from distributed_programs import random_program
 import ircli
 from ircli.runtime import random_inputs, run_program
 
-pytestmark = pytest.mark.filterwarnings("ignore::ircli.IrcliWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::ircli.support.errors.IrcliWarning")
 
 
 @pytest.mark.parametrize("seed", range(3000, 3080))

@@ -9,7 +9,7 @@ from seam_programs import random_seams
 import ircli
 from ircli.verify import verify
 
-pytestmark = pytest.mark.filterwarnings("ignore::ircli.IrcliWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::ircli.support.errors.IrcliWarning")
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from ircli.verify.proof import check_proof
 from ircli.verify.symmetry.micro_batches import merge_micro_batches
 from ircli.verify.symmetry.quotient import Quotient
 
-pytestmark = pytest.mark.filterwarnings("ignore::ircli.IrcliWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::ircli.support.errors.IrcliWarning")
 
 PLAN = ["train.micro_batches=2", "train.zero={stage: 2, axis: dp}"]
 

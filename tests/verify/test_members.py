@@ -15,7 +15,7 @@ def complete(known):
     return {(node, *fact) for node, facts in known.facts.items() for fact in facts if not isinstance(fact[1], Terms)}
 
 
-@pytest.mark.filterwarnings("ignore::ircli.IrcliWarning")
+@pytest.mark.filterwarnings("ignore::ircli.support.errors.IrcliWarning")
 def test_on_right_and_damaged_programs(monkeypatch):
     compared = Counter()
 

@@ -9,7 +9,7 @@ from helpers import program
 
 import ircli
 
-pytestmark = pytest.mark.filterwarnings("ignore::ircli.IrcliWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::ircli.support.errors.IrcliWarning")
 
 
 @pytest.mark.parametrize("first", range(0, 48, 12))
