@@ -1,20 +1,21 @@
 """Writes the JSON Schemas of programs and plans: ./dev python docs/make_schemas.py [FOLDER]
 
-Ops, attributes, dtypes and choices come from their declarations. A test holds the keys against the readers'.
+Plans, ops, attributes and dtypes come from their declarations. A test holds a program's keys against the readers'.
 """
 
 import json
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 from ircli.formats.native.draft import PLAN_KEYS
-from ircli.formats.plan.schema import OPTIMIZERS, SCHEDULES
-from ircli.ir import PHASES, REDUCTIONS, REGISTRY, attrs, dtypes
+from ircli.ir import PHASES, REDUCTIONS, REGISTRY, attrs, dtypes, plan
 from ircli.support.documents.version import VERSION
 
 NAME, FLAG, NUMBER = {"type": "string"}, {"type": "boolean"}, {"type": "number"}
 COUNT, POSITIVE = {"type": "integer", "minimum": 0}, {"type": "integer", "minimum": 1}
-AMOUNT, LITERAL = {"type": "number", "minimum": 0}, {"type": ["number", "boolean"]}
+LITERAL = {"type": ["number", "boolean"]}
 OPERAND = {"type": ["string", "number", "boolean"]}
 AXIS_NAME = {"pattern": r"^[^\s\d.,:*-][^\s.,:*-]*$"}
 
@@ -71,64 +72,55 @@ def dtype_names(accepts=lambda dtype: True):
 # Plans
 
 SHARD = list_of(or_null(one_or_list(NAME)))
-BETA = {"type": "number", "minimum": 0, "exclusiveMaximum": 1}
-OPTIMIZER = {
-    "kind": ({"enum": list(OPTIMIZERS)}, "The optimizer, as PyTorch defines it."),
-    "lr": (AMOUNT, "The learning rate."),
-    "momentum": (AMOUNT, "For sgd: the momentum factor."),
-    "dampening": (AMOUNT, "For sgd: the dampening of the momentum."),
-    "nesterov": (FLAG, "For sgd: Nesterov's momentum."),
-    "weight_decay": (AMOUNT, "The weight decay; adamw decouples it from the gradient."),
-    "betas": (list_of(BETA, 2), "For adam and adamw: the decay rates of the two moments."),
-    "eps": (AMOUNT, "For adam and adamw: what is added to the denominator."),
+PLAN_TYPES = {
+    str: NAME,
+    bool: FLAG,
+    plan.Count: POSITIVE,
+    plan.Amount: {"type": "number", "minimum": 0},
+    plan.Limit: {"type": "number", "exclusiveMinimum": 0},
+    plan.Betas: list_of({"type": "number", "minimum": 0, "exclusiveMaximum": 1}, 2),
+    plan.FloatDtype: dtype_names(dtypes.is_float),
+    plan.AxisName: AXIS_NAME,
+    plan.ModulePort: {"pattern": ":(in|out)$"},
+    plan.ShardedDims: SHARD,
 }
 OWN_SETTINGS = [
     {
         "if": having("kind", {"const": kind}),
-        "then": {"properties": {key: {"type": "null"} for key in OPTIMIZER if key not in ("kind", *own)}},
+        "then": {
+            "properties": {key: {"type": "null"} for key in plan.keys_of(plan.Optimizer) if key not in ("kind", *own)}
+        },
     }
-    for kind, own in OPTIMIZERS.items()
+    for kind, own in plan.OPTIMIZER_KEYS.items()
 ]
-ZERO = {
-    "stage": ({"enum": [0, 1, 2, 3]}, "1 shards the optimizer's state, 2 the gradients too, and 3 the parameters too."),
-    "axis": (one_or_list(NAME), "The mesh axis to shard over, or a list of them."),
-}
-TRAIN = {
-    "loss": (NAME, "The output or value to minimise."),
-    "params": (one_or_list(NAME), "Patterns for the inputs and parameters to train. Other parameters are frozen."),
-    "optimizer": (record(OPTIMIZER, ["kind"]) | {"allOf": OWN_SETTINGS}, "Without one, the step yields gradients."),
-    "clip_norm": ({"type": "number", "exclusiveMinimum": 0}, "The limit on the global norm of the gradients."),
-    "zero": (record(ZERO, ["stage", "axis"]), "Shards the training state over data-parallel ranks."),
-    "micro_batches": (POSITIVE, "Into how many parts dimension 0 of the inputs is cut."),
-    "schedule": ({"enum": list(SCHEDULES)}, "The order in which a pipeline runs its micro-batches."),
-    "recompute": (one_or_list(NAME), "Patterns for the modules that the backward pass computes again."),
-    "precision": (dtype_names(dtypes.is_float), "The float dtype to compute in."),
-}
-STAGES = {
-    "axis": (NAME, "The mesh axis of the pipeline."),
-    "starts": (one_or_list(NAME), "The modules that begin stages 1, 2 and so on. Without it, stages are balanced."),
-    "chunks": (POSITIVE, "How many chunks of the model each rank holds."),
-}
-PLAN = {
-    "ircli": (POSITIVE | {"maximum": VERSION}, "The format version."),
-    "mesh": (by_name(or_null(POSITIVE), AXIS_NAME), "The size of each mesh axis. The last axis varies fastest."),
-    "shard": (
-        by_name(or_null(SHARD)),
-        "Patterns for input and parameter names, each with an axis, a list of axes or null per dimension. "
-        "`*` matches any text, and the first match wins.",
-    ),
-    "activations": (
-        by_name(or_null(SHARD), {"pattern": ":(in|out)$"}),
-        "Patterns for modules, ending in `:in` (the first input) or `:out` (the result), each with a `shard` list.",
-    ),
-    "stages": (record(STAGES), "Cuts the program into the stages of a pipeline."),
-    "train": (record(TRAIN), "Makes the program one training step."),
-}
+
+
+def plan_schema(type_, is_top=False):
+    """A section at the top needs no key in any one file, since it merges key by key with the program's own."""
+    origin, arguments = get_origin(type_), get_args(type_)
+    if type_ in PLAN_TYPES:
+        return PLAN_TYPES[type_]
+    if origin is Literal:
+        return {"enum": list(arguments)}
+    if origin is Sequence:
+        return one_or_list(plan_schema(arguments[0]))
+    if origin is Mapping:
+        names, entry = arguments
+        return by_name(or_null(plan_schema(entry)), None if names is str else plan_schema(names))
+    required = [] if is_top else [name for name, key in plan.keys_of(type_).items() if key.required]
+    return record(plan_keys(type_), required) | ({"allOf": OWN_SETTINGS} if type_ is plan.Optimizer else {})
+
+
+def plan_keys(section):
+    return {name: (plan_schema(key.type, section is plan.Plan), key.doc) for name, key in plan.keys_of(section).items()}
+
+
+PLAN = {"ircli": (POSITIVE | {"maximum": VERSION}, "The format version."), **plan_keys(plan.Plan)}
 
 # Ops
 
-WHOLE = {"type": ["integer", "string"]}  # a string is a name from `dims`
-NATURAL, STEP = WHOLE | {"minimum": 0}, WHOLE | {"minimum": 1}
+INTEGER = {"type": ["integer", "string"]}  # a string is a name from `dims`
+NATURAL, STEP = INTEGER | {"minimum": 0}, INTEGER | {"minimum": 1}
 PAIRS = one_or_list(either(NATURAL, list_of(NATURAL, 2)))
 TRANSFER = {
     "peer": (COUNT, "The other rank."),
@@ -137,10 +129,10 @@ TRANSFER = {
 }
 ATTRIBUTE_KINDS = {
     attrs.BOOL.what: FLAG,
-    attrs.INT.what: WHOLE,
+    attrs.INT.what: INTEGER,
     attrs.COUNT.what: NATURAL,
     attrs.POSITIVE.what: STEP,
-    attrs.INTS.what: one_or_list(WHOLE),
+    attrs.INTS.what: one_or_list(INTEGER),
     attrs.SIZES.what: one_or_list(NATURAL),
     attrs.STEPS.what: one_or_list(STEP),
     attrs.PAIRS.what: PAIRS,
@@ -165,7 +157,7 @@ def attribute(attr):
     return schema, f"{attr.what[0].upper()}{attr.what[1:]}{default}."
 
 
-def demands(op):
+def op_schema(op):
     """What the entry of one op must hold."""
     needed = [name for name, attr in op.attrs.items() if attr.default is attrs.REQUIRED]
     given = record({name: attribute(attr) for name, attr in op.attrs.items()}, needed)
@@ -177,10 +169,10 @@ def demands(op):
     return {"properties": properties, "required": ["in"] * (op.least_operands > 0) + ["attrs"] * bool(needed)}
 
 
-def demands_by_op():
+def op_schemas():
     alike = {}
     for name, op in sorted(REGISTRY.items()):
-        alike.setdefault(json.dumps(demands(op)), []).append(name)
+        alike.setdefault(json.dumps(op_schema(op)), []).append(name)
     return [{"if": having("op", {"enum": names}), "then": json.loads(text)} for text, names in alike.items()]
 
 
@@ -189,9 +181,12 @@ def demands_by_op():
 LAYOUT = {
     "shard": (
         either(SHARD, {"const": "open"}),
-        'Per dimension: an axis, a list of axes, null (whole) or "?".',
+        'Per dimension: an axis, a list of axes, null (replicated) or "?".',
     ),
-    "partial": (by_name({"enum": list(REDUCTIONS)}), "The reduction that is still pending over each axis."),
+    "partial": (
+        by_name({"enum": list(REDUCTIONS)}),
+        "The reduction of each axis over which it is partial.",
+    ),
     "at": (by_name(COUNT), "Keeps the value to a slice of the mesh, such as {pp: 0}."),
     "mesh": (NAME, "One of `meshes`, in place of the program's own."),
 }
@@ -200,14 +195,14 @@ TYPE = {
     "shape": (SHAPE, "Sizes: numbers, names from `dims`, or -1 for dynamic. In a rank program they are local."),
     "dtype": (ref("dtype"), "The element type."),
     **LAYOUT,
-    "type": (NAME, "The whole type as the text form spells it, such as f32[8@dp, 16]."),
+    "type": (NAME, "The full type as the text form writes it, such as f32[8@dp, 16]."),
 }
 TERM = {
     "reduce": ({"enum": list(REDUCTIONS)}, "What combines the terms."),
     "term": (COUNT, "Which term this is."),
     "of": (COUNT, "How many terms there are."),
 }
-PIECE = {
+GLOBAL_PLACE = {
     "shape": (list_of(COUNT), "The shape of the global tensor."),
     "box": (list_of(list_of(COUNT, 2)), "A start and a stop per dimension."),
     "pending": (one_or_list(record(TERM, list(TERM))), "The reductions of which the shard is only a term."),
@@ -276,11 +271,11 @@ PROGRAM = {
 }
 DEFINITIONS = {
     "dtype": dtype_names(),
-    "piece": record(PIECE, ["shape", "box"]),
+    "piece": record(GLOBAL_PLACE, ["shape", "box"]),
     "input": either(record(INPUT) | either(having("shape", {"type": "array"}), having("type", NAME)), NAME),
     "outputs": OUTPUTS,
     "op": either(
-        record(OP, ["op"]) | {"allOf": demands_by_op()},
+        record(OP, ["op"]) | {"allOf": op_schemas()},
         {"type": "string", "pattern": r"\("},
         by_name(NAME, {"pattern": r"\("}) | {"minProperties": 1, "maxProperties": 1},  # a line of text with a type
     ),
@@ -301,20 +296,20 @@ SCHEMAS = {
 }
 
 
-def spelled(value, indent=""):
+def format_json(value, indent=""):
     """JSON with whatever is short on one line."""
     text, inner = json.dumps(value), indent + "  "
     if len(text) + len(indent) <= 110 or not isinstance(value, dict | list):
         return text
     if isinstance(value, list):
-        return "[\n" + ",\n".join(inner + spelled(entry, inner) for entry in value) + f"\n{indent}]"
-    entries = (f"{inner}{json.dumps(key)}: {spelled(entry, inner)}" for key, entry in value.items())
+        return "[\n" + ",\n".join(inner + format_json(entry, inner) for entry in value) + f"\n{indent}]"
+    entries = (f"{inner}{json.dumps(key)}: {format_json(entry, inner)}" for key, entry in value.items())
     return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
 
 
 def write(folder=Path(__file__).parents[1] / "specs" / "schemas"):
     for file, schema in SCHEMAS.items():
-        Path(folder, file).write_text(spelled(schema) + "\n")
+        Path(folder, file).write_text(format_json(schema) + "\n")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ from ircli.pipeline import Pass
 from ircli.support.errors import InputError, suggest, warn
 
 from ._lib.autodiff import ReverseMode
-from ._lib.preconditions import plan_location, require_pure_whole, without_keys
+from ._lib.preconditions import plan_location, require_pure_whole
 
 
 class Backward(Pass):
@@ -37,7 +37,7 @@ class Backward(Pass):
     loss: str | None = None
 
     def run(self, program: Program) -> Program:
-        name = self.loss or program.plan.get("train", {}).get("loss")
+        name = self.loss or program.plan.train.loss
         if name is None:
             return program
         require_pure_whole(program)
@@ -66,7 +66,7 @@ class Backward(Pass):
             raise InputError(f"there is an output {min(taken)!r} already", hint="run `backward` once, or rename it")
         outputs += [Output(key + GRADIENT_SUFFIX, gradient.value) for key, gradient in by_name.items()]
         ops = live_ops(builder.ops, {output.value for output in outputs})
-        return program.replace(ops=ops, outputs=tuple(outputs), plan=without_keys(program, "loss", within="train"))
+        return program.replace(ops=ops, outputs=tuple(outputs), plan=program.plan.without_train("loss"))
 
 
 def _find_loss(program: Program, name: str) -> Value:

@@ -20,12 +20,11 @@ After:
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
-from typing import Any
 
 from ircli.formats.plan.trained import GRADIENT_SUFFIX
-from ircli.ir import Input, Mesh, Number, Op, Origin, Output, Program, Rewriter, Sym, TensorType, dtypes
+from ircli.ir import Input, Mesh, Number, Op, Origin, Output, Program, Rewriter, Sym, TensorType, dtypes, plan
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ir.rewriting.uses import first_reads
 from ircli.ops.elementwise import equal, minimum, power, sqrt, square, where
@@ -36,29 +35,28 @@ from ircli.ops.storage import PORT
 from ircli.pipeline import Pass
 from ircli.support.errors import InputError
 
-from ._lib.preconditions import no_effect, plan_location, require_pure_whole, without_keys
+from ._lib.preconditions import no_effect, plan_location, require_pure_whole
 
 
 class Optimizer(Pass):
     name = "optimizer"
 
     def run(self, program: Program) -> Program:
-        train = program.plan.get("train", {})
-        if "optimizer" not in train:
-            if "clip_norm" in train:
+        train = program.plan.train
+        if train.optimizer is None:
+            if train.clip_norm:
                 raise no_effect(program, "train.clip_norm", "no optimizer applies the gradients", "add train.optimizer")
             return program
-        if train["optimizer"].get("dampening") and not train["optimizer"].get("momentum"):
+        if train.optimizer.dampening and not train.optimizer.momentum:
             raise no_effect(program, "train.optimizer.dampening", "there is no momentum", "add one above 0")
         require_pure_whole(program)
-        return _Step(program).run()
+        return _Step(program, train.optimizer).run()
 
 
 class _Step(Rewriter):
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, settings: plan.Optimizer) -> None:
         super().__init__(program)
-        self.train: Mapping[str, Any] = program.plan["train"]
-        self.settings: Mapping[str, Any] = self.train["optimizer"]
+        self.settings = settings
         self.origin = Origin(plan_location(program, "train"), phase="optimizer")
         self.inputs = {entry.name: entry for entry in program.inputs}
         self.inputs |= {entry.name: entry for entry in reversed(program.inputs) if not entry.stop_gradient}
@@ -75,7 +73,8 @@ class _Step(Rewriter):
         gradients = [(entry, self.builder.sym(output.value)) for entry, output in found if output]
         self.state_types = {e.name: e.value.tensor.laid_out(o.layout or e.value.layout) for e, o in found if o}
         self.require_trainable([entry for entry, _ in gradients], written)
-        self.apply(self.clipped(gradients, self.train["clip_norm"]) if "clip_norm" in self.train else gradients)
+        limit = program.plan.train.clip_norm
+        self.apply(self.clipped(gradients, limit) if limit else gradients)
         for entry, output in found:
             if output is None and entry.name not in written:
                 self.update(entry.name, self.builder.sym(entry.value))
@@ -84,18 +83,18 @@ class _Step(Rewriter):
             inputs=(*map(self.with_planned_lr, program.inputs), *self.added),
             ops=tuple(self.builder.ops),
             outputs=(*kept, *self.updates),
-            plan=without_keys(program, "optimizer", "clip_norm", within="train"),
+            plan=program.plan.without_train("optimizer", "clip_norm"),
         )
         return remove_dead_ops(stepping)
 
     def with_planned_lr(self, entry: Input) -> Input:
         """The program may declare the learning rate, to give it a layout. The plan's is then its initial value."""
-        if entry.name != "optimizer.lr" or "lr" not in self.settings:
+        if entry.name != "optimizer.lr" or "lr" not in self.settings.given:
             return entry
-        if entry.init not in (None, self.settings["lr"]):
+        if entry.init not in (None, self.settings.lr):
             why = f"the program declares optimizer.lr, which starts as {entry.init}"
             raise no_effect(self.program, "train.optimizer.lr", why, "remove that `init`")
-        return entry._replace(init=self.settings["lr"])
+        return entry._replace(init=self.settings.lr)
 
     def require_trainable(self, entries: Sequence[Input], written: Container[str]) -> None:
         if not entries:
@@ -112,7 +111,7 @@ class _Step(Rewriter):
         step = self.steps_taken + 1
         self.update("optimizer.step", step)
         self.stand_apart("optimizer.power")
-        betas = () if self.settings.get("kind") == "sgd" else self.settings.get("betas", (0.9, 0.999))
+        betas = () if self.settings.kind == "sgd" else self.settings.betas
         powers = [power(float(beta), step.astype(self.scalar_dtype)) for beta in betas]
         for entry, gradient in gradients:
             self.stand_by(entry, "new")
@@ -152,7 +151,7 @@ class _Step(Rewriter):
 
     @cached_property
     def lr(self) -> Sym:
-        return self.state("optimizer.lr", TensorType((), self.scalar_dtype), self.settings.get("lr", 1e-3))
+        return self.state("optimizer.lr", TensorType((), self.scalar_dtype), self.settings.lr)
 
     @cached_property
     def steps_taken(self) -> Sym:
@@ -177,8 +176,8 @@ class _Step(Rewriter):
 
     def sgd_step(self, entry: Input, gradient: Sym) -> Sym:
         param = self.builder.sym(entry.value)
-        momentum, dampening = self.settings.get("momentum", 0), self.settings.get("dampening", 0)
-        if decay := self.settings.get("weight_decay", 0):
+        momentum, dampening = self.settings.momentum, self.settings.dampening
+        if decay := self.settings.weight_decay:
             gradient = gradient + param * float(decay)
         if momentum:
             name = f"{entry.name}.momentum_buffer"
@@ -188,19 +187,22 @@ class _Step(Rewriter):
             else:
                 buffer = buffer + gradient
             self.update(name, buffer)
-            gradient = gradient + buffer * float(momentum) if self.settings.get("nesterov") else buffer
+            gradient = gradient + buffer * float(momentum) if self.settings.nesterov else buffer
         return sgd(param, gradient, self.lr)
 
     def adam_step(self, entry: Input, gradient: Sym, betas: Sequence[float], powers: Sequence[Sym]) -> Sym:
         param = self.builder.sym(entry.value)
-        decoupled = self.settings["kind"] == "adamw"
+        decoupled = self.settings.kind == "adamw"
+        decay = self.settings.weight_decay
+        if decay is None:
+            decay = 0.01 if decoupled else 0
         names = f"{entry.name}.exp_avg", f"{entry.name}.exp_avg_sq"
         new, *moments = adam.call(
             [param, gradient, *(self.state(name, self.state_types[entry.name], 0) for name in names), self.lr, *powers],
             beta1=betas[0],
             beta2=betas[1],
-            eps=self.settings.get("eps", 1e-8),
-            weight_decay=self.settings.get("weight_decay", 0.01 if decoupled else 0),
+            eps=self.settings.eps,
+            weight_decay=decay,
             decoupled=decoupled,
         )
         for name, moment in zip(names, moments):

@@ -24,7 +24,7 @@ from ircli.pipeline import Pass
 from ircli.sharding.propagation.placement import place
 
 from ._lib.activations import with_activation_layouts
-from ._lib.preconditions import require_placeable, without_keys
+from ._lib.preconditions import require_placeable
 from ._lib.stages import with_stages
 
 
@@ -34,8 +34,8 @@ class Place(Pass):
     def run(self, program: Program) -> Program:
         require_placeable(program)
         program = unpack_vectors(program)
-        if program.plan.get("activations"):
+        if program.plan.activations:
             program = with_activation_layouts(program)
-        if "stages" in program.plan:
-            program = with_stages(program)
-        return place(program).replace(plan=without_keys(program, "activations", "stages"))
+        if program.plan.stages:
+            program = with_stages(program, program.plan.stages)
+        return place(program).replace(plan=program.plan.without("activations", "stages"))

@@ -32,7 +32,7 @@ from ircli.ops.elementwise import cast
 from ircli.ops.nn import cross_entropy
 from ircli.pipeline import Pass
 
-from ._lib.preconditions import no_effect, require_pure_whole, without_keys
+from ._lib.preconditions import no_effect, require_pure_whole
 
 _MASTER = "f32"
 
@@ -41,7 +41,7 @@ class Precision(Pass):
     name = "precision"
 
     def run(self, program: Program) -> Program:
-        dtype = program.plan.get("train", {}).get("precision")
+        dtype = program.plan.train.precision
         if dtype is None:
             return program
         require_pure_whole(program)
@@ -53,7 +53,7 @@ class Precision(Pass):
         if not mixer.has_lowered:
             why = "no op outside a branch or a loop reads a trained parameter, or multiplies by a weight"
             raise no_effect(program, "train.precision", why, "name the weights in train.params")
-        return mixed.replace(plan=without_keys(program, "precision", within="train"))
+        return mixed.replace(plan=program.plan.without_train("precision"))
 
 
 class _Mixer(Rewriter):

@@ -29,14 +29,14 @@ from ircli.ir.rewriting.uses import last_reads
 from ircli.pipeline import Pass
 
 from ._lib.modules import calls_of
-from ._lib.preconditions import no_effect, require_pure_whole, without_keys
+from ._lib.preconditions import no_effect, require_pure_whole
 
 
 class Recompute(Pass):
     name = "recompute"
 
     def run(self, program: Program) -> Program:
-        patterns = [glob(pattern) for pattern in program.plan.get("train", {}).get("recompute", ())]
+        patterns = [glob(pattern) for pattern in program.plan.train.recompute]
         if not patterns:
             return program
         require_pure_whole(program)
@@ -46,7 +46,7 @@ class Recompute(Pass):
         forward = [op for op in program.ops if op.origin.phase == "forward"]
         calls = calls_of(forward, lambda module: any(pattern.fullmatch(module) for pattern in patterns))
         repeated = _Repeater(program, forward, [span for _, span in calls]).run()
-        return remove_dead_ops(repeated).replace(plan=without_keys(program, "recompute", within="train"))
+        return remove_dead_ops(repeated).replace(plan=program.plan.without_train("recompute"))
 
 
 class _Repeater(Rewriter):

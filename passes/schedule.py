@@ -23,13 +23,13 @@ After:
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any
 
 from ircli.analysis.batch_rows import batch_rows, cuts_of
 from ircli.ir import Mesh, Op, Origin, Program, Rewriter, Value
 from ircli.ir.layout import format_axes
+from ircli.ir.plan import Train
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ops.creation import full
 from ircli.ops.nn import dropout
@@ -38,7 +38,7 @@ from ircli.pipeline import Pass
 from ircli.support.errors import InputError
 from ircli.support.text import format_count
 
-from ._lib.preconditions import no_effect, plan_location, require_lowered, require_pure_whole, without_keys
+from ._lib.preconditions import no_effect, plan_location, require_lowered, require_pure_whole
 from ._schedule.orders import Device, device_order, timeline
 from ._schedule.tasks import Function, Rows, Step, Task, tasks_of
 
@@ -47,13 +47,13 @@ class Schedule(Pass):
     name = "schedule"
 
     def run(self, program: Program) -> Program:
-        train = program.plan.get("train", {})
-        if "micro_batches" not in train:
-            if "schedule" in train:
-                raise no_effect(program, "train.schedule", "the batch is not sharded", "add train.micro_batches")
+        train = program.plan.train
+        if "micro_batches" not in train.given:
+            if "schedule" in train.given:
+                raise no_effect(program, "train.schedule", "the batch is not split", "add train.micro_batches")
             return program
-        plan = without_keys(program, "micro_batches", "schedule", within="train")
-        if train["micro_batches"] > 1:
+        plan = program.plan.without_train("micro_batches", "schedule")
+        if train.micro_batches > 1:
             require_pure_whole(program)
             require_lowered(program)
             program = remove_dead_ops(_Scheduler(remove_dead_ops(program), train).run())
@@ -61,13 +61,13 @@ class Schedule(Pass):
 
 
 class _Scheduler(Rewriter):
-    def __init__(self, program: Program, train: Mapping[str, Any]) -> None:
+    def __init__(self, program: Program, train: Train) -> None:
         super().__init__(program)
         self.where = plan_location(program, "train", "micro_batches")
-        self.schedule, zero = train.get("schedule", "1f1b"), train.get("zero", {}).get("stage", 0)
+        self.schedule, zero = train.schedule, train.zero.stage
         self.rows = batch_rows(program, zero >= 2, self.where)
         self.step = Step(program, self.rows, self.builder, zero == 3)
-        self.micro_batches = self.cut(self.rows.batch // self.step.blocks, train["micro_batches"])
+        self.micro_batches = self.cut(self.rows.batch // self.step.blocks, train.micro_batches)
         self.tasks = tasks_of(self.rows, self.schedule == "zero-bubble")
         self.functions: dict[tuple[Task, int], tuple[str, Function]] = {}  # by micro-batch
         self.shards: dict[tuple[Value, int | None, int], Value] = {}  # by dimension, if sliced, and micro-batch

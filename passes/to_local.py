@@ -38,6 +38,7 @@ from ircli.ir import (
 )
 from ircli.ir.attrs import freeze
 from ircli.ir.boxes import extent
+from ircli.ir.program import NO_PLAN
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.creation import full
 from ircli.ops.elementwise import identity
@@ -55,16 +56,6 @@ from ircli.support.errors import InputError, Location
 from ._lib.localize import LocalSteps
 from ._lib.preconditions import closed_layout, no_effect
 
-_CARRIED_OUT_BY = {
-    "activations": "place",
-    "stages": "place",
-    "train.precision": "precision",
-    "train.loss": "backward",
-    "train.recompute": "recompute",
-    "train.optimizer": "optimizer",
-    "train.micro_batches": "schedule",
-}
-
 
 class ToLocal(RankPass):
     name = "to-local"
@@ -72,13 +63,25 @@ class ToLocal(RankPass):
     def run_for(self, program: Program, rank: int) -> Program:
         if program.rank is not None and not any(value.layout for value in program.values()):
             return program
-        for key, name in _CARRIED_OUT_BY.items():  # a pass removes the keys that it has carried out
-            section, _, last = key.rpartition(".")
-            left = (program.plan.get(section, {}) if section else program.plan).get(last)
-            if left and (key, left) != ("train.micro_batches", 1):
-                raise no_effect(program, key, "no pass has carried it out", f"run `{name}` first")
+        _require_plan_carried_out(program)
         world = program.count_ranks() if program.rank is None else program.world
         return _Localizer(unpack_vectors(program).replace(rank=rank, world=world), rank).run()
+
+
+def _require_plan_carried_out(program: Program) -> None:
+    """A pass removes the keys that it has carried out."""
+    plan, train = program.plan, program.plan.train
+    for key, is_left, name in (
+        ("activations", plan.activations, "place"),
+        ("stages", plan.stages, "place"),
+        ("train.precision", train.precision, "precision"),
+        ("train.loss", train.loss, "backward"),
+        ("train.recompute", train.recompute, "recompute"),
+        ("train.optimizer", train.optimizer, "optimizer"),
+        ("train.micro_batches", train.micro_batches > 1, "schedule"),
+    ):
+        if is_left:
+            raise no_effect(program, key, "no pass has carried it out", f"run `{name}` first")
 
 
 class _Localizer(Rewriter):
@@ -103,7 +106,7 @@ class _Localizer(Rewriter):
             output._replace(value=self.current(output.value), layout=None, shard=local_shard(output.value.tensor, rank))
             for output in program.outputs
         )
-        changes = {"mesh": ONE_RANK, "plan": {}, "groups": self.steps.groups}
+        changes = {"mesh": ONE_RANK, "plan": NO_PLAN, "groups": self.steps.groups}
         return program.replace(inputs=inputs, ops=tuple(self.builder.ops), outputs=outputs, **changes)
 
     def local(self, value: Value, location: Location | None) -> Value:

@@ -42,24 +42,24 @@ class Zero(Pass):
     name = "zero"
 
     def run(self, program: Program) -> Program:
-        zero = program.plan.get("train", {}).get("zero")
-        if not zero or not zero["stage"]:
+        zero = program.plan.train.zero
+        if not zero.stage:
             return program
         require_pure_whole(program)
-        return _Cutter(program, zero["stage"], zero["axis"]).run()
+        return _Cutter(program, zero.stage, zero.axis).run()
 
 
 def require_carried_out(program: Program) -> None:
     """For when layouts are chosen. The key stays in the plan for `schedule`, so only the ops show what `zero` did."""
-    train = program.plan.get("train", {})
-    if not train.get("zero", {}).get("stage") or "loss" in train:
+    train = program.plan.train
+    if not train.zero.stage or train.loss is not None:
         return
     reasons = [op.origin.reason for op in program.ops if op.origin.reason]
     closed = all(value.layout and value.layout.closed for op in program.ops for value in op.results)
     if any(reason.startswith(_REASON) for reason in reasons) or (reasons and closed):
         return
     params = [entry.value for entry in program.inputs if entry.is_trained]
-    if not params or any(_layouts(w.layout or Layout(program.mesh), w.shape, train["zero"]["axis"]) for w in params):
+    if not params or any(_layouts(w.layout or Layout(program.mesh), w.shape, train.zero.axis) for w in params):
         hint = "it needs train.loss, and the pass `zero` between `backward` and `optimizer`"
         raise no_effect(program, "train.zero", "no gradient has been sharded", hint)
 

@@ -8,17 +8,16 @@ from pathlib import Path
 from ircli import formats
 from ircli.formats.native.sizes import sizes_in_use
 from ircli.formats.options import ReadOptions
-from ircli.formats.plan.apply import merged_keys
-from ircli.formats.plan.overrides import PATTERN_SECTIONS, Plan, Setting
+from ircli.formats.plan.overrides import PATTERN_SECTIONS, Overrides, Setting
 from ircli.ir import Program
 from ircli.support.errors import InputError, Location, suggest
 
 
-def refuse_on_ranks(ranks: Sequence[Program], plan: Plan, options: ReadOptions) -> None:
+def refuse_on_ranks(ranks: Sequence[Program], overrides: Overrides, options: ReadOptions) -> None:
     """Layouts, sizes and the plan are settled in a rank program. Only a Paddle dump can still have a dynamic size."""
     given = {
-        "--plan": plan.files,
-        "--set": plan.settings,
+        "--plan": overrides.files,
+        "--set": overrides.settings,
         "--mesh": options.mesh,
         "--dim": options.dims,
         "--shape": options.shapes and not any(_is_dynamic_dump(program, options) for program in ranks),
@@ -55,9 +54,9 @@ def refuse_idle_sizes(programs: Sequence[Program], options: ReadOptions) -> None
             raise InputError(f"--shape {name}: the program has no such input", where, suggest(name, inputs))
 
 
-def refuse_idle_mesh(programs: Sequence[Program], plan: Plan, options: ReadOptions) -> None:
+def refuse_idle_mesh(programs: Sequence[Program], overrides: Overrides, options: ReadOptions) -> None:
     """`programs` are whole, and have their plan."""
-    if (options.mesh or plan.mesh) and all(map(_is_on_listed_meshes, programs)):
+    if (options.mesh or overrides.mesh) and all(map(_is_on_listed_meshes, programs)):
         message = "the mesh that is given can take no effect: every value lies on a mesh that lists its ranks"
         raise InputError(message, Location(programs[0].source), "leave it out; such meshes cannot be resized")
 
@@ -65,33 +64,33 @@ def refuse_idle_mesh(programs: Sequence[Program], plan: Plan, options: ReadOptio
 def _is_on_listed_meshes(program: Program) -> bool:
     if not program.named_meshes() or not all(entry.value.layout for entry in program.inputs):
         return False
-    names_axes = program.plan.keys() & {"stages", "activations"} or "zero" in program.plan.get("train", ())
+    names_axes = program.plan.stages or "activations" in program.plan.given or "zero" in program.plan.train.given
     return not names_axes and all(layout.mesh.root.name for layout in program.layouts())
 
 
-def refuse_idle_settings(programs: Sequence[Program], plan: Plan) -> None:
+def refuse_idle_settings(programs: Sequence[Program], overrides: Overrides) -> None:
     """Users name the keys of these sections themselves, so only the effect shows a slip. `programs` lack the plan."""
-    for index, setting in enumerate(plan.settings):
+    for index, setting in enumerate(overrides.settings):
         if not setting.is_flag or setting.path[0] not in ("mesh", *PATTERN_SECTIONS):
             continue
         if setting.value is None:
-            before = Plan(plan.settings[:index])
+            before = Overrides(overrides.settings[:index])
             known = {key for program in programs for key in _keys_beside(setting, program, before)}
             if setting.path[-1] not in known:
                 hint = "null removes a key of the plan, and not a mesh or a layout that the program itself has"
                 raise InputError("this can take no effect: the plan has no such key", setting.location, hint)
-        elif setting.path[0] != "mesh" and all(_is_shadowed(setting, program, plan) for program in programs):
+        elif setting.path[0] != "mesh" and all(_is_shadowed(setting, program, overrides) for program in programs):
             message = "this can take no effect: patterns that come before it take all that it matches"
             raise InputError(message, setting.location, "`ircli inspect` shows what each pattern matches")
 
 
-def _keys_beside(setting: Setting, program: Program, plan: Plan) -> Iterable[str]:
-    keys = merged_keys(program, plan)
+def _keys_beside(setting: Setting, program: Program, overrides: Overrides) -> Iterable[str]:
+    keys = overrides.merge(program.plan).to_table()
     return list(keys.get(setting.path[0], ()) if setting.path[1:] else keys)
 
 
-def _is_shadowed(setting: Setting, program: Program, plan: Plan) -> bool:
+def _is_shadowed(setting: Setting, program: Program, overrides: Overrides) -> bool:
     from ircli.report.inspect.matches import match_patterns
 
-    found = match_patterns(program, merged_keys(program, plan))
+    found = match_patterns(program, overrides.merge(program.plan))
     return any(each.shadowed and not each.matched for each in found if (each.key, each.pattern) == setting.path)

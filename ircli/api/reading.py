@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from ircli import formats
 from ircli.api.ignored import refuse_idle_mesh, refuse_idle_settings, refuse_idle_sizes, refuse_on_ranks
 from ircli.formats.options import ReadOptions
-from ircli.formats.plan.apply import apply_plan, read_for
-from ircli.formats.plan.overrides import Plan, PlanFiles, load_plan
+from ircli.formats.plan.apply import apply_plan, read_on_mesh
+from ircli.formats.plan.overrides import Overrides, PlanFiles, load_plan
 from ircli.ir import Program
 from ircli.support.errors import InputError, Location, suggest
 from ircli.support.plugins import load_installed
@@ -57,17 +57,17 @@ def load_together(
 
         at_hand = tensor_shapes(inputs)
     with report_progress("read"):
-        plan, options = _how_to_read(**reading)
+        overrides, options = _how_to_read(**reading)
         options = options._replace(fallback_shapes=at_hand, whole=whole)
-        read = [read_for(plan, path, options) for path in paths]
+        read = [read_on_mesh(path, overrides, options) for path in paths]
         if wholes := _whole_ones(read):
             refuse_idle_sizes(wholes, options)
-            refuse_idle_settings(wholes, plan)
+            refuse_idle_settings(wholes, overrides)
         else:
-            refuse_on_ranks([program for programs in read for program in programs], plan, options)
-        planned = [[apply_plan(program, plan) for program in programs] for programs in read]
+            refuse_on_ranks([program for programs in read for program in programs], overrides, options)
+        planned = [[apply_plan(program, overrides) for program in programs] for programs in read]
         if wholes:
-            refuse_idle_mesh(_whole_ones(planned), plan, options)
+            refuse_idle_mesh(_whole_ones(planned), overrides, options)
         return planned
 
 
@@ -81,7 +81,7 @@ def _how_to_read(
     mesh: Mapping[str, int] | None = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
-) -> tuple[Plan, ReadOptions]:
+) -> tuple[Overrides, ReadOptions]:
     fixed = {name: tuple(shape) for name, shape in (shapes or {}).items()}
     flags = [settings] if isinstance(settings, str) else settings
     return load_plan(plan, flags), ReadOptions(mesh or {}, dims or {}, fixed)
@@ -129,19 +129,19 @@ def inspect(path: str | Path, *, rank: int | None = None, **reading: Unpack[Read
 
     Unsupported ops, dynamic sizes and a plan that does not fit raise nothing: the result holds them.
     """
-    from ircli.formats.survey import read_leniently
+    from ircli.formats.lenient import read_leniently
     from ircli.report.inspect.inspection import Inspection
 
-    plan, options = _how_to_read(**reading)
-    found = read_leniently(path, plan, options, rank)
+    overrides, options = _how_to_read(**reading)
+    found = read_leniently(path, overrides, options, rank)
     if found.program.rank is not None:
-        refuse_on_ranks([found.program], plan, options)
+        refuse_on_ranks([found.program], overrides, options)
         return Inspection(found)
     refuse_idle_sizes([found.program], options)
     try:
         if not found.error:
-            refuse_idle_settings([found.unplanned], plan)
-            refuse_idle_mesh([found.program], plan, options)
+            refuse_idle_settings([found.unplanned], overrides)
+            refuse_idle_mesh([found.program], overrides, options)
     except InputError as error:
         found = found._replace(error=error)
     return Inspection(found)

@@ -36,8 +36,8 @@ def run(
 
     programs = list_programs(program)
     whole, device = programs[0].rank is None, find_backend(backend)
-    optimizer = programs[0].plan.get("train", {}).get("optimizer") if whole else None
-    states_rate = None if optimizer is None else "lr" in optimizer
+    optimizer = programs[0].plan.train.optimizer if whole else None
+    states_rate = None if optimizer is None else "lr" in optimizer.given
     programs = [meaning(programs[0])] if whole else complete_ranks(programs)
     if not whole and not device.simulated:
         from ircli.verify.comm import require_matched

@@ -12,9 +12,11 @@ from ircli.ir.dtypes import is_float
 from ircli.ir.graph import Block, Op, Value, walk
 from ircli.ir.layout import Layout
 from ircli.ir.mesh import ONE_RANK, Mesh
+from ircli.ir.plan import Plan
 from ircli.support.errors import Location
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
+NO_PLAN = Plan()
 
 
 class Term(NamedTuple):
@@ -96,8 +98,8 @@ class ClassAxis(NamedTuple):
 class Program(NamedTuple):
     """A whole program or, when `rank` is set, the program of one rank.
 
-    `plan` holds the plan's keys that are left for the passes, as plain data. `groups` only names lists of
-    ranks for the reader: ops hold the lists themselves. With `stands_for`, the rank is the first of a class.
+    `plan` has the keys that are left for the passes. `groups` only names lists of ranks for people: ops hold the
+    lists themselves. With `stands_for`, the rank is the first of a class.
     """
 
     name: str = "main"
@@ -106,7 +108,7 @@ class Program(NamedTuple):
     outputs: tuple[Output, ...] = ()
     mesh: Mesh = ONE_RANK
     dims: Mapping[str, int] = _NOTHING
-    plan: Mapping[str, Any] = _NOTHING
+    plan: Plan = NO_PLAN
     rank: int | None = None
     world: int = 1
     groups: Mapping[str, tuple[int, ...]] = _NOTHING

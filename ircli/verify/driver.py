@@ -116,7 +116,7 @@ def _value_outcomes(
         return
     for name, outcome in _prove_and_test(meaning, world, checks, settings):
         # Simulation tests all rules but the gradient's, which both sides share.
-        if outcome.status == "passed" and (name == "proof" or "train" in source.plan):
+        if outcome.status == "passed" and (name == "proof" or "train" in source.plan.given):
             outcome = Outcome(rules.status, rules.findings, (*outcome.notes, *rules.notes))
         yield name, outcome
 

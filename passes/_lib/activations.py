@@ -23,7 +23,7 @@ def with_activation_layouts(program: Program) -> Program:
     params = {entry.value for entry in program.inputs if entry.param}
     before: Pins = {}
     after: Pins = {}
-    for pattern, shard in program.plan["activations"].items():
+    for pattern, shard in program.plan.activations.items():
         modules, _, side = pattern.rpartition(":")
         where = plan_location(program, "activations", pattern)
         for module, span in calls_of(program.ops, glob(modules).fullmatch):

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-from ircli.formats.plan.apply import locate_key
 from ircli.ir import Layout, Literal, Program, Value
 from ircli.ir.rewriting.calls import CALL
 from ircli.ops.structure import reshard
-from ircli.support.documents.located import Table
 from ircli.support.errors import InputError, Location
 
 
@@ -46,7 +41,7 @@ def closed_layout(value: Value, location: Location | None) -> Layout:
 
 def plan_location(program: Program, *path: str) -> Location:
     """Where a key of the plan was written."""
-    return locate_key(program.plan, *path) or Location(program.source)
+    return program.plan.where(*path) or Location(program.source)
 
 
 def no_effect(program: Program, key: str, why: str, hint: str) -> InputError:
@@ -61,21 +56,3 @@ def require_lowered(program: Program) -> None:
             raise InputError("a reshard is not lowered", op.location, "run `lower-reshards` first")
         for value in op.results:
             closed_layout(value, op.location)
-
-
-def without_keys(program: Program, *keys: str, within: str | None = None) -> Mapping[str, Any]:
-    """The plan less the keys that a pass has carried out, so that running it again changes nothing."""
-
-    def less(table: Mapping[str, Any], dropped: Sequence[str]) -> Table:
-        rest = Table(table.location if isinstance(table, Table) else None)
-        for key, value in table.items():
-            if key not in dropped:
-                rest.put(key, value, table.where(key) if isinstance(table, Table) else None)
-        return rest
-
-    if within is None:
-        return less(program.plan, keys)
-    inner, plan = less(program.plan.get(within, {}), keys), less(program.plan, [within])
-    if inner:
-        plan.put(within, inner, inner.location)
-    return plan

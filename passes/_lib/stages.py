@@ -8,27 +8,28 @@ from itertools import accumulate
 
 from ircli.formats.plan.patterns import glob
 from ircli.ir import Layout, Mesh, Op, Program, Rewriter, Value, matmul_flops, walk, with_layout
+from ircli.ir.plan import Stages
 from ircli.support.errors import InputError, Location
 
 from .modules import calls_of
 from .preconditions import no_effect, plan_location
 
 
-def with_stages(program: Program) -> Program:
+def with_stages(program: Program, stages: Stages) -> Program:
     """Places what is computed from weights. Stage i is at index i of the axis, modulo its size.
 
     Masks and tables stay unplaced, so that every stage makes its own.
     """
-    stages, where = program.plan["stages"], plan_location(program, "stages")
-    axis = program.mesh.axis(stages["axis"])
-    count = axis.size * stages.get("chunks", 1)
+    where = plan_location(program, "stages")
+    axis = program.mesh.axis(stages.axis)
+    count = axis.size * stages.chunks
     if axis.size == 1:
         return program
     heavy = _from_weights(program)
-    if stages.get("starts") is None:
+    if stages.starts is None:
         starts = _balanced_starts(program.ops, heavy, count, where)
     else:
-        starts = _named_starts(program.ops, stages["starts"], count, where)
+        starts = _named_starts(program.ops, stages.starts, count, where)
     meshes = [program.mesh.slice({axis.name: index % axis.size}) for index in range(count)]
     stage_of = {
         value: meshes[bisect_right(starts, index)]

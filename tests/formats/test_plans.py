@@ -2,9 +2,10 @@ import pytest
 
 import ircli
 from ircli.formats import ReadOptions, write
-from ircli.formats.plan.apply import load, locate_key
+from ircli.formats.plan.apply import load
 from ircli.formats.plan.patterns import glob
 from ircli.ir import check_program
+from ircli.ir.plan import Optimizer, Plan, Train
 from ircli.support.errors import InputError, IrcliWarning
 
 PROGRAM = """\
@@ -42,7 +43,7 @@ def types(program):
 def test_the_first_pattern_wins_and_the_place_stays(planned):
     program = planned(MESH + "shard: {head.weight: [dp, tp], '*.weight': [tp, null], '*': [[dp, tp], '?']}")
     assert types(program) == ["f32[4@dp*tp, 4@?]", "f32[4@tp, 4] at(pp=1)", "f32[4@dp, 4@tp]"]
-    assert program.plan == {}
+    assert program.plan.given == ()
 
 
 def test_only_star_and_question_mark_are_special():
@@ -65,7 +66,7 @@ def test_keys_merge_one_by_one(planned):
         "train.zero={stage: 1, axis: pp}",
         "train.recompute=*.q",
     ]
-    assert planned(plan, *settings, own=own).plan["train"] == {
+    assert planned(plan, *settings, own=own).plan.train.to_table() == {
         "loss": "loss",
         "micro_batches": 4,
         "optimizer": {"kind": "sgd", "lr": 0.0003},
@@ -73,7 +74,7 @@ def test_keys_merge_one_by_one(planned):
         "zero": {"stage": 1, "axis": ["pp"]},
         "recompute": ["*.q"],
     }
-    assert planned(plan, "train=null", own=own).plan == {}
+    assert planned(plan, "train=null", own=own).plan.given == ()
 
 
 def test_patterns_of_a_stronger_source_come_first(planned):
@@ -93,16 +94,27 @@ def test_a_written_program_carries_the_plan(planned, tmp_path, form):
     program = planned(plan)
     (tmp_path / "converted").write_text(write(program, form))
     (again,) = load("converted", settings=["train.schedule=zero-bubble"])
-    assert again.plan["train"].pop("schedule") == "zero-bubble"
-    assert (again.plan, again.mesh, types(again)) == (program.plan, program.mesh, types(program))
-    assert again.plan["train"]["precision"] == "bf16"
+    assert (again.plan.train.schedule, again.plan.train.precision) == ("zero-bubble", "bf16")
+    assert again.plan.without_train("schedule").to_table() == program.plan.to_table()
+    assert (again.mesh, types(again)) == (program.mesh, types(program))
+
+
+def test_a_key_that_is_written_at_its_default_stays_written(planned):
+    program = planned("train: {micro_batches: 1, optimizer: {kind: sgd, nesterov: false}}")
+    assert "plan train = {optimizer: {kind: sgd, nesterov: false}, micro_batches: 1}" in write(program)
+    assert (program.plan.train.optimizer.lr, program.plan.train.schedule) == (1e-3, "1f1b")
+
+
+def test_a_plan_that_is_built_in_python_is_written_and_read_back(planned):
+    plan = Plan(activations={"layers.1:in": ("pp", None)}, train=Train(loss="loss", optimizer=Optimizer(kind="sgd")))
+    assert ircli.parse(write(planned("{}").replace(plan=plan))).plan == plan
 
 
 def test_a_pass_can_ask_where_a_key_stands(planned):
     plan = "stages:\n  axis: pp\n  starts:\n    - layers.1\ntrain: {}"
-    keys = dict(planned(plan, "stages.chunks=2", own="plan train = {loss: loss}").plan)
+    merged = planned(plan, "stages.chunks=2", own="plan train = {loss: loss}").plan
     paths = [("stages", "axis"), ("stages", "starts", 0), ("stages", "chunks"), ("train", "loss")]
-    assert [str(locate_key(keys, *path)) for path in paths] == [
+    assert [str(merged.where(*path)) for path in paths] == [
         "plan.yaml:2",
         "plan.yaml:4",
         "--set stages.chunks=2",
@@ -146,7 +158,7 @@ def test_files_merge_in_order_at_every_depth(merged):
         own="plan train = {optimizer: {kind: sgd, momentum: 0.9}}",
     )
     assert program.mesh.sizes == {"pp": 2, "dp": 4, "tp": 2}
-    assert program.plan["train"] == {
+    assert program.plan.train.to_table() == {
         "loss": "loss",
         "optimizer": {"kind": "adam", "lr": 2, "weight_decay": 3},
         "zero": {"stage": 3, "axis": ["dp"]},

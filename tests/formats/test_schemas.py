@@ -12,7 +12,7 @@ from jsonschema import Draft7Validator
 
 import ircli
 from ircli.formats.native.yaml_reader import _OP
-from ircli.formats.plan.apply import load_plan
+from ircli.formats.plan.overrides import load_plan
 from ircli.support.documents.located import Table
 from ircli.support.documents.yaml import load_yaml, load_yaml_stream
 from ircli.support.errors import InputError

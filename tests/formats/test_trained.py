@@ -78,7 +78,7 @@ def load(tmp_path):
 def test_what_is_trained(load, patterns, trained):
     program = load(patterns)
     assert [entry.name for entry in program.inputs if entry.param and not entry.stop_gradient] == trained
-    assert program.plan == {}
+    assert program.plan.given == ()
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 from helpers import checked_ranks, program
 
 import ircli
+from ircli.ir.plan import Plan
 from ircli.support.errors import IrcliWarning
 
 X = np.array([1.0, -2.0, 3.0, 0.5])
@@ -53,7 +54,7 @@ def reference_step(settings, w, g, state, step):
 def test_three_chained_steps(settings, clip):
     train = {"loss": "loss", "optimizer": settings} | ({"clip_norm": clip} if clip else {})
     whole = program(HEAD + "y = multiply(x, w)\ns = square(y)\nloss = sum(s)\noutput loss", "a=3")
-    ranks = checked_ranks(whole.replace(plan={"train": train}))
+    ranks = checked_ranks(whole.replace(plan=Plan.of({"train": train})))
     tensors, w, state = {"x": X, "w": W}, W, {}
     for step in (1, 2, 3):
         g = 2 * X * X * w

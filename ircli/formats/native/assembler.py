@@ -24,6 +24,7 @@ from ircli.formats.native.port_order import input_order, output_order
 from ircli.formats.native.sizes import Sizes, with_names
 from ircli.formats.native.types import Annotations
 from ircli.formats.options import NO_OPTIONS, ReadOptions
+from ircli.formats.plan.schema import check_keys, drop_nulls
 from ircli.ir import (
     REDUCTIONS,
     Attrs,
@@ -48,6 +49,7 @@ from ircli.ir import (
 )
 from ircli.ir.attrs import RANKS
 from ircli.ir.infer import infer, types_of
+from ircli.ir.plan import Plan
 from ircli.ir.well_formed import check_interface, check_needs
 from ircli.ops.creation import full
 from ircli.support.documents.located import Table, as_count, as_counts, as_name
@@ -67,7 +69,7 @@ class IllFormedRank(IllFormed):
 
 
 def assemble(draft: ProgramDraft, file: str, options: ReadOptions) -> Program:
-    """The program that a draft states. Its `plan` holds the plan's keys as they are written, still unchecked."""
+    """The program that a draft states. Its plan is not applied yet, and may be incomplete."""
     rank, world = _rank_and_world(draft.header)
     if rank is None:
         program = _program(draft, file, options, None, world)
@@ -87,10 +89,6 @@ def _program(draft: ProgramDraft, file: str, options: ReadOptions, rank: int | N
     header = draft.header
     sizes = Sizes(header.table("dims", "{batch: 8}"), draft.inputs, options, Location(file))
     assembler = _Assembler(draft, Annotations(header, options.mesh, sizes), rank)
-    plan = Table(Location(file))
-    for key in PLAN_KEYS:
-        if header.get(key) is not None:
-            plan.put(key, header[key], header.where(key))
     inputs, ops = tuple(map(assembler.input, draft.inputs)), assembler.ops(draft.ops)
     outputs = tuple(map(assembler.output, draft.outputs))
     program = Program(
@@ -100,7 +98,7 @@ def _program(draft: ProgramDraft, file: str, options: ReadOptions, rank: int | N
         outputs=outputs,
         mesh=assembler.annotations.mesh,
         dims=sizes.dims,
-        plan=plan,
+        plan=_read_plan(header),
         rank=rank,
         world=world,
         groups=assembler.groups,
@@ -120,6 +118,13 @@ def _program(draft: ProgramDraft, file: str, options: ReadOptions, rank: int | N
         inputs=tuple(program.inputs[index] for index in input_order(program, draft.standings[0])),
         outputs=tuple(program.outputs[index] for index in output_order(program, draft.standings[1])),
     )
+
+
+def _read_plan(header: Table) -> Plan:
+    written = Table(header.location)
+    for key in PLAN_KEYS:
+        written.put(key, header.get(key), header.where(key))
+    return Plan.of(drop_nulls(check_keys(written, header.location)))
 
 
 def _rank_and_world(header: Table) -> tuple[int | None, int]:

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from ircli.formats.native.port_order import Standing
 from ircli.ir import PHASES, Attrs, Number, Origin, Shard
+from ircli.ir.plan import Plan, ShardedDims, keys_of
 from ircli.support.documents.located import Table, as_name, mismatch
 from ircli.support.documents.scalars import parse_count, parse_literal
 from ircli.support.errors import InputError, Location, suggest
 
-PLAN_KEYS = ("shard", "activations", "stages", "train")
+PLAN_KEYS = tuple(key for key in keys_of(Plan) if key != "mesh")  # a program has a mesh of its own
 # YAML that is cut off at a line is still YAML, so ircli writes these comments round a program.
 YAML_OPENING, YAML_CLOSING = "# This program runs up to the line `# end`.", "# end"
 
 Size = int | str | None  # a number, a name from `dims`, or dynamic
-ShardedDims = tuple[tuple[str, ...] | str | None, ...]
 Reference = str | Number  # a value's name, or a literal
 
 

@@ -140,7 +140,7 @@ class _Writer:
             yield from self.op(op, "  ")
         outputs = [("updates" if x.update else "outputs", x.name, self.output(x)) for x in program.outputs]
         yield from _ports(outputs, partial(output_order, program)) if outputs else ["outputs: []"]
-        for key, value in program.plan.items():
+        for key, value in program.plan.to_table().items():
             yield f"{key}:" if value else f"{key}: {{}}"
             yield from (_entry(inner, entry) for inner, entry in value.items())
         yield YAML_CLOSING

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ircli.formats.plan.schema import checked_keys
+from ircli.formats.plan.schema import check_keys, drop_nulls
+from ircli.ir.plan import Plan
+from ircli.ir.program import NO_PLAN
 from ircli.support.documents.located import Table, locate_data
 from ircli.support.errors import InputError, Location
 from ircli.support.files import display_name
@@ -33,51 +35,40 @@ class Setting(NamedTuple):
             keys = keys[name]
         if self.value is None:
             keys.pop(key, None)
-        elif outer or key not in keys:  # a whole section is only ever made, never replaced
+        elif outer or key not in keys:  # a section is only ever made, never replaced
             # The first pattern that matches wins, so a new one goes before the others.
             weaker = list(keys) if outer and outer[0] in PATTERN_SECTIONS and key not in keys else []
-            keys.put(key, _without_nulls(self.value), self.location)
+            keys.put(key, drop_nulls(self.value), self.location)
             keys.update({pattern: keys.pop(pattern) for pattern in weaker})
 
 
-class Plan(NamedTuple):
+class Overrides(NamedTuple):
     """Settings, weakest first, and the files that the first of them come from."""
 
     settings: tuple[Setting, ...] = ()
     files: tuple[str | Path, ...] = ()
 
-    def over(self, beneath: Table) -> Table:
-        """The checked keys `beneath`, with the settings in their place."""
-        keys: Table = _without_nulls(beneath)
+    def merge(self, beneath: Plan = NO_PLAN) -> Plan:
+        keys = beneath.to_table()
         for setting in self.settings:
             setting.apply(keys)
-        return keys
+        return Plan.of(keys)
 
     @property
-    def mesh(self) -> dict[str, int]:
-        return dict(self.over(Table()).get("mesh", {}))
+    def mesh(self) -> Mapping[str, int]:
+        return self.merge().mesh
 
 
-NO_PLAN = Plan()
+NO_OVERRIDES = Overrides()
 
 
-def _without_nulls(value: Any) -> Any:
-    if not isinstance(value, Table):
-        return value
-    kept = Table(value.location)
-    for key, entry in value.items():
-        if entry is not None:
-            kept.put(key, _without_nulls(entry), value.where(key))
-    return kept
-
-
-def load_plan(paths: PlanFiles = None, settings: Sequence[str] = ()) -> Plan:
+def load_plan(paths: PlanFiles = None, settings: Sequence[str] = ()) -> Overrides:
     """Reads plan files in order, and then settings such as `train.micro_batches=8`."""
     files = (paths,) if isinstance(paths, str | Path) else tuple(paths or ())
     found: tuple[Setting, ...] = ()
     for path in files:
-        found += tuple(_settings(_read_file(path), Plan(found).over(Table())))
-    return Plan((*found, *(setting for text in settings for setting in _read_flag(text))), files)
+        found += tuple(_settings(_read_file(path), Overrides(found).merge().to_table()))
+    return Overrides((*found, *(setting for text in settings for setting in _read_flag(text))), files)
 
 
 def _settings(keys: Table, earlier: Table) -> Iterator[Setting]:
@@ -105,7 +96,7 @@ def _read_file(path: str | Path) -> Table:
     keys, file = load_settings(path, "plan", "mesh: {dp: 2}"), display_name(path)
     if "ops" in keys:
         raise InputError("this is a program, not a plan", Location(file), "a plan has keys such as mesh and shard")
-    return checked_keys(keys, Location(file, 1))
+    return check_keys(keys, Location(file, 1))
 
 
 def _read_flag(text: str) -> Iterator[Setting]:
@@ -123,7 +114,7 @@ def _read_flag(text: str) -> Iterator[Setting]:
         raise InputError(error.message, location, error.hint) from None
     for name in reversed(path):
         value = {name: value}
-    value = checked_keys(locate_data(value, location), location)
+    value = check_keys(locate_data(value, location), location)
     if len(path) == 1 and value[key] is not None:
         yield from _settings(value, Table())
         return

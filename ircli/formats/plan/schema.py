@@ -1,13 +1,15 @@
-"""The keys of a plan, and what each may hold."""
+"""Checks a plan as it is written against the keys that `ircli.ir.plan` declares."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, get_args, get_origin
 
 from ircli.formats.native.draft import as_sharded_dims
 from ircli.ir import dtypes
+from ircli.ir import plan as declared
+from ircli.ir.plan import OPTIMIZER_KEYS, Optimizer, Plan, Section, keys_of
 from ircli.support.documents.located import Items, Table, as_count, as_flag, as_name, as_table, mismatch, quote_value
 from ircli.support.documents.scalars import parse_count, parse_number
 from ircli.support.errors import InputError, Location, suggest
@@ -15,13 +17,61 @@ from ircli.support.errors import InputError, Location, suggest
 # Takes a value, its key for messages, and its line. Returns the value as a plan keeps it.
 Check = Callable[[Any, str, Location | None], Any]
 
-SCHEDULES = ("gpipe", "1f1b", "interleaved", "zero-bubble")
-_ADAM = ("lr", "betas", "eps", "weight_decay")
-OPTIMIZERS = {"sgd": ("lr", "momentum", "dampening", "nesterov", "weight_decay"), "adam": _ADAM, "adamw": _ADAM}
+
+def check_keys(written: Any, location: Location | None) -> Table:
+    """A plan, or a part of one, with each value checked on its own. The result shares no mapping with `written`."""
+    checked: Table = _section(Plan, "mesh: {dp: 2}")(written, "a plan", location)
+    return checked
 
 
-def _positive_count(value: Any, what: str, location: Location | None) -> int:
-    return as_count(value, what, location, least=1)
+def drop_nulls(value: Any) -> Any:
+    if not isinstance(value, Table):
+        return value
+    kept = Table(value.location)
+    for key, entry in value.items():
+        if entry is not None:
+            kept.put(key, drop_nulls(entry), value.where(key))
+    return kept
+
+
+def check_complete(plan: Plan) -> None:
+    """The checks between keys, which have to wait until all sources of the plan are merged."""
+    _check_required(plan, "")
+    if plan.train.optimizer:
+        _check_optimizer(plan.train.optimizer)
+
+
+def _check_required(outer: Section, prefix: str) -> None:
+    for name in outer.given:
+        if isinstance(section := getattr(outer, name), Section):
+            for inner, key in keys_of(type(section)).items():
+                if key.required and inner not in section.given:
+                    hint = f"add it, as in `{inner}: {key.example}`"
+                    raise InputError(f"`{prefix}{name}` needs the key {inner!r}", outer.where(name), hint)
+            _check_required(section, f"{prefix}{name}.")
+
+
+def _check_optimizer(optimizer: Optimizer) -> None:
+    kind, own = optimizer.kind, OPTIMIZER_KEYS[optimizer.kind]
+    for key in optimizer.given:
+        if key != "kind" and key not in own:
+            hint = f"{kind} takes {', '.join(own)}; --set train.optimizer.{key}=null removes the key"
+            raise InputError(f"the optimizer {kind} has no {key}", optimizer.where(key), hint)
+    if optimizer.nesterov and (not optimizer.momentum or optimizer.dampening):
+        raise InputError("nesterov needs a momentum above 0 and no dampening", optimizer.where("nesterov"))
+
+
+def _check_for(type_: Any, example: str = "") -> Check:
+    origin, arguments = get_origin(type_), get_args(type_)
+    if type_ in _CHECKS:
+        return _CHECKS[type_]
+    if origin is Literal:
+        return _one_of(*arguments)
+    if origin is Sequence:
+        return _list_of(_check_for(arguments[0]))
+    if origin is Mapping:
+        return _by_name(example, *map(_check_for, arguments))
+    return _section(type_, example)
 
 
 def _number(wanted: str, accepts: Callable[[float], bool]) -> Check:
@@ -32,10 +82,6 @@ def _number(wanted: str, accepts: Callable[[float], bool]) -> Check:
         return float(number)
 
     return check
-
-
-_amount = _number("a number, 0 or more", lambda value: value >= 0)
-_beta = _number("at least 0 and less than 1", lambda value: 0 <= value < 1)
 
 
 def _one_of(*choices: object) -> Check:
@@ -63,7 +109,8 @@ def _list_of(entry: Check) -> Check:
 def _betas(value: Any, what: str, location: Location | None) -> Any:
     if not isinstance(value, list) or len(value) != 2:
         raise mismatch(what, "two numbers", value, location, "write it as [0.9, 0.999]")
-    return _list_of(_beta)(value, what, location)
+    beta = _number("at least 0 and less than 1", lambda value: 0 <= value < 1)
+    return tuple(_list_of(beta)(value, what, location))
 
 
 def _precision(value: Any, what: str, location: Location | None) -> str:
@@ -71,17 +118,18 @@ def _precision(value: Any, what: str, location: Location | None) -> str:
     return str(_one_of(*floats)(dtypes.short_name(value) or value, what, location))
 
 
-def _record(example: str, keys: Mapping[str, Check]) -> Check:
+def _section(section: type[Section], example: str) -> Check:
     """A mapping with known keys. A null entry stays, since it removes that key from the plans beneath."""
 
     def check(value: Any, what: str, location: Location | None) -> Table:
         given, checked = as_table(value, what, location, example), Table(location)
-        given.allow(keys, what)
-        for key in filter(given.__contains__, keys):  # in one order, whichever the file has
-            entry, path = given[key], f"{what[1:-1]}.{key}" if what.startswith("`") else key
-            checked.put(
-                key, None if entry is None else keys[key](entry, f"`{path}`", given.where(key)), given.where(key)
-            )
+        given.allow(keys_of(section), what)
+        for name, key in keys_of(section).items():  # in one order, whichever the file has
+            if name in given:
+                entry, place = given[name], given.where(name)
+                path = name if section is Plan else f"{what[1:-1]}.{name}"
+                check_entry = _check_for(key.type, key.example)
+                checked.put(name, None if entry is None else check_entry(entry, f"`{path}`", place), place)
         return checked
 
     return check
@@ -99,11 +147,6 @@ def _by_name(example: str, check_key: Check, check_entry: Check) -> Check:
     return check
 
 
-def _shard(value: Any, what: str, location: Location | None) -> Any:
-    as_sharded_dims(value, what, location)
-    return value
-
-
 def _axis_name(value: Any, what: str, location: Location | None) -> None:
     if not as_name(value, what, location).isidentifier():
         raise InputError(f"{value!r} cannot name a mesh axis", location, "use a plain name such as tp")
@@ -115,59 +158,15 @@ def _module_port(value: Any, what: str, location: Location | None) -> None:
         raise InputError(f"{value!r} does not say which activation is meant", location, hint)
 
 
-_OPTIMIZER = {
-    "kind": _one_of(*OPTIMIZERS),
-    "lr": _amount,
-    "momentum": _amount,
-    "dampening": _amount,
-    "nesterov": as_flag,
-    "weight_decay": _amount,
-    "betas": _betas,
-    "eps": _amount,
+_CHECKS: dict[Any, Check] = {
+    str: as_name,
+    bool: as_flag,
+    declared.Count: lambda value, what, location: as_count(value, what, location, least=1),
+    declared.Amount: _number("a number, 0 or more", lambda value: value >= 0),
+    declared.Limit: _number("a number above 0", lambda value: value > 0),
+    declared.Betas: _betas,
+    declared.FloatDtype: _precision,
+    declared.AxisName: _axis_name,
+    declared.ModulePort: _module_port,
+    declared.ShardedDims: as_sharded_dims,
 }
-_TRAIN = {
-    "loss": as_name,
-    "params": _list_of(as_name),
-    "optimizer": _record("{kind: adamw, lr: 3e-4}", _OPTIMIZER),
-    "clip_norm": _number("a number above 0", lambda value: value > 0),
-    "zero": _record("{stage: 1, axis: dp}", {"stage": _one_of(0, 1, 2, 3), "axis": _list_of(as_name)}),
-    "micro_batches": _positive_count,
-    "schedule": _one_of(*SCHEDULES),
-    "recompute": _list_of(as_name),
-    "precision": _precision,
-}
-_PLAN = {
-    "mesh": _by_name("{dp: 2, tp: 4}", _axis_name, _positive_count),
-    "shard": _by_name('{"*.weight": [tp, null]}', as_name, _shard),
-    "activations": _by_name('{"*.norm:in": [dp, tp, null]}', _module_port, _shard),
-    "stages": _record("{axis: pp}", {"axis": as_name, "starts": _list_of(as_name), "chunks": _positive_count}),
-    "train": _record("{loss: out0, optimizer: {kind: sgd, lr: 0.1}}", _TRAIN),
-}
-
-
-def checked_keys(plan: Any, location: Location | None) -> Table:
-    """A plan, or a part of one, with each value checked on its own. The result shares no mapping with `plan`."""
-    checked: Table = _record("mesh: {dp: 2}", _PLAN)(plan, "a plan", location)
-    return checked
-
-
-def check_complete(plan: Table) -> None:
-    """The checks between keys, which have to wait until all sources of the plan are merged."""
-    if "stages" in plan:
-        plan["stages"].require("axis", "`stages`", "pp")
-    train = plan.get("train", {})
-    if "zero" in train:
-        train["zero"].require("stage", "`train.zero`", "1")
-        train["zero"].require("axis", "`train.zero`", "dp")
-    if "optimizer" in train:
-        _check_optimizer(train["optimizer"])
-
-
-def _check_optimizer(optimizer: Table) -> None:
-    kind = optimizer.require("kind", "`train.optimizer`", "adamw")
-    for key in optimizer:
-        if key != "kind" and key not in OPTIMIZERS[kind]:
-            hint = f"{kind} takes {', '.join(OPTIMIZERS[kind])}; --set train.optimizer.{key}=null removes the key"
-            raise InputError(f"the optimizer {kind} has no {key}", optimizer.where(key), hint)
-    if optimizer.get("nesterov") and (not optimizer.get("momentum") or optimizer.get("dampening")):
-        raise InputError("nesterov needs a momentum above 0 and no dampening", optimizer.where("nesterov"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ircli.formats.plan.patterns import inputs_by_name, match_names
 from ircli.ir import Input, Program, dtypes
-from ircli.support.documents.located import Items
+from ircli.ir.plan import Train
 from ircli.support.errors import InputError
 
 GRADIENT_SUFFIX = ".grad"
@@ -28,21 +28,24 @@ def updates_weights(program: Program) -> bool:
     return any(entry.is_trained and (entry.name in updated or entry.value in overwritten) for entry in program.inputs)
 
 
-def mark_trained(program: Program, patterns: Items, has_loss: bool) -> Program:
-    """Makes the inputs that match parameters, and freezes all other parameters."""
+def mark_trained(program: Program, train: Train) -> Program:
+    """Makes the inputs that match `train.params` parameters, and freezes all other parameters."""
     by_name, chosen = inputs_by_name(program), set()
-    for pattern, location in patterns.located():
+    for position, pattern in enumerate(train.params):
+        location = train.where("params", position)
         names = match_names(pattern, by_name, "input or parameter", location)
         trainable = {index for name in names for index in by_name[name] if can_train(program.inputs[index])}
         if not trainable:
             hint = "only floats without stop_gradient can be; export the model with these as trainable parameters"
             raise InputError(f"{pattern!r} matches {names[0]}, but nothing that can be trained", location, hint)
         chosen |= trainable
-    if has_gradients(program) or (updates_weights(program) and not has_loss):
+    if has_gradients(program) or (updates_weights(program) and train.loss is None):
         message = "`train.params` can take no effect: the program is a finished step, with its own gradients or updates"
-        raise InputError(message, patterns.location, "give the key with the forward program, or leave it out")
-    inputs = (
-        entry._replace(param=True) if index in chosen else entry._replace(stop_gradient=True) if entry.param else entry
-        for index, entry in enumerate(program.inputs)
-    )
+        raise InputError(message, train.where("params"), "give the key with the forward program, or leave it out")
+    inputs = list(program.inputs)
+    for index, entry in enumerate(inputs):
+        if index in chosen:
+            inputs[index] = entry._replace(param=True)
+        elif entry.param:
+            inputs[index] = entry._replace(stop_gradient=True)
     return program.replace(inputs=tuple(inputs))

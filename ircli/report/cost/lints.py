@@ -44,8 +44,7 @@ def lint_gathers(program: Program, traffic: Traffic, whole: Program) -> Iterator
         return
     sources = _sources(program)
     logits = {sources.get(value, value) for value in _logits(program)}
-    zero = whole.plan.get("train", {}).get("zero", {}).get("stage")
-    params = {entry.value: entry for entry in program.inputs if entry.param and not zero}
+    params = {entry.value: entry for entry in program.inputs if entry.param and not whole.plan.train.zero.stage}
     for entry in moving:
         op, over = entry.op, f" over {'*'.join(entry.axes)}" if entry.axes else ""
         if fell_back(op.origin.reason):

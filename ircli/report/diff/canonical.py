@@ -8,7 +8,6 @@ but never hide a difference.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from ircli.formats.native.text import Printer
 from ircli.ir import Block, Literal, Names, Op, Origin, Program, Value
@@ -84,16 +83,7 @@ def _lines(program: Program, names: Mapping[Value, str]) -> list[str]:
         inputs=tuple(entry._replace(value=renamed[entry.value], location=None) for entry in program.inputs),
         ops=ops(program.ops),
         outputs=tuple(out._replace(value=renamed.get(out.value, out.value), location=None) for out in program.outputs),
-        dims=_in_order(program.dims),
-        plan=_in_order(program.plan),
+        dims=dict(sorted(program.dims.items())),
         groups={},
     )
     return Printer(plain, origins=True).text().split("\n")[1:-1]
-
-
-def _in_order(table: Mapping[str, Any]) -> dict[str, Any]:
-    """With sorted keys, except among patterns, where the first match wins."""
-    return {
-        key: _in_order(value) if isinstance(value, Mapping) and key not in ("shard", "activations") else value
-        for key, value in sorted(table.items())
-    }

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from ircli.formats.lenient import LenientRead
 from ircli.formats.plan.patterns import enclosing_modules, module_paths
-from ircli.formats.survey import LenientRead
 from ircli.formats.unsupported import UnsupportedOp
 from ircli.ir import Input, Output, Shard, TensorType, dtypes
 from ircli.report.inspect.matches import match_patterns
@@ -48,11 +48,11 @@ class Inspection:
     `error` says why the plan does not fit the program. The ports are then as they are without the plan.
     """
 
-    def __init__(self, survey: LenientRead) -> None:
-        self.program, self.ranks, self.error = survey.program, survey.ranks, survey.error
-        self.unsupported = survey.gaps.unsupported
-        self.patterns = match_patterns(self.program, survey.keys)
-        self._dynamic = survey.gaps.dynamic
+    def __init__(self, read: LenientRead) -> None:
+        self.program, self.ranks, self.error = read.program, read.ranks, read.error
+        self.unsupported = read.omissions.unsupported
+        self.patterns = match_patterns(self.program, read.plan)
+        self._dynamic = read.omissions.dynamic
         self._sharded_by = {name: m.pattern for m in self.patterns if m.key == "shard" for name in m.matched}
         self.inputs = self._ports(entry for entry in self.program.inputs if not entry.param)
         self.params = self._ports(entry for entry in self.program.inputs if entry.param)

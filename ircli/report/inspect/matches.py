@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ircli.formats.plan.apply import locate_key
 from ircli.formats.plan.patterns import enclosing_modules, glob, inputs_by_name, module_paths
 from ircli.formats.plan.trained import can_train
 from ircli.ir import Program
+from ircli.ir.plan import Plan
 from ircli.support.errors import Location
 
 
@@ -25,7 +25,7 @@ class Match(NamedTuple):
         return self._asdict() | {"location": self.location and str(self.location)}
 
 
-def match_patterns(program: Program, keys: Mapping[str, Any]) -> list[Match]:
+def match_patterns(program: Program, plan: Plan) -> list[Match]:
     """Inputs go by their first name, also where a pattern fits an alias."""
     modules, by_name = module_paths(program), inputs_by_name(program)
     trainable = {entry.name for entry in program.inputs if can_train(entry)}
@@ -38,17 +38,20 @@ def match_patterns(program: Program, keys: Mapping[str, Any]) -> list[Match]:
         path, _, side = pattern.rpartition(":")
         return [f"{module}:{side}" for module in _outermost(path, modules)]
 
-    train = keys.get("train", {})
-    shard, activations = keys.get("shard", {}), keys.get("activations", {})
-    starts, recompute = keys.get("stages", {}).get("starts", ()), train.get("recompute", ())
-    recomputed = [_outermost(pattern, modules) for pattern in recompute]
-    inner = _inside_others([module for found in recomputed for module in found])
+    def trained(pattern: str) -> list[str]:
+        return [name for name in inputs(pattern) if name in trainable]
+
+    def outermost(pattern: str) -> list[str]:
+        return _outermost(pattern, modules)
+
+    starts = plan.stages and plan.stages.starts
+    inner = _inside_others([module for pattern in plan.train.recompute for module in outermost(pattern)])
     return [
-        *_first_wins(keys, "shard", map(inputs, shard)),
-        *_first_wins(keys, "activations", map(ports, activations)),
-        *_first_wins(keys, "stages.starts", (_outermost(pattern, modules)[:1] for pattern in starts)),
-        *_first_wins(keys, "train.params", ([x for x in inputs(p) if x in trainable] for p in train.get("params", ()))),
-        *_first_wins(keys, "train.recompute", recomputed, taken=inner),
+        *_match_in_order(plan, "shard", plan.shard, inputs),
+        *_match_in_order(plan, "activations", plan.activations, ports),
+        *_match_in_order(plan, "stages.starts", starts or (), lambda pattern: outermost(pattern)[:1]),
+        *_match_in_order(plan, "train.params", plan.train.params, trained),
+        *_match_in_order(plan, "train.recompute", plan.train.recompute, outermost, taken=inner),
     ]
 
 
@@ -63,14 +66,15 @@ def _inside_others(modules: Sequence[str]) -> set[str]:
     return {module for module in modules if not given.isdisjoint(enclosing_modules(module)[:-1])}
 
 
-def _first_wins(
-    keys: Mapping[str, Any], key: str, found: Iterable[list[str]], taken: Iterable[str] = ()
+def _match_in_order(
+    plan: Plan, key: str, patterns: Iterable[str], find: Callable[[str], list[str]], taken: Iterable[str] = ()
 ) -> Iterator[Match]:
-    """`found` has the names that fit each of the patterns under `key`."""
-    path, patterns, gone = key.split("."), keys, set(taken)
-    for part in path:
-        patterns = patterns.get(part, {})
-    for index, (pattern, names) in enumerate(zip(patterns, found)):
-        location = locate_key(keys, *path, pattern if isinstance(patterns, Mapping) else index)
+    """The first of the `patterns` under `key` that fits a name takes it."""
+    gone = set(taken)
+    for index, pattern in enumerate(patterns):
+        names, location = (
+            find(pattern),
+            plan.where(*key.split("."), pattern if isinstance(patterns, Mapping) else index),
+        )
         yield Match(key, pattern, [x for x in names if x not in gone], [x for x in names if x in gone], location)
         gone.update(names)

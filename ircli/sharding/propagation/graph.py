@@ -34,7 +34,7 @@ class LayoutGraph:
         self.weights = {entry.value for entry in program.inputs if entry.is_weight}
         data = (self.layout(entry.value) for entry in program.inputs if not entry.param)
         self.batch_axes = {axis.name for layout in data for axes in layout.cuts[:1] for axis in axes}
-        self.accumulates = program.plan.get("train", {}).get("micro_batches", 1) > 1
+        self.accumulates = program.plan.train.micro_batches > 1
         self.detours_from = int(self.accumulates) if detours else None  # micro-batches cut dimension 0
         self.stitches, self.could_stitch = stitches, False
         self.program = program.replace(ops=self.add_all(program.ops))

@@ -42,11 +42,12 @@ class _Placer:
     def run(self) -> Program:
         program = self.program
         updated = {output.name for output in program.outputs if output.update}
+        trains = "train" in program.plan.given
         for entry in program.inputs:
             self.tie(entry.value, self.stated(entry.value.layout), weight=entry.is_weight)
             if entry.is_weight:
                 self.from_weights.add(entry.value)
-            if entry.name in updated or (entry.is_weight and not entry.stop_gradient and "train" in program.plan):
+            if entry.name in updated or (entry.is_weight and not entry.stop_gradient and trains):
                 self.single.add(entry.value)
         self.tie_forwards(program.ops)
         for output in program.outputs:

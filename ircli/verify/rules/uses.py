@@ -116,7 +116,7 @@ def _uses_in(
 
 
 def _differentiated_in(program: Program) -> Iterator[tuple[Use, frozenset[int]]]:
-    name = program.plan.get("train", {}).get("loss")
+    name = program.plan.train.loss
     if name is not None:
         losses = [output.value for output in program.outputs if output.name == name]
         losses = losses or [value for value in program.values() if value.name == name]

@@ -75,7 +75,7 @@ class Printer:
             f"  stands_for {_name(name)} = {format_flow(axis, _scalar)}"
             for name, axis in stands_for.written(program).items()
         ]
-        lines += [f"  plan {key} = {format_flow(value, _scalar)}" for key, value in program.plan.items()]
+        lines += [f"  plan {key} = {format_flow(value, _scalar)}" for key, value in program.plan.to_table().items()]
         lines += map(self.input, program.inputs)
         for op in program.ops:
             lines += self.lines(op, "  ")

@@ -6,7 +6,6 @@ from typing import Any
 
 from ircli.formats.native.draft import (
     LayoutDraft,
-    ShardedDims,
     Size,
     StackDraft,
     TensorDraft,
@@ -16,6 +15,7 @@ from ircli.formats.native.draft import (
 )
 from ircli.formats.native.text.scanner import Scanner
 from ircli.ir.layout import OPEN
+from ircli.ir.plan import ShardedDims
 from ircli.support.errors import InputError, Location
 
 _PLACES = ("partial", "on", "at")
