@@ -1,6 +1,6 @@
 """Trip counts, where a counter that starts at a constant and is compared with a constant shows them.
 
-The arithmetic is that of whole numbers, so it holds only while no number is rounded or wraps in its dtype.
+The arithmetic is that of integers, so it holds only while the counter is not rounded and does not wrap in its dtype.
 """
 
 from __future__ import annotations
@@ -9,16 +9,16 @@ from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 
-from ircli.ir import Literal, Number, Op, Program, TensorType, Value, dtypes
+from ircli.ir import Literal, Number, Op, OpDef, Program, TensorType, Value, dtypes
+from ircli.ir.rewriting.folding import Numbers, fold_op
+from ircli.ops import elementwise as ew
 
-_COPIES = ("identity", "stop_gradient", "reshape", "broadcast_to")
-# Among whole numbers, each comparison of x with y is `sign * (x - y) < bound`.
-_ORDERINGS = {"less": (1, 0), "less_equal": (1, 1), "greater": (-1, 0), "greater_equal": (-1, 1)}
-_SIGNIFICANT_BITS = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}
+# Among integers, each comparison of x with y is `sign * (x - y) < bound`.
+_ORDERINGS = {ew.less: (1, 0), ew.less_equal: (1, 1), ew.greater: (-1, 0), ew.greater_equal: (-1, 1)}
 
 
 class _Sum(NamedTuple):
-    """A whole number plus, unless `counter` is None, an argument of a loop's body.
+    """An integer plus, unless `counter` is None, an argument of a loop's body.
 
     It is exact while the counter, or 0 if there is none, lies from `least` to `most`.
     """
@@ -29,7 +29,7 @@ class _Sum(NamedTuple):
     most: float = inf
 
     def held_in(self, dtype: str) -> _Sum:
-        least, most = _exact_range(dtype)
+        least, most = dtypes.exact_integers(dtype)
         return self._replace(least=max(self.least, least - self.offset), most=min(self.most, most - self.offset))
 
     def is_exact_at(self, *counts: int) -> bool:
@@ -37,7 +37,7 @@ class _Sum(NamedTuple):
 
 
 class _Test(NamedTuple):
-    comparison: str
+    comparison: OpDef
     left: _Sum
     right: _Sum
 
@@ -88,32 +88,32 @@ class TripCounts:
             return _constant(value.number)
         return None if value in self.overwritten else self.known.get(value)
 
+    def _numbers(self, value: Value) -> Numbers | None:
+        fact = self._fact(value)
+        return (fact.offset,) if isinstance(fact, _Sum) and fact.counter is None else None
+
     def _evaluate(self, op: Op) -> _Sum | _Test | None:
-        name, dtype = op.kind.name, op.results[0].dtype
-        if name in ("full", "constant"):
-            return _held(_constant(op.attrs["value"] if name == "full" else op.attrs["values"][0]), dtype)
+        kind, dtype = op.kind, op.results[0].dtype
+        if folded := fold_op(op, self._numbers):
+            return _held(_constant(folded.numbers[0]), dtype)
         facts = [self._fact(value) for value in op.operands]
         if not facts or None in facts or not all(map(_is_scalar, op.operands)):
             return None
         is_truth, meeting = dtype == "bool", dtypes.promote(*(value.dtype for value in op.operands))
-        match name, [_held(fact, meeting) for fact in facts]:
-            case _, [fact] if name in _COPIES or (name == "cast" and not is_truth and isinstance(fact, _Sum)):
+        match kind, [_held(fact, meeting) for fact in facts]:
+            case _, [fact] if kind.rearranges or (kind is ew.cast and not is_truth and isinstance(fact, _Sum)):
                 return _held(fact, dtype)
-            case "add", [_Sum() as term, _Sum(None, step)] | [_Sum(None, step), _Sum() as term] if not is_truth:
+            case ew.add, [_Sum() as term, _Sum(None, step)] | [_Sum(None, step), _Sum() as term] if not is_truth:
                 return _held(term._replace(offset=term.offset + step), dtype)
-            case "subtract", [_Sum() as term, _Sum(None, step)] if not is_truth:
+            case ew.subtract, [_Sum() as term, _Sum(None, step)] if not is_truth:
                 return _held(term._replace(offset=term.offset - step), dtype)
-            case _, [_Sum() as left, _Sum() as right] if name in _ORDERINGS or name == "not_equal":
-                return _Test(name, left, right)
+            case _, [_Sum() as left, _Sum() as right] if kind in _ORDERINGS or kind is ew.not_equal:
+                return _Test(kind, left, right)
         return None
 
     def _truth(self, condition: Value) -> bool | None:
-        match self._fact(condition):
-            case _Sum(None, number):
-                return bool(number)
-            case _Test(comparison, _Sum(None, left), _Sum(None, right)):
-                return _times_true(comparison, left - right, 0) != 0
-        return None
+        numbers = self._numbers(condition)
+        return bool(numbers[0]) if numbers else None
 
     def _progression(self, term: _Sum, loop: Op, trips: int = 0) -> tuple[int, int] | None:
         """The term's value in the first iteration, and its step, if it stays exact for so many trips."""
@@ -139,14 +139,6 @@ def _held(fact: _Sum | _Test | None, dtype: str) -> _Sum | _Test | None:
     return held
 
 
-def _exact_range(dtype: str) -> tuple[int, int]:
-    """The whole numbers that a dtype holds without a gap."""
-    if dtype in _SIGNIFICANT_BITS:
-        return -(1 << _SIGNIFICANT_BITS[dtype]), 1 << _SIGNIFICANT_BITS[dtype]
-    bits = 1 if dtype == "bool" else 8 * dtypes.WIDTH[dtype]
-    return (-(1 << bits - 1), (1 << bits - 1) - 1) if dtype.startswith("i") else (0, (1 << bits) - 1)
-
-
 def _is_scalar(value: Value) -> bool:
     return isinstance(value.type, TensorType) and value.type.size == 1
 
@@ -156,10 +148,14 @@ def _constant(number: Number) -> _Sum | None:
     return _Sum(None, int(number)) if not isinstance(number, float) or number.is_integer() else None
 
 
-def _times_true(comparison: str, gap: int, step: int) -> int | None:
+def _times_true(comparison: OpDef, gap: int, step: int) -> int | None:
     """For how many of `gap`, `gap + step`, ... in a row the comparison with 0 holds. None stands for all."""
-    if comparison == "not_equal":
-        return 0 if gap == 0 else -gap // step if gap * step < 0 and gap % step == 0 else None
+    if comparison is ew.not_equal:
+        if gap == 0:
+            return 0
+        return -gap // step if gap * step < 0 and gap % step == 0 else None
     sign, bound = _ORDERINGS[comparison]
     gap, step = sign * gap - bound, sign * step
-    return 0 if gap >= 0 else -(gap // step) if step > 0 else None
+    if gap >= 0:
+        return 0
+    return -(gap // step) if step > 0 else None

@@ -106,6 +106,14 @@ def limits(dtype: str) -> tuple[int | float, int | float]:
     return lowest, lowest + (1 << bits(dtype)) - 1
 
 
+def exact_integers(dtype: str) -> tuple[int | float, int | float]:
+    """The ends of the range in which `dtype` holds every integer."""
+    if not is_float(dtype):
+        return limits(dtype)
+    highest = 1 << FLOAT_FORMATS[dtype].digits
+    return -highest, highest
+
+
 def convert(number: int | float, dtype: str) -> int | float:
     """The number as `dtype` holds it. Raises ValueError or OverflowError for an integer from NaN or infinity."""
     if dtype == "bool":

@@ -109,6 +109,7 @@ class OpDef:
         self.gradient_rule: Hook | None = None
         self.local_rule: Hook | None = None
         self.flop_rule: Hook | None = None
+        self.fold_rule: Hook | None = None
         REGISTRY[name] = self
 
     def types(self, rule: F) -> F:
@@ -156,6 +157,14 @@ class OpDef:
     def flops(self, rule: F) -> F:
         """`rule(result type, *operand types)` counts 2mnk for an op that multiplies matrices."""
         self.flop_rule = rule
+        return rule
+
+    def fold(self, rule: F) -> F:
+        """`rule(result type, *constants)` gives the numbers of the one result, as the kernel would, or None.
+
+        Each constant is an `Elements`. The rule uses no numpy.
+        """
+        self.fold_rule = rule
         return rule
 
     @property

@@ -24,6 +24,7 @@ bitcast = OpDef(
     "x",
     "The bits that x has as a `source`, read as a `target` of the same width.",
     {"source": _FORMAT, "target": _FORMAT},
+    is_pointwise=True,
 )
 bitcast.factors(lambda y, x, source, target: pointwise_factors(y, [x]))
 bitcast.gradient(lambda g, y, x, source, target: None)

@@ -20,6 +20,7 @@ full = OpDef("full", "", "A tensor filled with one value.", {"shape": SIZES, "va
 full.types(lambda shape, value, dtype: TensorType(shape, dtype))
 full.factors(lambda y, **attrs: Factors([], [every_dim(y.ndim)]))
 full.local(local_shape)
+full.fold(lambda y, value, **attrs: [value])
 
 arange = OpDef(
     "arange",
@@ -43,6 +44,7 @@ constant = OpDef(
     "A tensor of the given values, in row-major order.",
     {"values": NUMBERS, "shape": SIZES, "dtype": DTYPE("f32")},
 )
+constant.fold(lambda y, values, **attrs: values)
 
 
 @constant.types

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 
-from ircli.ir import Factors, IllFormed, Op, OpDef, Operand, Shape, Sym, TensorType, dtypes
+from ircli.ir import Factors, IllFormed, Number, Op, OpDef, Operand, Shape, Sym, TensorType, dtypes
 from ircli.ir.attrs import DTYPE
 from ircli.ir.factors import broadcast_dims, every_dim
+from ircli.ir.rewriting.folding import Elements, fold_pointwise
 
 Gradient = Callable[..., Sym | Sequence[Sym | None] | None]
 
@@ -56,6 +58,26 @@ def truth(*given: str) -> str:
     return "bool"
 
 
+def literal_dtype(op: Op) -> str:
+    """The dtype that a float literal takes on as an operand of `op`.
+
+    Beside halves it keeps the precision of f32, as in PyTorch, unless it is compared with them or stands in for one.
+    """
+    return _literal_dtype(op.kind, [tensor for value in (*op.results, *op.operands) for tensor in value.type.tensors])
+
+
+def _literal_dtype(kind: OpDef, tensors: Sequence[TensorType]) -> str:
+    common = dtypes.promote(*(tensor.dtype for tensor in tensors))
+    is_rounded = tensors[0].dtype == "bool" or kind in (where, maximum, minimum)
+    return "f32" if common in dtypes.HALVES and not is_rounded else common
+
+
+def _declare_fold(op: OpDef, function: Callable[..., Number]) -> None:
+    @op.fold
+    def _(y: TensorType, *xs: Elements, **attrs: object) -> list[Number] | None:
+        return fold_pointwise(function, y, xs, _literal_dtype(op, [y, *(x.type for x in xs)]))
+
+
 def _no_gradient(g: Sym, y: Sym, *operands: Sym) -> list[None]:
     return [None] * len(operands)
 
@@ -68,12 +90,18 @@ def elementwise(
     gradient: Gradient | None = _no_gradient,
     linear: Sequence[Sequence[int]] = (),
     is_view: bool = False,
+    fold: Callable[..., Number] | None = None,
 ) -> OpDef:
-    """Declares an elementwise op. Its gradient is zero unless given; None leaves it to a decomposition."""
+    """Declares an elementwise op. Its gradient is zero unless given; None leaves it to a decomposition.
+
+    `fold` computes one element from Python's numbers.
+    """
     op = OpDef(name, operands, doc, is_pointwise=True, is_view=is_view)
     op.types(lambda *xs: TensorType(broadcast(*(x.shape for x in xs)), dtype(*(x.dtype for x in xs))))
     op.factors(lambda y, *xs: pointwise_factors(y, xs, linear))
     op.gradient_rule = gradient
+    if fold:
+        _declare_fold(op, fold)
     return op
 
 
@@ -84,22 +112,41 @@ def _composite(name: str, doc: str, rule: Callable[[Sym], Sym], gradient: Gradie
     return op
 
 
+def _keep_nan(choose: Callable[[Number, Number], Number]) -> Callable[[Number, Number], Number]:
+    return lambda x, y: y if y != y else choose(x, y)
+
+
+def _keep_sign(round_: Callable[[Number], int]) -> Callable[[Number], Number]:
+    return lambda x: math.copysign(round_(x), x) if isinstance(x, float) else x
+
+
+def _sign(x: Number) -> Number:
+    if x != x:
+        return x
+    return int(x > 0) - int(x < 0)
+
+
 _X, _TOGETHER, _EITHER = [[0]], [[0, 1]], [[0], [1]]
 
-add = elementwise("add", "x, y", "x + y.", dtypes.promote, lambda g, z, x, y: (g, g), _TOGETHER)
-subtract = elementwise("subtract", "x, y", "x - y.", numeric, lambda g, z, x, y: (g, -g), _TOGETHER)
-multiply = elementwise("multiply", "x, y", "x * y.", dtypes.promote, lambda g, z, x, y: (g * y, g * x), _EITHER)
-divide = elementwise("divide", "x, y", "x / y, as floats.", floating, lambda g, z, x, y: (g / y, -g * z / y), _X)
-floor_divide = elementwise("floor_divide", "x, y", "x / y, rounded down.", numeric)
+add = elementwise("add", "x, y", "x + y.", dtypes.promote, lambda g, z, x, y: (g, g), _TOGETHER, fold=operator.add)
+subtract = elementwise("subtract", "x, y", "x - y.", numeric, lambda g, z, x, y: (g, -g), _TOGETHER, fold=operator.sub)
+multiply = elementwise(
+    "multiply", "x, y", "x * y.", dtypes.promote, lambda g, z, x, y: (g * y, g * x), _EITHER, fold=operator.mul
+)
+divide = elementwise(
+    "divide", "x, y", "x / y, as floats.", floating, lambda g, z, x, y: (g / y, -g * z / y), _X, fold=operator.truediv
+)
+floor_divide = elementwise("floor_divide", "x, y", "x / y, rounded down.", numeric, fold=operator.floordiv)
 remainder = elementwise(
     "remainder",
     "x, y",
     "x % y, with the sign of y.",
     numeric,
     lambda g, z, x, y: (g, -g * floor_divide(x, y)),
+    fold=operator.mod,
 )
-maximum = elementwise("maximum", "x, y", "The larger of x and y.", dtypes.promote)
-minimum = elementwise("minimum", "x, y", "The smaller of x and y.", dtypes.promote)
+maximum = elementwise("maximum", "x, y", "The larger of x and y.", dtypes.promote, fold=_keep_nan(max))
+minimum = elementwise("minimum", "x, y", "The smaller of x and y.", dtypes.promote, fold=_keep_nan(min))
 power = elementwise("power", "x, y", "x to the power of y.", numeric)
 arctan2 = elementwise(
     "arctan2",
@@ -129,16 +176,18 @@ def _(g: Sym, z: Sym, x: Sym, y: Sym) -> tuple[Sym | None, Sym | None]:
     return g * y * x ** where(equal(y, 0), 1, y - 1), g * z * log(where(equal(x, 0), 1, x).astype(z.dtype))
 
 
-greater = elementwise("greater", "x, y", "x > y.", truth)
-greater_equal = elementwise("greater_equal", "x, y", "x >= y.", truth)
-less = elementwise("less", "x, y", "x < y.", truth)
-less_equal = elementwise("less_equal", "x, y", "x <= y.", truth)
-equal: OpDef = elementwise("equal", "x, y", "x == y.", truth)
-not_equal = elementwise("not_equal", "x, y", "x != y.", truth)
-logical_and = elementwise("logical_and", "x, y", "Whether both are true.", truth)
-logical_or = elementwise("logical_or", "x, y", "Whether either is true.", truth)
-logical_xor = elementwise("logical_xor", "x, y", "Whether exactly one is true.", truth)
-logical_not = elementwise("logical_not", "x", "Whether x is false.", truth)
+greater = elementwise("greater", "x, y", "x > y.", truth, fold=operator.gt)
+greater_equal = elementwise("greater_equal", "x, y", "x >= y.", truth, fold=operator.ge)
+less = elementwise("less", "x, y", "x < y.", truth, fold=operator.lt)
+less_equal = elementwise("less_equal", "x, y", "x <= y.", truth, fold=operator.le)
+equal: OpDef = elementwise("equal", "x, y", "x == y.", truth, fold=operator.eq)
+not_equal = elementwise("not_equal", "x, y", "x != y.", truth, fold=operator.ne)
+logical_and = elementwise("logical_and", "x, y", "Whether both are true.", truth, fold=lambda x, y: x and y)
+logical_or = elementwise("logical_or", "x, y", "Whether either is true.", truth, fold=lambda x, y: x or y)
+logical_xor = elementwise(
+    "logical_xor", "x, y", "Whether exactly one is true.", truth, fold=lambda x, y: (not x) != (not y)
+)
+logical_not = elementwise("logical_not", "x", "Whether x is false.", truth, fold=operator.not_)
 bitwise_and = elementwise("bitwise_and", "x, y", "x & y.", integral)
 bitwise_or = elementwise("bitwise_or", "x, y", "x | y.", integral)
 bitwise_xor = elementwise("bitwise_xor", "x, y", "x ^ y.", integral)
@@ -151,18 +200,23 @@ where: OpDef = elementwise(
     lambda condition, x, y: dtypes.promote(x, y),
     lambda g, z, condition, x, y: (None, where(condition, g, 0.0), where(condition, 0.0, g)),
     [[1, 2]],
+    fold=lambda condition, x, y: x if condition else y,
 )
 
-identity = elementwise("identity", "x", "x itself.", dtypes.promote, lambda g, y, x: g, _X, is_view=True)
-stop_gradient = elementwise("stop_gradient", "x", "x, with no gradient.", dtypes.promote, linear=_X, is_view=True)
-negative = elementwise("negative", "x", "-x.", numeric, lambda g, y, x: -g, _X)
-abs_ = elementwise("abs", "x", "|x|.", numeric, lambda g, y, x: g * sign(x))
-sign: OpDef = elementwise("sign", "x", "-1, 0 or 1.", numeric)
-floor = elementwise("floor", "x", "x rounded down.", numeric)
-ceil = elementwise("ceil", "x", "x rounded up.", numeric)
+identity = elementwise(
+    "identity", "x", "x itself.", dtypes.promote, lambda g, y, x: g, _X, is_view=True, fold=lambda x: x
+)
+stop_gradient = elementwise(
+    "stop_gradient", "x", "x, with no gradient.", dtypes.promote, linear=_X, is_view=True, fold=lambda x: x
+)
+negative = elementwise("negative", "x", "-x.", numeric, lambda g, y, x: -g, _X, fold=operator.neg)
+abs_ = elementwise("abs", "x", "|x|.", numeric, lambda g, y, x: g * sign(x), fold=abs)
+sign: OpDef = elementwise("sign", "x", "-1, 0 or 1.", numeric, fold=_sign)
+floor = elementwise("floor", "x", "x rounded down.", numeric, fold=_keep_sign(math.floor))
+ceil = elementwise("ceil", "x", "x rounded up.", numeric, fold=_keep_sign(math.ceil))
 round_ = elementwise("round", "x", "x rounded to the nearest whole number; halves go to the even one.", numeric)
 square = elementwise("square", "x", "x * x.", numeric, lambda g, y, x: g * x * 2.0)
-sqrt = elementwise("sqrt", "x", "The square root.", floating, lambda g, y, x: g * 0.5 / y)
+sqrt = elementwise("sqrt", "x", "The square root.", floating, lambda g, y, x: g * 0.5 / y, fold=math.sqrt)
 rsqrt = elementwise("rsqrt", "x", "1 / sqrt(x).", floating, lambda g, y, x: g * (y * y * y * -0.5))
 exp = elementwise("exp", "x", "e to the power of x.", floating, lambda g, y, x: g * y)
 expm1 = elementwise("expm1", "x", "exp(x) - 1.", floating, lambda g, y, x: g * (y + 1.0))
@@ -215,6 +269,7 @@ cast = OpDef(
 )
 cast.types(lambda x, dtype: TensorType(x.shape, dtype))
 cast.gradient(lambda g, y, x, dtype: g)
+_declare_fold(cast, lambda x: x)
 
 
 @cast.factors
@@ -222,17 +277,6 @@ def _(y: TensorType, x: TensorType, dtype: str) -> Factors:
     # Narrowing each term of a partial sum would round more often than the program asks.
     widens = dtypes.is_float(x.dtype) and dtypes.promote(x.dtype, dtype) == dtype
     return pointwise_factors(y, [x], _X if widens else ())
-
-
-def literal_dtype(op: Op) -> str:
-    """The dtype that a float literal takes on as an operand of `op`.
-
-    Beside halves it keeps the precision of f32, as in PyTorch, unless it is compared with them or stands in for one.
-    """
-    tensors = [tensor for value in (*op.results, *op.operands) for tensor in value.type.tensors]
-    common = dtypes.promote(*(tensor.dtype for tensor in tensors))
-    is_rounded = tensors[0].dtype == "bool" or op.kind in (where, maximum, minimum)
-    return "f32" if common in dtypes.HALVES and not is_rounded else common
 
 
 def clip(x: Sym, low: Operand, high: Operand) -> Sym:

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ircli.ir import Factors, IllFormed, OpDef, Site, Sym, TensorType, dtypes
+from ircli.ir import Factors, IllFormed, Number, OpDef, Site, Sym, TensorType, dtypes
 from ircli.ir.attrs import AXIS, BOOL, COUNT, one_of
 from ircli.ir.boxes import Span
 from ircli.ir.factors import Dim, broadcast_dims, every_dim
+from ircli.ir.rewriting.folding import Elements
 from ircli.ops.elementwise import broadcast, equal, maximum, where
 from ircli.ops.shape import resize_dim, unsharded_factors
 
@@ -55,6 +56,13 @@ def _(y: TensorType, table: TensorType, ids: TensorType, offset: int | None) -> 
     dims = every_dim(y.ndim)
     row = None if table.dtype == "bool" else "row"  # truth values cannot be summed
     return Factors([[row, *dims[ids.ndim :]], dims[: ids.ndim]], [dims], [[0]])
+
+
+@embedding.fold
+def _(y: TensorType, table: Elements, ids: Elements, offset: int | None) -> list[Number] | None:
+    if table.type.ndim != 1 or offset is not None or min(ids.numbers, default=0) < 0:
+        return None
+    return [table.numbers[int(index)] for index in ids.numbers]
 
 
 segment_sum: OpDef = OpDef(

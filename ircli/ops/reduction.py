@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import prod
 
-from ircli.ir import Factors, IllFormed, OpDef, Shape, Sym, TensorType, dtypes
+from ircli.ir import Factors, IllFormed, Number, OpDef, Shape, Sym, TensorType, dtypes
 from ircli.ir.attrs import AXES, AXIS, BOOL
 from ircli.ir.factors import Dim, every_dim
+from ircli.ir.rewriting.folding import Numbers
 from ircli.ops.elementwise import equal, floating, where
 from ircli.ops.shape import flip, unsharded_factors
 
@@ -35,6 +36,11 @@ def _reduction(name: str, doc: str, dtype: Callable[[str], str], pending: str | 
     return op
 
 
+def _fold_integers(reduce: Callable[[Numbers], Number]) -> Callable[..., list[Number] | None]:
+    """The fold rule of a reduction to one integer. A sum of floats would depend on the kernel's order."""
+    return lambda y, x, **attrs: [reduce(x.numbers)] if y.size == 1 and dtypes.is_integer(y.dtype) else None
+
+
 def _counting(dtype: str) -> str:
     return "i64" if dtype == "bool" else dtype
 
@@ -46,6 +52,7 @@ def _kept(reduced: Sym, x: Sym, axis: Shape) -> Sym:
 
 sum_ = _reduction("sum", "The sum over `axis`. Truth values are counted.", _counting, "sum", linear=True)
 sum_.gradient(lambda g, y, x, axis, keepdims: _kept(g, x, axis).broadcast_to(x.shape))
+sum_.fold(_fold_integers(sum))
 
 mean = _reduction("mean", "The average over `axis`.", floating, None, linear=True)
 
@@ -72,8 +79,11 @@ max_ = _reduction("max", "The largest element over `axis`; of none, the dtype's 
 min_ = _reduction("min", "The smallest element over `axis`; of none, the dtype's highest value.", str, "min")
 max_.gradient(_extreme_gradient)
 min_.gradient(_extreme_gradient)
+max_.fold(_fold_integers(max))
+min_.fold(_fold_integers(min))
 
 prod_ = _reduction("prod", "The product over `axis`.", _counting, "prod")
+prod_.fold(_fold_integers(prod))
 
 
 @prod_.gradient

@@ -10,6 +10,7 @@ from typing import Any
 from ircli.ir import Factors, IllFormed, Number, OpDef, Seam, Shape, Strip, Sym, TensorType, dtypes, lookup
 from ircli.ir.attrs import AXES, AXIS, INT, INTS, NUMBER, ORDERED_AXES, PAIRS, SIZES, Attr
 from ircli.ir.factors import Label, broadcast_dims, every_dim
+from ircli.ir.rewriting.folding import Elements
 from ircli.ops.creation import arange, local_shape
 from ircli.ops.elementwise import broadcast
 from ircli.support.limits import check_part_count
@@ -32,6 +33,7 @@ reshape = OpDef(
 )
 reshape.gradient(lambda g, y, x, shape: g.reshape(x.shape))
 reshape.local(local_shape)
+reshape.fold(lambda y, x, shape: x.numbers)
 
 
 @reshape.types
@@ -98,6 +100,7 @@ broadcast_to = OpDef("broadcast_to", "x", "x repeated to fill `shape`.", {"shape
 broadcast_to.factors(lambda y, x, shape: Factors([broadcast_dims(x.shape, shape)], [every_dim(y.ndim)], [[0]]))
 broadcast_to.gradient(lambda g, y, x, shape: g)
 broadcast_to.local(local_shape)
+broadcast_to.fold(lambda y, x, shape: x.numbers if x.type.size in (1, y.size) else None)
 
 
 @broadcast_to.types
@@ -125,6 +128,13 @@ def _(y: TensorType, *xs: TensorType, axis: int) -> Factors:
     return Factors(
         [dims] * len(xs), [dims], [range(len(xs))], seam=seam if all(x.dtype == y.dtype for x in xs) else None
     )
+
+
+@concat.fold
+def _(y: TensorType, *xs: Elements, axis: int) -> list[Number] | None:
+    if prod(y.shape[:axis]) != 1 or any(x.type.dtype != y.dtype for x in xs):
+        return None
+    return [number for x in xs for number in x.numbers]
 
 
 @concat.gradient
@@ -185,6 +195,7 @@ slice_ = OpDef(
     selects=True,
     is_view=True,
 )
+slice_.fold(lambda y, x, axis, start, stop, step: x.numbers[start:stop:step] if y.ndim == 1 else None)
 
 
 def _taken(size: int, start: int | None, stop: int | None, step: int) -> range:

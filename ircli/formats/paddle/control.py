@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ircli.formats.paddle.folding import Numbers, tensor_of
+from ircli.formats.paddle.folding import tensor_of
 from ircli.formats.paddle.parsing.dump import Declared, Record, Region
 from ircli.formats.paddle.template import Slot, tensors
 from ircli.formats.paddle.values import Values, only_operand
@@ -30,6 +30,7 @@ from ircli.ir import (
     Value,
     with_layout,
 )
+from ircli.ir.rewriting.folding import Numbers
 from ircli.ops.control import if_, stack_new, stack_pop, stack_push, while_
 from ircli.ops.creation import full
 from ircli.ops.elementwise import add, greater

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from ircli.formats.paddle.folding import Constant, Numbers, fold, tensor_of
+from ircli.formats.paddle.folding import Constant, fold_constants, tensor_of
 from ircli.formats.paddle.meshes import fitted
 from ircli.formats.paddle.parsing.dump import Declared, DeclaredVector, DumpType, Placement
 from ircli.formats.paddle.process_groups import Seat
 from ircli.formats.paddle.registry import Argument, Built, Call, Rule
 from ircli.ir import Attrs, Builder, IllFormed, Layout, Literal, Op, Sym, Type, Value, VectorType, dtypes
+from ircli.ir.rewriting.folding import Numbers
 from ircli.ir.rewriting.rewriter import adopt_results, live_ops
 from ircli.ops.control import assign_out_
 from ircli.ops.elementwise import stop_gradient
@@ -101,7 +102,7 @@ class _Lowering:
         if len(built) != len(use.types):
             raise IllFormed(f"has {len(built)} results, not {len(use.types)}")
         self.operands += [None] * (len(use.rule.operands) - len(self.operands))
-        fold(builder.ops, self.known)
+        fold_constants(builder.ops, self.known)
         if use.stops and isinstance(built[0], Sym) and dtypes.is_float(built[0].dtype) and self.varies(built[0]):
             built[0] = stop_gradient(built[0])
         results = [self.result(index, *pair) for index, pair in enumerate(zip(built, use.types))]

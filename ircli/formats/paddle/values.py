@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ircli.formats.paddle.folding import Numbers
 from ircli.formats.paddle.parsing.dump import Record
 from ircli.formats.paddle.template import Slot, tensors
 from ircli.ir import IllFormed, Value
+from ircli.ir.rewriting.folding import Numbers
 from ircli.support.errors import InputError
 
 

@@ -12,15 +12,13 @@ from functools import cache
 from math import prod
 from typing import Any
 
-from ircli.formats.stablehlo.folding import folded, neutral
-from ircli.ir import Attrs, Builder, Literal, Number, Op, OpDef, Operand, Shape, Sym, TensorType, Value, dtypes
+from ircli.ir import Attrs, Builder, Literal, Number, OpDef, Operand, Shape, Sym, TensorType, Value, dtypes
 from ircli.ir.infer import infer
-from ircli.ops import bitwise, elementwise
+from ircli.ir.rewriting.folding import Elements, Numbers, RecordingBuilder, fold
 from ircli.ops.creation import arange, constant, full
-from ircli.ops.shape import broadcast_to, concat, flip, reshape, slice_, transpose
+from ircli.ops.elementwise import add, logical_and, logical_or, maximum, minimum, multiply, where
+from ircli.ops.shape import broadcast_to, concat, reshape, transpose
 
-_ELEMENTWISE = {op for module in (elementwise, bitwise) for op in vars(module).values() if type(op) is OpDef}
-_REARRANGING = {broadcast_to, reshape, transpose, slice_, flip}
 _FOLDED_UP_TO = 64  # elements: enough for any list of sizes or paddings
 
 
@@ -51,7 +49,19 @@ class Repeated(Sym):
 
 
 def _core(x: Operand) -> Value:
-    return x.core if isinstance(x, Repeated) else x.value if isinstance(x, Sym) else Literal(x)
+    if isinstance(x, Repeated):
+        return x.core
+    return x.value if isinstance(x, Sym) else Literal(x)
+
+
+def _type_of(x: Operand) -> TensorType:
+    return (x.type if isinstance(x, Sym) else Literal(x).tensor).bare
+
+
+def _neutral_operand(kind: OpDef, dtype: str) -> Number | None:
+    """The operand with which a commutative op yields its other operand."""
+    lowest, highest = dtypes.limits(dtype)
+    return {add: 0, multiply: 1, logical_and: True, logical_or: False, maximum: lowest, minimum: highest}.get(kind)
 
 
 def _aligned(shape: Shape, ndim: int) -> Shape:
@@ -69,15 +79,11 @@ def _inferred(kind: OpDef, operands: tuple[TensorType, ...], attrs: tuple[tuple[
 
 
 def _result_type(kind: OpDef, operands: Sequence[Operand], attrs: dict[str, Any]) -> TensorType:
-    types = tuple([(x.type if isinstance(x, Sym) else Literal(x).tensor).bare for x in operands])
+    types = tuple(map(_type_of, operands))
     return _inferred(kind, types, tuple([(key, tuple(v) if type(v) is list else v) for key, v in attrs.items()]))
 
 
-class LazyBuilder(Builder):
-    def __init__(self) -> None:
-        super().__init__()
-        self.made_by: dict[Value, Op] = {}
-
+class LazyBuilder(RecordingBuilder):
     def filled(self, number: Number, shape: Shape, dtype: str) -> Sym:
         number = float(number) if dtypes.is_float(dtype) else dtypes.convert(number, dtype)
         return Repeated(self, Literal(number), TensorType(shape, dtype))
@@ -94,42 +100,39 @@ class LazyBuilder(Builder):
 
     def is_iota(self, x: Sym, axis: int) -> bool:
         core = _core(x)
-        op = self.made_by.get(self._unshaped(core))
-        if op is None or op.kind is not arange:
-            return False
-        return op.attrs["size"] == x.shape[axis] == _aligned(core.shape, x.ndim)[axis]
+        op = self.find_producer(self.look_through(core, reshape), arange)
+        return op is not None and op.attrs["size"] == x.shape[axis] == _aligned(core.shape, x.ndim)[axis]
 
-    def known(self, x: Operand) -> tuple[Number, ...]:
+    def known(self, x: Operand) -> Numbers:
         """The one number that fills x, or the elements of a short list of integers. Empty if they are not known."""
         if not isinstance(x, Sym):
             return (x,)
         if x.number is not None:
             return (dtypes.convert(x.number, x.dtype),)
-        op = self.made_by.get(self._unshaped(core := _core(x)))
-        if op is None or op.kind is not constant or dtypes.is_float(x.dtype):
+        core = _core(x)
+        op = self.find_producer(self.look_through(core, reshape), constant)
+        if op is None or dtypes.is_float(x.dtype):
             return ()
         return op.attrs["values"] if core.tensor.size == x.type.size <= _FOLDED_UP_TO else ()
 
-    def elements(self, x: Sym) -> tuple[Number, ...] | None:
+    def elements(self, x: Sym) -> Numbers | None:
         """As `known`, with every element listed."""
         numbers = self.known(x)
         return numbers * (x.type.size // len(numbers)) if numbers and x.type.size <= _FOLDED_UP_TO else None
 
     def call_many(self, kind: OpDef, *operands: Operand, **attrs: Any) -> list[Sym]:
-        if kind in _ELEMENTWISE:
+        if kind.is_pointwise:
             return [self._elementwise(kind, operands, attrs)]
         syms = [*map(self.sym, operands)]
         simpler = None
-        if kind in _REARRANGING:
+        if kind.rearranges and not (kind.variadic or kind.variadic_results):
             simpler = self._rearranged(kind, syms[0], _result_type(kind, operands, attrs), attrs)
         elif kind is concat and not attrs.get("axis") and dtypes.is_integer(syms[0].dtype):
-            simpler = self._joined(syms, _result_type(kind, operands, attrs))
+            simpler = self._fold_concat(syms, _result_type(kind, operands, attrs))
         return self._emitted(kind, [x.value for x in syms], attrs) if simpler is None else [simpler]
 
     def _emitted(self, kind: OpDef, operands: Sequence[Value], attrs: dict[str, Any]) -> list[Sym]:
-        results = self.emit(kind, operands, attrs)
-        self.made_by[results[0]] = self.ops[-1]
-        return [Sym(self, value) for value in results]
+        return [Sym(self, value) for value in self.emit(kind, operands, attrs)]
 
     def _repeated(self, core: Value, whole: TensorType) -> Sym:
         return Sym(self, core) if core.type.bare is whole else Repeated(self, core, whole)
@@ -138,7 +141,7 @@ class LazyBuilder(Builder):
         if all(type(x) is Sym and dtypes.is_float(x.dtype) for x in operands):  # neither repeated nor known
             return self._emitted(kind, [*map(_core, operands)], attrs)[0]
         result = _result_type(kind, operands, attrs)
-        simpler = self._simplified(kind, operands, result)
+        simpler = self._simplified(kind, operands, attrs, result)
         if simpler is not None:
             return simpler
         cores = [*map(_core, operands)]
@@ -150,19 +153,19 @@ class LazyBuilder(Builder):
                 typed.add(x.dtype)
         return self._repeated(self._emitted(kind, cores, attrs)[0].value, result)
 
-    def _simplified(self, kind: OpDef, operands: Sequence[Operand], result: TensorType) -> Sym | None:
+    def _simplified(
+        self, kind: OpDef, operands: Sequence[Operand], attrs: dict[str, Any], result: TensorType
+    ) -> Sym | None:
         """The result of an elementwise op, if known operands make the op needless."""
         known = [self.known(x) for x in operands]
         if not any(known):
             return None
-        if all(len(numbers) in (1, result.size) for numbers in known) and (
-            numbers := folded(kind, known, result.dtype)
-        ):
-            return self.table(numbers, result.shape, result.dtype)
+        if all(known) and (folded := fold(kind, [*map(Elements, map(_type_of, operands), known)], attrs, result)):
+            return self.table(folded.numbers, result.shape, result.dtype)
         kept = None
-        if kind is elementwise.where and len(known[0]) == 1:
+        if kind is where and len(known[0]) == 1:
             kept = operands[1 if known[0][0] else 2]
-        elif (nothing := (neutral(kind, result.dtype),)) in known:
+        elif (nothing := (_neutral_operand(kind, result.dtype),)) in known:
             kept = operands[0 if known[1] == nothing else 1]
         return kept.broadcast_to(result.shape) if isinstance(kept, Sym) and kept.dtype == result.dtype else None
 
@@ -186,20 +189,15 @@ class LazyBuilder(Builder):
         sizes = tuple(1 if whole == 1 else next(kept) for whole in result.shape)
         return self._repeated(self._reshaped(core, sizes, lead=False), result)
 
-    def _unshaped(self, value: Value) -> Value:
-        op = self.made_by.get(value)
-        return op.operands[0] if op is not None and op.kind is reshape else value
-
     def _reshaped(self, value: Value, shape: Shape, lead: bool = True) -> Value:
         """Without `lead`, leading sizes of 1 may be left to broadcasting."""
-        source = self._unshaped(value)
+        source = self.look_through(value, reshape)
         for candidate in (source, value):
             if (candidate.shape if lead else _aligned(candidate.shape, len(shape))) == shape:
                 return candidate
         return self._emitted(reshape, [source], {"shape": shape})[0].value
 
-    def _joined(self, xs: Sequence[Sym], result: TensorType) -> Sym | None:
-        parts = [self.elements(x) for x in xs]
-        if None in parts:
-            return None
-        return self.table([number for part in parts for number in part or ()], result.shape, result.dtype)
+    def _fold_concat(self, xs: Sequence[Sym], result: TensorType) -> Sym | None:
+        parts = [Elements(x.type, numbers) for x in xs if (numbers := self.elements(x)) is not None]
+        folded = fold(concat, parts, {"axis": 0}, result) if len(parts) == len(xs) else None
+        return self.table(folded.numbers, result.shape, result.dtype) if folded else None

@@ -1,4 +1,4 @@
-"""A builder that remembers how each value was made, and the questions that lowerings ask of it."""
+"""A builder that knows which values have a gradient, and the questions that lowerings ask of it."""
 
 from __future__ import annotations
 
@@ -6,28 +6,24 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from ircli.ir import Builder, Op, OpDef, Sym, Value, dtypes
+from ircli.ir import Op, OpDef, Sym, Value, dtypes
+from ircli.ir.rewriting.folding import RecordingBuilder
 from ircli.ops.elementwise import stop_gradient
 from ircli.ops.opaque import lost_gradient
 
 
-class Recorder(Builder):
+class Recorder(RecordingBuilder):
     """`tracked` holds the values that a gradient can flow into, as `requires_grad` says in PyTorch."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.makers: dict[Value, Op] = {}
+    def __init__(self, rank: int | None = None) -> None:
+        super().__init__(rank)
         self.tracked: set[Value] = set()
         self.seeds = count()
 
     def emit(self, kind: OpDef, operands: Sequence[Value], *args: Any, **kwargs: Any) -> tuple[Value, ...]:
         results = super().emit(kind, operands, *args, **kwargs)
-        op = self.ops[-1]
-        flows = kind is not stop_gradient and not self.tracked.isdisjoint(op.reads() if op.regions else operands)
-        for value in results:
-            self.makers[value] = op
-            if flows and dtypes.is_float(value.dtype):
-                self.tracked.add(value)
+        if kind is not stop_gradient and not self.tracked.isdisjoint(self.ops[-1].reads()):
+            self.tracked.update(value for value in results if dtypes.is_float(value.dtype))
         return results
 
 
@@ -37,15 +33,12 @@ def recorder(x: Sym) -> Recorder:
 
 
 def maker(x: Sym, kind: OpDef) -> Op | None:
-    """The op that made x, if it is of this kind."""
-    op = recorder(x).makers.get(x.value)
-    return op if op is not None and op.kind is kind else None
+    return recorder(x).find_producer(x.value, kind)
 
 
 def before(x: Sym, kind: OpDef) -> Sym:
-    """The operand of the op of this kind that made x; x itself if none did."""
-    op = maker(x, kind)
-    return x if op is None else x.builder.sym(op.operands[0])
+    value = recorder(x).look_through(x.value, kind)
+    return x if value is x.value else x.builder.sym(value)
 
 
 def is_tracked(x: Sym) -> bool:

@@ -2,45 +2,32 @@
 
 from __future__ import annotations
 
-import math
-import struct
 from collections.abc import Callable
 
 from ircli.ir import Number, Operand, Sym, dtypes
+from ircli.ir.dtypes import HALVES as HALVES
 
-HALVES = ("f16", "bf16")
 _OF_NUMBERS = {bool: "bool", int: "i64", float: "f32"}
 
 
 def single(number: float) -> float:
     """Rounded to f32."""
-    return _packed("f", number)
-
-
-def _packed(code: str, number: float) -> float:
-    try:
-        return float(struct.unpack(f"<{code}", struct.pack(f"<{code}", number))[0])
-    except OverflowError:
-        return math.copysign(math.inf, number)
+    return dtypes.convert(number, "f32")
 
 
 def held(number: Number, dtype: str) -> Number:
-    """The number as an element of this dtype: an integer is cut off and wraps round, and a half is rounded."""
-    if dtype == "bool":
-        return bool(number)
-    if dtypes.is_integer(dtype):
-        count = 256 ** dtypes.WIDTH[dtype]
-        least = 0 if dtype.startswith("u") else -count // 2
-        return int((int(number) - least) % count + least)
-    if dtype not in HALVES or not math.isfinite(wide := single(number)):
-        return wide if dtype in HALVES else number
-    fraction, exponent = math.frexp(wide)
-    rounded = _packed("e", wide) if dtype == "f16" else single(math.ldexp(round(fraction * 256), exponent - 8))
+    """The number as an element of this dtype: an integer is truncated and wraps round, and a half is rounded."""
+    if not dtypes.is_float(dtype):
+        return dtypes.convert(number, dtype)
+    rounded = dtypes.convert(single(number), dtype) if dtype in HALVES else number
     return number if rounded == number else rounded
 
 
 def _category(dtype: str) -> int:
-    return 2 if dtypes.is_float(dtype) else dtypes.is_integer(dtype)
+    """Truth values, then integers, then floats."""
+    if dtype == "bool":
+        return 0
+    return 2 if dtypes.is_float(dtype) else 1
 
 
 def common_dtype(*xs: Operand, floats: bool = False) -> str:

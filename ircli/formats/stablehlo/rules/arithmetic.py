@@ -109,7 +109,8 @@ def _(op: Use, x: Sym) -> Sym:
     return converted(x, op.dtype)
 
 
-_FORMATS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}
+# The bits of the exponent, and those of the mantissa.
+_FORMATS = {dtype: (dtypes.bits(dtype) - form.digits, form.digits - 1) for dtype, form in dtypes.FLOAT_FORMATS.items()}
 
 
 @lowering("stablehlo.reduce_precision", elementwise=True)

@@ -51,8 +51,8 @@ def _(op: Use, x: Sym, starts: Sym, limits: Sym, strides: Sym) -> Sym:
     if op.builder.elements(starts) is not None:
         return static_slice(_static(op, "start_indices limit_indices strides", starts, limits, strides), x)
     # This is how JAX writes `dynamic_slice`: the limits are the starts plus the sizes.
-    sum_ = op.builder.made_by.get(limits.value)
-    if sum_ is None or sum_.kind is not add or sum_.operands[0] is not starts.value or set(op.sizes(strides)) != {1}:
+    sum_ = op.builder.find_producer(limits.value, add)
+    if sum_ is None or sum_.operands[0] is not starts.value or set(op.sizes(strides)) != {1}:
         raise Unsupported("with sizes that depend on data")
     sizes = op.builder.sym(sum_.operands[1]).broadcast_to(starts.shape)
     each = (sliced(starts, 0, axis, axis + 1).reshape(()) for axis in range(x.ndim))
