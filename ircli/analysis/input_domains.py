@@ -6,14 +6,18 @@ This guides the choice of sample inputs and nothing else, so a miss costs a samp
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from ircli.ir import Attrs, Literal, Op, OpDef, Program, Type, Value, dtypes, trace
+from ircli.ir import Attrs, Literal, Number, Op, OpDef, Program, Type, Value, dtypes, trace
 from ircli.ir.infer import types_of
 from ircli.ir.ports import tied_names
 from ircli.ir.rewriting.vectors import unpack_vectors
+from ircli.ops import elementwise as ew
+from ircli.ops import reduction
+from ircli.ops.control import assign_out_
+from ircli.ops.shape import pad
 
 
 class Demand(NamedTuple):
@@ -22,19 +26,17 @@ class Demand(NamedTuple):
     markers: frozenset[int] = frozenset()  # it is compared with these, as labels are with `ignore_index`
     positive: bool = False
 
-    def joined(self, other: Demand) -> Demand:
+    def merge(self, other: Demand) -> Demand:
         below = min((bound for bound in (self.below, other.below) if bound is not None), default=None)
         unguarded, positive = self.unguarded or other.unguarded, self.positive or other.positive
         return Demand(below, unguarded, self.markers | other.markers, positive)
 
 
 _NONE, _POSITIVE = Demand(), Demand(positive=True)
-_REARRANGE = {
-    *("identity", "stop_gradient", "cast", "reshape", "transpose", "broadcast_to", "concat", "split", "slice"),
-    *("pad", "flip", "roll", "assign_out_", "maximum", "minimum"),
-}
-_KEEP_SIGN = {"add", "multiply", "divide", "sum", "max", "min", "prod", "cumsum"}
-_NEED_POSITIVE = {"sqrt", "rsqrt", "log", "log1p"}
+_KEEP_VALUES = {ew.cast, ew.maximum, ew.minimum, pad, assign_out_}  # beside the ops that only rearrange
+_KEEP_SIGN = {ew.add, ew.multiply, ew.divide}
+_KEEP_SIGN |= {reduction.sum_, reduction.max_, reduction.min_, reduction.prod_, reduction.cumsum}
+_NEED_POSITIVE = {ew.sqrt, ew.rsqrt, ew.log, ew.log1p}
 
 Demands = defaultdict[Value, Demand]
 
@@ -46,7 +48,7 @@ def demands_of(program: Program) -> dict[str, Demand]:
     demands: dict[str, Demand] = {}
     for entry in program.inputs:
         name = tied[entry.name][0]
-        demands[name] = demands.get(name, _NONE).joined(found[entry.value])
+        demands[name] = demands.get(name, _NONE).merge(found[entry.value])
     return demands
 
 
@@ -58,56 +60,69 @@ def _follow(ops: Sequence[Op], demands: Demands) -> Demands:
             _follow(region.ops, demands)
             _add(demands, zip(reversed(op.operands), [demands[arg] for arg in reversed(region.args)]))
         if op.kind.expansion:
-            _add(demands, zip(op.operands, _through(op.kind, types_of(op.operands), op.attrs, asked)))
+            _add(demands, zip(op.operands, _follow_composite(op.kind, types_of(op.operands), op.attrs, asked)))
         else:
-            _add(demands, _of_primitive(op, asked))
+            _add(demands, _own_demands(op))
+            for demand in asked:
+                _add(demands, _pass_on(op, demand))
     return demands
 
 
 def _add(demands: Demands, more: Iterable[tuple[Value, Demand]]) -> None:
     for value, demand in more:
         if demand != _NONE:
-            demands[value] = demands[value].joined(demand)
+            demands[value] = demands[value].merge(demand)
 
 
 @cache
-def _through(kind: OpDef, operands: tuple[Type, ...], attrs: Attrs, asked: tuple[Demand, ...]) -> list[Demand]:
+def _follow_composite(kind: OpDef, operands: tuple[Type, ...], attrs: Attrs, asked: tuple[Demand, ...]) -> list[Demand]:
     block = trace(kind, operands, attrs)
     demands = _follow(block.ops, defaultdict(Demand, zip(block.yields, asked)))
     return [demands[arg] for arg in block.args]
 
 
-def _of_primitive(op: Op, asked: Sequence[Demand]) -> Iterator[tuple[Value, Demand]]:
-    name, operands, attrs = op.kind.name, op.operands, op.attrs
-    number = next((value.number for value in operands if isinstance(value, Literal)), None)
-    if name in ("embedding", "take_along_axis", "segment_sum", "sum_along_axis"):
+def _literal_number(op: Op) -> Number | None:
+    return next((value.number for value in op.operands if isinstance(value, Literal)), None)
+
+
+def _own_demands(op: Op) -> list[tuple[Value, Demand]]:
+    """What a primitive asks of its operands, whatever is asked of its results."""
+    kind, operands, attrs = op.kind, op.operands, op.attrs
+    if kind.takes_indices:
         size = attrs["size"] if "size" in attrs else operands[0].shape[attrs.get("axis", 0)]
-        yield operands[1], Demand(size + (attrs["offset"] or 0), unguarded=attrs["offset"] is None)
-    elif name in ("equal", "not_equal") and type(number) is int:
-        yield from ((value, Demand(markers=frozenset([number]))) for value in operands)
-    elif name in _NEED_POSITIVE or (name == "power" and not _is_whole(operands[1])):
-        yield operands[0], _POSITIVE
-    elif name in ("divide", "floor_divide", "remainder") and dtypes.is_integer(operands[1].dtype):
-        yield operands[1], _POSITIVE
-    for demand in asked:
-        if name in _REARRANGE or op.kind.is_reshard:
-            yield from ((value, demand) for value in operands)
-        elif name == "where":
-            yield from ((value, demand._replace(unguarded=False)) for value in operands[1:])
-        elif name in ("embedding", "take_along_axis"):
-            yield operands[0], demand
-        elif name == "add" and demand.below is not None and type(number) is int and 0 <= number < demand.below:
-            yield from ((value, Demand(demand.below - number, demand.unguarded)) for value in operands)
-        elif demand.positive and _passes_sign(name, operands, number is not None):
-            yield from ((value, _POSITIVE) for value in operands)
+        offset = attrs.get("offset")
+        return [(operands[1], Demand(size + (offset or 0), unguarded=offset is None))]
+    if kind in (ew.equal, ew.not_equal) and type(number := _literal_number(op)) is int:
+        return [(value, Demand(markers=frozenset([number]))) for value in operands]
+    if kind in _NEED_POSITIVE or (kind is ew.power and not _is_integer(operands[1])):
+        return [(operands[0], _POSITIVE)]
+    if kind in (ew.divide, ew.floor_divide, ew.remainder) and dtypes.is_integer(operands[1].dtype):
+        return [(operands[1], _POSITIVE)]
+    return []
 
 
-def _is_whole(exponent: Value) -> bool:
+def _pass_on(op: Op, demand: Demand) -> list[tuple[Value, Demand]]:
+    """What a demand on a primitive's result asks of its operands."""
+    kind, operands, number = op.kind, op.operands, _literal_number(op)
+    if kind.rearranges or kind.is_reshard or kind in _KEEP_VALUES:
+        return [(value, demand) for value in operands]
+    if kind is ew.where:
+        return [(value, demand._replace(unguarded=False)) for value in operands[1:]]
+    if kind.looks_up:
+        return [(operands[0], demand)]
+    if kind is ew.add and demand.below is not None and type(number) is int and 0 <= number < demand.below:
+        return [(value, Demand(demand.below - number, demand.unguarded)) for value in operands]
+    if demand.positive and _passes_sign(op):
+        return [(value, _POSITIVE) for value in operands]
+    return []
+
+
+def _is_integer(exponent: Value) -> bool:
     return float(exponent.number).is_integer() if isinstance(exponent, Literal) else not dtypes.is_float(exponent.dtype)
 
 
-def _passes_sign(name: str, operands: Sequence[Value], with_number: bool) -> bool:
+def _passes_sign(op: Op) -> bool:
     """Whether operands between 0 and 1 help to make the result positive. A square needs no help."""
-    if name == "multiply" and operands[0] is operands[1]:
+    if op.kind is ew.multiply and op.operands[0] is op.operands[1]:
         return False
-    return name in _KEEP_SIGN or (name == "subtract" and with_number)
+    return op.kind in _KEEP_SIGN or (op.kind is ew.subtract and _literal_number(op) is not None)

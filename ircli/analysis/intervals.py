@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ircli.ir import Block, Literal, Op, OpDef, Program, Value, dtypes, trace
 from ircli.ir.infer import types_of
-from ircli.ops import creation, indexing, reduction, shape
+from ircli.ops import creation, indexing, reduction
 from ircli.ops import elementwise as ew
 
 Bounds = tuple[float, float]
@@ -107,7 +107,14 @@ def _read(value: Value, scope: Mapping[Value, Range]) -> Range:
 
 def _result(op: Op, value: Value, operands: Sequence[Range], inputs: frozenset[str]) -> Range:
     widest = _any_value(value, inputs)
-    low, high = _RULES[op.kind](op, *operands) if op.kind in _RULES else widest[:2]
+    if op.kind.rearranges:
+        low, high = _hull(*operands)
+    elif op.kind.looks_up:  # with an offset, an index outside the table gives 0
+        low, high = _hull(operands[0], Range(0, 0))
+    elif op.kind in _RULES:
+        low, high = _RULES[op.kind](op, *operands)
+    else:
+        return widest
     # A bound that is NaN says nothing, and an integer that may leave its dtype wraps round.
     return Range(low, high, inputs) if widest.low <= low <= high <= widest.high else widest
 
@@ -206,14 +213,8 @@ _RULES: dict[OpDef, Callable[..., Bounds]] = {
     reduction.cumsum: lambda op, x: _product(x, Range(1, op.operands[0].tensor.size)),
     reduction.max_: _extreme,
     reduction.min_: _extreme,
-    shape.concat: lambda op, *xs: _hull(*xs),
     **dict.fromkeys((ew.tanh, ew.sin, ew.cos, ew.erf, ew.sign), lambda op, x: (-1, 1)),
     **dict.fromkeys(
         (reduction.argmax, reduction.argmin, indexing.argsort), lambda op, x: (0, op.operands[0].tensor.size - 1)
-    ),
-    **dict.fromkeys((indexing.embedding, indexing.take_along_axis), lambda op, x, ids: _hull(x, Range(0, 0))),
-    **dict.fromkeys(
-        (ew.identity, ew.stop_gradient, shape.reshape, shape.transpose, shape.broadcast_to, shape.slice_, shape.split),
-        lambda op, x: x[:2],
     ),
 }

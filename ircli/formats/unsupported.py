@@ -1,7 +1,7 @@
 """What keeps a file from being read in full: ops that a reader lacks, and sizes that nothing fixes.
 
-A reader goes on past an op that it cannot read, so that one error lists them all. Given `Gaps` in its options, it
-notes both kinds there and does not fail. Its program may then have holes: it can be shown, but not run or partitioned.
+A reader goes on past an op that it cannot read, so that one error lists them all. Given `Omissions` in its options, it
+notes both kinds there and does not fail. Its program may then have placeholders: it can be shown, but not run.
 """
 
 from __future__ import annotations
@@ -11,8 +11,13 @@ from typing import NamedTuple
 
 from ircli.ir import Origin, Shape
 from ircli.support.errors import InputError, Location
+from ircli.support.text import format_count
 
 EXAMPLE_SIZE = 8
+
+
+class Unsupported(Exception):
+    """Raised by a lowering for a use of its op that it cannot express exactly. The text follows the op's name."""
 
 
 class UnsupportedOp(NamedTuple):
@@ -57,14 +62,14 @@ class UnsupportedOps:
         """`position` orders the uses in the file. One that is met twice, as in an inlined function, counts once."""
         self._uses.setdefault((name, reason, remark), {}).setdefault(position, origin)
 
-    def report(self, gaps: Omissions | None, file: str, hint: str) -> None:
-        """Notes the ops in `gaps` or, without those, raises the one error that lists them."""
+    def report(self, omissions: Omissions | None, file: str, hint: str) -> None:
+        """Notes the ops in `omissions` or, without those, raises the one error that lists them."""
         ops = [
             UnsupportedOp(name, reason, len(uses), uses[min(uses)], remark)
             for (name, reason, remark), uses in sorted(self._uses.items(), key=lambda entry: min(entry[1]))
         ]
-        if gaps:
-            gaps.unsupported += ops
+        if omissions:
+            omissions.unsupported += ops
         elif ops:
             listed = "".join(f"\n  {op}" for op in ops)
-            raise InputError(f"cannot read {len(ops)} kind{'s' * (len(ops) > 1)} of op:{listed}", Location(file), hint)
+            raise InputError(f"cannot read {format_count(len(ops), 'kind')} of op:{listed}", Location(file), hint)

@@ -29,6 +29,7 @@ from ircli.formats.paddle.registry import Rule
 from ircli.formats.paddle.routed_rows import check_padding_is_unseen
 from ircli.formats.paddle.template import Given, Slot, Template, Use, lower, tensors
 from ircli.formats.paddle.values import Values, only_operand
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Builder, IllFormed, Input, Op, Origin, Output, Program, Value, dtypes
 from ircli.ir.rewriting.rewriter import live_ops
 from ircli.ir.well_formed import check_interface
@@ -111,6 +112,8 @@ class _Converter:
             if record.regions and record.name not in ("if", "while"):
                 raise IllFormed("takes no block")
             return self.structural[record.name](record) if rule is None else self.compute(record, rule)
+        except Unsupported as form:
+            return self.holes.past(record, InputError(f"ircli does not read this op {form}"))
         except InputError as error:
             return self.holes.past(record, error)
 

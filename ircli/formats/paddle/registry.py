@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, TypeVar
 from ircli.formats.paddle.folding import Constant
 from ircli.formats.paddle.parsing.dump import DumpType
 from ircli.formats.paddle.process_groups import RANK_DUMP_HINT, Seat
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Builder, IllFormed, Sym, dtypes
 from ircli.support.errors import InputError
 
@@ -175,7 +176,7 @@ def lowers(
 def require(condition: object, what: str) -> None:
     """Refuses a use of an op that ircli cannot reproduce exactly."""
     if not condition:
-        raise InputError(f"ircli does not read this op with {what}")
+        raise Unsupported(f"with {what}")
 
 
 def dim_of(axis: int, ndim: int) -> int:

@@ -11,6 +11,7 @@ from ircli.formats.paddle.meshes import fitted
 from ircli.formats.paddle.parsing.dump import Declared, DeclaredVector, DumpType, Placement
 from ircli.formats.paddle.process_groups import Seat
 from ircli.formats.paddle.registry import Argument, Built, Call, Rule
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Attrs, Builder, IllFormed, Layout, Literal, Op, Sym, Type, Value, VectorType, dtypes
 from ircli.ir.rewriting.folding import Numbers
 from ircli.ir.rewriting.rewriter import adopt_results, live_ops
@@ -129,7 +130,7 @@ class _Lowering:
         use, builder = self.use, self.builder
         try:
             return use.rule.apply(Call(builder, self.operands, use.attrs, use.types, use.seed, self.seat))
-        except InputError:
+        except (InputError, Unsupported):
             empty = [each for each in use.types if isinstance(each, Declared) and 0 in each.shape and not each.dynamic]
             if not empty or len(empty) < len(use.types) - use.types.count(None) or use.rule.writes:
                 raise

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from ircli.formats.options import NO_OPTIONS, ReadOptions
 from ircli.formats.pytorch.archive import Archive
-from ircli.formats.pytorch.aten import Call, Unsupported, lowering
+from ircli.formats.pytorch.aten import Call, lowering
 from ircli.formats.pytorch.exported import convert
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Program
 
 __all__ = ["Call", "Unsupported", "lowering", "read"]

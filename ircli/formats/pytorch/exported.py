@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from ircli.formats.options import ReadOptions
 from ircli.formats.pytorch.archive import Archive, Json, Stored
-from ircli.formats.pytorch.aten import Tensor, Unsupported
+from ircli.formats.pytorch.aten import Tensor
 from ircli.formats.pytorch.aten.history import without_known_gradient
 from ircli.formats.pytorch.aten.parts import filled
 from ircli.formats.pytorch.graph import Missing, Reader
 from ircli.formats.pytorch.sharing import with_ties
 from ircli.formats.pytorch.sizes import Sizes
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Input, Origin, Output, Program, Value, dtypes
 from ircli.ir.rewriting.rewriter import live_ops
 from ircli.support.errors import InputError, Location

@@ -8,12 +8,12 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from ircli.formats.pytorch.archive import DTYPES, STRIDED, Json
-from ircli.formats.pytorch.aten import Meta, Tensor, Translator, Unsupported, find
+from ircli.formats.pytorch.aten import Meta, Tensor, Translator, find
 from ircli.formats.pytorch.aten.translator import Gradient
 from ircli.formats.pytorch.higher_order import HIGHER_ORDER
 from ircli.formats.pytorch.origins import origin_of
 from ircli.formats.pytorch.sizes import NotKnown, Sizes
-from ircli.formats.unsupported import UnsupportedOps
+from ircli.formats.unsupported import Unsupported, UnsupportedOps
 from ircli.ir import Origin, TensorType
 from ircli.support.errors import InputError, Location
 

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ircli.formats.pytorch.archive import Json
-from ircli.formats.pytorch.aten import Tensor, Translator, Unsupported
+from ircli.formats.pytorch.aten import Tensor, Translator
 from ircli.formats.pytorch.aten.translator import seen
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Block, IllFormed, OpDef, Value, dtypes
 from ircli.ops.control import if_, while_
 

@@ -9,7 +9,8 @@ import ircli.formats.stablehlo.rules  # noqa: F401
 from ircli.formats.options import NO_OPTIONS, ReadOptions
 from ircli.formats.stablehlo.convert import Converter
 from ircli.formats.stablehlo.parser import parse
-from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
+from ircli.formats.stablehlo.registry import Use, lowering
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Program
 from ircli.support.errors import InputError, Location
 

@@ -6,20 +6,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ircli.formats.options import ReadOptions
-from ircli.formats.stablehlo.inlining import inlined_size
-from ircli.formats.stablehlo.lazy import LazyBuilder
+from ircli.formats.stablehlo.inlining import Inliner, inlined_size
 from ircli.formats.stablehlo.origins import Origins
 from ircli.formats.stablehlo.ports import check_size_options, input_type, main_function
-from ircli.formats.stablehlo.registry import ELEMENTWISE, LOWERINGS, Unsupported, Use
-from ircli.formats.stablehlo.shardings import Shardings
+from ircli.formats.stablehlo.registry import ELEMENTWISE, LOWERINGS, Use
 from ircli.formats.stablehlo.spec import SPEC
-from ircli.formats.stablehlo.syntax import DTYPES, Function, Module, Operation, Region, Written
-from ircli.formats.unsupported import UnsupportedOps
-from ircli.ir import IllFormed, Input, Layout, Origin, Output, Program, Sym, TensorType
+from ircli.formats.stablehlo.syntax import DTYPES, Function, Module, Operation, Written
+from ircli.formats.unsupported import Unsupported, UnsupportedOps
+from ircli.ir import IllFormed, Input, Origin, Output, Program, Sym, TensorType
 from ircli.ir.rewriting.calls import check_inlined
 from ircli.ir.rewriting.rewriter import remove_dead_ops
-from ircli.ops.structure import reshard
-from ircli.support.errors import InputError, Location, suggest
+from ircli.support.errors import InputError, Location
 
 # These only pass values on. Entering them finds the ops that work on a type that ircli lacks.
 _ON_ANY_TYPE = frozenset({"func.call", "stablehlo.while", "stablehlo.case", "stablehlo.if"})
@@ -43,20 +40,14 @@ def _stem(op: Operation) -> str:
     return f"v{number}" if number.isdigit() else "v"
 
 
-class Converter:
+class Converter(Inliner):
     """An op that cannot be read leaves stand-ins for its results, so that one walk finds all such ops."""
 
     def __init__(self, module: Module, file: str, options: ReadOptions) -> None:
-        self.module, self.file, self.options = module, file, options
-        self.guessing = False  # whether shapes may be wrong, so that an op's failure says nothing of the file
-        self.builder = LazyBuilder()
-        self.shardings = Shardings(module.meshes, options.mesh, file)
+        super().__init__(module, file, options.mesh)
+        self.options = options
         self.origins = Origins(module.locs, file)
         self.refusals = UnsupportedOps()
-        self.scope: dict[str, Sym] = {}
-        self.caller: Origin | None = None
-        self.calling: list[Function] = []
-        self.mapping = False  # whether scalar code is being applied to whole tensors
 
     def program(self) -> Program:
         main = main_function(self.module, self.file)
@@ -98,85 +89,6 @@ class Converter:
         self.refusals.add(name, reason, line, Origin(Location(self.file, line), self.builder.origin.module), way_round)
         self.guessing = True
 
-    def function(self, name: object) -> Function:
-        if name not in self.module.functions:
-            raise IllFormed(f"there is no function @{name}", hint=suggest(name, self.module.functions))
-        return self.module.functions[str(name)]
-
-    def call(self, name: object, args: Sequence[Sym]) -> list[Sym]:
-        function = self.function(name)
-        if any(function is active for active in self.calling):
-            raise IllFormed(f"@{name} calls itself, so it cannot be inlined")
-        outer = self.scope, self.caller
-        origin = self.builder.origin
-        self.scope, self.caller = {}, origin if self.module.locs else None
-        self.calling.append(function)
-        try:
-            return self.run(function, args)
-        finally:
-            self.scope, self.caller = outer
-            self.calling.pop()
-
-    def run(self, function: Function, args: Sequence[Sym]) -> list[Sym]:
-        self.check("argument", args, [port.type for port in function.args])
-        results = self.inline(function.body, args)
-        self.check("result", results, [port.type for port in function.results])
-        return results
-
-    def inline(self, region: Region, args: Sequence[Sym] = ()) -> list[Sym]:
-        """Emits the ops of a region, and returns what it yields."""
-        if len(args) != len(region.args):
-            raise IllFormed(f"its region takes {len(region.args)} arguments, where {len(args)} are given")
-        builder, scope = self.builder, self.scope
-        visible, outer = len(scope), (builder.origin, builder.stem)
-        try:
-            self.define(region.args, args)
-            for op in region.ops[:-1]:
-                self.convert(op)
-            return self.operands(region.ops[-1])
-        finally:
-            while len(scope) > visible:
-                scope.popitem()
-            builder.origin, builder.stem = outer
-
-    def mapped(self, region: Region, args: Sequence[Sym]) -> list[Sym]:
-        """Applies a region on scalars to each element of tensors of one shape."""
-        outer = self.scope, self.mapping
-        self.scope, self.mapping = self.captured(region), True
-        try:
-            return [y.broadcast_to(args[0].shape) for y in self.inline(region, args)]
-        finally:
-            self.scope, self.mapping = outer
-
-    def captured(self, region: Region) -> dict[str, Sym]:
-        return {name: self.scope[name] for name in region.captures() if name in self.scope}
-
-    def define(self, names: Sequence[str], values: Sequence[Sym]) -> None:
-        for name, value in zip(names, values):
-            if name in self.scope:
-                raise IllFormed(f"{name} is defined twice")
-            self.scope[name] = value
-
-    def operands(self, op: Operation) -> list[Sym]:
-        try:
-            operands = [self.scope[name] for name in op.operands]
-            self.check("operand", operands, op.operand_types)
-        except KeyError as error:
-            raise IllFormed(f"{error.args[0]} is not defined here", Location(self.file, op.line)) from None
-        except IllFormed as error:
-            raise error.at(Location(self.file, op.line)) from None
-        return operands
-
-    def check(self, role: str, values: Sequence[Sym], types: Sequence[Written]) -> None:
-        if len(values) != len(types):
-            raise IllFormed(f"there are {len(values)} {role}s, where {len(types)} are declared")
-        for index, (x, written) in enumerate(zip(values, types)):
-            type_ = x.type.bare
-            if type_ is written.static or not written.dtype or self.guessing:
-                continue
-            if not written.admits(type_.reshaped(()) if self.mapping else type_):
-                raise IllFormed(f"{role} {index} is a {type_}, but is declared a {written}")
-
     def convert(self, op: Operation) -> None:
         self.builder.origin = self.origins.of(op.loc, op.line, self.caller)
         self.builder.stem = _stem(op)
@@ -216,11 +128,6 @@ class Converter:
             layouts = self.shardings.per_value(op.attrs["sdy.sharding"])
             return [self.constrained(x, layout) for x, layout in zip(results, layouts, strict=True)]
         return results
-
-    def constrained(self, x: Sym, layout: Layout | None) -> Sym:
-        if layout is None:
-            return x
-        return self.builder.sym(self.builder.emit(reshard, [x.value], types=[x.type.laid_out(layout)])[0])
 
     def stand_in(self, written: Written) -> Sym:
         shape = tuple(1 if size is None else size for size in written.shape)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from ircli.formats.stablehlo.inlining import Inliner
 from ircli.formats.stablehlo.lazy import LazyBuilder
 from ircli.formats.stablehlo.numbers import decoded
 from ircli.formats.stablehlo.syntax import Dense, Operation, Region
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import IllFormed, Shape, Sym
 from ircli.support.limits import check_table_length
-
-if TYPE_CHECKING:
-    from ircli.formats.stablehlo.convert import Converter
 
 Lowering = Callable[..., Sym | Sequence[Sym]]
 L = TypeVar("L", bound=Lowering)
@@ -38,16 +37,12 @@ def lowering(*names: str, elementwise: bool = False) -> Callable[[L], L]:
     return register
 
 
-class Unsupported(Exception):
-    """Raised by a lowering for a form of its op that it cannot express. The text follows the op's name."""
-
-
 class Use(NamedTuple):
     """One use of an op. `attrs` go by their names in the generic form."""
 
     written: Operation
     attrs: Mapping[str, Any]
-    converter: Converter
+    converter: Inliner
 
     @property
     def builder(self) -> LazyBuilder:

@@ -6,7 +6,8 @@ registers them all.
 
 import ircli.formats.pytorch.aten.rules  # noqa: F401
 from ircli.formats.pytorch.aten.memory import Meta, Tensor
-from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
+from ircli.formats.pytorch.aten.registry import Call, lowering
 from ircli.formats.pytorch.aten.translator import Translator, find
+from ircli.formats.unsupported import Unsupported
 
 __all__ = ["Call", "Meta", "Tensor", "Translator", "Unsupported", "find", "lowering"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ircli.formats.pytorch.aten.history import is_tracked, recorder
 from ircli.formats.pytorch.aten.parts import reshaped, with_slice
-from ircli.formats.pytorch.aten.registry import Unsupported
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Op, Shape, Sym, TensorType, Value
 from ircli.ops.elementwise import stop_gradient
 from ircli.ops.shape import concat, reshape, slice_, split, transpose

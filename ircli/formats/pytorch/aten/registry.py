@@ -5,21 +5,16 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from ircli.formats.pytorch.aten.memory import Meta
+from ircli.formats.unsupported import Unsupported as Unsupported
 from ircli.ir import Builder
-
-if TYPE_CHECKING:
-    from ircli.formats.pytorch.aten.memory import Meta
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # These say where a result is stored, never what it holds. `Meta` records their effect.
 _PLACEMENT = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory"})
-
-
-class Unsupported(Exception):
-    """A call that cannot be read exactly. The message, if there is one, says what stands in the way."""
 
 
 class Call(NamedTuple):

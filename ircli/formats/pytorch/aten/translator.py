@@ -10,7 +10,8 @@ from typing import Any
 
 from ircli.formats.pytorch.aten.history import Recorder, detached, without_known_gradient
 from ircli.formats.pytorch.aten.memory import Meta, Tensor
-from ircli.formats.pytorch.aten.registry import LOWERINGS, Call, Lowering, Unsupported
+from ircli.formats.pytorch.aten.registry import LOWERINGS, Call, Lowering
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import IllFormed, Sym, Value, dtypes
 
 # Autocast rounds the operands of these to its dtype. Those of other operators it only ever widens.

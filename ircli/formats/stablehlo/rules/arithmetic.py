@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
-from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
+from ircli.formats.stablehlo.registry import Use, lowering
 from ircli.formats.stablehlo.rules.bits import total_order
 from ircli.formats.stablehlo.spec import SPEC
 from ircli.formats.stablehlo.syntax import HELD_AS_SIGNED
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym, dtypes, lookup
 from ircli.ops import elementwise as ops
 

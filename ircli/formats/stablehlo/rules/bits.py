@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
+from ircli.formats.stablehlo.registry import Use, lowering
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym, dtypes
 from ircli.ops import elementwise as ops
 from ircli.ops.bitwise import bitcast, right_shift

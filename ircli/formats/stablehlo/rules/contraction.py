@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable
 from string import ascii_letters
 
-from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
+from ircli.formats.stablehlo.registry import Use, lowering
 from ircli.formats.stablehlo.rules.arithmetic import converted
 from ircli.formats.stablehlo.rules.arranging import arranged, padded
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import IllFormed, Shape, Sym, dtypes
 from ircli.ops.contraction import einsum
 from ircli.ops.convolution import conv, conv_transpose

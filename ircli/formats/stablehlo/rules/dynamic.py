@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import re
 
-from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
+from ircli.formats.stablehlo.registry import Use, lowering
 from ircli.formats.stablehlo.rules.arranging import sliced
 from ircli.formats.stablehlo.rules.contraction import convolution
 from ircli.formats.stablehlo.rules.indexing import gather
 from ircli.formats.stablehlo.rules.shape import broadcast_in_dim, dynamic_slice, static_pad, static_slice
 from ircli.formats.stablehlo.rules.sorting import top_k
 from ircli.formats.stablehlo.rules.windows import reduce_window
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym
 from ircli.ops.elementwise import add
 from ircli.support.errors import InputError

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from math import prod
 
-from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
+from ircli.formats.stablehlo.registry import Use, lowering
 from ircli.formats.stablehlo.rules.addressing import Addressing
 from ircli.formats.stablehlo.rules.arranging import arranged
 from ircli.formats.stablehlo.rules.formulas import formulas
 from ircli.formats.stablehlo.rules.reduction import reduction_of
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym, dtypes
 from ircli.ops.elementwise import add, equal, maximum, minimum, multiply, where
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import product
 
-from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
+from ircli.formats.stablehlo.registry import Use, lowering
 from ircli.formats.stablehlo.rules.arranging import sliced
 from ircli.formats.stablehlo.rules.bits import total_order
 from ircli.formats.stablehlo.rules.formulas import formulas
 from ircli.formats.stablehlo.syntax import Region
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym, dtypes
 from ircli.ops.indexing import argsort, take_along_axis
 

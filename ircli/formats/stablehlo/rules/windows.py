@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 from math import prod
 
-from ircli.formats.stablehlo.registry import Unsupported, Use, lowering
+from ircli.formats.stablehlo.registry import Use, lowering
 from ircli.formats.stablehlo.rules.arranging import arranged, padded
 from ircli.formats.stablehlo.rules.formulas import formulas
 from ircli.formats.stablehlo.rules.reduction import reduced, reduction_of
 from ircli.formats.stablehlo.syntax import Region
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, OpDef, Shape, Sym, dtypes
 from ircli.ops.convolution import fold, unfold
 from ircli.ops.creation import arange
