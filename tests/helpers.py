@@ -11,6 +11,7 @@ import ircli
 from ircli.runtime import random_inputs, run_program, simulate
 
 SAMPLES = Path(__file__).parent.parent / "samples"
+REGRESSIONS = Path(__file__).parent / "regressions"  # random programs that once showed a fault
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}  # finds `ircli`
 
 

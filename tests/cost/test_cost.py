@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 from distributed_programs import random_program
+from draws import programs
+from hypothesis import given, settings
 
 import ircli
 from ircli.runtime import random_inputs, simulate
@@ -43,9 +45,9 @@ def test_bytes_of_each_op(cli, write, op, expected):
 
 
 @pytest.mark.filterwarnings("ignore:the loss")
-@pytest.mark.parametrize("seed", range(60))
-def test_bytes_are_those_that_the_simulator_moves(seed):
-    whole = random_program(seed, train=seed % 4 == 0)
+@settings(max_examples=60)
+@given(programs(random_program, train=0.25))
+def test_bytes_are_those_that_the_simulator_moves(whole):
     ranks = ircli.partition(whole)
     moved = simulate(ranks, random_inputs(ircli.meaning(whole))).received
     assert tuple(figures.recv_bytes for figures in ircli.report_cost(ranks).by_rank.values()) == moved

@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 from distributed_programs import random_program
+from draws import programs
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import ircli
 from ircli.ir.rewriting.calls import inline_calls
@@ -66,10 +69,10 @@ def test_a_stack_grows_with_each_iteration(write, trips):
 
 
 @pytest.mark.filterwarnings("ignore:the loss")
-@pytest.mark.parametrize("seed", range(40))
-def test_random_programs_hold_what_is_predicted(seed):
-    whole = random_program(seed, train=seed % 2 == 0)
-    ranks = ircli.partition(whole, passes="bucketed" if seed % 4 == 0 else "default")
+@settings(max_examples=40)
+@given(programs(random_program, train=0.5), st.sampled_from(["default", "bucketed"]))
+def test_random_programs_hold_what_is_predicted(whole, passes):
+    ranks = ircli.partition(whole, passes=passes)
     assert predicted(ranks) == high_water_marks(ranks, random_inputs(ircli.meaning(whole)))
 
 

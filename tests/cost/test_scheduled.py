@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 from distributed_programs import random_program
+from draws import programs
+from helpers import REGRESSIONS
+from hypothesis import example, given, settings
 
 import ircli
 from ircli.ir.rewriting.calls import inline_calls
@@ -54,25 +57,28 @@ def test_diff_sees_the_order_of_calls(cli, write):
     assert "in another order" in cli("diff", old, new, "--only", "comm").out
 
 
-def with_representatives(whole, monkeypatch):
-    with monkeypatch.context() as patch:
+def with_representatives(whole):
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(representatives, "SMALL_WORLD", 0)
         return ircli.report_cost(whole)
 
 
 @pytest.mark.filterwarnings("ignore:the loss")
-@pytest.mark.parametrize("seed", [*range(60), 319, 341, 676])
-def test_representatives_give_the_figures_of_every_rank(seed, monkeypatch):
-    whole = random_program(seed, train=seed % 4 == 0)
-    few = with_representatives(whole, monkeypatch)
+@settings(max_examples=60)
+@given(programs(random_program, train=0.25))
+@example(ircli.load(REGRESSIONS / "unlike_ranks_empty_shard.ir"))
+@example(ircli.load(REGRESSIONS / "unlike_ranks_partial_output.ir"))
+@example(ircli.load(REGRESSIONS / "unlike_ranks_overlapping_meshes.ir"))
+def test_representatives_give_the_figures_of_every_rank(whole):
+    few = with_representatives(whole)
     assert few.by_rank == ircli.report_cost(whole).by_rank
     assert few.estimate is not None
 
 
 @pytest.mark.parametrize("mesh", [{"pp": 2, "dp": 2, "tp": 4}, {"pp": 4, "dp": 2, "tp": 3}])
-def test_one_rank_per_stage_gives_the_times_of_all(model, monkeypatch, mesh):
+def test_one_rank_per_stage_gives_the_times_of_all(model, mesh):
     whole = ircli.load(model(4), mesh=mesh, settings=["train.micro_batches=4", "train.clip_norm=1"])
-    few, every = with_representatives(whole, monkeypatch), ircli.report_cost(whole)
+    few, every = with_representatives(whole), ircli.report_cost(whole)
     assert len(few.costs) < len(every.costs)
     assert (few.by_rank, few.bubble) == (every.by_rank, every.bubble)
     assert few.estimate.step_time == pytest.approx(every.estimate.step_time, rel=0.1 if mesh["tp"] == 3 else 1e-9)

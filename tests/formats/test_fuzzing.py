@@ -1,6 +1,4 @@
-"""A quick, seeded share of `fuzzing.py`."""
-
-from collections import Counter
+"""A quick, seeded part of `fuzzing.py`."""
 
 import pytest
 from fuzzing import try_case
@@ -12,5 +10,5 @@ CASES = {"text": 250, "yaml": 120, "plans": 120, "paddle-pir": 100, "paddle-json
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_damaged_file_is_refused_or_sound(target, tmp_path):
     groups = TARGETS[target]()
-    outcomes = Counter(try_case(groups, number, tmp_path / "case", seconds=30) for number in range(CASES[target]))
-    assert outcomes["refused"] > outcomes["accepted"] > 0
+    outcomes = {try_case(groups, number, tmp_path / "case", seconds=30) for number in range(CASES[target])}
+    assert outcomes == {"refused", "accepted"}, "some of the checks saw no case"

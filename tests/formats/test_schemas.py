@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 from distributed_programs import random_program
+from draws import programs
 from helpers import SAMPLES
+from hypothesis import given, settings
 from jsonschema import Draft7Validator
 
 import ircli
@@ -90,9 +92,9 @@ def test_converted_programs(path):
     assert faults("program", ircli.write(ircli.load(path), "yaml")) == []
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_all_that_is_written_for_random_programs(seed):
-    whole = random_program(seed, control=seed % 2 == 0, train=seed % 3 == 0)
+@settings(max_examples=12)
+@given(programs(random_program, control=0.5, train=0.35))
+def test_all_that_is_written_for_random_programs(whole):
     for program in (whole, *ircli.partition(whole, [0])):
         assert faults("program", ircli.write(program, "yaml")) == []
 

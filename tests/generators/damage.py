@@ -6,10 +6,14 @@ Run it for a long campaign: python tests/generators/damage.py FIRST_SEED COUNT
 import random
 import sys
 import warnings
+import zlib
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 from distributed_programs import random_program
+from draws import programs
+from hypothesis import given, settings
 from planned_models import random_plan
 from seam_programs import random_seams
 
@@ -30,7 +34,7 @@ ALIKE = [
 ]
 
 
-def other(value, rng, program):
+def nearby_value(value, rng, program):
     """An attribute value near the given one."""
     if isinstance(value, bool):
         return not value
@@ -47,11 +51,11 @@ def other(value, rng, program):
     if not value:
         return rng.choice((0, 1, (0,)))
     index = rng.randrange(len(value))
-    changed = (*value[:index], other(value[index], rng, program), *value[index + 1 :])
+    changed = (*value[:index], nearby_value(value[index], rng, program), *value[index + 1 :])
     return rng.choice((changed, changed, value[::-1]))
 
 
-def damaged_op(op, visible, rng, program):
+def damage_op(op, visible, rng, program):
     choice = rng.choice(("kind", "operand", "operand", "attribute", "attribute", "skip", "swap", "yield"))
     if choice == "kind":
         names = next((names for names in ALIKE if op.kind.name in names), None)
@@ -67,7 +71,7 @@ def damaged_op(op, visible, rng, program):
         return op.replace(operands=(*op.operands[:index], new, *op.operands[index + 1 :]))
     if choice == "attribute" and op.attrs:
         key = rng.choice(list(op.attrs))
-        value = other(op.attrs[key], rng, program)
+        value = nearby_value(op.attrs[key], rng, program)
         if key == "group" and rng.random() < 0.7:
             value = rng.choice([op.attrs[key][::-1], *program.groups.values()])
         ndim = op.operands[0].type.tensors[0].ndim if op.operands else 0
@@ -85,14 +89,18 @@ def damaged_op(op, visible, rng, program):
     return None
 
 
-def damaged_rank(program, name, seed):
+def name_of(op):
+    return (op.results or op.operands or [op.kind])[0].name
+
+
+def damage_rank(program, name, seed):
     """The op that defines `name` is damaged, in the same way on every rank that gets the same seed."""
 
     def visit(ops, visible):
         visible, result = list(visible), []
         for op in ops:
-            if name == (op.results or op.operands or [op.kind])[0].name:
-                op = damaged_op(op, visible, random.Random(seed), program) or op
+            if name == name_of(op):
+                op = damage_op(op, visible, random.Random(seed), program) or op
             elif op.regions:
                 op = op.replace(regions=tuple(r._replace(ops=visit(r.ops, [*visible, *r.args])) for r in op.regions))
             visible += op.results
@@ -116,7 +124,9 @@ def with_other_shift(program, rng):
     shifts = dict(axis.shifts)
     if shifts:
         key = rng.choice(list(shifts))
-        shifts[key] = {field: rng.choice((0, other(shift, rng, program))) for field, shift in shifts[key].items()}
+        shifts[key] = {
+            field: rng.choice((0, nearby_value(shift, rng, program))) for field, shift in shifts[key].items()
+        }
     axes = tuple(each._replace(shifts=shifts) if each is axis else each for each in program.stands_for)
     return program.replace(stands_for=axes)
 
@@ -129,12 +139,10 @@ def mutants(ranks, rng):
         ops = list(victim.walk())
         talking = [op for op in ops if op.kind.communicates or op.regions or op.kind.name in ("call", "slice")]
         pool = talking if talking and rng.random() < 0.3 else ops
-        names = [(op.results or op.operands or [op.kind])[0].name for op in pool] + [
-            e.value.name for e in victim.inputs[:1]
-        ]
+        names = [*map(name_of, pool), *(entry.value.name for entry in victim.inputs[:1])]
         name, seed, everywhere = rng.choice(names or [""]), rng.random(), rng.random() < 0.6
         try:
-            damaged = [damaged_rank(rank, name, seed) if everywhere or rank is victim else rank for rank in ranks]
+            damaged = [damage_rank(rank, name, seed) if everywhere or rank is victim else rank for rank in ranks]
             if victim.stands_for and rng.random() < 0.3:
                 damaged = [with_other_shift(rank, rng) if rank is victim else rank for rank in ranks]
             for rank in damaged:
@@ -158,32 +166,58 @@ def agrees(meaning, ranks, seed):
     return True
 
 
-def campaign(seed, by_class=False, scheduled=False, seams=False):
+def judge_mutants(program, by_class=False):
     """Counts the verdicts on one program's mutants. A proved mutant that computes something else is a failure."""
-    program = random_program(seed, control=seed % 3 == 0, train=seed % 4 == 0, even=by_class)
-    if scheduled:
-        program = random_plan(seed, even=True)
-    elif seams:
-        program = random_seams(seed)
     meaning, counts = ircli.meaning(program), Counter()
     ranks = ircli.partition(program, distinct=by_class)
-    assert verify(meaning, ranks, ["proof"], by_class=by_class).checks["proof"] == "passed", seed
-    for _, damaged in zip(range(MUTANTS_PER_PROGRAM), mutants(ranks, random.Random(seed))):
-        verdict = verify(meaning, damaged, ["proof"], by_class=by_class)
-        status = verdict.checks["proof"]
+    assert verify(meaning, ranks, ["proof"], by_class=by_class).checks["proof"] == "passed"
+    seed = zlib.crc32(ircli.write(program, origins=False).encode())  # the program alone decides its mutants
+    for damaged in islice(mutants(ranks, random.Random(seed)), MUTANTS_PER_PROGRAM):
+        status = verify(meaning, damaged, ["proof"], by_class=by_class).checks["proof"]
         if status == "passed":
-            assert agrees(meaning, damaged, seed), f"seed {seed}: a wrong program was proved"
+            assert agrees(meaning, damaged, seed), "a wrong program was proved:\n" + "".join(map(ircli.write, damaged))
         elif status == "failed" and agrees(meaning, damaged, seed):
             status = "failed, though three simulations agree"
         counts["refused before the proof" if status == "skipped" else status] += 1
     return counts
 
 
-if __name__ == "__main__":
+def campaign(count, generate, by_class=False, **chances):
+    """Counts the verdicts on the mutants of `count` programs that hypothesis draws."""
+    counts = Counter()
+
+    @settings(max_examples=count)
+    @given(programs(generate, **chances))
+    def judge(program):
+        counts.update(judge_mutants(program, by_class))
+
+    judge()
+    return counts
+
+
+def numbered_program(seed, by_class):
+    rng = random.Random(seed)
+    if seed % 25 == 0:
+        return random_plan(rng, even=True)
+    if seed % 7 == 0:
+        return random_seams(rng)
+    return random_program(rng, control=seed % 3 == 0, train=seed % 4 == 0, even=by_class)
+
+
+def main(seed, wanted):
     warnings.simplefilter("ignore")
-    first, wanted = map(int, sys.argv[1:])
     total = Counter()
     while total.total() < wanted:
-        total += campaign(first, by_class=first % 5 == 0, scheduled=first % 25 == 0, seams=first % 7 == 0)
-        first += 1
-    print(f"{total.total()} cases, up to seed {first - 1}: {dict(total)}")
+        by_class = seed % 5 == 0
+        program = numbered_program(seed, by_class)
+        try:
+            total += judge_mutants(program, by_class)
+        except Exception as error:
+            error.add_note(f"seed {seed}, by_class={by_class}:\n{ircli.write(program, origins=False)}")
+            raise
+        seed += 1
+    print(f"{total.total()} cases, up to seed {seed - 1}: {dict(total)}")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,6 +1,5 @@
-"""Seeded random programs on random meshes with random layouts, uneven and pending ones among them."""
+"""Random programs on random meshes with random layouts, uneven and partial ones among them."""
 
-import random
 from math import prod
 
 from ircli.ir import (
@@ -25,7 +24,7 @@ def random_mesh(rng, wide=False):
     if wide:
         return Mesh.of(dict(zip("abc", rng.choice(((3, 2), (2, 3), (3, 3), (3, 2, 2), (2, 2, 3), (2, 3, 4))))))
     while True:
-        sizes = [rng.choice((1, 2, 2, 2, 3, 4)) for _ in range(rng.randint(1, 3))]
+        sizes = [rng.choice((2, 2, 2, 1, 3, 4)) for _ in range(rng.randint(1, 3))]
         if 1 < prod(sizes) <= 12:
             return Mesh.of(dict(zip("abc", sizes)))
 
@@ -42,12 +41,12 @@ def random_places(rng, mesh):
     return [mesh]
 
 
-def random_layout(rng, mesh, ndim, pending=0.15, kinds=("sum", "sum", "avg")):
+def random_layout(rng, mesh, ndim, partial_chance=0.15, kinds=("sum", "sum", "avg")):
     axes = [part for axis in mesh.axes for part in (axis.split(2) if axis.size == 4 and rng.random() < 0.3 else [axis])]
     rng.shuffle(axes)
     dims, partial = [[] for _ in range(ndim)], []
     for axis in axes:
-        if rng.random() < pending:
+        if rng.random() < partial_chance:
             partial.append((axis, rng.choice(kinds)))
         elif ndim and rng.random() < 0.7:
             rng.choice(dims).append(axis)
@@ -55,8 +54,8 @@ def random_layout(rng, mesh, ndim, pending=0.15, kinds=("sum", "sum", "avg")):
 
 
 class Generator:
-    def __init__(self, seed, control=False, train=False, even=False, wide=False):
-        self.rng = random.Random(seed)
+    def __init__(self, rng, control=False, train=False, even=False, wide=False):
+        self.rng = rng
         self.sizes = (6, 6, 12) if wide else (4, 4, 8) if even else SIZES
         self.control, self.train = control, train
         self.mesh = random_mesh(self.rng, wide)
@@ -64,17 +63,17 @@ class Generator:
         self.builder = Builder()
         self.inputs, self.pool, self.weights = [], [], set()
 
-    def layout(self, ndim, pending=0.15):
+    def layout(self, ndim, partial_chance=0.15):
         rng, mesh = self.rng, self.rng.choice(self.places)
-        layout = random_layout(rng, mesh, ndim, pending)
+        layout = random_layout(rng, mesh, ndim, partial_chance)
         if rng.random() < 0.15:
             return Layout(mesh, tuple(None if rng.random() < 0.5 else axes for axes in layout.dims))
         return Layout(mesh) if rng.random() < 0.1 else layout
 
     def input(self, shape, dtype="f32"):
         param = dtype == "f32" and (self.rng.random() < 0.5 or not self.inputs)
-        pending = 0.1 if dtype == "f32" and not param else 0
-        layout = self.layout(len(shape), pending) if self.rng.random() < 0.8 else None
+        partial_chance = 0.1 if dtype == "f32" and not param else 0
+        layout = self.layout(len(shape), partial_chance) if self.rng.random() < 0.8 else None
         value = self.builder.value(TensorType(tuple(shape), dtype, layout), "in")
         self.inputs.append(Input(value.name, value, param))
         if param and self.train:
@@ -182,14 +181,14 @@ class Generator:
             builder.emit(lookup("while"), [(zero < trips).value, zero.value, x.value], regions=(body,))[1]
         )
 
-    def pin_last(self, y):
+    def annotate_last(self, y):
         """Annotates the result of the last op, as a user might."""
         op = self.builder.ops[-1]
         if op.results != (y.value,) or op.kind.is_reshard:
             return y
-        pinned = Value(y.value.name, y.type.laid_out(self.layout(y.ndim)))
-        self.builder.ops[-1] = op.replace(results=(pinned,))
-        return self.builder.sym(pinned)
+        annotated = Value(y.value.name, y.type.laid_out(self.layout(y.ndim)))
+        self.builder.ops[-1] = op.replace(results=(annotated,))
+        return self.builder.sym(annotated)
 
     def grow(self, count, depth=0):
         while count:
@@ -200,7 +199,7 @@ class Generator:
                 continue
             if 0 < y.type.size <= 600 and y.ndim <= 4 and len(self.builder.ops) > before:
                 writes = self.builder.ops[-1].kind.writes is not None
-                self.pool.append(self.pin_last(y) if self.rng.random() < 0.15 and not writes else y)
+                self.pool.append(self.annotate_last(y) if self.rng.random() < 0.15 and not writes else y)
                 count -= 1
         return self.pool[-1]
 
@@ -225,5 +224,5 @@ class Generator:
         return Program("random", tuple(self.inputs), tuple(self.builder.ops), tuple(outputs), self.mesh, plan=plan)
 
 
-def random_program(seed, control=False, train=False, even=False, wide=False):
-    return Generator(seed, control, train, even, wide).program()
+def random_program(rng, control=False, train=False, even=False, wide=False):
+    return Generator(rng, control, train, even, wide).program()

@@ -1,6 +1,4 @@
-"""A small language model, with seeded random plans for training it."""
-
-import random
+"""A small language model, with random plans for training it."""
 
 from helpers import program
 
@@ -8,7 +6,7 @@ SCHEDULES = ("gpipe", "1f1b", "interleaved", "zero-bubble")
 
 
 def model(mesh, train, batch=8, layers=4, chunks=1, tied=False, skip=False, drop=False, sequence=False):
-    """A small language model with a masked loss, cut as Megatron would."""
+    """A small language model with a masked loss, sharded as Megatron would."""
     head = "table" if tied else "head"
     lines = [
         f"input ids : i64[{batch}@dp, 4]\ninput labels : i64[{batch}@dp, 4]",
@@ -39,8 +37,7 @@ def model(mesh, train, batch=8, layers=4, chunks=1, tied=False, skip=False, drop
     return program("\n".join(lines), ", ".join(f"{axis}={size}" for axis, size in sizes.items())).replace(plan=plan)
 
 
-def random_plan(seed, even=False):
-    rng = random.Random(seed)
+def random_plan(rng, even=False):
     mesh = {"pp": rng.choice((1, 2, 2, 3)), "dp": rng.choice((1, 2)), "tp": rng.choice((1, 2))}
     train = {"micro_batches": rng.randint(1, 5), "schedule": rng.choice(SCHEDULES)}
     options = {

@@ -1,21 +1,16 @@
-"""Random chains of ops that shift, cut and join one sharded dimension."""
-
-import random
+"""Random chains of ops that shift, slice and join one sharded dimension."""
 
 from helpers import program
 
-CUTS = {"a=2": ["a"], "a=3": ["a"], "a=4": ["a"], "a=2, b=2": ["a", "b", "a*b", "b*a"], "a=2, b=3": ["a", "b", "a*b"]}
+AXES = {"a=2": ["a"], "a=3": ["a"], "a=4": ["a"], "a=2, b=2": ["a", "b", "a*b", "b*a"], "a=2, b=3": ["a", "b", "a*b"]}
 
 
-def random_seams(seed):
-    rng = random.Random(seed)
-    mesh = rng.choice(list(CUTS))
-    cut, size = rng.choice(CUTS[mesh]), rng.choice((5, 8, 12, 24))
-    rows = "4@b" if cut == "a" and "b=2" in mesh else "1"
-    count, lines = (
-        rows[0],
-        [f"input x : f32[{rows}, {size}@{cut}]", f"param w : f32[{size}@{cut}]", "v0 = multiply(x, w)"],
-    )
+def random_seams(rng):
+    mesh = rng.choice(list(AXES))
+    axes, size = rng.choice(AXES[mesh]), rng.choice((5, 8, 12, 24))
+    rows = "4@b" if axes == "a" and "b=2" in mesh else "1"
+    count = rows[0]
+    lines = [f"input x : f32[{rows}, {size}@{axes}]", f"param w : f32[{size}@{axes}]", "v0 = multiply(x, w)"]
     for step in range(rng.randint(1, 4)):
         x, y, n, other = f"v{step}", f"v{step + 1}", rng.randint(1, 4), f"u{step}"
         kind = rng.choice(("roll", "slice", "pad", "split", "concat", "concat", "double"))
@@ -36,7 +31,7 @@ def random_seams(seed):
             n = rng.choice((n, size))
             lines += rng.choice(
                 (
-                    [f"input {other} : f32[{rows}, {n}{rng.choice(('', f'@{cut}'))}]"],
+                    [f"input {other} : f32[{rows}, {n}{rng.choice(('', f'@{axes}'))}]"],
                     [f"{other} = full(shape=[{count}, {n}], value={rng.choice((0, 2))}, dtype=f32)"],
                     [f"param c{step} : f32[]", f"{other} = broadcast_to(c{step}, shape=[{count}, {n}])"],
                 )
@@ -45,10 +40,10 @@ def random_seams(seed):
             size += n
         else:
             lines += [f"{other} = roll({x}, shift={rng.choice((n, -n, size // 2))}, axis=1)", f"{y} = tanh({other})"]
-    if seed % 4 == 1:
+    if rng.random() < 0.25:
         lines.append(f"{y}.soft = softmax({y}, axis=1)")
         y += ".soft"
-    if seed % 3:
-        return program("\n".join([*lines, f"output {y} : f32[{rows}, {size}@{cut}]"]), mesh)
+    if rng.random() >= 0.35:
+        return program("\n".join([*lines, f"output {y} : f32[{rows}, {size}@{axes}]"]), mesh)
     train = "plan train = {loss: loss, optimizer: {kind: sgd, lr: 0.1}}"
     return program("\n".join([train, *lines, f"s = square({y})", "loss = sum(s)", "output loss"]), mesh)

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from distributed_programs import random_program
+from draws import programs
+from hypothesis import given, settings
 
 import ircli
 from ircli.runtime import random_inputs, run_program
@@ -10,12 +12,13 @@ from ircli.runtime import random_inputs, run_program
 pytestmark = pytest.mark.filterwarnings("ignore::ircli.support.errors.IrcliWarning")
 
 
-@pytest.mark.parametrize("seed", range(3000, 3080))
-def test_gradient_along_a_random_direction(seed):
-    forward = ircli.optimize(random_program(seed, control=True, train=True), ["functionalize"])
+@settings(max_examples=80)
+@given(programs(random_program, control=True, train=True))
+def test_gradient_along_a_random_direction(program):
+    forward = ircli.optimize(program, ["functionalize"])
     backward = ircli.optimize(forward, ["backward"], verify_each=True)
-    rng = np.random.default_rng(seed)
-    inputs = random_inputs(forward, seed)
+    rng = np.random.default_rng(1)
+    inputs = random_inputs(forward)
     directions = {entry.name: rng.normal(size=entry.value.shape) for entry in forward.inputs if entry.param}
 
     def loss(step):

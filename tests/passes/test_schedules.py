@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from draws import FORMS, programs
 from helpers import checked_ranks, collectives, program
+from hypothesis import given, settings
 from planned_models import model, random_plan
 
 import ircli
@@ -14,11 +16,10 @@ def calls(rank):
     return [f"{op.attrs['task'][0]}{op.attrs['micro_batch']}" for op in rank.ops if op.kind.name == "call"]
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_random_plans_give_the_whole_batchs_step(seed):
-    whole = random_plan(seed)
-    form = "text" if seed % 2 else "yaml"
-    ranks = [ircli.parse(ircli.write(rank, form)) for rank in checked_ranks(whole)]
+@settings(max_examples=40)
+@given(programs(random_plan), FORMS)
+def test_random_plans_give_the_whole_batchs_step(whole, forms):
+    ranks = [ircli.parse(ircli.write(rank, forms[0])) for rank in checked_ranks(whole)]
     verdict = ircli.verify_ranks(ranks, whole, checks=["structure", "comm", "proof"])
     assert verdict.exit_code == 0, verdict.findings
 

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 from distributed_programs import random_program
+from draws import programs
+from helpers import REGRESSIONS
+from hypothesis import given, settings
 
 import ircli
 from ircli.report.alignment import hunks
@@ -118,11 +121,11 @@ def test_an_inserted_op_leaves_later_lines_alone(cli, write):
     assert changed_lines(result) == ["-  v152 = exp(v150)", "+  v151 = abs(v150)", "+  v152 = exp(v151)"]
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_program_equals_its_conversion_and_no_other(seed):
-    program = random_program(seed, control=True, train=seed % 2)
+@settings(max_examples=20)
+@given(programs(random_program, control=True, train=0.5))
+def test_a_program_equals_its_conversion_and_no_other(program):
     assert diff_programs(program, ircli.parse(ircli.write(program, "yaml"))).equal
-    assert not diff_programs(program, random_program(seed + 1, control=True)).equal
+    assert not diff_programs(program, ircli.load(REGRESSIONS / "gradient_of_many_facts.ir")).equal
 
 
 @pytest.mark.parametrize("seed", range(100))

@@ -2,8 +2,9 @@
 
 import pytest
 from damage import campaign
-from distributed_programs import random_program
-from helpers import checked_ranks, collectives, program
+from draws import programs
+from helpers import REGRESSIONS, checked_ranks, collectives, program
+from hypothesis import given, settings
 from seam_programs import random_seams
 
 import ircli
@@ -33,9 +34,9 @@ def test_the_busiest_rank_receives_what_it_lacks(op, length, columns):
     assert ircli.verify_ranks(ranks, whole).checks["proof"] == "passed"
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_random_chains_are_right_and_proved(seed):
-    whole = random_seams(seed)
+@settings(max_examples=60)
+@given(programs(random_seams))
+def test_random_chains_are_right_and_proved(whole):
     assert ircli.verify_ranks(checked_ranks(whole), whole, checks=["proof"]).checks["proof"] == "passed"
 
 
@@ -49,13 +50,13 @@ def test_a_reduction_is_proved_though_each_shard_could_be_of_any_copy(reduction,
 
 
 def test_the_proof_ends_though_the_readings_of_a_gradient_multiply():
-    whole = random_program(9312, control=True, train=True)
+    whole = ircli.load(REGRESSIONS / "gradient_of_many_facts.ir")
     assert ircli.verify_program(whole, checks=["proof"]).checks["proof"] == "passed"
 
 
 @pytest.mark.parametrize("by_class", [False, True])
 def test_whenever_damaged_chains_are_proved_their_ranks_agree(by_class):
-    assert sum(campaign(seed, by_class, seams=True)["undecided"] for seed in range(15))
+    assert campaign(15, random_seams, by_class)["undecided"], "no damaged program reached the proof"
 
 
 @pytest.mark.parametrize("micro_batches", [1, 2])

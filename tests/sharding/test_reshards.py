@@ -1,18 +1,17 @@
 """Any layout to any other: the values are right, and no rank receives more than it lacks."""
 
-import random
-
 import numpy as np
 import pytest
 from distributed_programs import random_layout, random_mesh, random_places
+from draws import RANDOMS
+from hypothesis import given, settings
 
 import ircli
 from ircli.ir import Builder, Input, Output, Program, TensorType, lookup
 from ircli.runtime import simulate
 
 
-def simulated(seed, pending, kinds=("sum", "avg")):
-    rng = random.Random(seed)
+def simulated(rng, pending, kinds=("sum", "avg")):
     mesh = random_mesh(rng)
     places = random_places(rng, mesh)
     places = places[1:] if places[-1].at else places  # beside slices, a layout without `at` leaves the place open
@@ -22,7 +21,7 @@ def simulated(seed, pending, kinds=("sum", "avg")):
     x = builder.value(TensorType(shape, "f64", source), "x")
     (y,) = builder.emit(lookup("reshard"), [x], types=[TensorType(shape, "f64", target)])
     program = Program("p", (Input("x", x),), tuple(builder.ops), (Output("y", y, target),), mesh)
-    value = np.random.default_rng(seed).uniform(0.5, 2, shape)
+    value = np.random.default_rng(0).uniform(0.5, 2, shape)
     ranks = ircli.partition(program, verify_each=True)
     simulation = simulate(ranks, {"x": value})
     np.testing.assert_allclose(simulation.outputs["y"], value, rtol=1e-12)
@@ -36,18 +35,20 @@ def held(layout, shape, rank):
     return mask
 
 
-@pytest.mark.parametrize("seed", range(300))
-def test_each_rank_receives_exactly_what_it_lacks(seed):
-    shape, source, target, simulation = simulated(seed, pending=0)
+@settings(max_examples=300)
+@given(RANDOMS)
+def test_each_rank_receives_exactly_what_it_lacks(rng):
+    shape, source, target, simulation = simulated(rng, pending=0)
     for rank in range(len(simulation.received)):
         lacking = held(target, shape, rank) & ~held(source, shape, rank)
         assert simulation.received[rank] == 8 * lacking.sum(), (source, target, rank)
 
 
 @pytest.mark.parametrize("kinds", [("sum", "avg"), ("max",), ("min",), ("prod",)])
-@pytest.mark.parametrize("seed", range(40))
-def test_pending_reductions(seed, kinds):
-    simulated(seed, 0.4, kinds)
+@settings(max_examples=40)
+@given(rng=RANDOMS)
+def test_pending_reductions(rng, kinds):
+    simulated(rng, 0.4, kinds)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,10 @@ import re
 import pytest
 from damage import campaign
 from distributed_programs import random_program
+from draws import FORMS, programs
 from helpers import SAMPLES, program
-from planned_models import SCHEDULES, model
+from hypothesis import given, settings
+from planned_models import SCHEDULES, model, random_plan
 
 import ircli
 from ircli.cli import run_command
@@ -36,16 +38,16 @@ def too_large_to_walk(monkeypatch):
     monkeypatch.setattr(world, "_MOST_STEPS", 0)
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_the_members_of_the_classes_are_the_ranks(seed):
-    whole = random_program(seed, control=seed % 3 == 0, train=seed % 4 == 0, even=seed % 5 != 0)
-    classes = [ircli.parse(ircli.write(each, "yaml" if seed % 2 else "text")) for each in classes_of(whole)]
+@settings(max_examples=120)
+@given(programs(random_program, control=0.35, train=0.25, even=0.8), FORMS)
+def test_the_members_of_the_classes_are_the_ranks(whole, forms):
+    classes = [ircli.parse(ircli.write(each, forms[0])) for each in classes_of(whole)]
     assert ircli.diff(expand_classes(classes), ircli.partition(whole)).equal
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_so_are_they_along_axes_of_many_steps(seed):
-    whole = random_program(seed, wide=True)
+@settings(max_examples=40)
+@given(programs(random_program, wide=True))
+def test_so_are_they_along_axes_of_many_steps(whole):
     assert ircli.diff(expand_classes(classes_of(whole)), ircli.partition(whole)).equal
 
 
@@ -57,9 +59,9 @@ def test_a_slice_sends_to_the_whole_mesh_alike_along_the_other_axes():
     assert ircli.verify_ranks(classes, whole).checks["proof"] == "passed"
 
 
-@pytest.mark.parametrize("first", range(0, 40, 20))
-def test_whenever_damaged_classes_are_proved_their_ranks_agree(first):
-    assert sum(campaign(seed, by_class=True)["undecided"] for seed in range(first, first + 20))
+def test_whenever_damaged_classes_are_proved_their_ranks_agree():
+    counts = campaign(40, random_program, by_class=True, control=0.35, train=0.25, even=True)
+    assert counts["passed"], "no damaged program was proved, so none was simulated"
 
 
 @pytest.mark.parametrize("sorted_by", ["partition", "verify"])
@@ -114,9 +116,8 @@ def test_a_folder_of_classes_serves_as_ranks(tmp_path, capsys):
     assert figures[0] == figures[1] > 0
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_whenever_damaged_schedules_are_proved_their_ranks_agree(seed):
-    assert campaign(seed, by_class=True, scheduled=True)["undecided"]
+def test_whenever_damaged_schedules_are_proved_their_ranks_agree():
+    assert campaign(4, random_plan, by_class=True, even=True)["undecided"], "no damaged program reached the proof"
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)

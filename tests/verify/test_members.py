@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 from damage import campaign
+from distributed_programs import random_program
 
 from ircli.verify.proof import class_sums, collective_rules
 from ircli.verify.proof.facts import at_member, joined_along, reduced
@@ -37,6 +38,5 @@ def test_on_right_and_damaged_programs(monkeypatch):
 
     monkeypatch.setattr(collective_rules, "summed_over", summed_over)
     monkeypatch.setattr(collective_rules, "gathered", gathered)
-    for seed in range(40):
-        campaign(seed, by_class=True)
+    campaign(40, random_program, by_class=True, control=0.35, train=0.25, even=True)
     assert min(compared["sums"], compared["joins"]) > 20

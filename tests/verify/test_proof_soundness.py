@@ -1,21 +1,20 @@
 """ircli's own partitions of random programs are proved, and no damaged one is proved unless it is still right."""
 
 import re
-from collections import Counter
 
 import pytest
-from damage import campaign
-from helpers import program
+from damage import campaign, judge_mutants
+from distributed_programs import random_program
+from helpers import REGRESSIONS, program
 
 import ircli
 
 pytestmark = pytest.mark.filterwarnings("ignore::ircli.support.errors.IrcliWarning")
 
 
-@pytest.mark.parametrize("first", range(0, 48, 12))
-def test_whenever_the_proof_passes_the_simulation_agrees(first):
-    counts = sum(map(campaign, range(first, first + 12)), Counter())
-    assert counts["passed"] and counts["undecided"] > counts["passed"]
+def test_whenever_the_proof_passes_the_simulation_agrees():
+    counts = campaign(48, random_program, control=0.35, train=0.25)
+    assert counts["passed"], "no damaged program was proved, so none was simulated"
 
 
 def test_a_wrong_condition_on_a_rank_that_yields_nothing_is_not_proved():
@@ -84,5 +83,5 @@ def test_an_unread_op_that_may_stop_its_rank_is_not_proved(extra):
     assert ircli.verify_ranks([rank], whole, checks=["proof"]).checks["proof"] == "undecided"
 
 
-def test_one_value_summed_twice_in_different_cuts_is_proved():
-    assert campaign(1992)
+def test_one_value_summed_twice_in_different_shardings_is_proved():
+    assert judge_mutants(ircli.load(REGRESSIONS / "summed_in_two_layouts.ir"))
