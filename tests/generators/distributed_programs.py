@@ -15,6 +15,7 @@ from ircli.ir import (
     Value,
     lookup,
 )
+from ircli.ir.plan import Plan
 
 SIZES = (1, 2, 3, 4, 4, 5, 6, 8)
 
@@ -221,7 +222,8 @@ class Generator:
                 Output(f"out{index}", x.value, self.layout(x.ndim) if rng.random() < 0.5 else None)
                 for index, x in enumerate((self.pool[-1], rng.choice(self.pool)))
             ]
-        return Program("random", tuple(self.inputs), tuple(self.builder.ops), tuple(outputs), self.mesh, plan=plan)
+        inputs, ops = tuple(self.inputs), tuple(self.builder.ops)
+        return Program("random", inputs, ops, tuple(outputs), self.mesh, plan=Plan.of(plan))
 
 
 def random_program(rng, control=False, train=False, even=False, wide=False):

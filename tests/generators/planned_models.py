@@ -2,6 +2,8 @@
 
 from helpers import program
 
+from ircli.ir.plan import Plan
+
 SCHEDULES = ("gpipe", "1f1b", "interleaved", "zero-bubble")
 
 
@@ -34,7 +36,8 @@ def model(mesh, train, batch=8, layers=4, chunks=1, tied=False, skip=False, drop
     if sequence:
         plan["activations"] = {"*.norm:in": ["dp", "tp", None]}
     sizes = {"pp": 1, "dp": 1, "tp": 1} | mesh
-    return program("\n".join(lines), ", ".join(f"{axis}={size}" for axis, size in sizes.items())).replace(plan=plan)
+    axes = ", ".join(f"{axis}={size}" for axis, size in sizes.items())
+    return program("\n".join(lines), axes).replace(plan=Plan.of(plan))
 
 
 def random_plan(rng, even=False):
