@@ -87,9 +87,7 @@ PLAN_TYPES = {
 OWN_SETTINGS = [
     {
         "if": having("kind", {"const": kind}),
-        "then": {
-            "properties": {key: {"type": "null"} for key in plan.keys_of(plan.Optimizer) if key not in ("kind", *own)}
-        },
+        "then": {"properties": {key: {"type": "null"} for key in plan.Optimizer.KEYS if key not in ("kind", *own)}},
     }
     for kind, own in plan.OPTIMIZER_KEYS.items()
 ]
@@ -107,12 +105,12 @@ def plan_schema(type_, is_top=False):
     if origin is Mapping:
         names, entry = arguments
         return by_name(or_null(plan_schema(entry)), None if names is str else plan_schema(names))
-    required = [] if is_top else [name for name, key in plan.keys_of(type_).items() if key.required]
+    required = [] if is_top else [name for name, key in type_.KEYS.items() if key.required]
     return record(plan_keys(type_), required) | ({"allOf": OWN_SETTINGS} if type_ is plan.Optimizer else {})
 
 
 def plan_keys(section):
-    return {name: (plan_schema(key.type, section is plan.Plan), key.doc) for name, key in plan.keys_of(section).items()}
+    return {name: (plan_schema(key.type, section is plan.Plan), key.doc) for name, key in section.KEYS.items()}
 
 
 PLAN = {"ircli": (POSITIVE | {"maximum": VERSION}, "The format version."), **plan_keys(plan.Plan)}

@@ -2,14 +2,11 @@
 
 The fields' types are read at run time, so this module does not postpone annotations.
 """
-# `key` makes a field.
-# ruff: noqa: RUF009
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from types import NoneType
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar, cast, dataclass_transform, get_args
 
 from ircli.support.documents.located import Items, Table
 from ircli.support.errors import Location
@@ -43,28 +40,44 @@ class Key(NamedTuple):
 
 def key(default: T, doc: str, example: str = "", required: bool = False) -> T:
     """A required key has a default too: one source of a plan may lack what another gives."""
-    return field(default_factory=lambda: default, metadata={"key": Key(None, default, doc, example, required)})
+    return cast(T, Key(None, default, doc, example, required))
 
 
-def keys_of(section: type["Section"]) -> dict[str, Key]:
-    keys = {}
-    for each in fields(section):
-        if each.metadata:
-            choices = get_args(each.type)
-            keys[each.name] = each.metadata["key"]._replace(type=choices[0] if NoneType in choices else each.type)
-    return keys
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass_transform(kw_only_default=True, frozen_default=True)
 class Section:
-    """A mapping of a plan. `locations` has the keys that were written, and where; a section built in code has none."""
+    """A mapping of a plan, declared like a frozen dataclass; real ones would slow every start.
 
-    locations: Mapping[str, Location | None] | None = field(default=None, compare=False, repr=False)
+    `locations` has the keys that were written, and where. A section that is built in code has none.
+    """
+
+    KEYS: ClassVar[dict[str, Key]]
+    locations: Mapping[str, Location | None] | None
+
+    def __init_subclass__(cls) -> None:
+        cls.KEYS = {}
+        for name, type_ in cls.__annotations__.items():
+            choices = get_args(type_)
+            cls.KEYS[name] = getattr(cls, name)._replace(type=choices[0] if NoneType in choices else type_)
+            setattr(cls, name, cls.KEYS[name].default)
+
+    def __init__(self, locations: Mapping[str, Location | None] | None = None, **values: Any) -> None:
+        if unknown := values.keys() - self.KEYS:
+            raise TypeError(f"{type(self).__name__} has no key {min(unknown)!r}")
+        vars(self).update(values, locations=locations)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("a plan is immutable; use `replace`")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.to_table() == other.to_table()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.to_table()})"
 
     @classmethod
     def of(cls, data: Mapping[str, Any]) -> Self:
         """From plain data that is known to be right."""
-        keys = keys_of(cls)
+        keys = cls.KEYS
         values = {name: keys[name].type.of(value) if keys[name].is_section else value for name, value in data.items()}
         return cls(**values, locations={name: data.where(name) if isinstance(data, Table) else None for name in data})
 
@@ -85,7 +98,7 @@ class Section:
     @cached_property
     def given(self) -> tuple[str, ...]:
         """The keys that were written, even at their default, or that differ from it."""
-        keys = keys_of(type(self))
+        keys = self.KEYS
         written = [name for name in keys if keys[name].required] if self.locations is None else self.locations
         return tuple(name for name in keys if name in written or getattr(self, name) != keys[name].default)
 
@@ -95,6 +108,9 @@ class Section:
         if inner and isinstance(value, Section | Table | Items):
             location = value.where(*inner)
         return location or (self.locations or {}).get(name)
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(self.locations, **{name: getattr(self, name) for name in self.given} | changes)
 
     def without(self, *names: str) -> Self:
         """A pass drops the keys that it has carried out, so that running it again changes nothing."""
@@ -106,7 +122,6 @@ _ADAM = ("lr", "betas", "eps", "weight_decay")
 OPTIMIZER_KEYS = {"sgd": ("lr", "momentum", "dampening", "nesterov", "weight_decay"), "adam": _ADAM, "adamw": _ADAM}
 
 
-@dataclass(frozen=True, kw_only=True)
 class Optimizer(Section):
     kind: Literal["sgd", "adam", "adamw"] = key("sgd", "The optimizer, as PyTorch defines it.", "adamw", required=True)
     lr: Amount = key(1e-3, "The learning rate.")
@@ -118,7 +133,6 @@ class Optimizer(Section):
     eps: Amount = key(1e-8, "For adam and adamw: what is added to the denominator.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Zero(Section):
     stage: Literal[0, 1, 2, 3] = key(
         0, "1 shards the optimizer's state, 2 the gradients too, and 3 the parameters too.", "1", required=True
@@ -126,7 +140,6 @@ class Zero(Section):
     axis: Sequence[str] = key((), "The mesh axis to shard over, or a list of them.", "dp", required=True)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Train(Section):
     loss: str | None = key(None, "The output or value to minimise.")
     params: Sequence[str] = key((), "Patterns for the inputs and parameters to train. Other parameters are frozen.")
@@ -141,7 +154,6 @@ class Train(Section):
     precision: FloatDtype | None = key(None, "The float dtype to compute in.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Stages(Section):
     axis: str = key("", "The mesh axis of the pipeline.", "pp", required=True)
     starts: Sequence[str] | None = key(
@@ -150,7 +162,6 @@ class Stages(Section):
     chunks: Count = key(1, "How many chunks of the model each rank holds.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Plan(Section):
     """`mesh`, `shard` and `train.params` take effect when a program is read, and the other keys in the passes."""
 
@@ -172,4 +183,4 @@ class Plan(Section):
     def without_train(self, *names: str) -> Self:
         """Without these keys of `train`, and without that section if it has no others."""
         train = self.train.without(*names)
-        return replace(self, train=train) if train.given else self.without("train")
+        return self.replace(train=train) if train.given else self.without("train")

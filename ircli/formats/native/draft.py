@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from ircli.formats.native.port_order import Standing
 from ircli.ir import PHASES, Attrs, Number, Origin, Shard
-from ircli.ir.plan import Plan, ShardedDims, keys_of
+from ircli.ir.plan import Plan, ShardedDims
 from ircli.support.documents.located import Table, as_name, mismatch
 from ircli.support.documents.scalars import parse_count, parse_literal
 from ircli.support.errors import InputError, Location, suggest
 
-PLAN_KEYS = tuple(key for key in keys_of(Plan) if key != "mesh")  # a program has a mesh of its own
-# YAML that is cut off at a line is still YAML, so ircli writes these comments round a program.
+PLAN_KEYS = tuple(key for key in Plan.KEYS if key != "mesh")  # a program has a mesh of its own
+# YAML that is truncated at a line is still YAML, so ircli writes these comments round a program.
 YAML_OPENING, YAML_CLOSING = "# This program runs up to the line `# end`.", "# end"
 
 Size = int | str | None  # a number, a name from `dims`, or dynamic
@@ -128,7 +128,7 @@ def as_size(value: object, location: Location | None) -> Size:
         return None
     if isinstance(value, str) or (type(value) is int and value >= 0):
         return value
-    raise mismatch("a size", "a whole number, a name from `dims`, or -1 for dynamic", value, location)
+    raise mismatch("a size", "an integer, a name from `dims`, or -1 for dynamic", value, location)
 
 
 def as_sharded_dims(value: object, what: str, location: Location | None) -> ShardedDims:
@@ -137,8 +137,8 @@ def as_sharded_dims(value: object, what: str, location: Location | None) -> Shar
     if not isinstance(value, list):
         raise mismatch(what, "a list with one entry per dimension", value, location, hint)
     for entry in value:
-        axes = entry if isinstance(entry, list) else () if entry is None else [entry]
-        if not all(isinstance(axis, str) for axis in axes):
+        axes = entry if isinstance(entry, list) else [entry]
+        if entry is not None and not all(isinstance(axis, str) for axis in axes):
             raise mismatch(f"an entry of {what}", "a mesh axis", entry, location, hint)
     return tuple(tuple(entry) if isinstance(entry, list) else entry for entry in value)
 

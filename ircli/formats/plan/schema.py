@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 from ircli.formats.native.draft import as_sharded_dims
 from ircli.ir import dtypes
 from ircli.ir import plan as declared
-from ircli.ir.plan import OPTIMIZER_KEYS, Optimizer, Plan, Section, keys_of
+from ircli.ir.plan import OPTIMIZER_KEYS, Optimizer, Plan, Section
 from ircli.support.documents.located import Items, Table, as_count, as_flag, as_name, as_table, mismatch, quote_value
 from ircli.support.documents.scalars import parse_count, parse_number
 from ircli.support.errors import InputError, Location, suggest
@@ -44,7 +44,7 @@ def check_complete(plan: Plan) -> None:
 def _check_required(outer: Section, prefix: str) -> None:
     for name in outer.given:
         if isinstance(section := getattr(outer, name), Section):
-            for inner, key in keys_of(type(section)).items():
+            for inner, key in section.KEYS.items():
                 if key.required and inner not in section.given:
                     hint = f"add it, as in `{inner}: {key.example}`"
                     raise InputError(f"`{prefix}{name}` needs the key {inner!r}", outer.where(name), hint)
@@ -123,8 +123,8 @@ def _section(section: type[Section], example: str) -> Check:
 
     def check(value: Any, what: str, location: Location | None) -> Table:
         given, checked = as_table(value, what, location, example), Table(location)
-        given.allow(keys_of(section), what)
-        for name, key in keys_of(section).items():  # in one order, whichever the file has
+        given.allow(section.KEYS, what)
+        for name, key in section.KEYS.items():  # in one order, whichever the file has
             if name in given:
                 entry, place = given[name], given.where(name)
                 path = name if section is Plan else f"{what[1:-1]}.{name}"
