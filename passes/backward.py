@@ -14,14 +14,25 @@ Before:
       plan train = {loss: "loss"}
     }
 After:
-    y.grad = broadcast_to(loss.grad, shape=[4])
-    w.grad = multiply(y.grad, x)
+    program p {
+      input x : f32[4]
+      param w : f32[4]
+      y = multiply(x, w)
+      loss = sum(y)
+      loss.grad = full(shape=[], value=1)
+      y.grad = broadcast_to(loss.grad, shape=[4])
+      w.grad = multiply(y.grad, x)
+      output loss
+      output w.grad
+    }
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ircli.formats.plan.trained import GRADIENT_SUFFIX
-from ircli.ir import Output, Program, Sym, Value
+from ircli.ir import Builder, Input, Op, Output, Program, Sym, Value
 from ircli.ir.rewriting.gradients import is_differentiable
 from ircli.ir.rewriting.rewriter import builder_for, live_ops
 from ircli.ir.rewriting.vectors import unpack_vectors
@@ -29,7 +40,7 @@ from ircli.pipeline import Pass
 from ircli.support.errors import InputError, suggest, warn
 
 from ._lib.autodiff import ReverseMode
-from ._lib.preconditions import plan_location, require_pure_whole
+from ._lib.preconditions import plan_location, require_pure_program
 
 
 class Backward(Pass):
@@ -40,7 +51,7 @@ class Backward(Pass):
         name = self.loss or program.plan.train.loss
         if name is None:
             return program
-        require_pure_whole(program)
+        require_pure_program(program)
         program = unpack_vectors(program)
         loss = _find_loss(program, name)
         trained = [entry for entry in program.inputs if entry.is_trained]
@@ -48,13 +59,8 @@ class Backward(Pass):
             hint = "name the weights in the plan's `train.params`, or declare them as `params` without stop_gradient"
             raise InputError("there is no parameter to train", plan_location(program, "train"), hint)
         builder = builder_for(program)
-        gradients = ReverseMode(builder, {entry.value for entry in trained}).of_loss(program.ops, loss)
-        by_name: dict[str, Sym] = {}
-        for entry in trained:
-            if (gradient := gradients.get(entry.value)) is not None:
-                by_name[entry.name] = by_name[entry.name] + gradient if entry.name in by_name else gradient
-        unreached = {entry.name: entry for entry in trained if entry.name not in by_name}
-        if unreached:
+        by_name = _differentiate(builder, program.ops, loss, trained)
+        if unreached := {entry.name: entry for entry in trained if entry.name not in by_name}:
             message = f"the loss {name!r} does not depend on {', '.join(unreached)}"
             if not by_name:
                 raise InputError(message, plan_location(program, "train"), "is there a stop_gradient on the way?")
@@ -67,6 +73,16 @@ class Backward(Pass):
         outputs += [Output(key + GRADIENT_SUFFIX, gradient.value) for key, gradient in by_name.items()]
         ops = live_ops(builder.ops, {output.value for output in outputs})
         return program.replace(ops=ops, outputs=tuple(outputs), plan=program.plan.without_train("loss"))
+
+
+def _differentiate(builder: Builder, ops: Sequence[Op], loss: Value, trained: Sequence[Input]) -> dict[str, Sym]:
+    """The gradient of each parameter that the loss depends on, summed over the inputs of one name."""
+    gradients = ReverseMode(builder, {entry.value for entry in trained}).loss_gradients(ops, loss)
+    by_name: dict[str, Sym] = {}
+    for entry in trained:
+        if (gradient := gradients.get(entry.value)) is not None:
+            by_name[entry.name] = by_name[entry.name] + gradient if entry.name in by_name else gradient
+    return by_name
 
 
 def _find_loss(program: Program, name: str) -> Value:

@@ -14,7 +14,13 @@ Before:
       output t
     }
 After:
-    s, t = mesh.all_reduce(a, b, over=dp) : f32[4] whole, f32[2] whole
+    program p mesh(dp=2) {
+      input a : f32[4] whole partial(dp=sum)
+      input b : f32[2] whole partial(dp=sum)
+      s, t = mesh.all_reduce(a, b, over=dp) : f32[4] whole, f32[2] whole
+      output s
+      output t
+    }
 """
 
 from __future__ import annotations
@@ -40,7 +46,7 @@ class _Bucket:
         self.ops: list[Op] = []
         self.ready, self.due, self.nbytes = 0, 1 << 62, 0
 
-    def joined(self) -> Op:
+    def join_ops(self) -> Op:
         first, *others = self.ops
         reason = f"{first.origin.reason}; in a bucket with {len(others)} more" if others else first.origin.reason
         return first.replace(
@@ -59,9 +65,9 @@ class BucketCollectives(Pass):
             hint = "run it before remove-other-rank-ops, as the pipeline `bucketed` does"
             raise InputError("one rank alone cannot reorder collectives", Location(program.source), hint)
         require_lowered(program)
-        return program.replace(ops=self.bucketed(program.ops))
+        return program.replace(ops=self.bucket_ops(program.ops))
 
-    def bucketed(self, ops: Sequence[Op]) -> tuple[Op, ...]:
+    def bucket_ops(self, ops: Sequence[Op]) -> tuple[Op, ...]:
         first_read = first_reads(ops)
         ready: dict[Value, int] = {}
         filling: dict[Hashable, _Bucket] = {}
@@ -84,12 +90,12 @@ class BucketCollectives(Pass):
             bucket.nbytes += nbytes
         before: dict[int, list[Op]] = {}
         for bucket in buckets:
-            before.setdefault(bucket.due, []).append(bucket.joined())
+            before.setdefault(bucket.due, []).append(bucket.join_ops())
         result = []
         for index, op in enumerate(ops):
             result += before.get(index, [])
             if not _can_join(op):
-                regions = tuple(region._replace(ops=self.bucketed(region.ops)) for region in op.regions)
+                regions = tuple(region._replace(ops=self.bucket_ops(region.ops)) for region in op.regions)
                 result.append(op.replace(regions=regions) if regions else op)
         return (*result, *before.get(len(ops), []))
 

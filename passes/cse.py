@@ -13,8 +13,12 @@ Before:
       output y
     }
 After:
-    a = exp(x)
-    y = add(a, a)
+    program p {
+      input x : f32[4]
+      a = exp(x)
+      y = add(a, a)
+      output y
+    }
 """
 
 from __future__ import annotations
@@ -49,7 +53,7 @@ class _Merger(Rewriter):
     def visit(self, op: Op) -> None:
         if op.regions or op.kind.effects:
             return self.keep(op)
-        # Numbers compare by their spelling: 0.0 equals -0.0 and 1 equals 1.0, but they compute differently.
+        # Numbers compare by their text: 0.0 equals -0.0 and 1 equals 1.0, but they compute differently.
         operands = tuple([value.name if isinstance(value, Literal) else value for value in op.operands])
         types = tuple([value.type for value in op.results])
         key = (op.kind, operands, repr(op.attrs) if op.attrs else "", types, op.needs, op.origin.phase)

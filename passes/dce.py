@@ -10,8 +10,11 @@ Before:
       output y
     }
 After:
-    input x : f32[4]
-    y = tanh(x)
+    program p {
+      input x : f32[4]
+      y = tanh(x)
+      output y
+    }
 """
 
 from __future__ import annotations

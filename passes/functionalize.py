@@ -1,6 +1,6 @@
 """Resolves in-place writes, so that no later pass reasons about mutation.
 
-Later readers of a written buffer read the new value instead. A branch yields, and a loop carries, the outer
+Later users of a written buffer read the new value instead. A branch yields, and a loop carries, the outer
 buffers that it writes. The result of a write or of a reshard shares its source's buffer, so a write to it reaches
 the owner, and calls are inlined, so it reaches the caller. An input that was written gets an update. Vectors are
 taken apart on the way, and the tensors that `load_combine` and `save_combine` name become inputs and outputs.
@@ -15,8 +15,14 @@ Before:
       output y
     }
 After:
-    y = exp(s)
-    update total = s
+    program p {
+      input x : f32[4]
+      param total : f32[4]
+      s = add(total, x)
+      y = exp(s)
+      output y
+      update total = s
+    }
 """
 
 from __future__ import annotations
@@ -39,13 +45,13 @@ class Functionalize(Pass):
     name = "functionalize"
 
     def run(self, program: Program) -> Program:
-        program = _with_one_name_per_tensor(turn_files_into_ports(unpack_vectors(program)))
+        program = _unify_tied_names(turn_files_into_ports(unpack_vectors(program)))
         if not program.first_write():
             return program
         return _Resolver(inline_calls(program)).run()
 
 
-def _with_one_name_per_tensor(program: Program) -> Program:
+def _unify_tied_names(program: Program) -> Program:
     """Inputs that are tied through an alias get the same name, by which later passes know them."""
     if program.rank is not None or not any(entry.aliases for entry in program.inputs):
         return program

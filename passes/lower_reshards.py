@@ -1,7 +1,7 @@
 """Replaces each reshard by the collectives that carry it out, still for all ranks at once.
 
-Needs closed layouts. The steps come from the reshard planner: a rank receives only what it lacks, and a pending
-reduction is completed where the data is smallest. Reshards of one value share the steps that they have in common.
+Needs closed layouts. The steps come from the reshard planner: a rank receives only what it lacks, and a partial
+value is reduced where the data is smallest. Reshards of one value share the steps that they have in common.
 
 Before:
     program p mesh(tp=2) {
@@ -10,7 +10,11 @@ Before:
       output y
     }
 After:
-    y = mesh.reduce_scatter(x, axis=0, over=tp) : f32[4@tp, 8]
+    program p mesh(tp=2) {
+      input x : f32[4, 8] whole partial(tp=sum)
+      y = mesh.reduce_scatter(x, axis=0, over=tp) : f32[4@tp, 8]
+      output y
+    }
 """
 
 from __future__ import annotations

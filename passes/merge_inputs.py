@@ -11,7 +11,11 @@ Before:
       output y
     }
 After:
-    y = add(lr, lr)
+    program p {
+      input lr : f32[]
+      y = add(lr, lr)
+      output y
+    }
 """
 
 from __future__ import annotations
@@ -31,7 +35,7 @@ class MergeInputs(Pass):
         first: dict[Hashable, Input] = {}
         copies: list[tuple[Input, Value]] = []
         for entry in program.inputs:
-            kept = first.setdefault((entry.name, _share(entry, program.rank)), entry)
+            kept = first.setdefault((entry.name, _shard_key(entry, program.rank)), entry)
             if kept is not entry:
                 copies.append((entry, kept.value))
         if not copies:
@@ -40,13 +44,13 @@ class MergeInputs(Pass):
         for entry, kept_value in copies:
             if kept_value.type is entry.value.type:
                 rewriter.replace([entry.value], [kept_value])
-            else:  # the same shard under another layout, which the readers' groups depend on
+            else:  # the same shard under another layout, which the users' groups depend on
                 origin = Origin(entry.location, reason=f"another copy of `{entry.name}`")
                 rewriter.builder.ops.append(Op(mesh_slice, (kept_value,), (entry.value,), Attrs(), origin))
         return rewriter.run().replace(inputs=tuple(first.values()))
 
 
-def _share(entry: Input, rank: int | None) -> Hashable:
+def _shard_key(entry: Input, rank: int | None) -> Hashable:
     layout = entry.value.layout
     if layout is None or rank is None or rank not in layout.mesh:
         return entry.value.type, entry.shard

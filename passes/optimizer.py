@@ -2,9 +2,9 @@
 
 Without that key the pass does nothing. With `train.clip_norm`, gradients are first scaled so that their norm over
 all parameters is at most that. The learning rate (`optimizer.lr`), the count of steps taken (`optimizer.step`) and
-each parameter's state are inputs with initial values, so one step's output can feed the next. Dropout draws a new
-mask at each step. The step yields the updates, and of the other outputs the single numbers, such as the loss,
-and what is saved.
+each parameter's state are inputs with initial values, so one step's output can feed the next. A random op, such as
+dropout, draws a new mask at each step. The step yields the updates, what is saved, and of the other outputs the
+single numbers, such as the loss.
 
 Before:
     program p {
@@ -14,8 +14,16 @@ Before:
       plan train = {optimizer: {kind: "sgd", lr: 0.5}}
     }
 After:
-    w.new = sgd(w, g, optimizer.lr)
-    update w = w.new
+    program p {
+      input g : f32[4]
+      param w : f32[4]
+      param optimizer.step : i64[] init(0) stop_gradient
+      param optimizer.lr : f32[] init(0.5) stop_gradient
+      optimizer.next_step = add(optimizer.step, 1)
+      w.new = sgd(w, g, optimizer.lr)
+      update optimizer.step = optimizer.next_step
+      update w = w.new
+    }
 """
 
 from __future__ import annotations
@@ -28,14 +36,14 @@ from ircli.ir import Input, Mesh, Number, Op, Origin, Output, Program, Rewriter,
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ir.rewriting.uses import first_reads
 from ircli.ops.elementwise import equal, minimum, power, sqrt, square, where
-from ircli.ops.nn import dropout, iteration_step
+from ircli.ops.nn import iteration_step
 from ircli.ops.optimizers import adam, sgd
 from ircli.ops.reduction import sum_
 from ircli.ops.storage import PORT
 from ircli.pipeline import Pass
 from ircli.support.errors import InputError
 
-from ._lib.preconditions import no_effect, plan_location, require_pure_whole
+from ._lib.preconditions import no_effect_error, plan_location, require_pure_program
 
 
 class Optimizer(Pass):
@@ -45,11 +53,13 @@ class Optimizer(Pass):
         train = program.plan.train
         if train.optimizer is None:
             if train.clip_norm:
-                raise no_effect(program, "train.clip_norm", "no optimizer applies the gradients", "add train.optimizer")
+                raise no_effect_error(
+                    program, "train.clip_norm", "no optimizer applies the gradients", "add train.optimizer"
+                )
             return program
         if train.optimizer.dampening and not train.optimizer.momentum:
-            raise no_effect(program, "train.optimizer.dampening", "there is no momentum", "add one above 0")
-        require_pure_whole(program)
+            raise no_effect_error(program, "train.optimizer.dampening", "there is no momentum", "add one above 0")
+        require_pure_program(program)
         return _Step(program, train.optimizer).run()
 
 
@@ -66,34 +76,38 @@ class _Step(Rewriter):
 
     def run(self) -> Program:
         program = super().run()
-        outputs = {output.name: output for output in program.outputs if not output.update}
         written = {output.name for output in program.outputs if output.update}
-        trained = [entry for entry in self.inputs.values() if entry.is_trained]
-        found = [(entry, outputs.pop(entry.name + GRADIENT_SUFFIX, None)) for entry in trained]
-        gradients = [(entry, self.builder.sym(output.value)) for entry, output in found if output]
-        self.state_types = {e.name: e.value.tensor.laid_out(o.layout or e.value.layout) for e, o in found if o}
+        outputs = {output.name: output for output in program.outputs if not output.update}
+        gradients, unreached = [], []
+        for entry in self.inputs.values():
+            if not entry.is_trained:
+                continue
+            if output := outputs.pop(entry.name + GRADIENT_SUFFIX, None):
+                gradients.append((entry, self.builder.sym(output.value)))
+                self.state_types[entry.name] = entry.value.tensor.laid_out(output.layout or entry.value.layout)
+            elif entry.name not in written:
+                unreached.append(entry)
         self.require_trainable([entry for entry, _ in gradients], written)
         limit = program.plan.train.clip_norm
-        self.apply(self.clipped(gradients, limit) if limit else gradients)
-        for entry, output in found:
-            if output is None and entry.name not in written:
-                self.update(entry.name, self.builder.sym(entry.value))
+        self.apply(self.clip(gradients, limit) if limit else gradients)
+        for entry in unreached:
+            self.update(entry.name, self.builder.sym(entry.value))
         kept = [o for o in program.outputs if o.update or (o.name in outputs and _outlives_the_step(o))]
         stepping = program.replace(
-            inputs=(*map(self.with_planned_lr, program.inputs), *self.added),
+            inputs=(*map(self.set_planned_lr, program.inputs), *self.added),
             ops=tuple(self.builder.ops),
             outputs=(*kept, *self.updates),
             plan=program.plan.without_train("optimizer", "clip_norm"),
         )
         return remove_dead_ops(stepping)
 
-    def with_planned_lr(self, entry: Input) -> Input:
+    def set_planned_lr(self, entry: Input) -> Input:
         """The program may declare the learning rate, to give it a layout. The plan's is then its initial value."""
         if entry.name != "optimizer.lr" or "lr" not in self.settings.given:
             return entry
         if entry.init not in (None, self.settings.lr):
             why = f"the program declares optimizer.lr, which starts as {entry.init}"
-            raise no_effect(self.program, "train.optimizer.lr", why, "remove that `init`")
+            raise no_effect_error(self.program, "train.optimizer.lr", why, "remove that `init`")
         return entry._replace(init=self.settings.lr)
 
     def require_trainable(self, entries: Sequence[Input], written: Container[str]) -> None:
@@ -119,7 +133,8 @@ class _Step(Rewriter):
             self.update(entry.name, new)
 
     def visit(self, op: Op) -> None:
-        if op.kind in (dropout, iteration_step) and len(op.operands) == 1:
+        lacks_step = op.kind.operands[len(op.operands) :] == ("step?",)
+        if lacks_step and (op.kind.is_random or op.kind is iteration_step):
             op = op.replace(operands=(*op.operands, self.steps_taken.value), needs=None)
         self.keep(op)
 
@@ -157,7 +172,7 @@ class _Step(Rewriter):
     def steps_taken(self) -> Sym:
         return self.state("optimizer.step", TensorType((), "i64"), 0)
 
-    def clipped(self, gradients: Sequence[tuple[Input, Sym]], limit: float) -> list[tuple[Input, Sym]]:
+    def clip(self, gradients: Sequence[tuple[Input, Sym]], limit: float) -> list[tuple[Input, Sym]]:
         """The squares are summed in the order in which the weights are used, so one number passes each stage."""
         used = first_reads(self.program.ops)
         total = None

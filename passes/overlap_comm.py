@@ -2,7 +2,7 @@
 
 Communication ops keep their order, so the ranks still agree on it, whichever of them this pass has seen. A
 collective moves up to its operands, but into no earlier phase, and past no place where an op with effects or regions
-stood: ZeRO-3 then fetches one weight ahead, not all. Its `wait` stands before its first reader, or before the next
+stood: ZeRO-3 then fetches one weight ahead, not all. Its `wait` stands before its first user, or before the next
 op that writes in place or has regions. Barriers, and collectives with nothing to run beside, still block.
 
 Before:
@@ -15,11 +15,15 @@ Before:
       output y
     }
 After:
-    s = all_reduce(x, group=[0, 1], reduce=sum, use_calc_stream=false) : f32[4]
-    a = exp(x) : f32[4]
-    b = tanh(a) : f32[4]
-    wait(s)
-    y = add(s, b) : f32[4]
+    program p rank(0) world(2) {
+      input x : f32[4]
+      s = all_reduce(x, group=[0, 1], reduce=sum, use_calc_stream=false) : f32[4]
+      a = exp(x) : f32[4]
+      b = tanh(a) : f32[4]
+      wait(s)
+      y = add(s, b) : f32[4]
+      output y
+    }
 """
 
 from __future__ import annotations
@@ -39,22 +43,22 @@ class OverlapComm(Pass):
     def run(self, program: Program) -> Program:
         if program.rank is None or program.layouts():
             raise InputError("this is no finished rank program", Location(program.source), "run `to-local` first")
-        return program.replace(ops=_overlapped(program.ops))
+        return program.replace(ops=_overlap_ops(program.ops))
 
 
-def _overlapped(ops: Sequence[Op]) -> tuple[Op, ...]:
+def _overlap_ops(ops: Sequence[Op]) -> tuple[Op, ...]:
     ops = [
-        op.replace(regions=tuple(r._replace(ops=_overlapped(r.ops)) for r in op.regions)) if op.regions else op
+        op.replace(regions=tuple(r._replace(ops=_overlap_ops(r.ops)) for r in op.regions)) if op.regions else op
         for op in ops
     ]
-    return tuple(_waiting_late(_starting_early(ops)))
+    return tuple(_wait_late(_start_early(ops)))
 
 
 def _can_overlap(op: Op) -> bool:
     return op.kind.is_collective and op.kind is not barrier and not is_asynchronous(op)
 
 
-def _starting_early(ops: Sequence[Op]) -> list[Op]:
+def _start_early(ops: Sequence[Op]) -> list[Op]:
     """Slot i holds the collective, if any, that comes to stand before op i, and then that op unless it has moved."""
     slots: list[list[Op]] = [[] for _ in ops]
     ready: dict[Value, int] = {}
@@ -70,7 +74,7 @@ def _starting_early(ops: Sequence[Op]) -> list[Op]:
     return [op for slot in slots for op in slot]
 
 
-def _waiting_late(ops: Sequence[Op]) -> list[Op]:
+def _wait_late(ops: Sequence[Op]) -> list[Op]:
     first_read: dict[Value, int] = {}
     due: dict[int, int] = {}
     fence = len(ops)

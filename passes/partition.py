@@ -11,8 +11,12 @@ Before:
       output y
     }
 After:
-    x.1 = reshard(x) : f32[4, 8] whole
-    y = cumsum(x.1, axis=1) : f32[4, 8] whole
+    program p mesh(tp=2) {
+      input x : f32[4, 8@tp]
+      x.1 = reshard(x) : f32[4, 8] whole
+      y = cumsum(x.1, axis=1) : f32[4, 8] whole
+      output y : f32[4, 8] whole
+    }
 """
 
 from __future__ import annotations
@@ -26,8 +30,7 @@ from ircli.ops.elementwise import identity
 from ircli.ops.structure import reshard
 from ircli.pipeline import Pass
 from ircli.sharding.axes import canonicalize_axes
-from ircli.sharding.propagation.placement import home_mesh
-from ircli.sharding.propagation.regions import condition_layout
+from ircli.sharding.propagation.placement import condition_layout, home_mesh
 from ircli.sharding.propagation.strategies import linear_groups, settle
 from ircli.sharding.reshard.explain import explain_reshard
 from ircli.sharding.reshard.routes import route
@@ -47,10 +50,10 @@ class Partition(Pass):
 class _Family:
     """One tensor in all its layouts. Copies go into the block that made it, so a loop does not repeat them."""
 
-    def __init__(self, layout: Layout, maker: Op | None) -> None:
+    def __init__(self, layout: Layout, producer: Op | None) -> None:
         self.layout = layout
-        self.maker = maker  # for a pending value, the op at which it became so
-        self.readers: dict[Layout, Op | Output] = {}  # the first of each layout
+        self.producer = producer  # for a partial value, the op at which it became so
+        self.users: dict[Layout, Op | Output] = {}  # the first of each layout
         self.names: dict[Layout, str] = {}  # the user's, for layouts that the program declares
         self.asked: dict[Layout, Op] = {}  # the user's reshards
         self.copies: dict[Layout, Value] = {}
@@ -70,9 +73,9 @@ class _Partitioner:
         program = self.program
         for entry in program.inputs:
             self.families[entry.value] = _Family(_layout(entry.value, entry.location), None)
-        self.survey(program.ops)
+        self.analyze(program.ops)
         wanted = [
-            self.note(out.value, out.layout or _layout(out.value, out.location).reduced(), out)
+            self.note_use(out.value, out.layout or _layout(out.value, out.location).reduced(), out)
             for out in program.outputs
         ]
         inputs = tuple(entry._replace(value=self.define(entry.value)) for entry in program.inputs)
@@ -82,14 +85,14 @@ class _Partitioner:
         )
         return program.replace(inputs=inputs, ops=tuple(self.builder.ops), outputs=outputs)
 
-    def note(self, value: Value, need: Layout | None, reader: Op | Output) -> Layout | None:
+    def note_use(self, value: Value, need: Layout | None, user: Op | Output) -> Layout | None:
         if need is None or isinstance(value, Literal) or isinstance(value.type, StackType):
             return None
         need = canonicalize_axes(need, value.shape)
-        self.families[value].readers.setdefault(need, reader)
+        self.families[value].users.setdefault(need, user)
         return need
 
-    def survey(self, ops: Sequence[Op]) -> None:
+    def analyze(self, ops: Sequence[Op]) -> None:
         """Finds what each op really reads and yields."""
         for op in ops:
             declared = tuple([_layout(value, op.location) for value in op.results])
@@ -98,15 +101,17 @@ class _Partitioner:
                 family.names.setdefault(declared[0], op.results[0].name)
                 family.asked.setdefault(declared[0], op)
                 continue
-            needs, yields = self.survey_regions(op, declared) if op.regions else self.strategy(op, declared)
-            self.reads[op] = [self.note(value, need, op) for value, need in zip(op.operands, needs)]
-            maker = op
+            needs, yields = self.analyze_regions(op, declared) if op.regions else self.strategy(op, declared)
+            self.reads[op] = [self.note_use(value, need, op) for value, need in zip(op.operands, needs)]
+            producer = op
             for value, need in zip(op.operands, self.reads[op]):
                 if need and need.partial and self.families[value].layout.partial:
-                    maker = self.families[value].maker or op
-            for value, layout, wish in zip(op.results, yields, declared):
-                family = self.families[value] = _Family(canonicalize_axes(layout, value.type.tensors[0].shape), maker)
-                family.names[wish] = value.name
+                    producer = self.families[value].producer or op
+            for value, layout, hint in zip(op.results, yields, declared):
+                family = self.families[value] = _Family(
+                    canonicalize_axes(layout, value.type.tensors[0].shape), producer
+                )
+                family.names[hint] = value.name
 
     def strategy(self, op: Op, declared: tuple[Layout, ...]) -> tuple[Sequence[Layout], Sequence[Layout]]:
         if op.kind.accepts_stacks:  # a stack cannot be resharded, so its elements take its layout
@@ -117,16 +122,16 @@ class _Partitioner:
         needs = tuple([need or value.layout for need, value in zip(written, op.operands)])
         return settle(rule, declared[0].mesh, linear_groups(op, rule), needs, declared)[:2]
 
-    def survey_regions(self, op: Op, declared: tuple[Layout, ...]) -> tuple[Sequence[Layout], Sequence[Layout]]:
+    def analyze_regions(self, op: Op, declared: tuple[Layout, ...]) -> tuple[Sequence[Layout], Sequence[Layout]]:
         def wanted(values: Sequence[Value], conditions: int) -> list[Layout]:
             return [*(condition_layout(op, value, self.home) for value in values[:conditions]), *declared]
 
         self.yielded[op] = []
         for region in op.regions:
             self.families.update((arg, _Family(layout, op)) for arg, layout in zip(region.args, declared))
-            self.survey(region.ops)
+            self.analyze(region.ops)
             needs = wanted(region.yields, len(region.yields) - len(declared))
-            self.yielded[op].append([self.note(value, need, op) for value, need in zip(region.yields, needs)])
+            self.yielded[op].append([self.note_use(value, need, op) for value, need in zip(region.yields, needs)])
         return wanted(op.operands, 1), declared
 
     def define(self, value: Value) -> Value:
@@ -146,10 +151,10 @@ class _Partitioner:
         family = self.families[value]
         if need is None or need in family.copies:
             return family.copies[need or family.layout]
-        source = self.copy(value, route(value.tensor.bare, family.layout, tuple(family.readers)).sources[need])
+        source = self.copy(value, route(value.tensor.bare, family.layout, tuple(family.users)).sources[need])
         name = family.names.get(need) or self.builder.names.fresh(value.name)
         copy = family.copies[need] = Value(name, value.tensor.laid_out(need))
-        origin = explain_reshard(value, source, need, family.maker, family.asked.get(need) or family.readers[need])
+        origin = explain_reshard(value, source, need, family.producer, family.asked.get(need) or family.users[need])
         family.block.append(Op(reshard, (source,), (copy,), reshard.bind({}, 0), origin))
         return copy
 
@@ -168,10 +173,11 @@ class _Partitioner:
             results = tuple(map(self.define, op.results))
             kind = identity if op.kind.is_reshard else op.kind  # a reshard of a number
             self.builder.ops.append(Op(kind, operands, results, op.attrs, op.origin, tuple(regions)))
-            for value in op.results:  # a reduction shrinks the data, so it comes early; a gather waits for its reader
+            for value in op.results:  # a reduction shrinks the data, so it comes early; a gather waits for its user
                 family = self.families[value]
-                for need in family.readers if family.layout.partial else ():
-                    self.copy(value, need)
+                if family.layout.partial:
+                    for need in family.users:
+                        self.copy(value, need)
 
 
 def _layout(value: Value, location: Location | None) -> Layout:

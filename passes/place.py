@@ -1,7 +1,7 @@
 """Decides on which slice of the mesh each value lives, and carries out the plan's `activations` and `stages`.
 
 Runs before `backward`, so that each gradient op can stand where its forward op does. It changes no result.
-An op runs with its weights, or else with its latest operand. Inputs, masks and tables that nothing ties down are
+An op runs with its weights, or else with its latest operand. Inputs, masks and tables that nothing constrains are
 repeated wherever they are read.
 
 Before:
@@ -12,8 +12,12 @@ Before:
       output y
     }
 After:
-    input x : f32[4, 4] open at(pp=1)
-    y = matmul(x, w) : f32[4, 4] open at(pp=1)
+    program p mesh(pp=2) {
+      input x : f32[4, 4] open at(pp=1)
+      param w : f32[4, 4] open at(pp=1)
+      y = matmul(x, w) : f32[4, 4] open at(pp=1)
+      output y
+    }
 """
 
 from __future__ import annotations
@@ -23,9 +27,9 @@ from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.pipeline import Pass
 from ircli.sharding.propagation.placement import place
 
-from ._lib.activations import with_activation_layouts
+from ._lib.activations import constrain_activations
 from ._lib.preconditions import require_placeable
-from ._lib.stages import with_stages
+from ._lib.stages import assign_stages
 
 
 class Place(Pass):
@@ -35,7 +39,7 @@ class Place(Pass):
         require_placeable(program)
         program = unpack_vectors(program)
         if program.plan.activations:
-            program = with_activation_layouts(program)
+            program = constrain_activations(program)
         if program.plan.stages:
-            program = with_stages(program, program.plan.stages)
+            program = assign_stages(program, program.plan.stages)
         return place(program).replace(plan=program.plan.without("activations", "stages"))

@@ -14,9 +14,15 @@ Before:
       output y
     }
 After:
-    x.1 = cast(x, dtype=bf16)
-    w.1 = cast(w, dtype=bf16)
-    y = matmul(x.1, w.1)
+    program p {
+      input x : f32[2, 4]
+      param w : f32[4]
+      x.1 = cast(x, dtype=bf16)
+      w.1 = cast(w, dtype=bf16)
+      y = matmul(x.1, w.1)
+      y.1 = cast(y, dtype=f32)
+      output y = y.1
+    }
 """
 
 from __future__ import annotations
@@ -32,7 +38,7 @@ from ircli.ops.elementwise import cast
 from ircli.ops.nn import cross_entropy
 from ircli.pipeline import Pass
 
-from ._lib.preconditions import no_effect, require_pure_whole
+from ._lib.preconditions import no_effect_error, require_pure_program
 
 _MASTER = "f32"
 
@@ -44,15 +50,15 @@ class Precision(Pass):
         dtype = program.plan.train.precision
         if dtype is None:
             return program
-        require_pure_whole(program)
+        require_pure_program(program)
         if updates_weights(program):
             why = "the program updates its weights itself, so they cannot become master weights"
-            raise no_effect(program, "train.precision", why, "give the key with the forward program")
+            raise no_effect_error(program, "train.precision", why, "give the key with the forward program")
         mixer = _Mixer(unpack_vectors(program), dtype)
         mixed = mixer.run()
         if not mixer.has_lowered:
             why = "no op outside a branch or a loop reads a trained parameter, or multiplies by a weight"
-            raise no_effect(program, "train.precision", why, "name the weights in train.params")
+            raise no_effect_error(program, "train.precision", why, "name the weights in train.params")
         return mixed.replace(plan=program.plan.without_train("precision"))
 
 

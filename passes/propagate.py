@@ -2,7 +2,7 @@
 
 Needs a whole program without in-place writes. Afterwards every value has a closed layout, and every op says in
 which layouts it needs its operands, chosen so that few bytes move and no matrix product is repeated. A composite
-is replaced by its decomposition where an operand is cut along a dimension that it needs whole.
+is replaced by its decomposition where an operand is sharded along a dimension that it needs unsharded.
 
 Before:
     program p mesh(tp=2) {
@@ -12,8 +12,12 @@ Before:
       output y
     }
 After:
-    input x : f32[4, 8@tp]
-    y = matmul(x, w) : f32[4, 4] whole partial(tp=sum) needs([-, tp], [tp, -])
+    program p mesh(tp=2) {
+      input x : f32[4, 8@tp]
+      param w : f32[8@tp, 4]
+      y = matmul(x, w) : f32[4, 4] whole partial(tp=sum) needs([-, tp], [tp, -])
+      output y : f32[4, 4] whole
+    }
 """
 
 from __future__ import annotations
@@ -37,17 +41,17 @@ class Propagate(Pass):
         require_placeable(program)
         require_carried_out(program)
         placed = place(remove_dead_ops(unpack_vectors(program)))
-        graphs = [plain := _searched(placed)]
-        # Several readers must leave a gather together, so each other way starts afresh.
+        graphs = [plain := _search_layouts(placed)]
+        # Several users must leave a gather together, so each other way starts afresh.
         if any(node.has_detour() for node in plain.nodes):
-            graphs.append(_searched(placed, detours=True))
-        if plain.could_stitch:
-            graphs.append(_searched(placed, detours=True, stitches=True))
+            graphs.append(_search_layouts(placed, detours=True))
+        if plain.could_exchange_halo:
+            graphs.append(_search_layouts(placed, detours=True, halos=True))
         return _Annotator(min(graphs, key=lambda each: moved_bytes(each.nodes)) if graphs[1:] else plain).run()
 
 
-def _searched(program: Program, detours: bool = False, stitches: bool = False) -> LayoutGraph:
-    graph = LayoutGraph(program, detours, stitches)
+def _search_layouts(program: Program, detours: bool = False, halos: bool = False) -> LayoutGraph:
+    graph = LayoutGraph(program, detours, halos)
     refine(graph.nodes, graph.loop_ends)
     return graph
 
@@ -60,20 +64,20 @@ class _Annotator(Rewriter):
         self.graph = graph
 
     def run(self) -> Program:
-        inputs = tuple(entry._replace(value=self.laid_out(entry.value)) for entry in self.program.inputs)
+        inputs = tuple(entry._replace(value=self.annotate(entry.value)) for entry in self.program.inputs)
         program = super().run()
         outputs = (output._replace(layout=node.layout) for output, node in zip(program.outputs, self.graph.outputs))
         return program.replace(inputs=inputs, outputs=tuple(outputs))
 
-    def laid_out(self, value: Value) -> Value:
+    def annotate(self, value: Value) -> Value:
         return self.retype(value, with_layout(value.type, self.graph.layout(value)))
 
     def visit_block(self, block: Block) -> Block:
         for arg in block.args:
-            self.laid_out(arg)
+            self.annotate(arg)
         return super().visit_block(block)
 
     def visit(self, op: Op) -> None:
         node = None if op.kind.is_reshard else self.graph.node_of.get(op.results)
         needs = node and tuple([need if edge else None for edge, need in zip(node.operands, node.strategy.needs)])
-        self.keep(op.replace(results=tuple([self.laid_out(value) for value in op.results]), needs=needs))
+        self.keep(op.replace(results=tuple([self.annotate(value) for value in op.results]), needs=needs))

@@ -14,8 +14,15 @@ Before:
       output y, g
     }
 After:
-    h.1 = exp(x)
-    g = cos(h.1)
+    program p {
+      input x : f32[4]
+      h = exp(x)
+      y = sin(h)
+      h.1 = exp(x)
+      g = cos(h.1)
+      output y
+      output g
+    }
 """
 
 from __future__ import annotations
@@ -28,8 +35,8 @@ from ircli.ir.rewriting.rewriter import clone_ops, live_ops, remove_dead_ops
 from ircli.ir.rewriting.uses import last_reads
 from ircli.pipeline import Pass
 
-from ._lib.modules import calls_of
-from ._lib.preconditions import no_effect, require_pure_whole
+from ._lib.modules import find_calls
+from ._lib.preconditions import no_effect_error, require_pure_program
 
 
 class Recompute(Pass):
@@ -39,12 +46,12 @@ class Recompute(Pass):
         patterns = [glob(pattern) for pattern in program.plan.train.recompute]
         if not patterns:
             return program
-        require_pure_whole(program)
+        require_pure_program(program)
         if all(op.origin.phase != "backward" for op in program.ops):
             why, hint = "the program has no backward pass", "set train.loss, and run `backward` first"
-            raise no_effect(program, "train.recompute", why, hint)
+            raise no_effect_error(program, "train.recompute", why, hint)
         forward = [op for op in program.ops if op.origin.phase == "forward"]
-        calls = calls_of(forward, lambda module: any(pattern.fullmatch(module) for pattern in patterns))
+        calls = find_calls(forward, lambda module: any(pattern.fullmatch(module) for pattern in patterns))
         repeated = _Repeater(program, forward, [span for _, span in calls]).run()
         return remove_dead_ops(repeated).replace(plan=program.plan.without_train("recompute"))
 
@@ -54,18 +61,19 @@ class _Repeater(Rewriter):
         super().__init__(program)
         last_read = last_reads(forward)
         self.read_later = {value for op in program.ops if op.origin.phase != "forward" for value in op.reads()}
-        self.makers: dict[Value, list[Op]] = {}  # for each inner value, the ops of its module that may be repeated
+        self.producers: dict[Value, list[Op]] = {}  # for each inner value, the ops of its module that may be repeated
         for span in spans:
             ops = [
                 op for op in forward[span.start : span.stop] if all(last_read.get(v, 0) < span.stop for v in op.results)
             ]
-            self.makers |= {value: ops for op in ops for value in op.results}
+            self.producers |= {value: ops for op in ops for value in op.results}
 
     def visit_all(self, ops: Iterable[Op]) -> None:
         for op in ops:
-            for value in op.reads() if op.origin.phase == "backward" else ():
-                if value in self.makers and value not in self.replaced:
-                    self.repeat(self.makers[value])
+            if op.origin.phase == "backward":
+                for value in op.reads():
+                    if value in self.producers and value not in self.replaced:
+                        self.repeat(self.producers[value])
             super().visit_all([op])
 
     def repeat(self, ops: list[Op]) -> None:

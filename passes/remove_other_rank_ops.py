@@ -11,8 +11,11 @@ Before:
       output y
     }
 After:
-    h.1 = remote() : f32[4] whole at(pp=1)
-    y = mesh.exchange(h.1) : f32[4] whole at(pp=0)
+    program p rank(0) world(2) mesh(pp=2) {
+      h.1 = remote() : f32[4] whole at(pp=1)
+      y = mesh.exchange(h.1) : f32[4] whole at(pp=0)
+      output y
+    }
 """
 
 from __future__ import annotations
@@ -47,10 +50,10 @@ class RemoveOtherRankOps(RankPass):
         _, meshes, world, pruned = self._last
         key = tuple(rank in mesh for mesh in meshes)
         if key not in pruned:
-            pruned[key] = self.pruned(program, rank)
+            pruned[key] = self.prune(program, rank)
         return pruned[key].replace(rank=rank, world=world)
 
-    def pruned(self, program: Program, rank: int) -> Program:
+    def prune(self, program: Program, rank: int) -> Program:
         pruner = _Pruner(program, rank)
         pruned = program.replace(
             inputs=tuple(entry for entry in program.inputs if pruner.holds(entry.value)),
@@ -89,7 +92,8 @@ class _Pruner:
             if op.kind is function:
                 self.prune_function(op, kept)
             elif op.kind is call:
-                kept += [op] if op.attrs["function"] in self.functions else []
+                if op.attrs["function"] in self.functions:
+                    kept.append(op)
             elif op.regions:
                 if self.holds(op.operands[0]):
                     kept.append(self.prune_regions(op))
@@ -98,14 +102,14 @@ class _Pruner:
                     self.require_operands(op)
                     kept.append(op)
             elif op.kind.meshless or any(map(self.holds, op.operands + op.results)):
-                kept.append(op.replace(operands=tuple([self.stand_in(value, op, kept) for value in op.operands])))
+                kept.append(op.replace(operands=tuple([self.placeholder(value, op, kept) for value in op.operands])))
         return tuple(kept)
 
-    def stand_in(self, value: Value, reader: Op, kept: list[Op]) -> Value:
+    def placeholder(self, value: Value, user: Op, kept: list[Op]) -> Value:
         if self.holds(value):
             return value
         absent = self.builder.value(value.type, value.name)
-        kept.append(Op(remote, (), (absent,), remote.bind({}, 0), reader.origin))
+        kept.append(Op(remote, (), (absent,), remote.bind({}, 0), user.origin))
         return absent
 
     def require_operands(self, op: Op) -> None:

@@ -11,7 +11,11 @@ Before:
       output y
     }
 After:
-    y = exp(x) : f32[4]
+    program p rank(0) world(2) {
+      input x : f32[4]
+      y = exp(x) : f32[4]
+      output y
+    }
 """
 
 from __future__ import annotations
@@ -61,15 +65,15 @@ class _Remover(Rewriter):
         if not _is_useless(op, self.rank):
             self.keep(op)
         elif op.kind is not ops.exchange:
-            self.stand_in(op, op.operands)
+            self.forward(op, op.operands)
         elif op.attrs["sends"]:
             steps = LocalSteps(self.stand_at(op), self.rank)
-            self.stand_in(op, [steps.cut_out(op.operands[0], op.attrs["sends"][0].box)])
+            self.forward(op, [steps.slice_box(op.operands[0], op.attrs["sends"][0].box)])
         elif op.results:  # an empty shard
             attrs = full.bind({"shape": op.results[0].shape, "value": 0, "dtype": op.results[0].dtype}, 0)
             self.keep(Op(full, (), op.results, attrs, op.origin))
 
-    def stand_in(self, op: Op, values: Sequence[Value]) -> None:
+    def forward(self, op: Op, values: Sequence[Value]) -> None:
         """Where a later write or `wait` could tell a result from its operand, the result stays, as a copy."""
         if self.writes or ops.is_asynchronous(op):
             for value, result in zip(values, op.results, strict=True):

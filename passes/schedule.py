@@ -1,6 +1,6 @@
 """Carries out the plan's `train.micro_batches` and `train.schedule`. The step's result stays the whole batch's.
 
-Needs a lowered program. Each rank cuts its own rows into micro-batches. What involves both rows and weights becomes
+Needs a lowered program. Each rank splits its own rows into micro-batches. What involves both rows and weights becomes
 a function per stage and direction, with a call per micro-batch in the schedule's order and the transfers between
 stages standing among the calls. Sums over the rows are accumulated, and reduced once. What needs no weight, such
 as the count of labels, is computed first for the whole batch. An op that couples the rows is an error.
@@ -17,8 +17,22 @@ Before:
       output loss
     }
 After:
-    x.2 = mesh.rows(x, axis=0, start=0, stop=2, blocks=1) : f32[2, 3] whole
-    loss.mb0 = call(x.2, loss.sum, function=forward0, task=forward, micro_batch=0, chunk=0) : f32[] whole
+    program p {
+      input x : f32[4, 3] whole
+      param w : f32[3] whole
+      loss.sum = full(shape=[], value=0) : f32[] whole
+      function(name=forward0) body(x.1 : f32[2, 3] whole, loss.sum.1 : f32[] whole) {
+        y.1 = matmul(x.1, w) : f32[2] whole
+        loss.1 = sum(y.1) : f32[] whole
+        loss.sum.2 = add(loss.sum.1, loss.1) : f32[] whole
+        yield loss.sum.2
+      }
+      x.2 = mesh.rows(x, axis=0, start=0, stop=2, blocks=1) : f32[2, 3] whole
+      loss.mb0 = call(x.2, loss.sum, function=forward0, task=forward, micro_batch=0, chunk=0) : f32[] whole
+      x.3 = mesh.rows(x, axis=0, start=2, stop=4, blocks=1) : f32[2, 3] whole
+      loss.mb1 = call(x.3, loss.mb0, function=forward0, task=forward, micro_batch=1, chunk=0) : f32[] whole
+      output loss = loss.mb1
+    }
 """
 
 from __future__ import annotations
@@ -32,15 +46,14 @@ from ircli.ir.layout import format_axes
 from ircli.ir.plan import Train
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ops.creation import full
-from ircli.ops.nn import dropout
 from ircli.ops.scheduling import call, function, mesh_rows
 from ircli.pipeline import Pass
 from ircli.support.errors import InputError
 from ircli.support.text import format_count
 
-from ._lib.preconditions import no_effect, plan_location, require_lowered, require_pure_whole
+from ._lib.preconditions import no_effect_error, plan_location, require_lowered, require_pure_program
 from ._schedule.orders import Device, device_order, timeline
-from ._schedule.tasks import Function, Rows, Step, Task, tasks_of
+from ._schedule.tasks import Function, Rows, Step, Task, split_into_tasks
 
 
 class Schedule(Pass):
@@ -50,11 +63,11 @@ class Schedule(Pass):
         train = program.plan.train
         if "micro_batches" not in train.given:
             if "schedule" in train.given:
-                raise no_effect(program, "train.schedule", "the batch is not split", "add train.micro_batches")
+                raise no_effect_error(program, "train.schedule", "the batch is not split", "add train.micro_batches")
             return program
         plan = program.plan.without_train("micro_batches", "schedule")
         if train.micro_batches > 1:
-            require_pure_whole(program)
+            require_pure_program(program)
             require_lowered(program)
             program = remove_dead_ops(_Scheduler(remove_dead_ops(program), train).run())
         return program.replace(plan=plan)
@@ -67,17 +80,18 @@ class _Scheduler(Rewriter):
         self.schedule, zero = train.schedule, train.zero.stage
         self.rows = batch_rows(program, zero >= 2, self.where)
         self.step = Step(program, self.rows, self.builder, zero == 3)
-        self.micro_batches = self.cut(self.rows.batch // self.step.blocks, train.micro_batches)
-        self.tasks = tasks_of(self.rows, self.schedule == "zero-bubble")
+        self.micro_batches = self.split_rows(self.rows.batch // self.step.blocks, train.micro_batches)
+        self.tasks = split_into_tasks(self.rows, self.schedule == "zero-bubble")
         self.functions: dict[tuple[Task, int], tuple[str, Function]] = {}  # by micro-batch
-        self.shards: dict[tuple[Value, int | None, int], Value] = {}  # by dimension, if sliced, and micro-batch
+        self.parts: dict[tuple[Value, int | None, int], Value] = {}  # by dimension, if sliced, and micro-batch
 
-    def cut(self, rows: int, count: int) -> list[Rows]:
+    def split_rows(self, rows: int, count: int) -> list[Rows]:
         """The first micro-batches have one row more, where the rows do not divide."""
         if count > rows:
             message = f"a rank has {format_count(rows, 'row')} of the batch, too few for {count} micro-batches"
             raise InputError(message, self.where, "use fewer micro-batches, or a larger batch")
-        sizes = (rows // count + (index < rows % count) for index in range(count))
+        size, extra = divmod(rows, count)
+        sizes = [size + 1] * extra + [size] * (count - extra)
         return [Rows(start, stop, rows) for start, stop in pairwise([0, *accumulate(sizes)])]
 
     def run(self) -> Program:
@@ -120,9 +134,9 @@ class _Scheduler(Rewriter):
         return builder.emit(full, [], {"shape": value.shape, "value": 0, "dtype": value.dtype}, types=[value.type])[0]
 
     def define_functions(self) -> None:
-        """Micro-batches of one size share a function, unless a dropout needs to know which rows they are."""
+        """Micro-batches of one size share a function, unless a random op needs to know which rows they are."""
         for number, task in enumerate(self.tasks):
-            placed = any(op.kind is dropout for op in task.ops)
+            placed = any(op.kind.is_random for op in task.ops)
             variants: dict[object, tuple[str, Function]] = {}
             for index, rows in enumerate(self.micro_batches):
                 key = rows if placed else rows.stop - rows.start
@@ -133,12 +147,12 @@ class _Scheduler(Rewriter):
                     self.builder.emit(function, [], {"name": name}, regions=(variants[key][1].body,))
                 self.functions[task, index] = variants[key]
 
-    def shard(self, value: Value, dim: int | None, index: int) -> Value:
-        """A micro-batch's part of a value: as a task made it, or cut from the whole batch's."""
-        if self.rows.per_micro_batch(value) and (value, None, index) in self.shards:
-            return self.shards[value, None, index]
+    def part(self, value: Value, dim: int | None, index: int) -> Value:
+        """A micro-batch's part of a value: as a task made it, or sliced from the whole batch's."""
+        if self.rows.per_micro_batch(value) and (value, None, index) in self.parts:
+            return self.parts[value, None, index]
         assert dim is not None
-        if (value, dim, index) not in self.shards:
+        if (value, dim, index) not in self.parts:
             if cuts_of(value, dim) != self.rows.axes:
                 axes = format_axes(self.rows.axes or ())
                 message = f"the rows of `{value.name}` are not sharded over [{axes}] as the others are"
@@ -149,19 +163,19 @@ class _Scheduler(Rewriter):
             unit = value.shape[dim] // self.rows.batch
             attrs = {"axis": dim, "start": rows.start * unit, "stop": rows.stop * unit, "blocks": self.step.blocks}
             builder.origin, builder.stem = Origin(self.where, reason=f"micro-batch {index}"), value.name
-            (self.shards[value, dim, index],) = builder.emit(
+            (self.parts[value, dim, index],) = builder.emit(
                 mesh_rows, [value], attrs, types=[rows.of_type(value.tensor, dim)]
             )
-        return self.shards[value, dim, index]
+        return self.parts[value, dim, index]
 
     def call(self, task: Task, index: int, chunk: int) -> None:
         (name, made), builder = self.functions[task, index], self.builder
-        operands = [*(self.shard(value, dim, index) for value, dim in made.reads), *map(self.current, made.sums)]
+        operands = [*(self.part(value, dim, index) for value, dim in made.reads), *map(self.current, made.sums)]
         names = [builder.names.fresh(f"{value.name}.mb{index}") for value in (*task.shared, *made.sums)]
         attrs = {"function": name, "task": _task_name(task), "micro_batch": index, "chunk": chunk}
         builder.origin = _origin(task)
         results = builder.emit(call, operands, attrs, types=[value.type for value in made.body.yields], names=names)
-        self.shards.update(((value, None, index), result) for value, result in zip(task.shared, results))
+        self.parts.update(((value, None, index), result) for value, result in zip(task.shared, results))
         self.replace(made.sums, results[len(task.shared) :])
 
     def send(self, task: Task, index: int) -> None:
@@ -170,8 +184,8 @@ class _Scheduler(Rewriter):
             moved = self.builder.value(
                 self.micro_batches[index].of_type(result.tensor, dim), f"{result.name}.mb{index}"
             )
-            self.builder.ops.append(op.replace(operands=(self.shard(value, dim, index),), results=(moved,)))
-            self.shards[result, None, index] = moved
+            self.builder.ops.append(op.replace(operands=(self.part(value, dim, index),), results=(moved,)))
+            self.parts[result, None, index] = moved
 
 
 def _task_name(task: Task) -> str:

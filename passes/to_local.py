@@ -2,7 +2,7 @@
 
 Needs a partitioned, lowered program that holds only this rank's ops. The result stands alone: no layout is left,
 and each input and output says which shard of the global tensor it is. An op whose layouts its factor rule does
-not allow is an error, never a guess. One whose seam is cut becomes an exchange and a concatenation.
+not allow is an error, never a guess. One whose seam is sharded becomes an exchange and a concatenation.
 
 Before:
     program p mesh(tp=2) {
@@ -11,7 +11,12 @@ Before:
       output y
     }
 After:
-    y = all_gather(x, group=tp, axis=0, sizes=[3, 2]) : f32[5]
+    program p rank(0) world(2) {
+      group tp = [0, 1]
+      input x : f32[3] piece[0:3 of 5]
+      y = all_gather(x, group=tp, axis=0, sizes=[3, 2]) : f32[5]
+      output y piece[0:5 of 5]
+    }
 """
 
 from __future__ import annotations
@@ -54,7 +59,7 @@ from ircli.sharding.reshard.halo import stitched_over
 from ircli.support.errors import InputError, Location
 
 from ._lib.localize import LocalSteps
-from ._lib.preconditions import closed_layout, no_effect
+from ._lib.preconditions import closed_layout, no_effect_error
 
 
 class ToLocal(RankPass):
@@ -81,7 +86,7 @@ def _require_plan_carried_out(program: Program) -> None:
         ("train.micro_batches", train.micro_batches > 1, "schedule"),
     ):
         if is_left:
-            raise no_effect(program, key, "no pass has carried it out", f"run `{name}` first")
+            raise no_effect_error(program, key, "no pass has carried it out", f"run `{name}` first")
 
 
 class _Localizer(Rewriter):
@@ -94,12 +99,16 @@ class _Localizer(Rewriter):
     def run(self) -> Program:
         program, rank = self.program, self.rank
         inputs = tuple(
-            entry._replace(value=self.local(entry.value, entry.location), shard=local_shard(entry.value.tensor, rank))
+            entry._replace(
+                value=self.localize(entry.value, entry.location), shard=local_shard(entry.value.tensor, rank)
+            )
             for entry in program.inputs
         )
         self.visit_all(program.ops)
         for output in program.outputs:
-            if output.layout and canonicalize_axes(output.layout, output.value.shape) is not _plain(output.value):
+            if output.layout and canonicalize_axes(output.layout, output.value.shape) is not _canonical_layout(
+                output.value
+            ):
                 message = f"output {output.name} is not in the layout that it is wanted in"
                 raise InputError(message, output.location, "run `partition` first")
         outputs = tuple(
@@ -109,7 +118,7 @@ class _Localizer(Rewriter):
         changes = {"mesh": ONE_RANK, "plan": NO_PLAN, "groups": self.steps.groups}
         return program.replace(inputs=inputs, ops=tuple(self.builder.ops), outputs=outputs, **changes)
 
-    def local(self, value: Value, location: Location | None) -> Value:
+    def localize(self, value: Value, location: Location | None) -> Value:
         if self.rank not in closed_layout(value, location).mesh:
             message = f"rank {self.rank} does not hold {value.name}"
             raise InputError(message, location, "run `remove-other-rank-ops` first")
@@ -117,7 +126,7 @@ class _Localizer(Rewriter):
 
     def visit_block(self, block: Block) -> Block:
         for arg in block.args:
-            self.local(arg, None)
+            self.localize(arg, None)
         return super().visit_block(block)
 
     def visit_all(self, ops: Iterable[Op]) -> None:
@@ -130,16 +139,16 @@ class _Localizer(Rewriter):
             elif stitched_over(op):
                 self.check_layouts(op, tuple([value.type for value in op.operands + op.results]))
                 self.stand_at(op)
-                self.replace(op.results, self.steps.stitch(op, operands))
+                self.replace(op.results, self.steps.exchange_halo(op, operands))
             elif op.kind is not remote:
                 self.keep(self.on_shards(op, operands))
 
     def on_shards(self, op: Op, operands: tuple[Value, ...]) -> Op:
-        """This rank's share of an op that moves nothing."""
+        """This rank's part of an op that moves nothing."""
         if op.kind is reshard and not isinstance(op.operands[0], Literal):
             message = f"the reshard {op.results[0].name} is not lowered"
             raise InputError(message, op.location, "run `lower-reshards` first")
-        results = tuple([self.local(value, op.location) for value in op.results])
+        results = tuple([self.localize(value, op.location) for value in op.results])
         if op.kind is mesh_rows or op.kind is mesh_dropout:
             return _for_one_block(op, results, self.rank).replace(operands=operands)
         attrs = op.attrs
@@ -155,10 +164,13 @@ class _Localizer(Rewriter):
             return
         self.checked.add(key)
         rule = rule_of(op)
-        needs, yields = tuple(map(_plain, op.operands)), tuple(filter(None, map(_plain, op.results)))
+        needs, yields = (
+            tuple(map(_canonical_layout, op.operands)),
+            tuple(filter(None, map(_canonical_layout, op.results))),
+        )
         strategy = settle(rule, yields[0].mesh, linear_groups(op, rule), needs, yields)
         for value, layout in zip(op.operands + op.results, strategy.needs + strategy.yields):
-            if value.layout and _plain(value) is not canonicalize_axes(layout, value.type.tensors[0].shape):
+            if value.layout and _canonical_layout(value) is not canonicalize_axes(layout, value.type.tensors[0].shape):
                 message = f"{op.kind.name} cannot run on shards with {value.name} as {value.type}"
                 raise InputError(message, op.location, "run `partition` and `lower-reshards` first")
 
@@ -171,11 +183,13 @@ def _for_one_block(op: Op, results: tuple[Value, ...], rank: int) -> Op:
         return op.replace(kind=slice_, results=results, attrs=slice_.bind(attrs, len(local.shape)))
     box, shape = local_shard(op.results[0].tensor, rank).box, op.results[0].shape
     starts = zip(attrs["offset"], box, attrs["within"], shape)
-    attrs["offset"] = tuple(offset + start * whole // max(size, 1) for offset, (start, _), whole, size in starts)
+    attrs["offset"] = tuple(
+        offset + start * full_size // max(size, 1) for offset, (start, _), full_size, size in starts
+    )
     return op.replace(kind=dropout, results=results, attrs=dropout.bind(attrs, len(local.shape)))
 
 
-def _plain(value: Value) -> Layout | None:
+def _canonical_layout(value: Value) -> Layout | None:
     return value.layout and canonicalize_axes(value.layout, value.type.tensors[0].shape)
 
 

@@ -1,9 +1,9 @@
 """Carries out the plan's `train.zero` as a choice of layouts. Nothing is flattened, and no result changes.
 
-Runs between `backward` and `optimizer`. Each gradient is wanted cut over the ZeRO axes as well, along one
+Runs between `backward` and `optimizer`. Each gradient is wanted sharded over the ZeRO axes as well, along one
 dimension, so it is reduce-scattered, and the optimizer's state takes that layout. At stage 2 `schedule` does that
-after each micro-batch. At stage 3 the parameter itself is cut so: it is gathered just before its first use, and
-again for the backward pass. A master weight that is read only through a cast is cut at every stage.
+after each micro-batch. At stage 3 the parameter itself is sharded so: it is gathered just before its first use, and
+again for the backward pass. A master weight that is read only through a cast is sharded at every stage.
 
 Before:
     program p mesh(dp=2, tp=2) {
@@ -13,10 +13,15 @@ Before:
       output w.grad = g
     }
 After:
-    param w : f32[4@dp, 8@tp]
-    w.1 = identity(w) : f32[4@dp, 8@tp]
-    w.2 = reshard(w.1) : f32[4, 8@tp]
-    g = exp(w.2)
+    program p mesh(dp=2, tp=2) {
+      plan train = {zero: {stage: 3, axis: [dp]}}
+      param w : f32[4@dp, 8@tp]
+      w.1 = identity(w) : f32[4@dp, 8@tp]
+      w.2 = reshard(w.1) : f32[4, 8@tp]
+      g = exp(w.2)
+      w.grad = reshard(g) : f32[4@dp, 8@tp]
+      output w.grad : f32[4@dp, 8@tp]
+    }
 """
 
 from __future__ import annotations
@@ -33,9 +38,9 @@ from ircli.ops.structure import reshard
 from ircli.pipeline import Pass
 from ircli.sharding.axes import is_free
 
-from ._lib.preconditions import no_effect, require_pure_whole
+from ._lib.preconditions import no_effect_error, require_pure_program
 
-_REASON = "ZeRO keeps a shard of"
+_REASON = "ZeRO keeps a"  # stored programs are known by these words
 
 
 class Zero(Pass):
@@ -45,8 +50,8 @@ class Zero(Pass):
         zero = program.plan.train.zero
         if not zero.stage:
             return program
-        require_pure_whole(program)
-        return _Cutter(program, zero.stage, zero.axis).run()
+        require_pure_program(program)
+        return _Sharder(program, zero.stage, zero.axis).run()
 
 
 def require_carried_out(program: Program) -> None:
@@ -61,7 +66,7 @@ def require_carried_out(program: Program) -> None:
     params = [entry.value for entry in program.inputs if entry.is_trained]
     if not params or any(_layouts(w.layout or Layout(program.mesh), w.shape, train.zero.axis) for w in params):
         hint = "it needs train.loss, and the pass `zero` between `backward` and `optimizer`"
-        raise no_effect(program, "train.zero", "no gradient has been sharded", hint)
+        raise no_effect_error(program, "train.zero", "no gradient has been sharded", hint)
 
 
 class _Layouts(NamedTuple):
@@ -72,7 +77,7 @@ class _Layouts(NamedTuple):
 
 
 def _layouts(layout: Layout, shape: Shape, names: Sequence[str]) -> _Layouts | None:
-    """The ZeRO axes cut a dimension evenly if there is one; by preference one that nothing else cuts."""
+    """The ZeRO axes shard a dimension evenly if there is one; by preference one that nothing else shards."""
     axes = tuple(a for name in names for a in layout.mesh.axes if a.name == name and is_free(a, layout.axes))
     if count_shards(axes) == 1 or not shape:
         return None
@@ -80,14 +85,14 @@ def _layouts(layout: Layout, shape: Shape, names: Sequence[str]) -> _Layouts | N
     even = [dim for dim, size in enumerate(shard) if size % count_shards(axes) == 0]
     dim = min(even, key=lambda dim: bool(dims[dim])) if even else shard.index(max(shard))
     own = dims[dim] or ()
-    return _Layouts(*(Layout(layout.mesh, (*dims[:dim], cuts, *dims[dim + 1 :])) for cuts in (own, own + axes)))
+    return _Layouts(*(Layout(layout.mesh, (*dims[:dim], each, *dims[dim + 1 :])) for each in (own, own + axes)))
 
 
-def _one_cast(ops: Sequence[Op]) -> bool:
+def _are_one_cast(ops: Sequence[Op]) -> bool:
     return {(op.kind, op.attrs) for op in ops} == {(cast, ops[0].attrs)} if ops else False
 
 
-class _Cutter(Rewriter):
+class _Sharder(Rewriter):
     def __init__(self, program: Program, stage: int, axes: Sequence[str]) -> None:
         super().__init__(program)
         self.stage = stage
@@ -98,19 +103,19 @@ class _Cutter(Rewriter):
             if entry.name + GRADIENT_SUFFIX in outputs
             and (layouts := _layouts(entry.value.layout or Layout(program.mesh), entry.value.shape, axes))
         }
-        readers = readers_of(program.ops)
-        self.casts = {weight: readers[weight][0] for weight in self.layouts if _one_cast(readers[weight])}
-        self.cut = {weight for weight in self.layouts if stage == 3 or weight in self.casts}
-        # What the program computes with, for each parameter that is kept cut.
-        self.owners = {weight: weight for weight in self.cut - self.casts.keys()}
-        self.owners |= {op.results[0]: weight for weight in self.casts for op in readers[weight]}
+        users = readers_of(program.ops)
+        self.casts = {weight: users[weight][0] for weight in self.layouts if _are_one_cast(users[weight])}
+        self.sharded = {weight for weight in self.layouts if stage == 3 or weight in self.casts}
+        # What the program computes with, for each parameter that is kept sharded.
+        self.owners = {weight: weight for weight in self.sharded - self.casts.keys()}
+        self.owners |= {op.results[0]: weight for weight in self.casts for op in users[weight]}
         self.params: dict[Value, Value] = {}
         self.gathered: dict[tuple[Value, bool], Value] = {}
 
     def run(self) -> Program:
         program = self.program
         for weight, (used, kept) in self.layouts.items():
-            self.params[weight] = self.retype(weight, weight.tensor.laid_out(kept if weight in self.cut else used))
+            self.params[weight] = self.retype(weight, weight.tensor.laid_out(kept if weight in self.sharded else used))
         self.visit_all(program.ops)
         wanted = {
             e.name + GRADIENT_SUFFIX: self.layouts[e.value].kept for e in program.inputs if e.value in self.layouts
@@ -119,7 +124,7 @@ class _Cutter(Rewriter):
         for output in program.outputs:
             value, layout = self.current(output.value), wanted.get(output.name)
             if layout:
-                self.builder.origin = self.builder.origin._replace(reason=f"{_REASON} each gradient")
+                self.builder.origin = self.builder.origin._replace(reason=f"{_REASON} shard of each gradient")
                 self.builder.stem = output.name
                 (value,) = self.builder.emit(reshard, [value], types=[value.tensor.laid_out(layout)])
             outputs.append(output._replace(value=value, layout=layout or output.layout))
@@ -135,12 +140,12 @@ class _Cutter(Rewriter):
                     self.replace([value], [self.gather(self.owners[value], op)])
             super().visit_all([op])
 
-    def gather(self, weight: Value, reader: Op) -> Value:
+    def gather(self, weight: Value, user: Op) -> Value:
         """Each gather starts from a value of its own, so that no later pass shares one between the two passes."""
-        key = (weight, self.stage == 3 and reader.origin.phase != "forward")
+        key = (weight, self.stage == 3 and user.origin.phase != "forward")
         if key not in self.gathered:
             used, kept = self.layouts[weight]
-            builder = self.stand_at(reader, f"{_REASON} `{weight.name}`")
+            builder = self.stand_at(user, f"{_REASON} shard of `{weight.name}`")
             builder.stem = weight.name
             first = self.casts.get(weight)
             type_ = (first.results[0] if first else weight).tensor

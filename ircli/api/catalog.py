@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ircli.ir import REGISTRY
+from ircli.ir import REGISTRY, OpDef
 from ircli.pipeline import all_passes, pipeline_files, read_pipeline
 
 Rows = list[dict[str, Any]]
@@ -12,14 +12,15 @@ Rows = list[dict[str, Any]]
 
 def ops() -> Rows:
     return [
-        {
-            "name": name,
-            "signature": op.signature,
-            "kind": "composite" if op.expansion else "communication" if op.communicates else "primitive",
-            "description": op.doc,
-        }
+        {"name": name, "signature": op.signature, "kind": _kind_of(op), "description": op.doc}
         for name, op in sorted(REGISTRY.items())
     ]
+
+
+def _kind_of(op: OpDef) -> str:
+    if op.expansion:
+        return "composite"
+    return "communication" if op.communicates else "primitive"
 
 
 def passes() -> Rows:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 from ircli.api.partitioning import build_pipeline, meaning, optimize
 from ircli.ir import Program
@@ -12,9 +11,6 @@ from ircli.ir.rank_classes import expand_classes, rewrite_classes
 from ircli.ir.rewriting.calls import inline_calls
 from ircli.ops.storage import turn_files_into_ports
 from ircli.pipeline import RankPass, read_pipeline
-
-if TYPE_CHECKING:
-    pass
 
 
 def complete_ranks(ranks: Sequence[Program], program: Program | None = None) -> list[Program]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ircli import formats
+from ircli.formats.detect import read_all
 from ircli.formats.native.sizes import sizes_in_use
 from ircli.formats.options import ReadOptions
 from ircli.formats.plan.overrides import PATTERN_SECTIONS, Overrides, Setting
@@ -34,14 +34,14 @@ def _is_dynamic_dump(program: Program, options: ReadOptions) -> bool:
 
     try:
         if seat_of(program.source):
-            formats.read_program(Path(program.source), ReadOptions(whole=options.whole))
+            read_all(Path(program.source), ReadOptions(whole=options.whole))
     except InputError:  # it was read with --shape, and cannot be without
         return True
     return False
 
 
 def refuse_idle_sizes(programs: Sequence[Program], options: ReadOptions) -> None:
-    """Whatever a reader made of them, each size must have reached one of the whole `programs`."""
+    """Whatever a reader made of them, each size must have reached one of the `programs`, which are whole programs."""
     where = Location(programs[0].source)
     in_use = {name for program in programs for name in sizes_in_use(program)} if options.dims else set()
     for name in options.dims:
@@ -55,7 +55,7 @@ def refuse_idle_sizes(programs: Sequence[Program], options: ReadOptions) -> None
 
 
 def refuse_idle_mesh(programs: Sequence[Program], overrides: Overrides, options: ReadOptions) -> None:
-    """`programs` are whole, and have their plan."""
+    """`programs` are whole programs, and have their plan."""
     if (options.mesh or overrides.mesh) and all(map(_is_on_listed_meshes, programs)):
         message = "the mesh that is given can take no effect: every value lies on a mesh that lists its ranks"
         raise InputError(message, Location(programs[0].source), "leave it out; such meshes cannot be resized")

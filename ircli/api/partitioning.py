@@ -13,7 +13,7 @@ from ircli.support.errors import InputError, Location
 from ircli.support.progress import report_progress
 
 Passes = str | Path | Sequence[str | Pass]
-"""A pipeline's name or file, or passes one by one, spelled as for `-p`."""
+"""A pipeline's name or file, or passes one by one, written as for `-p`."""
 
 
 class Checking(TypedDict, total=False):
@@ -76,7 +76,11 @@ def partition_stages(
     pipeline = build_pipeline(passes, **checking)
     if distinct and ranks is not None:
         raise InputError("`distinct` chooses the ranks itself", hint="leave out `ranks`")
-    return iter(_stages_of_classes(program, pipeline)) if distinct else pipeline.run_for_ranks(_whole(program), ranks)
+    return (
+        iter(_stages_of_classes(program, pipeline))
+        if distinct
+        else pipeline.run_for_ranks(_require_whole_program(program), ranks)
+    )
 
 
 def list_programs(program: Program | Sequence[Program]) -> list[Program]:
@@ -86,21 +90,21 @@ def list_programs(program: Program | Sequence[Program]) -> list[Program]:
     return programs
 
 
-def is_global_program(programs: Sequence[Program]) -> bool:
+def is_whole_program(programs: Sequence[Program]) -> bool:
     return len(programs) == 1 and programs[0].rank is None
 
 
 def _stages_of_classes(program: Program, pipeline: Pipeline) -> list[list[Stage]]:
     from ircli.sharding.rank_classes import classes_of
 
-    shared = pipeline.run_shared(_whole(program))
+    shared = pipeline.run_shared(_require_whole_program(program))
     stages = cache(lambda rank: pipeline.run_rest(shared, rank))
     with report_progress("classes"):
         classes = classes_of(shared[-1].program, lambda rank: stages(rank)[-1].program, pipeline.treats_ranks_alike)
     return [[*stages(rank)[:-1], stages(rank)[-1]._replace(program=each)] for rank, each in classes.items()]
 
 
-def _whole(program: Program) -> Program:
+def _require_whole_program(program: Program) -> Program:
     if program.rank is not None:
         hint = "give the whole program that it was made from"
         raise InputError(f"this is already the program of rank {program.rank}", Location(program.source), hint)

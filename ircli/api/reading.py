@@ -60,18 +60,18 @@ def load_together(
         overrides, options = _how_to_read(**reading)
         options = options._replace(fallback_shapes=at_hand, whole=whole)
         read = [read_on_mesh(path, overrides, options) for path in paths]
-        if wholes := _whole_ones(read):
-            refuse_idle_sizes(wholes, options)
-            refuse_idle_settings(wholes, overrides)
+        if whole_programs := _whole_programs(read):
+            refuse_idle_sizes(whole_programs, options)
+            refuse_idle_settings(whole_programs, overrides)
         else:
             refuse_on_ranks([program for programs in read for program in programs], overrides, options)
         planned = [[apply_plan(program, overrides) for program in programs] for programs in read]
-        if wholes:
-            refuse_idle_mesh(_whole_ones(planned), overrides, options)
+        if whole_programs:
+            refuse_idle_mesh(_whole_programs(planned), overrides, options)
         return planned
 
 
-def _whole_ones(read: Iterable[Sequence[Program]]) -> list[Program]:
+def _whole_programs(read: Iterable[Sequence[Program]]) -> list[Program]:
     return [program for programs in read for program in programs if program.rank is None]
 
 
@@ -97,7 +97,7 @@ def load(path: str | Path, *, inputs: Sequence[str | Path] = (), **reading: Unpa
 
 
 def parse(text: str, name: str = "<string>") -> Program:
-    """The program that `text` spells, in any textual form."""
+    """The program in `text`, in any textual form."""
     return formats.parse_program(text, name)
 
 

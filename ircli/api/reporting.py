@@ -10,7 +10,7 @@ from ircli.api.partitioning import (
     Checking,
     Passes,
     build_pipeline,
-    is_global_program,
+    is_whole_program,
     list_programs,
     partition,
     partition_stages,
@@ -54,7 +54,7 @@ def report_cost(
     from ircli.sharding.representatives import choose_representatives
 
     programs, machines = list_programs(program), read_cluster(cluster)
-    if not is_global_program(programs):
+    if not is_whole_program(programs):
         if passes is not None or any(checking.values()):
             hint = "leave out `passes`, `verify_each` and `observer`, or give the whole program"
             raise InputError("no pass runs on rank programs: they are costed as they are", hint=hint)
@@ -69,13 +69,13 @@ def report_cost(
 def diff(
     old: Program | Sequence[Program], new: Program | Sequence[Program], *, only: Literal["comm"] | None = None
 ) -> Difference:
-    """How two programs, or two sets of rank programs, differ. For `only="comm"` whole ones are partitioned first."""
+    """How two programs, or two sets of rank programs, differ. For `only="comm"` partitions whole programs first."""
     from ircli.cost.traffic import meshes_of
     from ircli.report.diff.communication import diff_communication
     from ircli.report.diff.programs import diff_programs
 
     def ranks_and_meshes(programs: list[Program]) -> tuple[list[Program], list[Mesh]]:
-        return (partition(programs[0]), meshes_of(programs[0])) if is_global_program(programs) else (programs, [])
+        return (partition(programs[0]), meshes_of(programs[0])) if is_whole_program(programs) else (programs, [])
 
     old, new = expand_classes(list_programs(old)), expand_classes(list_programs(new))
     if only is None:

@@ -35,11 +35,11 @@ def run(
     from ircli.runtime.execution import Folders, execute
 
     programs = list_programs(program)
-    whole, device = programs[0].rank is None, find_backend(backend)
-    optimizer = programs[0].plan.train.optimizer if whole else None
+    is_whole_program, device = programs[0].rank is None, find_backend(backend)
+    optimizer = programs[0].plan.train.optimizer if is_whole_program else None
     states_rate = None if optimizer is None else "lr" in optimizer.given
-    programs = [meaning(programs[0])] if whole else complete_ranks(programs)
-    if not whole and not device.simulated:
+    programs = [meaning(programs[0])] if is_whole_program else complete_ranks(programs)
+    if not is_whole_program and not device.simulated:
         from ircli.verify.comm import require_matched
 
         require_matched(programs)

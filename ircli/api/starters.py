@@ -49,8 +49,10 @@ def _patterns(found: Inspection) -> Iterator[str]:
         yield "  # To shard a weight, uncomment its line and put tp for one null. Of two products in a row,"
         yield "  # shard the first by its outputs and the second by its inputs. PyTorch's Linear is [outputs, inputs]."
     for kind, port in examples.items():
-        repeats = counts[kind] > 1
-        yield "  # " + _entry(kind[0] if repeats else port.name, [], port) + f", {counts[kind]} of them" * repeats
+        if counts[kind] > 1:
+            yield f"  # {_entry(kind[0], [], port)}, {counts[kind]} of them"
+        else:
+            yield f"  # {_entry(port.name, [], port)}"
 
 
 def _entry(pattern: str, axes: list[str], port: Port) -> str:

@@ -11,48 +11,24 @@ from ircli.formats.detect import parse_all
 from ircli.formats.native.assembler import IllFormedRank
 from ircli.formats.native.text import Printer
 from ircli.formats.options import NO_OPTIONS, ReadOptions
-from ircli.formats.plan.apply import apply_plan, load
+from ircli.formats.plan.apply import apply_plan
 from ircli.ir import Program
 from ircli.ir.rank_classes import class_member, coordinates, rank_at
 from ircli.support.errors import InputError, Location, suggest
-from ircli.support.files import display_name
 from ircli.support.progress import advance_progress, report_progress
 
-__all__ = [
-    "FORMS",
-    "IllFormedRank",
-    "ReadOptions",
-    "form_of",
-    "load",
-    "parse_program",
-    "read_program",
-    "read_programs",
-    "write",
-]
+__all__ = ["FORMS", "IllFormedRank", "ReadOptions", "form_of", "member_writers", "parse_program", "write"]
 
 FORMS = ("text", "yaml")
 
 
-def read_programs(path: str | Path, options: ReadOptions = NO_OPTIONS) -> list[Program]:
-    """The programs in a file, in standard input (`-`), or in a folder of `rank<N>.*` files. There is at least one."""
-    return load(path, options=options)
-
-
-def read_program(path: str | Path, options: ReadOptions = NO_OPTIONS) -> Program:
-    """The one program at `path`, in any form that ircli reads."""
-    return _only(read_programs(path, options), display_name(path))
-
-
 def parse_program(text: str, name: str = "<string>", options: ReadOptions = NO_OPTIONS) -> Program:
-    """As `read_program`, for a file's content."""
-    return apply_plan(_only(parse_all(text, name, options), name))
-
-
-def _only(programs: list[Program], file: str) -> Program:
+    """The one program in a file's content, in any textual form that ircli reads."""
+    programs = parse_all(text, name, options)
     if len(programs) > 1:
         message = f"there are {len(programs)} programs here, where one is needed"
-        raise InputError(message, Location(file), "name a file that holds one program")
-    return programs[0]
+        raise InputError(message, Location(name), "name a file that holds one program")
+    return apply_plan(programs[0])
 
 
 @report_progress("write")
@@ -69,7 +45,7 @@ def write(program: Program, form: str = "text", *, origins: bool = True) -> str:
 
 
 def member_writers(first: Program, form: str) -> dict[int, Callable[[], str]]:
-    """For each rank that a program stands for, what writes that rank's own. Lines that they share are made once."""
+    """For each rank that a program stands for, what writes that rank's own. Common lines are made once."""
     printer = Printer(first, origins=True)
     shared = cache(lambda: {op: printer.line(op) for op in first.walk() if not op.regions and not op.kind.communicates})
 

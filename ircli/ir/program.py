@@ -30,7 +30,7 @@ class Term(NamedTuple):
 class Shard(NamedTuple):
     """The part of a global tensor of `shape` that a rank program reads or yields.
 
-    `pending` has at most one entry per kind of reduction.
+    If it is partial, `pending` says which term it is, once per kind of reduction.
     """
 
     shape: Shape
@@ -86,7 +86,7 @@ Shifts = Mapping[str, Mapping[str, Any]]
 class ClassAxis(NamedTuple):
     """An axis of a class of ranks: `size` ranks, `step` apart. `shifts` says how each differs from the one before.
 
-    It has an entry for each op, input or output that differs, and in that for each attribute: see `classes`.
+    It has an entry for each op, input or output that differs, and in that for each attribute: see `rank_classes`.
     """
 
     name: str

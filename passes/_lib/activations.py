@@ -10,23 +10,23 @@ from ircli.ir.rewriting.uses import last_reads
 from ircli.ops.structure import reshard
 from ircli.support.errors import InputError, Location
 
-from .modules import calls_of
+from .modules import find_calls
 from .preconditions import plan_location
 
-Pins = dict[Op, dict[Value, tuple[str, Layout]]]  # each with its pattern
+Constraints = dict[Op, dict[Value, tuple[str, Layout]]]  # each with its pattern
 
 
-def with_activation_layouts(program: Program) -> Program:
+def constrain_activations(program: Program) -> Program:
     """Puts a reshard on each value that a pattern names. All later ops read the resharded value."""
     last_read = last_reads(program.ops)
     last_read |= {output.value: len(program.ops) for output in program.outputs}
     params = {entry.value for entry in program.inputs if entry.param}
-    before: Pins = {}
-    after: Pins = {}
+    before: Constraints = {}
+    after: Constraints = {}
     for pattern, shard in program.plan.activations.items():
         modules, _, side = pattern.rpartition(":")
         where = plan_location(program, "activations", pattern)
-        for module, span in calls_of(program.ops, glob(modules).fullmatch):
+        for module, span in find_calls(program.ops, glob(modules).fullmatch):
             ops = program.ops[span.start : span.stop]
             if side == "in":
                 made = {value for op in ops for value in op.results}
@@ -38,7 +38,7 @@ def with_activation_layouts(program: Program) -> Program:
             op, value = _first_fitting(found, len(shard), f"{module}:{side}", where)
             layout = Layout.parse(program.mesh, shard)
             (before if side == "in" else after).setdefault(op, {}).setdefault(value, (pattern, layout))
-    return _Pinner(program, before, after).run()
+    return _Constrainer(program, before, after).run()
 
 
 def _first_fitting(found: Sequence[tuple[Op, Value]], ndim: int, what: str, where: Location) -> tuple[Op, Value]:
@@ -51,19 +51,19 @@ def _first_fitting(found: Sequence[tuple[Op, Value]], ndim: int, what: str, wher
     raise InputError(f"the layout for {what} has {ndim} entries, but {has}", where, "give one entry per dimension")
 
 
-class _Pinner(Rewriter):
-    def __init__(self, program: Program, before: Pins, after: Pins) -> None:
+class _Constrainer(Rewriter):
+    def __init__(self, program: Program, before: Constraints, after: Constraints) -> None:
         super().__init__(program)
         self.before, self.after = before, after
 
     def visit_all(self, ops: Iterable[Op]) -> None:
         for op in ops:
-            self.pin(op, self.before)
+            self.constrain(op, self.before)
             super().visit_all([op])
-            self.pin(op, self.after)
+            self.constrain(op, self.after)
 
-    def pin(self, op: Op, pins: Pins) -> None:
-        for value, (pattern, layout) in pins.get(op, {}).items():
+    def constrain(self, op: Op, constraints: Constraints) -> None:
+        for value, (pattern, layout) in constraints.get(op, {}).items():
             builder = self.stand_at(op, f"the plan lays out {pattern}")
             builder.stem = value.name
             self.replace([value], builder.emit(reshard, [self.current(value)], types=[value.tensor.laid_out(layout)]))

@@ -31,12 +31,12 @@ class ReverseMode:
         self.builder = builder
         self.active = set(wanted)  # what depends on a value whose gradient is wanted
 
-    def of_loss(self, ops: Sequence[Op], loss: Value) -> Gradients:
+    def loss_gradients(self, ops: Sequence[Op], loss: Value) -> Gradients:
         tape = self.forward(ops, [loss])
-        maker = next((record.op for record in reversed(tape) if loss in record.op.results), None)
-        if maker is None:
+        producer = next((record.op for record in reversed(tape) if loss in record.op.results), None)
+        if producer is None:
             return {}
-        self.stand_at(maker)
+        self.stand_at(producer)
         self.builder.stem = f"{loss.name}.grad"
         return self.reverse(tape, {loss: self.builder.sym(loss).full_like(1)})
 
@@ -60,9 +60,7 @@ class ReverseMode:
                 tape += self.forward(decompose(op, self.builder), op.results)
             else:
                 self.active.update(filter(_carries_gradient, op.results))
-                tape.append(self.recorded_loop(op) if op.loops else _Record(op))
-                if not op.loops:
-                    self.builder.ops.append(op)
+                tape.append(self.record(op))
         return tape
 
     def reverse(self, tape: Sequence[_Record], gradients: Gradients) -> Gradients:
@@ -89,7 +87,7 @@ class ReverseMode:
                     accumulate(gradients, value, gradient)
         return gradients
 
-    def through(self, region: Block, args: Sequence[Value], given: Sequence[Sym | None]) -> Gradients:
+    def region_gradient(self, region: Block, args: Sequence[Value], given: Sequence[Sym | None]) -> Gradients:
         """The gradients of what a region reads, from those `given` for its last yields."""
         copies = dict(zip(region.args, args))
         ops = clone_ops(region.ops, copies, self.builder, "backward")
@@ -103,15 +101,15 @@ class ReverseMode:
     def zeros(self, value: Value) -> Sym:
         return self.builder.sym(value).full_like(0)
 
-    def captured(self, op: Op) -> list[Value]:
+    def active_captures(self, op: Op) -> list[Value]:
         return [v for v in dict.fromkeys(v for region in op.regions for v in region.captures()) if v in self.active]
 
     def branch_gradient(self, op: Op, given: Sequence[Sym | None]) -> Iterable[tuple[Value, Sym]]:
         builder, bodies = self.builder, []
         for region in op.regions:
             with builder.region() as ops:
-                bodies.append((ops, self.through(region, (), given)))
-        reached = [value for value in self.captured(op) if any(value in found for _, found in bodies)]
+                bodies.append((ops, self.region_gradient(region, (), given)))
+        reached = [value for value in self.active_captures(op) if any(value in found for _, found in bodies)]
         self.stand_at(op)
         builder.mesh = None  # each gradient stays where the branches compute it
         regions = []
@@ -121,8 +119,11 @@ class ReverseMode:
             regions.append(Block((*ops, *padding), yields))
         return zip(reached, map(builder.sym, builder.emit(if_, op.operands, regions=tuple(regions))))
 
-    def recorded_loop(self, op: Op) -> _Record:
-        """Emits the loop so that it also counts its trips and keeps what each one starts from."""
+    def record(self, op: Op) -> _Record:
+        """Emits the op. A loop also counts its trips, and keeps what each one starts from."""
+        if not op.loops:
+            self.builder.ops.append(op)
+            return _Record(op)
         builder, (body,) = self.builder, op.regions
         builder.origin = op.origin._replace(reason="kept for the backward pass")
         builder.stem, builder.mesh = "saved", None
@@ -145,7 +146,7 @@ class ReverseMode:
         builder, (body,) = self.builder, op.regions
         builder.mesh = None
         floats = [index for index, value in enumerate(op.results) if is_differentiable(value)]
-        outer = self.captured(op)
+        outer = self.active_captures(op)
         starts = [*saved, *((given[i] or self.zeros(op.results[i])).value for i in floats)]
         starts += [self.zeros(value).value for value in outer]
         args = [builder.value(value.type.bare) for value in starts]
@@ -154,7 +155,7 @@ class ReverseMode:
             popped = [builder.emit(stack_pop, [stack]) for stack in args[1 : len(saved)]]
             state = [top for _, top in popped]
             self.active.update(state[index] for index in floats)
-            found = self.through(body, state, [carried.get(index) for index in range(len(state))])
+            found = self.region_gradient(body, state, [carried.get(index) for index in range(len(state))])
             self.stand_at(op)
             builder.mesh = None
             nexts = [found.get(state[index]) or self.zeros(state[index]) for index in floats]

@@ -1,4 +1,4 @@
-"""One rank's part in each step of a lowered reshard, and in an op whose seam is cut."""
+"""One rank's part in each step of a lowered reshard, and in an op whose seam is sharded."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ class LocalSteps:
         self.groups: dict[str, tuple[int, ...]] = {}
 
     def lower(self, op: Op, shards: Sequence[Value]) -> Sequence[Value]:
-        """This rank's shards of the results, from its `pieces` of the operands."""
+        """This rank's shards of the results, from its `shards` of the operands."""
         local, source, target = shards[0], op.operands[0].tensor, op.results[0].tensor
         first = len(self.builder.ops)
         if op.kind is structure.mesh_slice:
-            result = self.cut_out(
+            result = self.slice_box(
                 local, relative_box(local_shard(target, self.rank).box, local_shard(source, self.rank).box)
             )
         elif op.kind is structure.mesh_defer:
@@ -39,7 +39,7 @@ class LocalSteps:
         elif op.kind is structure.mesh_exchange:
             result = self.exchange(local, source, target)
         else:
-            return self.collective(op, shards, source, target)
+            return self.emit_collective(op, shards, source, target)
         if len(self.builder.ops) > first and result in self.builder.ops[-1].results:
             result.name = op.results[0].name  # nothing has read the new value yet
         return [result]
@@ -47,13 +47,15 @@ class LocalSteps:
     def emit(self, kind: OpDef, *operands: Value, **attrs: Any) -> Value:
         return self.builder.emit(kind, operands, attrs)[0]
 
-    def cut_out(self, local: Value, box: Box) -> Value:
+    def slice_box(self, local: Value, box: Box) -> Value:
         for axis, (start, stop) in enumerate(box):
             if (start, stop) != (0, local.shape[axis]):
                 local = self.emit(shape.slice_, local, axis=axis, start=start, stop=stop)
         return local
 
-    def collective(self, op: Op, operands: Sequence[Value], source: TensorType, target: TensorType) -> Sequence[Value]:
+    def emit_collective(
+        self, op: Op, operands: Sequence[Value], source: TensorType, target: TensorType
+    ) -> Sequence[Value]:
         attrs = dict(op.attrs)
         over, mesh = attrs.pop("over"), _layout(source).mesh
         group = mesh.group([mesh.axis(name) for name in over.split("*")], self.rank)
@@ -78,7 +80,8 @@ class LocalSteps:
         scale = 1.0
         for axis, kind in refine_axes(wanted, held, source.shape).partial:
             if axis in before:
-                scale *= 1 if before[axis] == kind else axis.size if kind == "avg" else 1 / axis.size
+                if before[axis] != kind:
+                    scale *= axis.size if kind == "avg" else 1 / axis.size
             elif kind == "sum" and splits_evenly(local.dtype, axis):
                 scale /= axis.size
             elif kind in _NEUTRAL and wanted.mesh.index([axis], self.rank):
@@ -99,14 +102,12 @@ class LocalSteps:
         made = self.builder.emit(collectives.exchange, [local] if sends else [], attrs, types=result)
         return made[0] if made else local
 
-    def stitch(self, op: Op, shards: Sequence[Value]) -> list[Value]:
+    def exchange_halo(self, op: Op, shards: Sequence[Value]) -> list[Value]:
         """One exchange brings the strips that other ranks hold. Then each result is joined, even of one part."""
         seam, axes, mesh = rule_of(op).seam, stitched_over(op), _layout(op.results[0].tensor).mesh
         assert seam is not None
         own, moves = mesh.index(axes, self.rank), moves_of(seam, axes, [value.tensor for value in op.operands])
-        reason = (
-            f"{op.kind.name} moves elements between the shards of dimension {seam.axis}, cut over {format_axes(axes)}"
-        )
+        reason = f"{op.kind.name} moves elements between the shards of dimension {seam.axis} over {format_axes(axes)}"
         self.builder.origin = op.origin._replace(reason=reason)
         arrived = iter(self.fetch(moves, mesh.group(axes, self.rank), shards, seam.axis))
         self.builder.origin = op.origin
@@ -115,7 +116,7 @@ class LocalSteps:
             box = _box_of(strip, shards, seam.axis)
             if strip.operand is None:
                 return self.emit(creation.full, shape=extent(box), value=seam.fill, dtype=shards[0].dtype)
-            return self.cut_out(shards[strip.operand], box)
+            return self.slice_box(shards[strip.operand], box)
 
         results: list[Value] = []
         for index, result in enumerate(op.results):

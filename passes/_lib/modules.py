@@ -10,7 +10,7 @@ from ircli.formats.plan.patterns import enclosing_modules
 from ircli.ir import Op
 
 
-def calls_of(ops: Sequence[Op], wanted: Callable[[str], object]) -> list[tuple[str, range]]:
+def find_calls(ops: Sequence[Op], wanted: Callable[[str], object]) -> list[tuple[str, range]]:
     """Each outermost wanted module with the indices of its ops, once for each time that it is called."""
     outermost = cache(lambda module: next(filter(wanted, enclosing_modules(module)), None))
     calls = []

@@ -8,14 +8,11 @@ from ircli.ops.structure import reshard
 from ircli.support.errors import InputError, Location
 
 
-def require_whole(program: Program) -> None:
+def require_pure_program(program: Program) -> None:
+    """A whole program, with no calls and no in-place writes."""
     if program.rank is not None:
         hint = "give the whole program that it was made from"
         raise InputError(f"this is the program of rank {program.rank}", Location(program.source), hint)
-
-
-def require_pure_whole(program: Program) -> None:
-    require_whole(program)
     for op in program.walk():
         if op.kind.name == CALL:
             raise InputError("the program is already scheduled", op.location, "start from its source")
@@ -25,7 +22,7 @@ def require_pure_whole(program: Program) -> None:
 
 def require_placeable(program: Program) -> None:
     """An op runs where its results lie, so it needs some."""
-    require_pure_whole(program)
+    require_pure_program(program)
     for op in program.walk():
         if not op.results and not op.regions:
             hint = "run `functionalize` first if it saves tensors; let an op of your own yield its operand"
@@ -44,7 +41,7 @@ def plan_location(program: Program, *path: str) -> Location:
     return program.plan.where(*path) or Location(program.source)
 
 
-def no_effect(program: Program, key: str, why: str, hint: str) -> InputError:
+def no_effect_error(program: Program, key: str, why: str, hint: str) -> InputError:
     """The refusal of a key of the plan, such as `train.zero`."""
     message = f"`{key}` can take no effect: {why}"
     return InputError(message, plan_location(program, *key.split(".")), f"{hint}; --set {key}=null removes the key")

@@ -1,4 +1,4 @@
-"""The plan's `stages`: cutting a program into the stages of a pipeline."""
+"""The plan's `stages`: splitting a program into the stages of a pipeline."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from ircli.ir import Layout, Mesh, Op, Program, Rewriter, Value, matmul_flops, w
 from ircli.ir.plan import Stages
 from ircli.support.errors import InputError, Location
 
-from .modules import calls_of
-from .preconditions import no_effect, plan_location
+from .modules import find_calls
+from .preconditions import no_effect_error, plan_location
 
 
-def with_stages(program: Program, stages: Stages) -> Program:
+def assign_stages(program: Program, stages: Stages) -> Program:
     """Places what is computed from weights. Stage i is at index i of the axis, modulo its size.
 
     Masks and tables stay unplaced, so that every stage makes its own.
@@ -41,7 +41,7 @@ def with_stages(program: Program, stages: Stages) -> Program:
     placer = _Placer(program, stage_of)
     staged = placer.run()
     if not placer.replaced:
-        raise no_effect(program, "stages", "every op has its place already", "remove the `at` of the ops")
+        raise no_effect_error(program, "stages", "every op has its place already", "remove the `at` of the ops")
     return staged
 
 
@@ -63,28 +63,30 @@ def _named_starts(ops: Sequence[Op], modules: Sequence[str], count: int, where: 
     if len(modules) != count - 1:
         hint = "name the first module of every stage but the first, or leave `starts` out to balance them"
         raise InputError(f"{count} stages need {count - 1} starts, not {len(modules)}", where, hint)
-    starts = [min((span.start for _, span in calls_of(ops, glob(name).fullmatch)), default=0) for name in modules]
+    starts = [min((span.start for _, span in find_calls(ops, glob(name).fullmatch)), default=0) for name in modules]
     if starts != sorted(set(starts)):
         raise InputError("the starts are not in the order in which they run", where, "see `ircli inspect`")
     return starts
 
 
 def _balanced_starts(ops: Sequence[Op], heavy: set[Value], count: int, where: Location) -> list[int]:
-    """Makes the most expensive stage as cheap as can be, cutting between repeated layers if there are enough."""
+    """Makes the most expensive stage as cheap as can be, splitting between repeated layers if there are enough."""
     costs = [0 if heavy.isdisjoint(op.results) else _cost(op) + 1 for op in ops]
-    for cuts in (
-        [span.start for _, span in calls_of(ops, lambda module: module.rpartition(".")[2].isdigit())][1:],
+    for boundaries in (
+        [span.start for _, span in find_calls(ops, lambda module: module.rpartition(".")[2].isdigit())][1:],
         [index for index, cost in enumerate(costs) if cost > 1][1:],
         [index for index, cost in enumerate(costs) if cost][1:],
     ):
-        if len(cuts) >= count - 1:
+        if len(boundaries) >= count - 1:
             totals = [0, *accumulate(costs)]
-            return [cuts[i - 1] for i in _even_cuts([totals[index] for index in (0, *cuts, len(ops))], count)]
+            return [
+                boundaries[i - 1] for i in _split_evenly([totals[index] for index in (0, *boundaries, len(ops))], count)
+            ]
     raise InputError(f"the program has too few ops for {count} stages", where, "use a smaller axis, or fewer chunks")
 
 
-def _even_cuts(totals: Sequence[int], count: int) -> list[int]:
-    """Where to cut parts, given by their running totals, into `count` runs of which the largest is least."""
+def _split_evenly(totals: Sequence[int], count: int) -> list[int]:
+    """Where to split parts, given by their running totals, into `count` runs of which the largest is least."""
     parts = len(totals) - 1
 
     def earliest_starts(limit: int) -> list[int]:
@@ -95,13 +97,15 @@ def _even_cuts(totals: Sequence[int], count: int) -> list[int]:
         return starts[:0:-1]
 
     limit = bisect_left(range(totals[-1] + 1), True, key=lambda limit: earliest_starts(limit)[0] == 0)
-    cuts = [0]
+    chosen = [0]
     for run, earliest in enumerate(earliest_starts(limit)[1:], 1):
-        done = totals[cuts[-1]]
+        done = totals[chosen[-1]]
         fair = done + (totals[-1] - done) / (count - run + 1)
         latest = min(bisect_right(totals, done + limit) - 1, parts - (count - run))
-        cuts.append(min(range(max(earliest, cuts[-1] + 1), latest + 1), key=lambda cut: abs(totals[cut] - fair)))
-    return cuts[1:]
+        chosen.append(
+            min(range(max(earliest, chosen[-1] + 1), latest + 1), key=lambda start: abs(totals[start] - fair))
+        )
+    return chosen[1:]
 
 
 class _Placer(Rewriter):
@@ -110,9 +114,9 @@ class _Placer(Rewriter):
         self.stage_of = stage_of
 
     def visit(self, op: Op) -> None:
-        self.keep(op.replace(results=tuple(map(self.placed, op.results))))
+        self.keep(op.replace(results=tuple(map(self.place, op.results))))
 
-    def placed(self, value: Value) -> Value:
+    def place(self, value: Value) -> Value:
         """A layout that says where it is, or that spans the stages, is left alone."""
         mesh, layout = self.stage_of.get(value), value.layout or Layout(self.program.mesh)
         if mesh is None or layout.mesh is not mesh.root or any(axis.name in dict(mesh.at) for axis in layout.axes):

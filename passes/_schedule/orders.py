@@ -29,7 +29,9 @@ def device_order(schedule: str, device: Device[T], position: int, stages: int, m
         for tasks in (device.forward, device.backward)
     )
     later, chunks = stages - position - 1, len(device.forward)
-    warm_up = len(forward) if schedule == "gpipe" else later if chunks <= 1 else 2 * later + (chunks - 1) * stages
+    warm_up = later if chunks <= 1 else 2 * later + (chunks - 1) * stages
+    if schedule == "gpipe":
+        warm_up = len(forward)
     order, deferred = forward[:warm_up], []
     for step, (task, index) in enumerate(backward, warm_up):
         order += [*forward[step : step + 1], (task, index)]
@@ -50,7 +52,7 @@ def timeline(
     queues = [list(order) for order in orders]
     free, ends, runs = [0] * len(queues), dict[Run[T], int](), []
 
-    def ready(run: Run[T]) -> bool:
+    def is_ready(run: Run[T]) -> bool:
         return all((task, run[1]) in ends for task in needs[run[0]])
 
     def start(device: int, place: int) -> None:
@@ -62,11 +64,14 @@ def timeline(
     while any(queues):
         before = len(runs)
         for device, queue in enumerate(queues):
-            while queue and ready(queue[0]):
+            while queue and is_ready(queue[0]):
                 start(device, 0)
         if len(runs) == before:
             waiting = (
-                (place, device) for device, queue in enumerate(queues) for place, run in enumerate(queue) if ready(run)
+                (place, device)
+                for device, queue in enumerate(queues)
+                for place, run in enumerate(queue)
+                if is_ready(run)
             )
             start(*reversed(min(waiting)))
     return runs

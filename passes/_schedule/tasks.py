@@ -1,4 +1,4 @@
-"""Cuts the per-micro-batch ops of a step into tasks, and makes a function of each."""
+"""Splits the per-micro-batch ops of a step into tasks, and makes a function of each."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ircli.ops.elementwise import add
 from ircli.ops.nn import dropout
 from ircli.ops.scheduling import mesh_dropout
 from ircli.ops.shape import resize_dim
+from ircli.support.errors import InputError
 
 _LONGEST_REMAKE = 100  # ops in a row; what lies behind them is sliced instead
 
@@ -28,7 +29,7 @@ class Task:
         self.weights: Task | None = None
 
 
-def tasks_of(rows: BatchRows, splits_backward: bool) -> list[Task]:
+def split_into_tasks(rows: BatchRows, splits_backward: bool) -> list[Task]:
     """A task is a run of ops, in program order, on one mesh and in one direction."""
     sorter = _Sorter(splits_backward)
     for op, dims in rows.body.items():
@@ -44,11 +45,11 @@ class _Sorter:
         self.splits_backward = splits_backward
         self.tasks: list[Task] = []
         self.current: Task | None = None
-        self.maker: dict[Value, Task] = {}
+        self.producer: dict[Value, Task] = {}
         self.sender: dict[Value, Task] = {}  # of what a transfer brings
 
     def source(self, value: Value) -> Task | None:
-        return self.maker.get(value) or self.sender.get(value)
+        return self.producer.get(value) or self.sender.get(value)
 
     def add(self, op: Op, dims: Dims) -> None:
         task = None
@@ -59,17 +60,17 @@ class _Sorter:
             task = self.task_for(op, dims)
             task.ops.append(op)
             task.needs.update((other, None) for other in map(self.source, op.operands) if other and other is not task)
-            self.maker.update(dict.fromkeys(op.results, task))
+            self.producer.update(dict.fromkeys(op.results, task))
         for value in op.operands:
-            if self.maker.get(value, task) is not task:
-                self.maker[value].shared.append(value)
+            if self.producer.get(value, task) is not task:
+                self.producer[value].shared.append(value)
 
     def task_for(self, op: Op, dims: Dims) -> Task:
         """What finishes a sum, or prepares a value for another mesh, stays with the task that made the value."""
-        current, maker = self.current, self.maker.get(op.operands[0])
+        current, producer = self.current, self.producer.get(op.operands[0])
         elsewhere = current is None or current.mesh is not op.mesh
-        if maker and (all(dim is None for dim in dims) or (op.kind.is_reshard and elsewhere)):
-            return maker
+        if producer and (all(dim is None for dim in dims) or (op.kind.is_reshard and elsewhere)):
+            return producer
         kind = "forward" if op.origin.phase == "forward" else "backward"
         if current is None or elsewhere or (current.kind != kind and not op.kind.is_reshard):
             self.tasks.append(current := Task(kind, op.mesh))
@@ -101,7 +102,7 @@ Read = tuple[Value, int | None]  # a value of the whole batch, and the dimension
 class Function:
     """A task's body for micro-batches of one size. It takes its `reads` and then the running `sums`.
 
-    It yields what the task shares, and then the sums with this micro-batch added.
+    It yields what other tasks read, and then the sums with this micro-batch added.
     """
 
     def __init__(self, task: Task, step: Step, rows: Rows) -> None:
@@ -127,7 +128,10 @@ class Function:
     def emit(self, op: Op, dims: Dims, depth: int) -> tuple[Value, ...]:
         operands = tuple([self.read(value, dim, depth) for value, dim in zip(op.operands, dims)])
         kind, attrs, rows, outs = op.kind, op.attrs, self.rows, dims[len(operands) :]
-        if kind is dropout and dims[0] is not None:
+        if kind.is_random and outs[0] is not None:
+            if kind is not dropout:  # a mask by position needs a form like mesh.dropout
+                hint = "set train.micro_batches=1, or decompose the op into a dropout"
+                raise InputError(f"micro-batches cannot pass through the random op {kind.name}", op.location, hint)
             site = site_of(op, dims, rows.start, rows.stop, self.step.rows.batch)
             where = {"offset": tuple(start for start, _ in site.results[0]), "within": site.shapes[0]}
             kind, attrs = mesh_dropout, mesh_dropout.bind(attrs | where, 0)
@@ -144,9 +148,9 @@ class Function:
         key = (value, dim)
         if key in self.made or isinstance(value, Literal):
             return self.made.get(key, value)
-        maker, dims = self.step.remake(value, dim) if depth < _LONGEST_REMAKE else (None, [])
-        if maker:
-            self.emit(maker, dims, depth + 1)
+        producer, dims = self.step.remake(value, dim) if depth < _LONGEST_REMAKE else (None, [])
+        if producer:
+            self.emit(producer, dims, depth + 1)
             return self.made[key]
         if dim is None:
             return value
@@ -161,7 +165,7 @@ class Step:
     def __init__(self, program: Program, rows: BatchRows, builder: Builder, regathers: bool) -> None:
         self.rows, self.builder = rows, builder
         self.blocks = count_shards(rows.axes or ())
-        self.makers = {value: op for op in rows.early for value in op.results}
+        self.producers = {value: op for op in rows.early for value in op.results}
         self.views: set[Value] = set()  # of parameters that ZeRO 3 gathers anew for each task
         params = {entry.value for entry in program.inputs if entry.param and regathers}
         for op in rows.early:
@@ -170,7 +174,7 @@ class Step:
 
     def remake(self, value: Value, dim: int | None) -> tuple[Op | None, Dims]:
         """The op that a task repeats on its own rows, to spare keeping the value for the whole batch."""
-        op = self.makers.get(value)
+        op = self.producers.get(value)
         if op is None or dim is None:
             return (op, [None] * (1 + len(op.results))) if op and value in self.views else (None, [])
         batch = self.rows.batch

@@ -4,13 +4,13 @@ mesh: {pp: 2, dp: 2, tp: 2}
 
 shard:
   input_ids: [dp, null]             # `labels` and masks follow by themselves
-  # A Linear weight is [out, in]. Cutting `out` gives each rank some of the heads, or some of the MLP's columns.
+  # A Linear weight is [out, in]. Sharding `out` gives each rank some of the heads, or some of the MLP's columns.
   "*.q_proj.weight": [tp, null]
   "*.k_proj.weight": [tp, null]
   "*.v_proj.weight": [tp, null]
   "*.gate_proj.weight": [tp, null]
   "*.up_proj.weight": [tp, null]
-  # Cutting `in` of the next matrix consumes those shards, and costs one all-reduce.
+  # Sharding `in` of the next matrix consumes those shards, and costs one all-reduce.
   "*.o_proj.weight": [null, tp]
   "*.down_proj.weight": [null, tp]
   # The vocabulary. If these two are tied they are one parameter.

@@ -2,7 +2,7 @@
 # patterns match with `ircli inspect PROG --plan plan.yaml`.
 mesh: {dp: 2, tp: 2}      # resize it with --mesh dp=4,tp=8
 
-# Names or globs of inputs and parameters, each with the mesh axis that cuts each dimension, or null. The first match
+# Names or globs of inputs and parameters, each with the mesh axis that shards each dimension, or null. The first match
 # wins, and ircli works out all other layouts.
 # shard:
 #   input_ids: [dp, null]

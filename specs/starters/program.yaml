@@ -9,7 +9,7 @@ dims: {batch: 8}          # named sizes; change one with --dim batch=32
 mesh: {dp: 2, tp: 2}      # ranks 0..3; resize it with --mesh tp=4
 
 inputs:
-  # `shard` has an entry per dimension: the mesh axis that cuts it, or null. ircli works out all other layouts.
+  # `shard` has an entry per dimension: the mesh axis that shards it, or null. ircli works out all other layouts.
   x: {shape: [batch, 16], dtype: f32, shard: [dp, null]}
 
 params:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from ircli.formats import IllFormedRank, parse_program, read_program, write
+import ircli
+from ircli.formats import IllFormedRank, parse_program, write
 from ircli.ir import IllFormed, check_program
 from ircli.support.errors import InputError
 
@@ -94,7 +95,7 @@ ILL_FORMED = [
     (text("y = exp(z) | from old.ir:9"), 3, "not defined"),
     (text("dim n = 2", "y = layer_norm(x, eps=n)"), 4, "cannot take the named size n"),
     (text("dim batch = 2", "input y : f32[bach]"), 4, "did you mean 'batch'"),
-    (yaml_("{out: y, op: add, in: [x, inf]}"), 4, r"spells these numbers \.inf"),
+    (yaml_("{out: y, op: add, in: [x, inf]}"), 4, r"writes these numbers \.inf"),
     (yaml_("{out: y, op: exp, in: [x], dtype: f33}"), 4, "unknown dtype"),
     (yaml_("{out: y, op: all_reduce, in: [x], attrs: {group: [0, 1]}}"), 4, "belongs in a rank program"),
 ]
@@ -136,7 +137,7 @@ def damaged(source, rng):
 @pytest.mark.parametrize("file", ["whole.ir", "rank.ir"])
 @pytest.mark.parametrize("form", ["text", "yaml"])
 def test_a_damaged_program_is_refused_with_a_location_or_is_well_formed(file, form):
-    source, rng = write(read_program(HERE / file), form, origins=file == "whole.ir"), random.Random(0)
+    source, rng = write(ircli.load(HERE / file), form, origins=file == "whole.ir"), random.Random(0)
     refused = 0
     for _ in range(200):
         try:

@@ -1,8 +1,7 @@
 import pytest
 
 import ircli
-from ircli.formats import ReadOptions, write
-from ircli.formats.plan.apply import load
+from ircli.formats import write
 from ircli.formats.plan.patterns import glob
 from ircli.ir import check_program
 from ircli.ir.plan import Optimizer, Plan, Train
@@ -29,7 +28,7 @@ def planned(tmp_path, monkeypatch):
     def planned(plan, *settings, own="", **options):
         (tmp_path / "p.ir").write_text(PROGRAM.replace("{\n", "{\n" + own + "\n"))
         (tmp_path / "plan.yaml").write_text(plan)
-        (program,) = load("p.ir", "plan.yaml", settings, ReadOptions(**options))
+        program = ircli.load("p.ir", plan="plan.yaml", settings=settings, **options)
         check_program(program)
         return program
 
@@ -93,7 +92,7 @@ def test_a_written_program_carries_the_plan(planned, tmp_path, form):
     )
     program = planned(plan)
     (tmp_path / "converted").write_text(write(program, form))
-    (again,) = load("converted", settings=["train.schedule=zero-bubble"])
+    again = ircli.load("converted", settings=["train.schedule=zero-bubble"])
     assert (again.plan.train.schedule, again.plan.train.precision) == ("zero-bubble", "bf16")
     assert again.plan.without_train("schedule").to_table() == program.plan.to_table()
     assert (again.mesh, types(again)) == (program.mesh, types(program))
@@ -129,7 +128,7 @@ def test_the_plan_supplies_the_mesh_of_an_imported_program(tmp_path):
         '    () = "builtin.shadow_output" (%0) {output_name:"y"} : (tensor<4xf32>) -> \n'
         "}\n"
     )
-    (program,) = load(tmp_path / "dump", None, ["mesh.dp=2", "shard.x=[dp]"])
+    program = ircli.load(tmp_path / "dump", settings=["mesh.dp=2", "shard.x=[dp]"])
     assert (program.count_ranks(), types(program)) == (2, ["f32[4@dp]"])
 
 

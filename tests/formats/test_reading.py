@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from ircli.formats import ReadOptions, form_of, parse_program, read_program, read_programs, write
+import ircli
+from ircli.formats import ReadOptions, form_of, parse_program, write
 from ircli.ir import check_program
 from ircli.support.errors import InputError, Location
 
@@ -168,7 +169,7 @@ def test_several_results_take_one_layout_or_one_each(keys, types):
 )
 def test_the_form_is_told_by_content(tmp_path, text, encode):
     (tmp_path / "program.txt").write_bytes(encode(text))
-    assert write(read_program(tmp_path / "program.txt"), origins=False) == MLP_TEXT
+    assert write(ircli.load(tmp_path / "program.txt"), origins=False) == MLP_TEXT
 
 
 @pytest.mark.parametrize("form", ["text", "yaml"])
@@ -180,9 +181,9 @@ def test_rank_programs_make_a_stream_or_a_folder(tmp_path, monkeypatch, form):
     stream = "".join(write(program, form) for program in programs)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stream.encode())))
     for path in (tmp_path, "-"):
-        assert [program.rank for program in read_programs(path)] == list(range(11))
-    with pytest.raises(InputError, match="11 programs here"):
-        read_program(tmp_path)
+        assert [program.rank for program in ircli.load_all(path)] == list(range(11))
+    with pytest.raises(InputError, match="11 rank programs"):
+        ircli.load(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +199,7 @@ def test_folders_that_are_no_set_of_ranks(tmp_path, files, message):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=message):
-        read_programs(tmp_path)
+        ircli.load_all(tmp_path)
 
 
 def test_the_flag_wins_over_the_suffix():
@@ -208,6 +209,6 @@ def test_the_flag_wins_over_the_suffix():
 
 
 def test_the_text_form_needs_neither_numpy_nor_yaml():
-    script = "import sys, ircli.formats as f; f.write(f.read_program(sys.argv[1]), 'yaml'); print(*sys.modules)"
+    script = "import sys, ircli; ircli.write(ircli.load(sys.argv[1]), 'yaml'); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-P", "-c", script, HERE / "whole.ir"], capture_output=True, check=True)
     assert not {b"numpy", b"yaml", b"dataclasses"} & set(done.stdout.split())

@@ -5,8 +5,9 @@ import pytest
 import yaml
 from formats.format_helpers import assert_round_trips
 
-from ircli.formats import parse_program, read_program, write
-from ircli.formats.native.text import op_line, op_text
+import ircli
+from ircli.formats import parse_program, write
+from ircli.formats.native.text import Printer
 from ircli.ir import (
     PHASES,
     Block,
@@ -40,7 +41,7 @@ NAMES = [
 
 @pytest.mark.parametrize("file", ["whole.ir", "rank.ir"])
 def test_every_field_round_trips(file):
-    program = read_program(HERE / file)
+    program = ircli.load(HERE / file)
     check_program(program)
     assert_round_trips(program)
 
@@ -65,7 +66,7 @@ def test_the_printer_writes_what_was_read(file):
 
 
 def test_the_fields_of_a_whole_program():
-    program = read_program(HERE / "whole.ir")
+    program = ircli.load(HERE / "whole.ir")
     mesh, other = Mesh.of({"pp": 2, "dp": 2, "tp": 4}), Mesh.of({"x": 2}, [5, 3], "m1")
     x, w, lr0, on, lr1, _ = program.inputs
     assert (x.dims, x.value.shape) == (("batch", None), (8, 16))
@@ -88,7 +89,7 @@ def test_the_fields_of_a_whole_program():
 
 
 def test_the_fields_of_a_rank_program():
-    program = read_program(HERE / "rank.ir")
+    program = ircli.load(HERE / "rank.ir")
     assert (program.rank, program.world, program.mesh.grid) == (1, 4, (0, 1, 3, 2))
     assert program.inputs[0].shard == Shard((8, 16), ((4, 8), (0, 16)), (Term("sum", 1, 2),))
     assert program.ops[1].attrs == {"group": (0, 1, 3, 2), "reduce": "max", "comm": 7, "use_calc_stream": None}
@@ -96,7 +97,7 @@ def test_the_fields_of_a_rank_program():
 
 
 def test_rank_programs_in_yaml_are_the_documented_mappings():
-    document = yaml.safe_load(write(read_program(HERE / "rank.ir"), "yaml", origins=False))
+    document = yaml.safe_load(write(ircli.load(HERE / "rank.ir"), "yaml", origins=False))
     assert document["groups"] == {"tp": [0, 1], "dp*tp": [0, 1, 3, 2]}
     single, several, gather, exchange, send = document["ops"][:5]
     attrs = {"group": "tp", "reduce": "sum"}
@@ -109,7 +110,7 @@ def test_rank_programs_in_yaml_are_the_documented_mappings():
 
 @pytest.mark.parametrize("file", ["whole.ir", "rank.ir"])
 def test_another_yaml_library_can_load_and_dump_a_program(file):
-    program = read_program(HERE / file)
+    program = ircli.load(HERE / file)
     dumped = yaml.safe_dump(yaml.safe_load(write(program, "yaml")), sort_keys=False)
     assert write(parse_program(dumped)) == write(program)
 
@@ -188,9 +189,14 @@ def test_two_meshes_of_one_name_are_not_written_as_one():
 
 
 def test_single_ops_print_for_reports():
-    program = read_program(HERE / "whole.ir")
+    program = ircli.load(HERE / "whole.ir")
     branch = program.ops[-3]
-    assert op_line(program.ops[0], program) == "h = matmul(x, w) : f32[8@dp, 16] partial(tp=sum) needs([dp, tp], _)"
-    assert op_line(program.ops[0], program, origins=True).endswith("  | from model.py:12 in layers.0")
-    assert op_line(branch, program) == 'if("true") then {...} else {...}'
-    assert op_text(branch, program) == 'if("true") then {\n  assign_out = assign_out_(big, zero)\n} else {\n}'
+    assert (
+        Printer(program).line(program.ops[0]) == "h = matmul(x, w) : f32[8@dp, 16] partial(tp=sum) needs([dp, tp], _)"
+    )
+    assert Printer(program, origins=True).line(program.ops[0]).endswith("  | from model.py:12 in layers.0")
+    assert Printer(program).line(branch) == 'if("true") then {...} else {...}'
+    assert (
+        "\n".join(Printer(program).lines(branch))
+        == 'if("true") then {\n  assign_out = assign_out_(big, zero)\n} else {\n}'
+    )

@@ -177,3 +177,34 @@ OpDef("noisy", "x", "Twice a dropout.").decomposition(lambda x: lookup("dropout"
         subprocess.run([sys.executable, "-m", "ircli", *command, "p.ir", "--load", "mine.py"], cwd=tmp_path, check=True)
     with np.load(tmp_path / "out.npz") as out:
         assert set(np.unique(out["a"])) == {0, 4} and (out["a"] != out["b"]).any()
+
+
+RANDOM_OP = """
+from ircli.ir import OpDef
+from ircli.ir.attrs import COUNT
+from ircli.ir.factors import Factors, every_dim
+
+noise = OpDef("noise", "x, step?", "x with noise.", {"seed": COUNT(0)}, is_random=True)
+noise.types(lambda x, *step, seed: x)
+noise.factors(lambda y, x, *step, seed: Factors([every_dim(x.ndim), *([] for _ in step)], [every_dim(x.ndim)]))
+noise.gradient(lambda g, y, x, *step, seed: [g, *(None for _ in step)])
+"""
+NOISY = """program p {
+  plan train = {loss: loss, optimizer: {kind: sgd}}
+  input x : f32[4, 3]
+  param w : f32[3]
+  h = matmul(x, w)
+  y = noise(h)
+  loss = sum(y)
+  output loss
+}"""
+
+
+def test_a_plugins_random_op_gets_the_step_and_is_not_repeated_in_micro_batches(tmp_path):
+    (tmp_path / "mine.py").write_text(RANDOM_OP)
+    (tmp_path / "p.ir").write_text(NOISY)
+    command = [sys.executable, "-m", "ircli", "partition", "p.ir", "--load", "mine.py", "--rank", "0"]
+    stepped = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "y = noise(h, optimizer.step" in stepped.stdout
+    split = subprocess.run([*command, "--set", "train.micro_batches=2"], cwd=tmp_path, capture_output=True, text=True)
+    assert split.returncode == 2 and "p.ir:6: micro-batches cannot pass through the random op noise" in split.stderr

@@ -1,6 +1,7 @@
-"""Every pass does what the example in its description says."""
+"""Every pass turns the example in its description into exactly the program that stands after it."""
 
 import re
+import textwrap
 
 import pytest
 
@@ -17,7 +18,6 @@ def test_example(name):
     given = ircli.write(program, origins=False)
     rank = 0 if issubclass(BUILT_IN[name], ircli.RankPass) else None
     result = ircli.write(ircli.optimize(program, [name], rank=rank, verify_each=True), origins=False)
-    wanted = [line.strip() for line in after.splitlines()]
-    assert [line.strip() for line in result.splitlines() if line.strip() in wanted] == wanted, result
+    assert result == f"ircli 1\n{textwrap.dedent(after).strip()}\n"
     assert result != given
     assert ircli.write(program, origins=False) == given

@@ -5,7 +5,7 @@ import random
 
 import pytest
 from helpers import checked_ranks, collectives, program
-from ircli.passes._lib.stages import _even_cuts
+from ircli.passes._lib.stages import _split_evenly
 
 import ircli
 
@@ -59,8 +59,8 @@ def test_cuts_are_the_best_of_all(seed):
         return max(totals[b] - totals[a] for a, b in itertools.pairwise([0, *cuts, len(totals) - 1]))
 
     choices = list(itertools.combinations(range(1, len(totals) - 1), count - 1))
-    assert tuple(_even_cuts(totals, count)) in choices
-    assert dearest(_even_cuts(totals, count)) == min(map(dearest, choices))
+    assert tuple(_split_evenly(totals, count)) in choices
+    assert dearest(_split_evenly(totals, count)) == min(map(dearest, choices))
 
 
 @pytest.mark.parametrize(("port", "op"), [("*.norm:in", "rms_norm"), ("*.down:out", "multiply")])

@@ -21,7 +21,7 @@ from ircli.formats.native.draft import (
     VectorDraft,
 )
 from ircli.formats.native.port_order import input_order, output_order
-from ircli.formats.native.sizes import Sizes, with_names
+from ircli.formats.native.sizes import Sizes, restore_names
 from ircli.formats.native.types import Annotations
 from ircli.formats.options import NO_OPTIONS, ReadOptions
 from ircli.formats.plan.schema import check_keys, drop_nulls
@@ -56,6 +56,7 @@ from ircli.support.documents.located import Table, as_count, as_counts, as_name
 from ircli.support.documents.scalars import parse_number
 from ircli.support.errors import InputError, Location, suggest
 from ircli.support.limits import MAX_RANKS
+from ircli.support.text import format_count
 
 # An op's attributes, result types and needs.
 _Signature = tuple[Attrs, Sequence[Type], tuple[Layout | None, ...] | None]
@@ -103,7 +104,7 @@ def _program(draft: ProgramDraft, file: str, options: ReadOptions, rank: int | N
         world=world,
         groups=assembler.groups,
         source=file,
-        stands_for=stands_for.read(header, rank, world),
+        stands_for=stands_for.read_axes(header, rank, world),
     )
     check_interface(program)  # while inputs and outputs still have their lines in this file
     program = program.replace(
@@ -191,7 +192,7 @@ class _Assembler:
         if name in self.sizes.dims:
             return "a named size is no value; make a tensor of it with `full`"
         if name.lstrip("+-").lower() in ("inf", "nan", "infinity"):
-            return "YAML spells these numbers .inf, -.inf and .nan"
+            return "YAML writes these numbers .inf, -.inf and .nan"
         if parse_number(name) is not name:
             return "an operand in quotes is a name; write a number with digits alone"
         return suggest(name, list(self.visible)[-2000:])
@@ -216,7 +217,7 @@ class _Assembler:
             init=draft.init,
             aliases=draft.aliases,
             dims=() if dims.count(None) == len(dims) else dims,
-            shard=_checked(draft.shard, location),
+            shard=_check_shard(draft.shard, location),
             location=location,
         )
 
@@ -232,7 +233,7 @@ class _Assembler:
                 raise IllFormed(f"output {draft.name!r} is a {found}, but is declared as a {declared.bare}")
         except IllFormed as error:
             raise error.at(draft.origin.place) from None
-        shard = _checked(draft.shard, draft.origin.place)
+        shard = _check_shard(draft.shard, draft.origin.place)
         return Output(draft.name, value, declared.tensors[0].layout, draft.update, shard, draft.origin.place)
 
     # Ops
@@ -275,20 +276,20 @@ class _Assembler:
     ) -> _Signature:
         flat = types_of(operands)
         ndim = flat[0].tensors[0].ndim if flat else 0
-        spelled = normalize_attrs(kind, draft.attrs, ndim)
-        named = self.sizes.named(kind, spelled, ndim)
-        given = Attrs(spelled | named | self.named_groups(kind, spelled))
+        written = normalize_attrs(kind, draft.attrs, ndim)
+        named = self.sizes.named_attrs(kind, written, ndim)
+        given = Attrs(written | named | self.named_groups(kind, written))
         if kind.result_check:
-            declared = [self.annotations.type(written) for written in draft.types]
+            declared = [self.annotations.type(each) for each in draft.types]
         else:
-            inferred = _grouped(kind, draft, infer(kind, operands, given, None, regions, self.rank)[1])
+            inferred = _pack_vectors(kind, draft, infer(kind, operands, given, None, regions, self.rank)[1])
             declared = list(map(self.annotations.type, draft.types or [UNWRITTEN] * len(inferred), inferred))
         attrs, _ = infer(kind, operands, given, declared, regions, self.rank)
         if draft.names and len(draft.names) != len(declared):
-            raise _miscounted(kind, len(declared), len(draft.names), "name")
+            raise _count_error(kind, len(declared), len(draft.names), "name")
         needs = None if draft.needs is None else tuple(map(self.annotations.layout, draft.needs))
         check_needs(Op(kind, operands, (), attrs, draft.origin, regions, needs))
-        return with_names(attrs, named) if named else attrs, declared, needs
+        return restore_names(attrs, named) if named else attrs, declared, needs
 
     def named_groups(self, kind: OpDef, attrs: Attrs) -> dict[str, Any]:
         found = {}
@@ -332,7 +333,7 @@ class _Assembler:
         return Block(ops, yields, args)
 
 
-def _checked(shard: Shard | None, location: Location | None) -> Shard | None:
+def _check_shard(shard: Shard | None, location: Location | None) -> Shard | None:
     kinds = [term.reduce for term in shard.pending] if shard else []
     for kind in kinds:
         if kind not in REDUCTIONS:
@@ -342,16 +343,16 @@ def _checked(shard: Shard | None, location: Location | None) -> Shard | None:
     return shard
 
 
-def _grouped(kind: OpDef, draft: OpDraft, flat: Sequence[Type]) -> Sequence[Type]:
+def _pack_vectors(kind: OpDef, draft: OpDraft, flat: Sequence[Type]) -> Sequence[Type]:
     """An op's flat result types, packed into the vectors that its names and written types ask for."""
     widths = [len(written.tensors) if isinstance(written, VectorDraft) else 1 for written in draft.types]
     count = len(draft.names) or len(widths) or len(flat)
     if widths and len(widths) != count:
-        raise _miscounted(kind, count, len(widths), "type")
+        raise _count_error(kind, count, len(widths), "type")
     if kind.variadic_results and not kind.regions and count == 1 != len(flat):
         return [_vector(flat)]
     if (sum(widths) if widths else count) != len(flat):
-        raise _miscounted(kind, len(flat), sum(widths) or count, "name" if draft.names else "type")
+        raise _count_error(kind, len(flat), sum(widths) or count, "name" if draft.names else "type")
     grouped, start = [], 0
     for written, width in zip(draft.types, widths):
         grouped.append(_vector(flat[start : start + width]) if isinstance(written, VectorDraft) else flat[start])
@@ -363,6 +364,6 @@ def _vector(types: Sequence[Type]) -> VectorType:
     return VectorType(tuple(type_.tensors[0] for type_ in types))
 
 
-def _miscounted(kind: OpDef, results: int, given: int, what: str) -> IllFormed:
-    message = f"{kind.name} has {results} result{'s' * (results != 1)} here, not {given}"
+def _count_error(kind: OpDef, results: int, given: int, what: str) -> IllFormed:
+    message = f"{kind.name} has {format_count(results, 'result')} here, not {given}"
     return IllFormed(message, hint=f"give one {what} per result")

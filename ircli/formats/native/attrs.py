@@ -1,4 +1,4 @@
-"""An op's attributes in the other spellings that files have for numbers and truth values."""
+"""An op's attributes in the other notations that files have for numbers and truth values."""
 
 from __future__ import annotations
 
@@ -11,16 +11,18 @@ from ircli.support.documents.scalars import parse_count, parse_literal, parse_nu
 
 
 def normalize_attrs(kind: OpDef, attrs: Attrs, ndim: int) -> Attrs:
-    """The attributes, each in a spelling that the op takes. One that has no such spelling stays, for the error."""
+    """The attributes, each in a notation that the op takes. One that has none stays, for the error."""
     changed = {}
     for key, value in attrs.items():
         attr = kind.attrs.get(key)
-        if attr and value is None and attr.default != "none" and _takes(attr, "none", ndim):
+        if attr and value is None and attr.default != "none" and _accepts(attr, "none", ndim):
             hint = f"write `none`, or leave it out to have {attr.default}"
             raise IllFormed(f"a null {key} could mean `none` or the default", hint=hint)
-        if attr and value is not None and not _takes(attr, value, ndim):
-            others = (_each(spell, value) for spell in (parse_literal, parse_count))
-            changed[key] = next((other for other in others if _takes(attr, other, ndim)), _each(_quoted_count, value))
+        if attr and value is not None and not _accepts(attr, value, ndim):
+            others = (_map_leaves(parse, value) for parse in (parse_literal, parse_count))
+            changed[key] = next(
+                (other for other in others if _accepts(attr, other, ndim)), _map_leaves(_quoted_count, value)
+            )
     return Attrs(attrs | changed) if changed else attrs
 
 
@@ -29,7 +31,7 @@ def _quoted_count(value: Any) -> Any:
     return number if type(number := parse_number(value)) is int else value
 
 
-def _takes(attr: Attr, value: Any, ndim: int) -> bool:
+def _accepts(attr: Attr, value: Any, ndim: int) -> bool:
     try:
         attr.convert(value, ndim)
     except (TypeError, ValueError, OverflowError, IllFormed):
@@ -37,7 +39,7 @@ def _takes(attr: Attr, value: Any, ndim: int) -> bool:
     return True
 
 
-def _each(spell: Callable[[Any], Any], value: Any) -> Any:
+def _map_leaves(parse: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, Attrs):
-        return Attrs({key: _each(spell, entry) for key, entry in value.items()})
-    return tuple(_each(spell, entry) for entry in value) if isinstance(value, tuple) else spell(value)
+        return Attrs({key: _map_leaves(parse, entry) for key, entry in value.items()})
+    return tuple(_map_leaves(parse, entry) for entry in value) if isinstance(value, tuple) else parse(value)

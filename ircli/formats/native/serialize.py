@@ -13,7 +13,7 @@ from ircli.support.errors import InternalError
 
 
 def format_flow(value: Any, scalar: Callable[[Any], str], key: Callable[[Any], str] | None = None) -> str:
-    """Plain data on one line. The two forms differ only in how they spell scalars and keys."""
+    """Plain data on one line. The two forms differ only in how they format scalars and keys."""
     if isinstance(value, list | tuple):
         return f"[{', '.join([format_flow(entry, scalar, key) for entry in value])}]"
     if isinstance(value, dict | Mapping):
@@ -38,14 +38,14 @@ def named_meshes(program: Program) -> list[Mesh]:
 
 
 class Facts:
-    """Decides what to write about the parts of one program. `spell` turns an op's attributes into text."""
+    """Decides what to write about the parts of one program. `format_attrs` turns an op's attributes into text."""
 
-    def __init__(self, program: Program, spell: Callable[[dict[str, Any]], str]) -> None:
+    def __init__(self, program: Program, format_attrs: Callable[[dict[str, Any]], str]) -> None:
         self.local = program.rank is not None
         self.dims = {} if self.local else program.dims
         self.groups = {tuple(ranks): name for name, ranks in reversed(list(program.groups.items()))}
-        self.spell = spell
-        self.spelled: dict[object, tuple[Attrs, str]] = {}
+        self.format_attrs = format_attrs
+        self.formatted: dict[object, tuple[Attrs, str]] = {}
 
     def size(self, size: int, name: str | None) -> int | str:
         """A size goes by its name only while that still gives the size."""
@@ -82,12 +82,12 @@ class Facts:
         ndim = first[0].ndim if first else 0
         # By identity, because equal attributes may differ in the names of their sizes. The entry keeps them alive.
         key = (op.kind, id(op.attrs), ndim)
-        if key not in self.spelled:
-            self.spelled[key] = (op.attrs, self.spell(self.plain_attrs(op.kind, op.attrs, ndim)))
-        return self.spelled[key][1]
+        if key not in self.formatted:
+            self.formatted[key] = (op.attrs, self.format_attrs(self.plain_attrs(op.kind, op.attrs, ndim)))
+        return self.formatted[key][1]
 
     def plain_attrs(self, kind: OpDef, attrs: Attrs, ndim: int) -> dict[str, Any]:
-        """Those that are not at their default. Communication and a whole program's seeds are always spelled out."""
+        """Those that are not at their default. Communication and a whole program's seeds are always written."""
         written = {}
         for key, value in attrs.items():
             attr = kind.attrs[key]

@@ -18,25 +18,11 @@ class Sizes:
 
     def __init__(self, written: Table, inputs: Sequence[InputDraft], options: ReadOptions, file: Location) -> None:
         self.options = options
-        written = _stated(written)
-        known = {*written, *(size for entry in inputs for size in _shape(entry) if isinstance(size, str))}
-        for name, size in options.dims.items():
-            if name not in known:
-                raise InputError(f"--dim {name}: the program has no such named size", file, suggest(name, known))
-            as_count(size, f"--dim {name}", file)
-        outside = {name for entry in inputs for name in _names(entry)}
-        for name in options.shapes:
-            if name not in outside:
-                raise InputError(f"--shape {name}: the program has no such input", file, suggest(name, outside))
-        for entry in inputs:
-            named = [name for name in _names(entry) if name in options.shapes]
-            if len({options.shapes[name] for name in named}) > 1:
-                message = f"--shape gives different shapes to {' and '.join(named)}, which are one input"
-                raise InputError(message, file, "keep one")
-
-        at_hand = _implied(inputs, options.fallback_shapes)
+        written = _read_dims(written)
+        _check_options(written, inputs, options, file)
+        at_hand = _implied_sizes(inputs, options.fallback_shapes)
         dims = {name: at_hand.get(name) if size is None else size for name, size in written.items()}
-        dims |= _implied(inputs, options.shapes) | dict(options.dims)
+        dims |= _implied_sizes(inputs, options.shapes) | dict(options.dims)
         for name in dims:
             if dims[name] is None and not options.gaps:
                 raise InputError(f"the size {name} has no value", written.where(name), f"give one: --dim {name}=8")
@@ -54,21 +40,23 @@ class Sizes:
 
     def input_shape(self, entry: InputDraft, written: Sequence[Size]) -> Shape:
         stated = [None if size is None or size in self.guessed else self.value(size) for size in written]
-        asked = _given(entry, self.options.shapes)
-        if asked is not None and not _agrees(stated, asked):
-            message = f"--shape gives {entry.name} the shape {list(asked)}, but the program fixes {_spell(stated)}"
+        asked = _given_shape(entry, self.options.shapes)
+        if asked is not None and not _fits_shape(stated, asked):
+            message = (
+                f"--shape gives {entry.name} the shape {list(asked)}, but the program fixes {_format_shape(stated)}"
+            )
             raise InputError(message, hint="only dynamic and named sizes can be set, each name to one value")
         if None not in stated:
             return tuple(size or 0 for size in stated)
-        shape = _given(entry, self.options.fallback_shapes) if asked is None else asked
+        shape = _given_shape(entry, self.options.fallback_shapes) if asked is None else asked
         if shape is None and self.options.gaps:
             shape = self.options.gaps.guess(entry.name, stated)
         if shape is None:
             example = ",".join("8" if size is None else str(size) for size in stated)
-            message = f"input {entry.name!r} has the dynamic shape {_spell(stated)}"
+            message = f"input {entry.name!r} has the dynamic shape {_format_shape(stated)}"
             raise InputError(message, hint=f"fix it, for example with --shape {entry.name}={example}")
-        if not _agrees(stated, shape):
-            raise InputError(f"the tensor for {entry.name!r} has shape {list(shape)}, not {_spell(stated)}")
+        if not _fits_shape(stated, shape):
+            raise InputError(f"the tensor for {entry.name!r} has shape {list(shape)}, not {_format_shape(stated)}")
         return tuple(shape)
 
     def result_shape(self, written: Sequence[Size], inferred: Shape | None) -> Shape:
@@ -80,10 +68,10 @@ class Sizes:
             )
         if None in written:
             cause = "cannot be inferred" if inferred is None else f"does not fit {list(inferred)}"
-            raise IllFormed(f"the shape {_spell(written)} {cause}", hint="write out its sizes")
+            raise IllFormed(f"the shape {_format_shape(written)} {cause}", hint="write out its sizes")
         return tuple(self.value(size or 0) for size in written)
 
-    def named(self, kind: OpDef, attrs: Attrs, ndim: int) -> dict[str, Any]:
+    def named_attrs(self, kind: OpDef, attrs: Attrs, ndim: int) -> dict[str, Any]:
         """The attributes that use names from `dims`, with a `NamedSize` for each name."""
         found = {}
         for key, value in attrs.items():
@@ -91,16 +79,33 @@ class Sizes:
                 try:
                     kind.attrs[key].convert(value, ndim)  # a string that the op takes as it is names no size
                 except (TypeError, ValueError, IllFormed):
-                    found[key] = self._sized(value)
+                    found[key] = self._name_sizes(value)
         return found
 
-    def _sized(self, value: Any) -> Any:
+    def _name_sizes(self, value: Any) -> Any:
         if isinstance(value, tuple):
-            return tuple(map(self._sized, value))
+            return tuple(map(self._name_sizes, value))
         return NamedSize(self.value(value), value) if isinstance(value, str) else value
 
 
-def _stated(written: Table) -> Table:
+def _check_options(written: Table, inputs: Sequence[InputDraft], options: ReadOptions, file: Location) -> None:
+    known = {*written, *(size for entry in inputs for size in _shape(entry) if isinstance(size, str))}
+    for name, size in options.dims.items():
+        if name not in known:
+            raise InputError(f"--dim {name}: the program has no such named size", file, suggest(name, known))
+        as_count(size, f"--dim {name}", file)
+    outside = {name for entry in inputs for name in _names(entry)}
+    for name in options.shapes:
+        if name not in outside:
+            raise InputError(f"--shape {name}: the program has no such input", file, suggest(name, outside))
+    for entry in inputs:
+        named = [name for name in _names(entry) if name in options.shapes]
+        if len({options.shapes[name] for name in named}) > 1:
+            message = f"--shape gives different shapes to {' and '.join(named)}, which are one input"
+            raise InputError(message, file, "keep one")
+
+
+def _read_dims(written: Table) -> Table:
     dims = Table(written.location)
     for name in sorted(written, key=str):
         size, location = written[name], written.where(name)
@@ -116,7 +121,7 @@ def sizes_in_use(program: Program) -> set[str]:
     return in_attrs | {name for entry in program.inputs for name in entry.dims if name}
 
 
-def with_names(bound: Attrs, named: Mapping[str, Any]) -> Attrs:
+def restore_names(bound: Attrs, named: Mapping[str, Any]) -> Attrs:
     """Fresh attributes in which the sizes have their names again. `bound` is shared, so it stays as it is."""
     attrs = Attrs(bound | {key: _overlay(value, bound[key]) for key, value in named.items()})
     for key, value in named.items():
@@ -153,19 +158,19 @@ def _shape(entry: InputDraft) -> tuple[Size, ...]:
     return entry.type.shape or () if isinstance(entry.type, TensorDraft) else ()
 
 
-def _given(entry: InputDraft, shapes: Mapping[str, Shape]) -> Shape | None:
+def _given_shape(entry: InputDraft, shapes: Mapping[str, Shape]) -> Shape | None:
     return next((shapes[name] for name in _names(entry) if name in shapes), None)
 
 
-def _implied(inputs: Sequence[InputDraft], shapes: Mapping[str, Shape]) -> dict[str, int]:
+def _implied_sizes(inputs: Sequence[InputDraft], shapes: Mapping[str, Shape]) -> dict[str, int]:
     """The named sizes that follow from the shapes of inputs."""
-    pairs = (pair for entry in inputs for pair in zip(_shape(entry), _given(entry, shapes) or ()))
+    pairs = (pair for entry in inputs for pair in zip(_shape(entry), _given_shape(entry, shapes) or ()))
     return {name: size for name, size in pairs if isinstance(name, str)}
 
 
-def _agrees(stated: Sequence[int | None], shape: Shape) -> bool:
+def _fits_shape(stated: Sequence[int | None], shape: Shape) -> bool:
     return len(stated) == len(shape) and all(size in (None, given) for size, given in zip(stated, shape))
 
 
-def _spell(shape: Sequence[Size]) -> str:
+def _format_shape(shape: Sequence[Size]) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"

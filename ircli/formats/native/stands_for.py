@@ -12,11 +12,11 @@ from ircli.support.documents.scalars import parse_count
 from ircli.support.errors import InputError, Location
 
 
-def written(program: Program) -> dict[str, Any]:
+def axes_as_data(program: Program) -> dict[str, Any]:
     return {name: {"size": size, "step": step, "shifts": shifts} for name, size, step, shifts in program.stands_for}
 
 
-def read(header: Table, rank: int | None, world: int) -> tuple[ClassAxis, ...]:
+def read_axes(header: Table, rank: int | None, world: int) -> tuple[ClassAxis, ...]:
     example = "{dp: {size: 4, step: 2}}"
     table = header.table("stands_for", example)
     axes = []
@@ -44,5 +44,5 @@ def _shift(value: Any, where: Location | None) -> Any:
     if isinstance(value, list):
         return tuple(_shift(part, where) for part in value)
     if type(shift := parse_count(value)) is not int:
-        raise mismatch("a shift", "a whole number or a list of shifts", freeze(value), where)
+        raise mismatch("a shift", "an integer or a list of shifts", freeze(value), where)
     return shift

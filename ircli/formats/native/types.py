@@ -54,7 +54,9 @@ class Annotations:
             shape = self.sizes.result_shape(draft.shape, shape)
         if shape is None:
             raise IllFormed("the shape cannot be inferred here", hint="write the shape and the dtype")
-        dtype = dtypes.parse(draft.dtype) if draft.dtype is not None else inferred.dtype if inferred else "f32"
+        dtype = inferred.dtype if inferred else "f32"
+        if draft.dtype is not None:
+            dtype = dtypes.parse(draft.dtype)
         return TensorType(shape, dtype, self.layout(draft.layout))
 
 

@@ -85,7 +85,7 @@ def _check_closed(text: str, file: str) -> None:
     for program in programs:
         if not re.search(rf"\n *{YAML_CLOSING}\b", program):
             message = f"this program is cut short: the line `{YAML_CLOSING}` is missing"
-            hint = f"copy or write the file again; if it is whole, remove the comment on line {line + 1}"
+            hint = f"copy or write the file again; if it is complete, remove the comment on line {line + 1}"
             raise InputError(message, Location(file, line + 1 + program.rstrip().count("\n")), hint)
         line += 1 + program.count("\n")
 
@@ -108,7 +108,9 @@ def _ports(
 
 def _entries(section: Any, location: Location) -> Iterator[tuple[Any, Any, Location]]:
     """The entries of a mapping, or of a list of names and mappings."""
-    parts = section.located() if isinstance(section, Items) else [] if section is None else [(section, location)]
+    if section is None:
+        return
+    parts = section.located() if isinstance(section, Items) else [(section, location)]
     for part, place in parts:
         if isinstance(part, Table):
             yield from ((key, entry, _line(part, key)) for key, entry in part.items())
@@ -149,9 +151,9 @@ def _output(name: str, entry: Any, update: bool, location: Location) -> OutputDr
 
 def _shard(value: Any, what: str, location: Location | None) -> Shard:
     shard = as_table(value, what, location, "{shape: [8, 16], box: [[0, 4], [0, 16]]}")
-    shard.allow(("shape", "box", "pending"), "a shard")
-    shard.require("box", "a shard", "[[0, 4], [0, 16]]")
-    shape = as_counts(shard.require("shape", "a shard", "[8, 16]"), "`shape`", shard.where("shape"))
+    shard.allow(("shape", "box", "pending"), what)
+    shard.require("box", what, "[[0, 4], [0, 16]]")
+    shape = as_counts(shard.require("shape", what, "[8, 16]"), "`shape`", shard.where("shape"))
     return Shard(shape, tuple(_each(shard, "box", _span)), tuple(_each(shard, "pending", _term)))
 
 
@@ -280,9 +282,7 @@ def _type(entry: Table) -> TypeDraft:
         return draft
     if draft != UNWRITTEN:
         hint = "keep `type` alone, or the other keys alone"
-        raise InputError(
-            "`type` states the whole type, so no shape, dtype or layout goes with it", entry.location, hint
-        )
+        raise InputError("`type` states the full type, so no shape, dtype or layout goes with it", entry.location, hint)
     return parse_type(as_name(entry["type"], "`type`", entry.where("type")), _line(entry, "type"))
 
 

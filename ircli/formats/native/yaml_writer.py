@@ -97,8 +97,8 @@ def _result_types(*types: Type) -> str:
 def _shard(shard: Shard | None) -> dict[str, Any]:
     if shard is None:
         return {}
-    pending = {"pending": [term._asdict() for term in shard.pending]} if shard.pending else {}
-    return {"piece": {"shape": shard.shape, "box": shard.box, **pending}}
+    terms = {"pending": [term._asdict() for term in shard.pending]} if shard.pending else {}
+    return {"piece": {"shape": shard.shape, "box": shard.box, **terms}}
 
 
 def _section(key: str, entries: Sequence[tuple[str, dict[str, Any]]]) -> Iterator[str]:
@@ -130,7 +130,8 @@ class _Writer:
         program = self.program
         yield YAML_OPENING
         yield from (f"{key}: {_flow(value)}" for key, value in self.header().items())
-        yield from _section("stands_for", list(stands_for.written(program).items())) if program.stands_for else ()
+        if program.stands_for:
+            yield from _section("stands_for", list(stands_for.axes_as_data(program).items()))
         if meshes := named_meshes(program):
             yield from _section("meshes", [(mesh.name, {"axes": mesh.sizes, "ranks": mesh.grid}) for mesh in meshes])
         inputs = [("params" if x.param else "inputs", x.value.name, self.input(x)) for x in program.inputs]

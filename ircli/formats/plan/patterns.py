@@ -23,12 +23,12 @@ def match_names(pattern: str, names: Collection[str], what: str, location: Locat
     """The names that match. There must be one."""
     found = list(filter(glob(pattern).fullmatch, names))
     if not found:
-        raise InputError(f"{pattern!r} matches no {what}", location, suggest(pattern, _like(pattern, names)))
+        raise InputError(f"{pattern!r} matches no {what}", location, suggest(pattern, _names_like(pattern, names)))
     return found
 
 
-def _like(pattern: str, names: Collection[str]) -> set[str]:
-    """The names to suggest. For `*.q.weight` they are cut to look alike, since their long heads are not the fault."""
+def _names_like(pattern: str, names: Collection[str]) -> set[str]:
+    """The names to suggest. For `*.q.weight` only their ends are shown, since their long heads are not the fault."""
     if not pattern.startswith("*."):
         return set(names)
     count = pattern.count(".")

@@ -33,7 +33,7 @@ class Lint(NamedTuple):
         return self.code, self.module or self.location, without_names(self.message), *map(group_label, names)
 
 
-def _suspect(code: str, message: str, op: Op) -> Lint:
+def _lint_at(code: str, message: str, op: Op) -> Lint:
     return Lint(code, message, group_label(op.origin.module), op.origin.location or op.location)
 
 
@@ -50,15 +50,15 @@ def lint_gathers(program: Program, traffic: Traffic, whole: Program) -> Iterator
         if fell_back(op.origin.reason):
             advice = "keep that dimension replicated, or shard another"
             message = f"{op.origin.reason}, so it falls back to {op.kind.name}; {advice}"
-            yield _suspect("fallback", message, op)
+            yield _lint_at("fallback", message, op)
         for value in _gathered(op):
             result, source = value.tensor, sources[value]
             if source in params and result.size == _global_size(params[source]) > source.tensor.size:
                 what = f"the full parameter `{params[source].name}` ({format_bytes(result.nbytes)}) is gathered{over}"
-                yield _suspect("parameter-gathered", f"{what}; unless that is meant (FSDP), shard it as it is read", op)
+                yield _lint_at("parameter-gathered", f"{what}; unless that is meant (FSDP), shard it as it is read", op)
             elif source in logits:
                 what = f"the logits `{source.name}` are gathered{over} ({format_bytes(result.nbytes)})"
-                yield _suspect("logits-gathered", f"{what}; cross_entropy can work on their shards", op)
+                yield _lint_at("logits-gathered", f"{what}; cross_entropy can work on their shards", op)
 
 
 def _gathered(op: Op) -> list[Value]:
@@ -100,4 +100,4 @@ def lint_repeated_products(laid_out: Program, running: Container[str]) -> Iterat
             if idle := [axis for axis in op.mesh.axes if axis.size > 1 and axis.name not in used]:
                 ranks, over = prod(axis.size for axis in idle), "*".join(axis.name for axis in idle)
                 what = f"the same {op.kind.name} `{op.results[0].name}` is computed by all {ranks} ranks of {over}"
-                yield _suspect("repeated-work", f"{what}; shard one of its operands over {over}", op)
+                yield _lint_at("repeated-work", f"{what}; shard one of its operands over {over}", op)

@@ -29,22 +29,22 @@ def _names(program: Program, wanted: Mapping[Value, str]) -> dict[Value, str]:
 
 
 def _counterparts(old: Program, new: Program) -> Iterator[tuple[Value, Value]]:
-    for ours, theirs in _matched_ops(old, new):
+    for ours, theirs in _match_ops(old, new):
         yield from zip(ours.results, theirs.results)
         for our_region, their_region in zip(ours.regions, theirs.regions):
             yield from zip(our_region.args, their_region.args)
 
 
-def _matched_ops(old: Program, new: Program) -> Iterator[tuple[Op, Op]]:
+def _match_ops(old: Program, new: Program) -> Iterator[tuple[Op, Op]]:
     """Ops pair up by what they do to what; those left over, by their kind; and the last, by their place."""
     old_ops, new_ops = list(old.walk()), list(new.walk())
     pairs = align(_outlines(old), _outlines(new))
     yield from ((old_ops[i], new_ops[j]) for i, j in pairs)
     for removed, added in gaps(pairs, len(old_ops), len(new_ops)):
-        yield from _matched_loosely(old_ops[removed.start : removed.stop], new_ops[added.start : added.stop])
+        yield from _match_loosely(old_ops[removed.start : removed.stop], new_ops[added.start : added.stop])
 
 
-def _matched_loosely(old: Sequence[Op], new: Sequence[Op]) -> Iterator[tuple[Op, Op]]:
+def _match_loosely(old: Sequence[Op], new: Sequence[Op]) -> Iterator[tuple[Op, Op]]:
     pairs = align([op.kind for op in old], [op.kind for op in new])
     for removed, added in list(gaps(pairs, len(old), len(new))):
         pairs += zip(reversed(removed), reversed(added))  # later ops most likely read the last of a stretch
@@ -53,12 +53,12 @@ def _matched_loosely(old: Sequence[Op], new: Sequence[Op]) -> Iterator[tuple[Op,
 
 def _outlines(program: Program) -> list[Hashable]:
     """Each op's kind and module, and what made its operands. No name of an intermediate value is in it."""
-    makers: dict[Value, Hashable] = {entry.value: entry.name for entry in program.inputs}
+    producers: dict[Value, Hashable] = {entry.value: entry.name for entry in program.inputs}
     outlines: list[Hashable] = []
     for op in program.walk():
-        operands = [value.name if isinstance(value, Literal) else makers.get(value) for value in op.operands]
+        operands = [value.name if isinstance(value, Literal) else producers.get(value) for value in op.operands]
         outlines.append((op.kind, op.origin.module, *operands))
-        makers.update(dict.fromkeys(op.results, op.kind))
+        producers.update(dict.fromkeys(op.results, op.kind))
     return outlines
 
 

@@ -1,4 +1,4 @@
-"""The text that `ircli inspect` prints. Repeated layers are folded."""
+"""The text that `ircli inspect` prints. Repeated layers are grouped."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def _ports(page: Page, heading: str, ports: Sequence[Port], families: Families, 
     rows = []
     for label, alike in families.grouped(ports, _name, _all_but_names):
         first = alike[0]
-        notes = ["frozen"] * (are_params and not first.trained)
+        notes = ["frozen"] if are_params and not first.trained else []
         if first.aliases:
             tied = zip(*(port.aliases for port in alike))
             notes.append(f"tied to {', '.join(map(families.label, tied))}")
@@ -97,13 +97,13 @@ def _modules(page: Page, modules: dict[str, int]) -> None:
         elements = sum(modules[path] for path in paths)
         rows.append(["  " * depth + label, f"{len(paths):,}", f"{elements:,}" if elements else ""])
     page.heading("Modules")
-    page.table(["name", "count", "parameter elements" * any(modules.values())], "<>>", rows)
+    page.table(["name", "count", "parameter elements" if any(modules.values()) else ""], "<>>", rows)
 
 
 def _patterns(page: Page, patterns: Sequence[Match], families: Families) -> None:
     def listed(names: Sequence[str]) -> str:
         labels = [label for label, _ in families.grouped(names)]
-        return ", ".join(labels[:_MOST_LABELS]) + ", ..." * (len(labels) > _MOST_LABELS)
+        return ", ".join(labels[:_MOST_LABELS]) + (", ..." if len(labels) > _MOST_LABELS else "")
 
     if not patterns:
         return

@@ -1,4 +1,4 @@
-"""A program as the nodes and edges among which `sharding.search` chooses layouts."""
+"""A program as the nodes and edges among which `search` chooses layouts."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from ircli.ir import Axis, Layout, Mesh, Op, Output, Program, StackType, Value, rule_of
 from ircli.ir.rewriting.rewriter import builder_for, decompose
 from ircli.ops.elementwise import cast
-from ircli.sharding.propagation.placement import home_mesh
-from ircli.sharding.propagation.regions import condition_layout
-from ircli.sharding.propagation.search import Computes, Edge, Node, Ties
+from ircli.sharding.propagation.placement import condition_layout, home_mesh
+from ircli.sharding.propagation.search import Computation, Edge, Node, ShardingGroup
 from ircli.sharding.propagation.strategies import least_work, linear_groups, lost_dims
 
 _ASSUMED_TRIPS = 4
@@ -19,7 +18,7 @@ _ASSUMED_TRIPS = 4
 class LayoutGraph:
     """The program as nodes that choose layouts. Each takes a first choice as it is added."""
 
-    def __init__(self, program: Program, detours: bool = False, stitches: bool = False) -> None:
+    def __init__(self, program: Program, detours: bool = False, halos: bool = False) -> None:
         self.home = home_mesh(program)
         self.builder = builder_for(program)
         self.nodes: list[Node] = []
@@ -29,35 +28,36 @@ class LayoutGraph:
         self.node_of: dict[tuple[Value, ...], Node] = {}  # by an op's results
         self.stack_of: dict[Value, Value] = {}  # towards the one value that stands for all states of a stack
         self.stacks: dict[Value, Node] = {}
-        self.readers = Counter(value for op in program.walk() for value in op.operands)
-        inputs = [self.tie(entry.value.layout, results=[entry.value]) for entry in program.inputs]
+        self.users = Counter(value for op in program.walk() for value in op.operands)
+        inputs = [self.add_group(entry.value.layout, results=[entry.value]) for entry in program.inputs]
         self.weights = {entry.value for entry in program.inputs if entry.is_weight}
         data = (self.layout(entry.value) for entry in program.inputs if not entry.param)
         self.batch_axes = {axis.name for layout in data for axes in layout.cuts[:1] for axis in axes}
         self.accumulates = program.plan.train.micro_batches > 1
-        self.detours_from = int(self.accumulates) if detours else None  # micro-batches cut dimension 0
-        self.stitches, self.could_stitch = stitches, False
+        self.first_free_dim = 1 if self.accumulates else 0  # micro-batches split dimension 0
+        self.detours_from = self.first_free_dim if detours else None
+        self.halos, self.could_exchange_halo = halos, False
         self.program = program.replace(ops=self.add_all(program.ops))
         owners = {entry.name: node for entry, node in reversed(list(zip(program.inputs, inputs)))}
         self.outputs = [self.add_output(output, owners) for output in program.outputs]
 
     def add_output(self, output: Output, inputs: Mapping[str, Node]) -> Node:
         if not output.update or output.layout is not None:
-            return self.tie(output.layout or Layout(self.layout(output.value).mesh), [output.value])
+            return self.add_group(output.layout or Layout(self.layout(output.value).mesh), [output.value])
         node = inputs[output.name]  # an input keeps its layout from step to step
         node.attach(operands=[self.edges[output.value]])
         return node
 
     def layout(self, value: Value) -> Layout:
         if isinstance(value.type, StackType):
-            node = self.stacks.get(self.root(value))
+            node = self.stacks.get(self.find_root(value))
             return node.layout if node else Layout.replicated(self.home, value.type.element.ndim)
         held = self.edges[value].held
         assert held is not None
         return held
 
-    def edge(self, value: Value) -> Edge:
-        self.edges[value] = edge = Edge(value.tensor.bare, self.readers[value], self.repeats)
+    def add_edge(self, value: Value) -> Edge:
+        self.edges[value] = edge = Edge(value.tensor.bare, self.users[value], self.repeats)
         return edge
 
     def add_node(self, node: Node) -> Node:
@@ -65,9 +65,13 @@ class LayoutGraph:
         self.nodes.append(node)
         return node
 
-    def tie(self, pin: Layout | None, operands: Iterable[Value] = (), results: Iterable[Value] = ()) -> Node:
+    def add_group(
+        self, constraint: Layout | None, operands: Iterable[Value] = (), results: Iterable[Value] = ()
+    ) -> Node:
         reads = [self.edges.get(value) for value in operands]
-        return self.add_node(Node(Ties(pin or Layout(self.home)), reads, [*map(self.edge, results)]))
+        return self.add_node(
+            Node(ShardingGroup(constraint or Layout(self.home)), reads, [*map(self.add_edge, results)])
+        )
 
     def add_all(self, ops: Sequence[Op]) -> tuple[Op, ...]:
         added: list[Op] = []
@@ -77,14 +81,14 @@ class LayoutGraph:
             if op.regions:
                 op = self.add_regions(op)
             elif op.kind.is_reshard:
-                self.node_of[op.results] = self.tie(op.results[0].layout, op.operands, op.results)
+                self.node_of[op.results] = self.add_group(op.results[0].layout, op.operands, op.results)
             elif op.kind.accepts_stacks or isinstance(op.results[0].type, StackType):
                 self.add_stack_op(op)
-            elif op.kind.expansion and self.needs_its_inside(op):
+            elif op.kind.expansion and self.must_decompose(op):
                 self.builder.mesh = op.mesh
                 inside = decompose(op, self.builder)
-                self.readers.subtract(op.operands)
-                self.readers.update(value for inner in inside for value in inner.operands)
+                self.users.subtract(op.operands)
+                self.users.update(value for inner in inside for value in inner.operands)
                 if op.needs is not None:
                     inside = [inner.replace(needs=(None,) * len(inner.operands)) for inner in inside]
                 added += self.add_all(inside)
@@ -94,47 +98,50 @@ class LayoutGraph:
             added.append(op)
         return tuple(added)
 
-    def needs_its_inside(self, op: Op) -> bool:
-        if self.stitches_seam(op):
+    def must_decompose(self, op: Op) -> bool:
+        if self.exchanges_halo(op):
             return False
-        if op.kind.selects:  # an all-reduce of what it selects must be cheaper than one gather for all readers
+        if op.kind.selects:  # an all-reduce of what it selects must be cheaper than one gather for all users
             (x,), (y,) = op.operands, op.results
-            if 2 * y.tensor.size * self.readers[x] >= x.tensor.size:
+            if 2 * y.tensor.size * self.users[x] >= x.tensor.size:
                 return False
         elif self.accumulates and not op.kind.flop_rule and op.results[0].tensor.size < op.operands[0].tensor.size:
-            return True  # it may reduce over the batch, which is to be cut in time
+            return True  # it may reduce over the batch, which is split into micro-batches
         rule = rule_of(op)
         return any(
             value in self.edges and lost_dims(rule, i, self.layout(value)) for i, value in enumerate(op.operands)
         )
 
-    def stitches_seam(self, op: Op) -> bool:
+    def exchanges_halo(self, op: Op) -> bool:
         seam = rule_of(op).seam
-        if seam is None or seam.axis < self.accumulates:
+        if seam is None or seam.axis < self.first_free_dim:
             return False
-        is_cut = any(self.layout(value).cuts[seam.axis] for value in op.operands)
-        self.could_stitch |= is_cut
-        return self.stitches and is_cut
+        is_sharded = any(self.layout(value).cuts[seam.axis] for value in op.operands)
+        self.could_exchange_halo |= is_sharded
+        return self.halos and is_sharded
 
     def add_computation(self, op: Op) -> None:
-        """Beside `needs`, the layouts of the results are a dump's wishes. Without, they are the user's pins."""
+        """Beside `needs`, the layouts of the results are a dump's hints. Without, they are constraints."""
         rule, mesh = rule_of(op), op.mesh or self.home
         operands = [self.edges.get(value) for value in op.operands]
         written = [*zip(rule.operands, op.needs or ()), *zip(rule.results, [value.layout for value in op.results])]
-        wishes = tuple([(dims, layout) for dims, layout in written if layout and layout.dims])
+        hints = tuple([(dims, layout) for dims, layout in written if layout and layout.dims])
         limit = least_work(rule, mesh, tuple([e and e.held for e in operands])) if op.kind.flop_rule else None
-        pinned = op.needs is None and any(_is_pin(value.layout) for value in op.results)
-        results = [Edge(value.tensor.bare, 1, self.repeats) if pinned else self.edge(value) for value in op.results]
-        stitches = rule.seam is not None and self.stitches_seam(op)
-        choices = Computes(
-            rule, mesh, linear_groups(op, rule), wishes, limit, self.stays(op), self.detours_from, stitches
+        constrained = op.needs is None and any(_is_constraint(value.layout) for value in op.results)
+        results = [
+            Edge(value.tensor.bare, 1, self.repeats) if constrained else self.add_edge(value) for value in op.results
+        ]
+        halos = rule.seam is not None and self.exchanges_halo(op)
+        choices = Computation(
+            rule, mesh, linear_groups(op, rule), hints, limit, self.axes_that_stay(op), self.detours_from, halos
         )
         self.node_of[op.results] = self.add_node(Node(choices, operands, results))
-        for value, made in zip(op.results, results) if pinned else ():
-            self.add_node(Node(Ties(value.layout or Layout(mesh)), [made], [self.edge(value)]))
+        if constrained:
+            for value, made in zip(op.results, results):
+                self.add_node(Node(ShardingGroup(value.layout or Layout(mesh)), [made], [self.add_edge(value)]))
 
-    def stays(self, op: Op) -> tuple[tuple[int, int | None, Axis], ...]:
-        """A product leaves its weights where they are, unless their axis cuts the batch too, as in FSDP.
+    def axes_that_stay(self, op: Op) -> tuple[tuple[int, int | None, Axis], ...]:
+        """A product leaves its weights where they are, unless their axis shards the batch too, as in FSDP.
 
         Gathering one weight can look cheaper than gathering an activation, but several products share the
         activation, and the weight's gradient would have to travel back. With micro-batches, rows stay on their
@@ -147,11 +154,11 @@ class LayoutGraph:
             if value not in self.edges:
                 continue
             layout, weight = self.layout(value), value in self.weights
-            cuts = [(index, dim, axis) for dim, axes in enumerate(layout.cuts) for axis in axes]
+            sharded = [(index, dim, axis) for dim, axes in enumerate(layout.cuts) for axis in axes]
             if weight and op.kind.flop_rule:
-                stays += [cut for cut in cuts if cut[2].name not in self.batch_axes]
+                stays += [each for each in sharded if each[2].name not in self.batch_axes]
             elif not weight and self.accumulates:
-                stays += [cut for cut in cuts if cut[2].name in self.batch_axes]
+                stays += [each for each in sharded if each[2].name in self.batch_axes]
                 if op.kind is cast:
                     stays += [(index, None, axis) for axis, _ in layout.partial if axis.name in self.batch_axes]
         return tuple(stays)
@@ -164,7 +171,7 @@ class LayoutGraph:
                 if isinstance(arg.type, StackType):
                     self.unite(first, arg)
                 else:
-                    carried[result] = self.tie(result.layout, [first], [arg, result])
+                    carried[result] = self.add_group(result.layout, [first], [arg, result])
         outer, self.repeats = self.repeats, self.repeats * (_ASSUMED_TRIPS if op.loops else 1)
         for arg in filter(self.edges.__contains__, op.regions[0].args):
             self.edges[arg].repeats = self.repeats
@@ -176,10 +183,10 @@ class LayoutGraph:
             elif result in carried:
                 carried[result].attach(operands=[self.edges[sources[-1]]])
             else:
-                self.tie(result.layout, sources, [result])
+                self.add_group(result.layout, sources, [result])
         for condition in (op.operands[0], *(r.yields[0] for r in op.regions if op.loops)):
             if condition in self.edges:
-                self.tie(condition_layout(op, condition, self.home), [condition])
+                self.add_group(condition_layout(op, condition, self.home), [condition])
         if carried:
             self.loop_ends[self.nodes[-1]] = [(node, self.edges[result]) for result, node in carried.items()]
         return op
@@ -187,25 +194,25 @@ class LayoutGraph:
     def add_stack_op(self, op: Op) -> None:
         """All that passes through one stack has one layout."""
         self.unite(*(value for value in (*op.operands, *op.results) if isinstance(value.type, StackType)))
-        pushed, popped, root = op.operands[1:], op.results[1:], self.root(op.results[0])
+        pushed, popped, root = op.operands[1:], op.results[1:], self.find_root(op.results[0])
         if root in self.stacks:
-            self.stacks[root].attach([self.edges[value] for value in pushed], [*map(self.edge, popped)])
+            self.stacks[root].attach([self.edges[value] for value in pushed], [*map(self.add_edge, popped)])
         elif pushed or popped:
             mesh: Mesh = self.layout(pushed[0]).mesh if pushed else op.mesh or self.home
-            self.stacks[root] = self.tie(Layout(mesh), pushed, popped)
+            self.stacks[root] = self.add_group(Layout(mesh), pushed, popped)
 
-    def root(self, stack: Value) -> Value:
+    def find_root(self, stack: Value) -> Value:
         while stack in self.stack_of:
             stack = self.stack_of[stack]
         return stack
 
     def unite(self, *stacks: Value) -> None:
-        first, *others = sorted(dict.fromkeys(map(self.root, stacks)), key=lambda root: root not in self.stacks)
+        first, *others = sorted(dict.fromkeys(map(self.find_root, stacks)), key=lambda root: root not in self.stacks)
         for root in others:
             self.stack_of[root] = first
             if root in self.stacks:
                 self.stacks[first].absorb(self.stacks.pop(root))
 
 
-def _is_pin(layout: Layout | None) -> bool:
+def _is_constraint(layout: Layout | None) -> bool:
     return layout is not None and (layout.dims is not None or bool(layout.partial))

@@ -4,22 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ircli.ir import Block, Layout, Literal, Mesh, Op, Program, TensorType, Value, with_layout
+from ircli.ir import Block, Layout, Literal, Mesh, Op, Program, TensorType, Value, walk, with_layout
 from ircli.ir.rewriting.rewriter import builder_for
+from ircli.sharding.axes import covering
 
 
 def home_mesh(program: Program) -> Mesh:
-    """Where values go that nothing ties to a place."""
+    """Where values go whose place nothing constrains."""
     named = program.named_meshes()
     return named[0] if named and not program.mesh.all_axes else program.mesh
+
+
+def condition_layout(op: Op, condition: Value, default: Mesh) -> Layout:
+    """The condition is replicated on every rank that takes any part in the regions of `op`."""
+    meshes = [
+        layout.mesh
+        for inner in walk([op])
+        for value in (*inner.results, *(arg for region in inner.regions for arg in region.args))
+        if (layout := value.layout)
+    ]
+    return Layout.replicated(covering(meshes or [default]), len(condition.shape))
 
 
 def place(program: Program) -> Program:
     """Gives every value a layout, if only an open one, that says where it lives. The program has no vectors.
 
-    An op runs with its weights, or else with its latest operand. What nothing ties down goes where it is
+    An op runs with its weights, or else with its latest operand. What is unconstrained goes where it is
     read: inputs, masks and tables are repeated on each mesh that reads them, which moves no bytes, while
-    anything computed from weights goes to its first reader alone. A program on one mesh is left as it is.
+    anything computed from weights goes to its first user alone. A program on one mesh is left as it is.
     """
     meshes = {layout.mesh for layout in program.layouts()}
     home = home_mesh(program)
@@ -33,10 +45,10 @@ class _Placer:
         self.program, self.home = program, home
         self.fixed_axes = {name for mesh in meshes for name, _ in mesh.at}
         self.builder = builder_for(program)
-        self.tied: dict[Value, tuple[bool, int, Mesh]] = {}  # ranked: weights first, then the latest
+        self.assigned: dict[Value, tuple[bool, int, Mesh]] = {}  # ranked: weights first, then the latest
         self.from_weights: set[Value] = set()
         self.single: set[Value] = set()
-        self.read_on: dict[Value, dict[Mesh, None]] = {}  # by readers from the last to the first
+        self.read_on: dict[Value, dict[Mesh, None]] = {}  # by users from the last to the first
         self.copies: dict[Value, dict[Mesh, Value]] = {}
 
     def run(self) -> Program:
@@ -44,81 +56,83 @@ class _Placer:
         updated = {output.name for output in program.outputs if output.update}
         trains = "train" in program.plan.given
         for entry in program.inputs:
-            self.tie(entry.value, self.stated(entry.value.layout), weight=entry.is_weight)
+            self.assign(entry.value, self.stated_mesh(entry.value.layout), weight=entry.is_weight)
             if entry.is_weight:
                 self.from_weights.add(entry.value)
             if entry.name in updated or (entry.is_weight and not entry.stop_gradient and trains):
                 self.single.add(entry.value)
-        self.tie_forwards(program.ops)
+        self.assign_forwards(program.ops)
         for output in program.outputs:
-            self.read(output.value, self.stated(output.layout))
+            self.read(output.value, self.stated_mesh(output.layout))
         self.place_backwards(program.ops)
-        inputs = [entry._replace(value=copy) for entry in program.inputs for copy in self.copied(entry.value).values()]
-        ops = self.rebuilt(program.ops)
+        inputs = [
+            entry._replace(value=copy) for entry in program.inputs for copy in self.make_copies(entry.value).values()
+        ]
+        ops = self.rebuild(program.ops)
         outputs = []
         for output in program.outputs:
-            value = self.copy_for(output.value, self.stated(output.layout))
-            layout = output.layout and value.layout and self.moved(output.layout, value.layout.mesh)
+            value = self.copy_for(output.value, self.stated_mesh(output.layout))
+            layout = output.layout and value.layout and self.move_layout(output.layout, value.layout.mesh)
             outputs.append(output._replace(value=value, layout=layout or output.layout))
         return program.replace(inputs=tuple(inputs), ops=ops, outputs=tuple(outputs))
 
-    def stated(self, layout: Layout | None) -> Mesh | None:
+    def stated_mesh(self, layout: Layout | None) -> Mesh | None:
         """The mesh that a layout insists on. One without `at` fits any slice whose axes it does not use."""
         if layout is None:
             return None
         spans_slices = any(axis.name in self.fixed_axes for axis in layout.axes)
         return layout.mesh if layout.mesh is not self.program.mesh or spans_slices else None
 
-    def moved(self, layout: Layout | None, mesh: Mesh) -> Layout:
-        if layout is None or (not layout.axes and not self.stated(layout)):
+    def move_layout(self, layout: Layout | None, mesh: Mesh) -> Layout:
+        if layout is None or (not layout.axes and not self.stated_mesh(layout)):
             return Layout(mesh, layout.dims if layout else None)
-        movable = not self.stated(layout) and mesh.root is layout.mesh
+        movable = not self.stated_mesh(layout) and mesh.root is layout.mesh
         return Layout(mesh, layout.dims, layout.partial) if movable else layout
 
-    def tie(self, value: Value, mesh: Mesh | None, weight: bool = False) -> None:
+    def assign(self, value: Value, mesh: Mesh | None, weight: bool = False) -> None:
         if mesh is not None:
-            self.tied[value] = (weight, len(self.tied), mesh)
+            self.assigned[value] = (weight, len(self.assigned), mesh)
 
-    def strongest(self, values: Iterable[Value]) -> Mesh | None:
-        ties = [self.tied[value] for value in values if value in self.tied]
-        return max(ties)[2] if ties else None
+    def strongest_mesh(self, values: Iterable[Value]) -> Mesh | None:
+        found = [self.assigned[value] for value in values if value in self.assigned]
+        return max(found)[2] if found else None
 
-    def tie_forwards(self, ops: Sequence[Op]) -> None:
+    def assign_forwards(self, ops: Sequence[Op]) -> None:
         for op in ops:
             if op.regions:
-                self.tie_through_regions(op)
+                self.assign_through_regions(op)
                 continue
-            stated = next(filter(None, (self.stated(value.layout) for value in op.results)), None)
-            mesh = stated or self.strongest(op.operands)
+            stated = next(filter(None, (self.stated_mesh(value.layout) for value in op.results)), None)
+            mesh = stated or self.strongest_mesh(op.operands)
             weighty = not self.from_weights.isdisjoint(op.operands)
             for value in op.results:
-                self.tie(value, mesh)
+                self.assign(value, mesh)
                 if weighty:
                     self.from_weights.add(value)
                 if weighty or op.kind.accepts_stacks or not isinstance(value.type, TensorType):
                     self.single.add(value)
 
-    def tie_through_regions(self, op: Op) -> None:
+    def assign_through_regions(self, op: Op) -> None:
         for region in op.regions:
             for arg, first in zip(region.args, op.operands[1:]):
-                self.tie(arg, self.strongest([first]))
+                self.assign(arg, self.strongest_mesh([first]))
             self.from_weights.update(region.args)
-            self.tie_forwards(region.ops)
+            self.assign_forwards(region.ops)
         for value, sources in zip(op.results, op.sources()):
-            self.tie(value, self.stated(value.layout) or self.strongest(sources))
+            self.assign(value, self.stated_mesh(value.layout) or self.strongest_mesh(sources))
         self.single.update(op.results)
         self.from_weights.update(op.results)
 
     def read(self, value: Value, mesh: Mesh | None) -> None:
-        if mesh is not None and value not in self.tied:
-            readers = self.read_on.setdefault(value, {})
-            readers.pop(mesh, None)
-            readers[mesh] = None
+        if mesh is not None and value not in self.assigned:
+            meshes = self.read_on.setdefault(value, {})
+            meshes.pop(mesh, None)
+            meshes[mesh] = None
 
     def meshes_of(self, values: Sequence[Value]) -> list[Mesh]:
-        """Where values are made, which one op makes together. All their readers must have been seen."""
-        if values and values[0] in self.tied:
-            return [self.tied[values[0]][2]]
+        """Where values are made, which one op makes together. All their users must have been seen."""
+        if values and values[0] in self.assigned:
+            return [self.assigned[values[0]][2]]
         meshes = list(dict.fromkeys(mesh for value in values for mesh in reversed(self.read_on.get(value, {}))))
         return (meshes if self.single.isdisjoint(values) else meshes[:1]) or [self.home]
 
@@ -135,13 +149,13 @@ class _Placer:
                     self.read(value, mesh)
             for region in op.regions:
                 for arg, mesh in zip(region.args, meshes):
-                    self.tie(arg, mesh)
+                    self.assign(arg, mesh)
                 self.place_backwards(region.ops)
 
-    def copied(self, value: Value, meshes: Sequence[Mesh] | None = None) -> dict[Mesh, Value]:
+    def make_copies(self, value: Value, meshes: Sequence[Mesh] | None = None) -> dict[Mesh, Value]:
         copies = self.copies[value] = {}
         for mesh in meshes or self.meshes_of([value]):
-            type_ = with_layout(value.type, self.moved(value.layout, mesh))
+            type_ = with_layout(value.type, self.move_layout(value.layout, mesh))
             copies[mesh] = self.builder.value(type_, value.name) if copies else Value(value.name, type_)
         return copies
 
@@ -151,20 +165,20 @@ class _Placer:
         copies = self.copies[value]
         return (copies.get(mesh) if mesh else None) or next(iter(copies.values()))
 
-    def rebuilt(self, ops: Sequence[Op]) -> tuple[Op, ...]:
+    def rebuild(self, ops: Sequence[Op]) -> tuple[Op, ...]:
         built = []
         for op in ops:
             if op.regions:
-                built.append(self.rebuilt_regions(op))
+                built.append(self.rebuild_regions(op))
                 continue
             meshes = self.meshes_of(op.results)
-            copies = [self.copied(value, meshes) for value in op.results]
+            copies = [self.make_copies(value, meshes) for value in op.results]
             for mesh in meshes:
                 operands = tuple([self.copy_for(value, mesh) for value in op.operands])
                 built.append(op.replace(operands=operands, results=tuple([each[mesh] for each in copies])))
         return tuple(built)
 
-    def rebuilt_regions(self, op: Op) -> Op:
+    def rebuild_regions(self, op: Op) -> Op:
         meshes = [self.meshes_of([value])[0] for value in op.results]
 
         def for_results(values: Sequence[Value]) -> tuple[Value, ...]:
@@ -174,8 +188,8 @@ class _Placer:
 
         regions = []
         for region in op.regions:
-            args = tuple(self.copied(arg, [mesh])[mesh] for arg, mesh in zip(region.args, meshes))
-            regions.append(Block(self.rebuilt(region.ops), for_results(region.yields), args))
-        results = tuple(self.copied(value, [mesh])[mesh] for value, mesh in zip(op.results, meshes))
+            args = tuple(self.make_copies(arg, [mesh])[mesh] for arg, mesh in zip(region.args, meshes))
+            regions.append(Block(self.rebuild(region.ops), for_results(region.yields), args))
+        results = tuple(self.make_copies(value, [mesh])[mesh] for value, mesh in zip(op.results, meshes))
         operands = for_results(op.operands) if len(op.operands) > 1 else (self.copy_for(op.operands[0], None),)
         return op.replace(operands=operands, results=results, regions=tuple(regions))

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ircli.ir import Axis, Layout, Mesh, Rule, TensorType
 from ircli.sharding.axes import canonicalize_axes, carried_over, free_prefix
-from ircli.sharding.propagation.strategies import Groups, Hint, Strategy, candidates, detours, stitched
+from ircli.sharding.propagation.strategies import Groups, Hint, Strategy, candidates, detours, halo_strategy
 from ircli.sharding.reshard.halo import fetched_bytes
 from ircli.sharding.reshard.routes import route
 
@@ -23,20 +23,20 @@ _ROUNDS = 4
 
 
 class Edge:
-    """A value: the layout in which it is made, and how many readers want each other layout.
+    """A value: the layout in which it is made, and how many users want each other layout.
 
     `repeats` is how often the value is made, and so resharded.
     """
 
-    __slots__ = ("held", "readers", "repeats", "sums", "tensor", "wants")
+    __slots__ = ("held", "repeats", "sums", "tensor", "users", "wants")
 
-    def __init__(self, tensor: TensorType, readers: int = 1, repeats: int = 1) -> None:
+    def __init__(self, tensor: TensorType, users: int = 1, repeats: int = 1) -> None:
         self.repeats = repeats
         self.tensor = tensor
-        self.readers = readers
+        self.users = users
         self.held: Layout | None = None
         self.wants: dict[Layout, int] = {}
-        self.sums: list[Node] = []  # the additions that lead here from a pending addend, if any
+        self.sums: list[Node] = []  # the additions that lead here from a partial addend, if any
 
 
 class End(NamedTuple):
@@ -51,23 +51,23 @@ class End(NamedTuple):
         return route(self.tensor, held, wants).nbytes * self.repeats
 
 
-class Computes(NamedTuple):
+class Computation(NamedTuple):
     """The choices of an op. No strategy may do more `work` than the limit, if there is one.
 
-    `stays` lists operands with an axis that must go on cutting a dimension or, for None, stay pending.
-    Cuts that the rule cannot keep may move to the dimensions from `detours_from` on, or stay where they are
-    if the op `stitches` its seam.
-    An op that `defers` may turn a complete addend into a pending one, to carry a partial sum on to meet another.
+    `stays` lists operands with an axis that must go on sharding a dimension or, for None, stay partial.
+    Axes that the rule cannot keep may move to the dimensions from `detours_from` on, or stay where they are
+    if the op exchanges `halos` along its seam.
+    An op that `defers` may turn a complete addend into a partial one, to carry a partial sum on to meet another.
     """
 
     rule: Rule
     mesh: Mesh
     groups: Groups
-    wishes: tuple[Hint, ...] = ()
+    hints: tuple[Hint, ...] = ()
     work_limit: int | None = None
     stays: tuple[tuple[int, int | None, Axis], ...] = ()
     detours_from: int | None = None
-    stitches: bool = False
+    halos: bool = False
     defers: bool = False
 
     def strategies(self, operands: Sequence[End], results: Sequence[End]) -> list[Strategy]:
@@ -78,53 +78,55 @@ class Computes(NamedTuple):
         hints += [(dims, want) for dims, end in sides for want in end.wants]
         defers = self.defers or any(want.partial for end in results for want in end.wants)
         held = [end.held for end in operands]
-        found = candidates(self.rule, self.mesh, [*hints, *self.wishes], self.groups, held, defers)
-        if self.stitches:
-            found += list(self._stitched(found, operands, results))
+        found = candidates(self.rule, self.mesh, [*hints, *self.hints], self.groups, held, defers)
+        if self.halos:
+            found += list(self._with_halo(found, operands, results))
         found = [strategy for strategy in found if self.work_limit is None or strategy.work <= self.work_limit]
-        return [each for each in found if all(_keeps(each.needs[i], dim, axis) for i, dim, axis in self.stays)] or found
+        return [
+            each for each in found if all(_keeps_axis(each.needs[i], dim, axis) for i, dim, axis in self.stays)
+        ] or found
 
-    def _stitched(
+    def _with_halo(
         self, plain: Sequence[Strategy], operands: Sequence[End], results: Sequence[End]
     ) -> Iterator[Strategy]:
-        """An operand that is whole along the seam may stay so, and then nothing of it is sent."""
+        """An operand that is unsharded along the seam may stay so, and then nothing of it is sent."""
         seam = self.rule.seam
         assert seam is not None
         held = [carried_over(end.held, self.mesh).cuts[seam.axis] if end.held else () for end in operands]
         wanted = [carried_over(want, self.mesh).cuts[seam.axis] for end in results for want in end.wants]
         choices = dict.fromkeys([tuple(map(bool, held)), (True,) * len(held)])
-        for base, axes, cut in product(plain, dict.fromkeys(held + wanted), choices):
-            if strategy := stitched(self.rule, base, axes, cut):
+        for base, axes, sharded in product(plain, dict.fromkeys(held + wanted), choices):
+            if strategy := halo_strategy(self.rule, base, axes, sharded):
                 types = [end.tensor.laid_out(need) for end, need in zip(operands, strategy.needs)]
                 yield strategy._replace(fetches=fetched_bytes(seam, types, strategy.yields[0]) * results[0].repeats)
 
 
-def _keeps(layout: Layout, dim: int | None, axis: Axis) -> bool:
+def _keeps_axis(layout: Layout, dim: int | None, axis: Axis) -> bool:
     return axis in (dict(layout.partial) if dim is None else layout.cuts[dim])
 
 
-class Ties(NamedTuple):
-    """The choices of a node whose operands and results all have one layout, which completes `pin`.
+class ShardingGroup(NamedTuple):
+    """The choices of a node whose operands and results all have one layout, which completes `constraint`.
 
     Inputs, outputs, users' annotations, and what passes in and out of regions are such nodes.
     """
 
-    pin: Layout
+    constraint: Layout
 
     def strategies(self, operands: Sequence[End], results: Sequence[End]) -> list[Strategy]:
         ends = (*operands, *results)
         shape = ends[0].tensor.shape
         hints = [end.held for end in operands if end.held] + [want for end in ends for want in end.wants]
-        layouts = (self._completed(hint) for hint in [*hints, Layout.replicated(self.pin.mesh, len(shape))])
+        layouts = (self._complete(hint) for hint in [*hints, Layout.replicated(self.constraint.mesh, len(shape))])
         return [
             Strategy((layout,) * len(operands), (layout,) * len(results), prod(layout.largest_shard(shape)))
             for layout in dict.fromkeys(canonicalize_axes(layout, shape) for layout in layouts)
         ]
 
-    def _completed(self, hint: Layout) -> Layout:
-        pin, cuts = self.pin, carried_over(hint, self.pin.mesh).cuts
-        dims = zip((None,) * len(cuts) if pin.dims is None else pin.dims, cuts)
-        return Layout(pin.mesh, tuple(free_prefix(b, pin.axes) if a is None else a for a, b in dims), pin.partial)
+    def _complete(self, hint: Layout) -> Layout:
+        fixed, hinted = self.constraint, carried_over(hint, self.constraint.mesh).cuts
+        dims = zip((None,) * len(hinted) if fixed.dims is None else fixed.dims, hinted)
+        return Layout(fixed.mesh, tuple(free_prefix(b, fixed.axes) if a is None else a for a, b in dims), fixed.partial)
 
 
 class Node:
@@ -132,7 +134,7 @@ class Node:
 
     __slots__ = ("choices", "operands", "results", "strategy")
 
-    def __init__(self, choices: Computes | Ties, operands: list[Edge | None], results: list[Edge]) -> None:
+    def __init__(self, choices: Computation | ShardingGroup, operands: list[Edge | None], results: list[Edge]) -> None:
         self.choices = choices
         self.operands = operands
         self.results = results
@@ -141,69 +143,69 @@ class Node:
     def start(self) -> None:
         """Takes a first strategy, knowing only the operands.
 
-        A partial sum that has several readers is completed here, once for all of them.
+        A partial sum that has several users is completed here, once for all of them.
         """
-        if isinstance(self.choices, Computes) and any(len(group) > 1 for group in self.choices.groups):
+        if isinstance(self.choices, Computation) and any(len(group) > 1 for group in self.choices.groups):
             self._follow_sums()
         choices = self.choices
-        if isinstance(choices, Computes):
-            shared = [i for i, e in enumerate(self.operands) if e and e.readers > 1 and e.held and e.held.partial]
+        if isinstance(choices, Computation):
+            shared = [i for i, e in enumerate(self.operands) if e and e.users > 1 and e.held and e.held.partial]
             if shared:
                 groups = tuple(group for group in choices.groups if not any(index in group for index in shared))
                 choices = choices._replace(groups=groups)
-        self._adopt(_best(choices, *self._ends(), None, True)[0])
+        self._adopt(_choose_best(choices, *self._ends(), None, True)[0])
 
     def _follow_sums(self) -> None:
-        """In `(a + pending) + pending`, lets the additions keep both pending, so that one reduction serves."""
-        edges = [e for e in self.operands if e and e.readers == 1 and (e.sums or (e.held and e.held.partial))]
+        """In `(a + partial) + partial`, lets the additions keep both partial, so that one reduction serves."""
+        edges = [e for e in self.operands if e and e.users == 1 and (e.sums or (e.held and e.held.partial))]
         if len(edges) == 1:
             self.results[0].sums = edges[0].sums
         elif edges:
             for node in (self, *(node for edge in edges for node in edge.sums)):
-                if isinstance(node.choices, Computes):
+                if isinstance(node.choices, Computation):
                     node.choices = node.choices._replace(defers=True)
         if edges:
             self.results[0].sums.append(self)
 
     @property
     def layout(self) -> Layout:
-        """The one layout of a node that ties layouts."""
+        """The one layout of a sharding group."""
         return (self.strategy.yields or self.strategy.needs)[0]
 
     def absorb(self, other: Node) -> None:
-        """Takes over the edges of another node that ties layouts."""
+        """Takes over the edges of another sharding group."""
         other._withdraw()
         self.attach(other.operands, other.results)
         other.operands, other.results = [], []
 
     def attach(self, operands: Iterable[Edge | None] = (), results: Iterable[Edge] = ()) -> None:
-        """Gives a node that ties layouts more edges, which come later in the program than it does."""
+        """Gives a sharding group more edges, which come later in the program than it does."""
         self._withdraw()
         layout = self.layout
         self.operands += operands
         self.results += results
-        self._adopt_tie(layout, self.strategy.work)
+        self._adopt_layout(layout, self.strategy.work)
         self.improve(forwards=True)
 
     def lean_towards(self, edge: Edge) -> None:
-        """Makes a node that ties layouts take the finer one that all readers of `edge` want, whatever it costs."""
+        """Makes a sharding group take the finer one that all users of `edge` want, whatever it costs."""
         if len(edge.wants) == 1:
             ends = End(edge.tensor, None, tuple(edge.wants))
             wanted = self.choices.strategies((), [ends])[0]
             if wanted.work < self.strategy.work:
                 self._withdraw()
-                self._adopt_tie(wanted.yields[0], wanted.work)
+                self._adopt_layout(wanted.yields[0], wanted.work)
 
     def is_settled(self) -> bool:
         """Whether all neighbours agree with the node, which leaves it nothing else to consider."""
         for edge, need in zip(self.operands, self.strategy.needs):
             if edge is not None and edge.held is not need:
                 return False
-        return all(len(edge.wants) == (edge.held in edge.wants) for edge in self.results)
+        return all(want is edge.held for edge in self.results for want in edge.wants)
 
     def has_detour(self) -> bool:
-        """Whether the op gathers an operand whose cuts could move to another dimension."""
-        if not isinstance(self.choices, Computes):
+        """Whether the op gathers an operand whose axes could move to another dimension."""
+        if not isinstance(self.choices, Computation):
             return False
         rule = self.choices.rule
         reads = zip(rule.operands, self.operands, self.strategy.needs)
@@ -212,7 +214,7 @@ class Node:
     def improve(self, forwards: bool) -> bool:
         """Takes the best strategy given the neighbours. Says whether it saves bytes or work."""
         self._withdraw()
-        strategy, gained = _best(self.choices, *self._ends(), self.strategy, forwards)
+        strategy, gained = _choose_best(self.choices, *self._ends(), self.strategy, forwards)
         self._adopt(strategy)
         return gained
 
@@ -229,7 +231,7 @@ class Node:
                 if not edge.wants[need]:
                     del edge.wants[need]
 
-    def _adopt_tie(self, layout: Layout, work: int) -> None:
+    def _adopt_layout(self, layout: Layout, work: int) -> None:
         self._adopt(Strategy((layout,) * len(self.operands), (layout,) * len(self.results), work))
 
     def _adopt(self, strategy: Strategy) -> None:
@@ -245,8 +247,8 @@ _LITERAL = End(TensorType(()), None, ())
 
 
 @cache
-def _best(
-    choices: Computes | Ties,
+def _choose_best(
+    choices: Computation | ShardingGroup,
     operands: tuple[End, ...],
     results: tuple[End, ...],
     current: Strategy | None,
@@ -256,7 +258,7 @@ def _best(
         reading = sum(
             end.nbytes(end.held, (*end.wants, need)) for end, need in zip(operands, strategy.needs) if end.held
         )
-        # Before a result has readers, it is expected to be wanted complete.
+        # Before a result has users, it is expected to be wanted complete.
         yielding = sum(
             end.nbytes(layout, end.wants if current else end.wants or (layout.reduced(),))
             for end, layout in zip(results, strategy.yields)
@@ -281,8 +283,11 @@ def refine(nodes: Sequence[Node], loop_ends: Mapping[Node, Sequence[tuple[Node, 
     """
 
     def sweep(forwards: bool) -> bool:
-        order = nodes if forwards else reversed(nodes)
-        return any([node.improve(forwards) for node in order if not node.is_settled()])  # noqa: C419
+        gained = False
+        for node in nodes if forwards else reversed(nodes):
+            if not node.is_settled():
+                gained |= node.improve(forwards)
+        return gained
 
     for node in reversed(nodes):
         for carried, result in loop_ends.get(node, ()):

@@ -24,7 +24,7 @@ Hint = tuple[Dims, Layout]
 
 
 class Strategy(NamedTuple):
-    """`work` is the size of one rank's share of the op, for comparing strategies of one op.
+    """`work` is the size of one rank's part of the op, for comparing strategies of one op.
 
     `fetches` are the bytes that the op itself moves, which it does only along a seam.
     """
@@ -79,34 +79,34 @@ def _merge(rule: Rule, assignments: Iterable[Assignment]) -> Assignment:
             held = merged[factor]
             if len(axes) > len(held) and axes[: len(held)] == held:
                 merged[factor] += free_prefix(axes[len(held) :], (axis for taken in merged for axis in taken))
-    return _exact(rule, merged)
+    return _keep_exact(rule, merged)
 
 
-def _exact(rule: Rule, assigned: list[Axes]) -> Assignment:
-    """In a compound dimension, a factor is cut only into equal shards, and only once those before it are used up."""
+def _keep_exact(rule: Rule, assigned: list[Axes]) -> Assignment:
+    """In a compound dimension, a factor is split only into equal shards, and only once those before it are used up."""
     before = None
     while before != assigned:
         before = list(assigned)
         for factors in rule.compound:
-            open_to_cuts = True
+            can_shard = True
             for factor in factors:
-                size, axes = rule.sizes[factor], assigned[factor] if open_to_cuts else ()
+                size, axes = rule.sizes[factor], assigned[factor] if can_shard else ()
                 while size % count_shards(axes):
                     axes = axes[:-1]
                 assigned[factor] = axes
-                open_to_cuts = open_to_cuts and count_shards(axes) == size
+                can_shard = can_shard and count_shards(axes) == size
     return tuple(assigned)
 
 
 def _strategy(rule: Rule, mesh: Mesh, assigned: Assignment, group: Sequence[int] = (), flowing: Axes = ()) -> Strategy:
-    """The strategy in which sums over `flowing` are pending on the operands of `group`, and stay so."""
+    """The strategy in which sums over `flowing` are partial on the operands of `group`, and stay so."""
 
-    def cuts(dims: Dims) -> tuple[Axes, ...]:
-        def cut(factors: tuple[int, ...]) -> Axes:
+    def shard_dims(dims: Dims) -> tuple[Axes, ...]:
+        def shard_dim(factors: tuple[int, ...]) -> Axes:
             axes = tuple(axis for factor in factors for axis in assigned[factor])
             return axes if prod(rule.sizes[factor] for factor in factors) % count_shards(axes) else merge_axes(axes)
 
-        return tuple(map(cut, dims))
+        return tuple(map(shard_dim, dims))
 
     kept = tuple((axis, "sum") for axis in flowing)
     made = tuple((axis, rule.reduction) for factor in sorted(rule.reduced) for axis in assigned[factor])
@@ -116,13 +116,15 @@ def _strategy(rule: Rule, mesh: Mesh, assigned: Assignment, group: Sequence[int]
             size = -(-size // axis.size)
         work *= size
     return Strategy(
-        tuple(Layout(mesh, cuts(dims), kept if index in group else ()) for index, dims in enumerate(rule.operands)),
-        tuple(Layout(mesh, cuts(dims), kept + made) for dims in rule.results),
+        tuple(
+            Layout(mesh, shard_dims(dims), kept if index in group else ()) for index, dims in enumerate(rule.operands)
+        ),
+        tuple(Layout(mesh, shard_dims(dims), kept + made) for dims in rule.results),
         work,
     )
 
 
-def _flowing(rule: Rule, mesh: Mesh, assigned: Assignment, layout: Layout | None) -> Axes:
+def _flowing_axes(rule: Rule, mesh: Mesh, assigned: Assignment, layout: Layout | None) -> Axes:
     """The axes of a layout's partial sums that an assignment lets through."""
     if layout is None or not layout.partial or layout.mesh is not mesh:
         return ()
@@ -137,13 +139,13 @@ def candidates(
     mesh: Mesh,
     hints: Iterable[Hint],
     groups: Groups = (),
-    pending: Sequence[Layout | None] = (),
+    held: Sequence[Layout | None] = (),
     defers: bool = False,
 ) -> list[Strategy]:
     """The strategies that follow one hint, or one hint first and the others as far as they fit.
 
-    Each comes also with the sums that are `pending` on a group of operands flowing through it. With `defers`,
-    it is enough that they are pending on one of the group: the others are made so.
+    Each comes also with the partial sums that a group of operands has in `held` flowing through it. With `defers`,
+    it is enough that one of the group is partial: the others are made so.
     """
     projected = dict.fromkeys(project(rule, dims, carried_over(layout, mesh)) for dims, layout in hints)
     assignments = dict.fromkeys(_merge(rule, [first, *projected]) for first in projected)
@@ -152,7 +154,7 @@ def candidates(
     for assigned in assignments:
         found[_strategy(rule, mesh, assigned)] = None
         for group in groups:
-            each = [_flowing(rule, mesh, assigned, pending[index]) for index in group]
+            each = [_flowing_axes(rule, mesh, assigned, held[index]) for index in group]
             shared = tuple(axis for axis in each[0] if all(axis in axes for axes in each))
             for axes in filter(None, (shared, *each) if defers else (shared,)):
                 found[_strategy(rule, mesh, assigned, group, axes)] = None
@@ -161,7 +163,7 @@ def candidates(
 
 @cache
 def least_work(rule: Rule, mesh: Mesh, held: tuple[Layout | None, ...]) -> int:
-    """The work per rank when an op makes the most of how its operands are cut."""
+    """The work per rank when an op makes the most of how its operands are sharded."""
     hints = [(dims, layout) for dims, layout in zip(rule.operands, held) if layout]
     return min(strategy.work for strategy in candidates(rule, mesh, hints))
 
@@ -172,39 +174,37 @@ def settle(
 ) -> Strategy:
     """The valid strategy nearest to what is written on an op. If that is valid, it is the answer."""
     read = {factor for dims in rule.operands for dim in dims for factor in dim}
-    wishes = [project(rule, dims, carried_over(need, mesh)) for dims, need in zip(rule.operands, needs) if need]
+    written = [project(rule, dims, carried_over(need, mesh)) for dims, need in zip(rule.operands, needs) if need]
     for dims, layout in zip(rule.results, results):
-        wish = project(rule, dims, carried_over(layout, mesh))
-        wishes.append(tuple(() if factor in read else axes for factor, axes in enumerate(wish)))
-    assigned = _merge(rule, wishes)
+        hint = project(rule, dims, carried_over(layout, mesh))
+        written.append(tuple(() if factor in read else axes for factor, axes in enumerate(hint)))
+    assigned = _merge(rule, written)
     for group in groups:
-        flowing = {_flowing(rule, mesh, assigned, needs[index]) for index in group}
+        flowing = {_flowing_axes(rule, mesh, assigned, needs[index]) for index in group}
         if len(flowing) == 1 and (axes := flowing.pop()):
             return _strategy(rule, mesh, assigned, group, axes)
     plain = _strategy(rule, mesh, assigned)
     if rule.seam is None:
         return plain
-    cuts = [carried_over(need, mesh).cuts[rule.seam.axis] if need else () for need in needs]
-    return stitched(rule, plain, next(filter(None, cuts), ()), map(bool, cuts)) or plain
+    along_seam = [carried_over(need, mesh).cuts[rule.seam.axis] if need else () for need in needs]
+    return halo_strategy(rule, plain, next(filter(None, along_seam), ()), map(bool, along_seam)) or plain
 
 
-def stitched(rule: Rule, plain: Strategy, axes: Axes, cut: Iterable[bool]) -> Strategy | None:
-    """The strategy in which `axes` also cut the seam: of the results, and of the operands that are `cut`."""
+def halo_strategy(rule: Rule, plain: Strategy, axes: Axes, sharded: Iterable[bool]) -> Strategy | None:
+    """The strategy in which `axes` also shard the seam: of the results, and of the `sharded` operands."""
     seam, taken = rule.seam, plain.yields[0]
     if seam is None or taken.partial or free_prefix(axes, taken.axes) != axes or not can_stitch(rule, axes):
         return None
     across = Layout(taken.mesh, (*taken.cuts[: seam.axis], axes, *taken.cuts[seam.axis + 1 :]))
-    needs = tuple(across if is_cut else taken for is_cut in cut)
-    return (
-        Strategy(needs, (across,) * len(plain.yields), -(-plain.work // count_shards(axes)))
-        if across in needs
-        else None
-    )
+    needs = tuple(across if is_sharded else taken for is_sharded in sharded)
+    if across not in needs:
+        return None
+    return Strategy(needs, (across,) * len(plain.yields), -(-plain.work // count_shards(axes)))
 
 
 @cache
 def detours(rule: Rule, dims: Dims, layout: Layout, first: int) -> list[Hint]:
-    """Layouts that move the cuts which the rule cannot keep to another dimension, from `first` on.
+    """Layouts that move the axes which the rule cannot keep to another dimension, from `first` on.
 
     An all-to-all there and back can move less than a gather does, and leaves the op's work divided.
     """
@@ -222,7 +222,7 @@ def detours(rule: Rule, dims: Dims, layout: Layout, first: int) -> list[Hint]:
 
 @cache
 def lost_dims(rule: Rule, operand: int, layout: Layout) -> tuple[int, ...]:
-    """The dimensions of an operand whose cuts the rule cannot keep."""
+    """The dimensions of an operand whose axes the rule cannot keep."""
     assigned = _merge(rule, [project(rule, rule.operands[operand], layout)])
     kept = _strategy(rule, layout.mesh, assigned).needs[operand]
     return tuple(

@@ -1,6 +1,6 @@
 """Reads the text form into drafts, line by line.
 
-The scanner defines the grammar. For speed, one regex cuts a common op line into parts, and the scanner reads each
+The scanner defines the grammar. For speed, one regex splits a common op line into parts, and the scanner reads each
 distinct part once.
 """
 
@@ -132,7 +132,7 @@ class Parser:
     # Ops
 
     def common_op(self, parts: re.Match[str], location: Location) -> OpDraft | None:
-        """None if a part is faulty. The scanner then reads the whole line, and gives the better message."""
+        """None if a part is faulty. The scanner then reads the full line, and gives the better message."""
         names, kind, operands, attrs, annotation, file, line, origin = parts.groups()
         names = names.split(", ") if names else ()
         if not CONSTANTS.keys().isdisjoint(names):
@@ -277,7 +277,8 @@ def _outputs(line: Scanner, update: bool) -> list[OutputDraft]:
     def output() -> tuple[str, Reference, TypeDraft, Shard | None]:
         name = line.name()
         value = line.reference() if line.take("=") else name
-        return name, value, type_(line) if line.take(":") else UNWRITTEN, _shard(line) if line.take("piece") else None
+        written = type_(line) if line.take(":") else UNWRITTEN
+        return name, value, written, _shard(line) if line.take("piece") else None
 
     found = line.separated(output)
     origin = _origin(line)

@@ -73,7 +73,7 @@ class Printer:
         lines += [f"  group {_name(name)} = {format_flow(ranks, _scalar)}" for name, ranks in program.groups.items()]
         lines += [
             f"  stands_for {_name(name)} = {format_flow(axis, _scalar)}"
-            for name, axis in stands_for.written(program).items()
+            for name, axis in stands_for.axes_as_data(program).items()
         ]
         lines += [f"  plan {key} = {format_flow(value, _scalar)}" for key, value in program.plan.to_table().items()]
         lines += map(self.input, program.inputs)
@@ -104,7 +104,9 @@ class Printer:
             text += f" aliases({', '.join(map(_name, entry.aliases))})"
         if entry.init is not None:
             text += f" init({_scalar(entry.init)})"
-        return text + " stop_gradient" * entry.stop_gradient + self.origin(Origin(entry.location))
+        if entry.stop_gradient:
+            text += " stop_gradient"
+        return text + self.origin(Origin(entry.location))
 
     def output(self, output: Output) -> str:
         name, (value,) = _name(output.name), _references([output.value])

@@ -117,12 +117,12 @@ class Scanner:
     def word(self, what: str) -> str:
         """Any word, or text in quotes."""
         if len(self.token) > 1 and self.token[0] == '"':
-            return re.sub(r"\\(u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", self._unescaped, self.advance()[1:-1])
+            return re.sub(r"\\(u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", self._unescape, self.advance()[1:-1])
         if not self.at_word:
             raise self.expected(what)
         return self.advance()
 
-    def _unescaped(self, escape: re.Match[str]) -> str:
+    def _unescape(self, escape: re.Match[str]) -> str:
         if escape[1] in _ESCAPES:
             return _ESCAPES[escape[1]]
         if len(escape[1]) > 1 and (code := int(escape[1][1:], 16)) <= 0x10FFFF and not 0xD800 <= code <= 0xDFFF:

@@ -50,23 +50,23 @@ def _tensor(line: Scanner) -> TensorDraft:
     if line.take("open"):
         if any(shard):
             raise InputError("a type that is `open` names no axes", line.location, "mark an open dimension as 8@?")
-        return TensorDraft(shape, dtype, _placed(line, None))
+        return TensorDraft(shape, dtype, _placement(line, None))
     if line.take("whole") or any(shard):
-        return TensorDraft(shape, dtype, _placed(line, shard))
-    return TensorDraft(shape, dtype, _placed(line, None) if line.token in _PLACES else None)
+        return TensorDraft(shape, dtype, _placement(line, shard))
+    return TensorDraft(shape, dtype, _placement(line, None) if line.token in _PLACES else None)
 
 
 def layout(line: Scanner) -> LayoutDraft:
     """A layout without a shape: `[dp*tp, -] at(pp=0)`, or `open at(pp=0)`."""
     if line.take("open") or line.token in _PLACES:
-        return _placed(line, None)
+        return _placement(line, None)
     if line.token != "[":
         raise line.expected("a layout", "a layout reads like [dp, -] at(pp=0)")
-    whole = ("-", "null", "None")
-    return _placed(line, tuple(line.enclosed("[]", lambda: None if any(map(line.take, whole)) else _axes(line))))
+    unsharded = ("-", "null", "None")
+    return _placement(line, tuple(line.enclosed("[]", lambda: None if any(map(line.take, unsharded)) else _axes(line))))
 
 
-def _placed(line: Scanner, shard: ShardedDims | None) -> LayoutDraft:
+def _placement(line: Scanner, shard: ShardedDims | None) -> LayoutDraft:
     found: dict[str, Any] = {}
     while keyword := line.clause(_PLACES, found):
         if keyword == "on":
