@@ -52,7 +52,7 @@ def _major(rule: Rule, factors: tuple[int, ...]) -> int | None:
 
 
 def site_of(op: Op, dims: Dims, start: int, stop: int, of: int) -> Site:
-    """The op's share if the batch had only the rows from `start` to `stop` out of `of`."""
+    """The op's site if the batch had only the rows from `start` to `stop` out of `of`."""
     boxes = []
     for value, dim in zip(op.operands + op.results, dims):
         box = list(full_box(value.shape))
@@ -71,7 +71,7 @@ def depends_on_position(op: Op, dims: Dims, batch: int) -> bool:
 def batch_rows(program: Program, scatters: bool, where: Location) -> BatchRows:
     """The batch is dimension 0 of the input that the most ops depend on, and of the others that have its size.
 
-    A mask may have that size by chance. So if they couple the rows, the others get theirs from their readers.
+    A mask may have that size by chance. So if they couple the rows, the others get theirs from their users.
     """
     data = [entry.value for entry in program.inputs if not entry.param and entry.value.shape[:1] > (1,)]
     sources = {value: 1 << index for index, value in enumerate(data)}
@@ -92,7 +92,7 @@ def batch_rows(program: Program, scatters: bool, where: Location) -> BatchRows:
     if rows is None or not rows.body:
         hint = "the batch is dimension 0 of the `inputs`"
         raise InputError(
-            "no input has rows that meet a weight, so there is nothing to cut into micro-batches", where, hint
+            "no input has rows that meet a weight, so there is nothing to split into micro-batches", where, hint
         )
     return rows
 
@@ -107,7 +107,7 @@ class BatchRows:
     def __init__(self, program: Program, batched: Sequence[Value], scatters: bool, where: Location) -> None:
         self.where = where
         self.batch = batched[0].shape[0]
-        self.axes: Axes | None = None  # those that cut the rows
+        self.axes: Axes | None = None  # those that shard the rows
         self.early: list[Op] = []
         self.body: dict[Op, Dims] = {}
         self.late: list[Op] = []
@@ -115,7 +115,7 @@ class BatchRows:
         self._rows = dict.fromkeys(batched, 0)
         self._heavy = {entry.value for entry in program.inputs if entry.is_weight}
         self._totals: dict[Value, Op] = {}  # what follows from a sum, with the op that made the sum
-        self._readers = readers_of(program.ops)
+        self._users = readers_of(program.ops)
         self._outputs = {output.value for output in program.outputs}
         self._scatters = scatters
         for op in program.ops:
@@ -160,7 +160,7 @@ class BatchRows:
     def _add_late(self, op: Op, source: Op) -> None:
         """The op reads what follows from the sum that `source` makes."""
         if any(map(self.per_micro_batch, op.reads())):
-            self._refuse(source, f"{op.kind.name} needs its result for the whole batch")
+            self._refuse(source, f"{op.kind.name} needs its result for the full batch")
         self._totals.update(dict.fromkeys(op.results, source))
         self.late.append(op)
 
@@ -168,20 +168,16 @@ class BatchRows:
         self.body[op] = dims
         for value, dim in zip(op.results, dims[len(op.operands) :]):
             if dim is None:
-                total = self._carried_on(value)
+                total = self._follow_sum(value)
                 self.sums[total], self._totals[total] = op, op
             else:
-                self._check_cuts(op, value, dim)
+                self._check_sharding(op, value, dim)
 
-    def _carried_on(self, value: Value) -> Value:
+    def _follow_sum(self, value: Value) -> Value:
         """A sum is widened, and with ZeRO 2 scattered, in each micro-batch: what is accumulated is the result."""
         chain: list[Op] = []
         length, last = 0, value
-        while (
-            len(self._readers[last]) == 1
-            and last not in self._outputs
-            and _is_linear_step(op := self._readers[last][0])
-        ):
+        while len(self._users[last]) == 1 and last not in self._outputs and _is_linear_step(op := self._users[last][0]):
             chain.append(op)
             widens = op.kind is cast and WIDTH[op.results[0].dtype] > WIDTH[last.dtype]
             if widens or (self._scatters and op.kind is mesh_reduce_scatter):
@@ -193,15 +189,15 @@ class BatchRows:
         self._heavy.update(op.results[0] for op in chain[:length])
         return chain[length - 1].results[0] if length else value
 
-    def _check_cuts(self, op: Op, value: Value, dim: int) -> None:
-        cuts = cuts_of(value, dim)
-        self.axes = cuts if self.axes is None else self.axes
-        if cuts != self.axes:
-            own, earlier = format_axes(cuts), format_axes(self.axes)
+    def _check_sharding(self, op: Op, value: Value, dim: int) -> None:
+        axes = cuts_of(value, dim)
+        self.axes = axes if self.axes is None else self.axes
+        if axes != self.axes:
+            own, earlier = format_axes(axes), format_axes(self.axes)
             message = f"the rows of `{value.name}` are sharded over [{own}], and earlier ones over [{earlier}]"
             raise InputError(message, op.location, "with micro-batches, shard the batch over the same axes throughout")
-        if self.batch % count_shards(cuts):
-            over = f"{format_axes(cuts)}={count_shards(cuts)}"
+        if self.batch % count_shards(axes):
+            over = f"{format_axes(axes)}={count_shards(axes)}"
             message = f"micro-batches need the {self.batch} rows to divide evenly over {over}"
             raise InputError(message, self.where, "change the batch size or the mesh")
 

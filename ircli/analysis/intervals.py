@@ -78,13 +78,13 @@ class _Analysis(NamedTuple):
         for region in op.regions:
             args = [_any_value(arg, inputs) for arg in region.args]
             if op.loops:
-                args = self._without_counters(op, args, scope)
+                args = self._mark_counters(op, args, scope)
             self.block(region, args, scope, path, None)
         results = [_result(op, value, operands, inputs) for value in op.results]
         self.found.append(Analysed(path, op, shown, operands, results))
         return results
 
-    def _without_counters(self, loop: Op, args: list[Range], scope: Mapping[Value, Range]) -> list[Range]:
+    def _mark_counters(self, loop: Op, args: list[Range], scope: Mapping[Value, Range]) -> list[Range]:
         """In a loop of a fixed length, a carried value that only constants and its like feed depends on no input."""
         body = loop.regions[0]
         varying = {arg for arg, start in zip(body.args, loop.operands[1:]) if _read(start, scope).inputs}
@@ -162,11 +162,11 @@ def _exp(number: float) -> float:
     return math.exp(number) if number < 700 else math.inf
 
 
-def _ordered(true_if_below: bool, strict: bool) -> Callable[[Op, Range, Range], Bounds]:
+def _ordering_rule(true_if_below: bool, strict: bool) -> Callable[[Op, Range, Range], Bounds]:
     def rule(op: Op, x: Range, y: Range) -> Bounds:
         x, y = (x, y) if true_if_below else (y, x)
         if dtypes.is_float(dtypes.promote(*(value.dtype for value in op.operands))) and math.inf in (x.high, -y.low):
-            return 0, int(x.low < y.high if strict else x.low <= y.high)  # NaN makes it false
+            return False, (x.low < y.high if strict else x.low <= y.high)  # NaN makes it false
         return (x.high < y.low, x.low < y.high) if strict else (x.high <= y.low, x.low <= y.high)
 
     return rule
@@ -200,10 +200,10 @@ _RULES: dict[OpDef, Callable[..., Bounds]] = {
     ew.minimum: lambda op, x, y: (min(x.low, y.low), min(x.high, y.high)),
     ew.where: lambda op, condition, x, y: _hull(x, y),
     ew.cast: _cast,
-    ew.less: _ordered(true_if_below=True, strict=True),
-    ew.less_equal: _ordered(true_if_below=True, strict=False),
-    ew.greater: _ordered(true_if_below=False, strict=True),
-    ew.greater_equal: _ordered(true_if_below=False, strict=False),
+    ew.less: _ordering_rule(true_if_below=True, strict=True),
+    ew.less_equal: _ordering_rule(true_if_below=True, strict=False),
+    ew.greater: _ordering_rule(true_if_below=False, strict=True),
+    ew.greater_equal: _ordering_rule(true_if_below=False, strict=False),
     ew.equal: lambda op, x, y: (0, _overlap(x, y)),
     ew.not_equal: lambda op, x, y: (not _overlap(x, y), 1),
     ew.logical_and: lambda op, x, y: (_truth(x)[0] and _truth(y)[0], _truth(x)[1] and _truth(y)[1]),

@@ -95,18 +95,18 @@ class TripCounts:
     def _evaluate(self, op: Op) -> _Sum | _Test | None:
         kind, dtype = op.kind, op.results[0].dtype
         if folded := fold_op(op, self._numbers):
-            return _held(_constant(folded.numbers[0]), dtype)
+            return _hold_in(_constant(folded.numbers[0]), dtype)
         facts = [self._fact(value) for value in op.operands]
         if not facts or None in facts or not all(map(_is_scalar, op.operands)):
             return None
         is_truth, meeting = dtype == "bool", dtypes.promote(*(value.dtype for value in op.operands))
-        match kind, [_held(fact, meeting) for fact in facts]:
+        match kind, [_hold_in(fact, meeting) for fact in facts]:
             case _, [fact] if kind.rearranges or (kind is ew.cast and not is_truth and isinstance(fact, _Sum)):
-                return _held(fact, dtype)
+                return _hold_in(fact, dtype)
             case ew.add, [_Sum() as term, _Sum(None, step)] | [_Sum(None, step), _Sum() as term] if not is_truth:
-                return _held(term._replace(offset=term.offset + step), dtype)
+                return _hold_in(term._replace(offset=term.offset + step), dtype)
             case ew.subtract, [_Sum() as term, _Sum(None, step)] if not is_truth:
-                return _held(term._replace(offset=term.offset - step), dtype)
+                return _hold_in(term._replace(offset=term.offset - step), dtype)
             case _, [_Sum() as left, _Sum() as right] if kind in _ORDERINGS or kind is ew.not_equal:
                 return _Test(kind, left, right)
         return None
@@ -129,7 +129,7 @@ class TripCounts:
         return None
 
 
-def _held(fact: _Sum | _Test | None, dtype: str) -> _Sum | _Test | None:
+def _hold_in(fact: _Sum | _Test | None, dtype: str) -> _Sum | _Test | None:
     """What is known once a tensor of that dtype holds it."""
     if not isinstance(fact, _Sum):
         return fact

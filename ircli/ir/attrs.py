@@ -80,6 +80,11 @@ def freeze(value: Any) -> Any:
     return value
 
 
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """An attribute that is one entry, or a list of them."""
+    return value if isinstance(value, tuple) else (value,)
+
+
 def _of_type(*types: type) -> Callable[[Any, int], Any]:
     def convert(value: Any, ndim: int = 0) -> Any:
         if type(value) is NamedSize:
@@ -103,7 +108,7 @@ def _sequence(value: Any) -> tuple[Any, ...]:
 
 
 def _ints(value: Any, ndim: int = 0) -> tuple[int, ...]:
-    return tuple(_int(entry, 0) for entry in (value if isinstance(value, tuple) else (value,)))
+    return tuple(_int(entry, 0) for entry in as_tuple(value))
 
 
 def _at_least(least: int, convert: Callable[[Any, int], Any]) -> Callable[[Any, int], Any]:
@@ -134,8 +139,7 @@ def _axes(value: Any, ndim: int) -> tuple[int, ...]:
 
 
 def _pairs(value: Any, ndim: int = 0) -> tuple[tuple[int, int], ...]:
-    entries = _sequence(value) if isinstance(value, tuple) else (value,)
-    pairs = (_ints(entry) if isinstance(entry, tuple) else _ints(entry) * 2 for entry in entries)
+    pairs = (_ints(entry) if isinstance(entry, tuple) else _ints(entry) * 2 for entry in as_tuple(value))
     result = tuple((low, high) for low, high in pairs)
     if any(low < 0 or high < 0 for low, high in result):
         raise ValueError

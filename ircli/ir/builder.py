@@ -18,6 +18,7 @@ from ircli.ir.types import TensorType, Type, VectorType, with_layout
 from ircli.support.errors import IllFormed
 from ircli.support.limits import MAX_NESTING
 from ircli.support.plugin_faults import wrong_result
+from ircli.support.text import format_count
 
 _NO_ATTRS = Attrs()
 
@@ -82,7 +83,8 @@ class Builder:
         `types` declares the results, layouts included. `names` are used as they are, so they must be free;
         one name for several results packs them as a vector.
         """
-        given = _NO_ATTRS if not attrs else attrs if isinstance(attrs, Attrs) else freeze(attrs)
+        attrs = attrs or _NO_ATTRS
+        given = attrs if isinstance(attrs, Attrs) else freeze(attrs)
         try:
             bound, inferred = infer(kind, operands, given, types, regions, self.rank)
         except IllFormed as error:
@@ -98,7 +100,7 @@ class Builder:
         elif len(names) == len(types):
             results = tuple(map(Value, names, types))
         else:
-            message = f"{kind.name} has {len(types)} result{'s' * (len(types) != 1)} here, not {len(names)}"
+            message = f"{kind.name} has {format_count(len(types), 'result')} here, not {len(names)}"
             raise IllFormed(message, self.origin.place, "give one name per result")
         self.ops.append(Op(kind, tuple(operands), results, bound, self.origin, regions, needs))
         return results

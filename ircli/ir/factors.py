@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ircli.ir.attrs import as_tuple
 from ircli.ir.boxes import Shape, Span
 from ircli.ir.layout import REDUCTIONS
 
@@ -16,15 +17,15 @@ Dims = tuple[tuple[int, ...], ...]
 class Factors(NamedTuple):
     """How an op describes its dimensions: `ik,kj->ij` is `Factors(["ik", "kj"], ["ij"])`.
 
-    Dimensions with one label correspond: cut them alike, and the op computes that shard of its results.
-    None marks a dimension that must be whole. A tuple is a dimension made of several factors, major first;
-    `sizes` gives those that no plain dimension measures, and `whole` those that cannot be cut. Cutting a
-    factor that no result has leaves `reduction` pending.
+    Dimensions with one label correspond: shard them alike, and the op computes that shard of its results.
+    None marks a dimension that must be unsharded. A tuple is a dimension made of several factors, major first;
+    `sizes` gives those that no plain dimension measures, and `whole` those that cannot be sharded. Sharding
+    a factor that no result has makes the results partial, under `reduction`.
 
-    Each entry of `linear` is a set of operands in which the op is jointly linear: a sum pending on all of
-    them may stay pending on the results.
+    Each entry of `linear` is a set of operands in which the op is jointly linear: if all of them are partial
+    sums, so are the results.
 
-    With a `seam`, that dimension may be cut too, though it has no label: ranks then exchange what they lack.
+    With a `seam`, that dimension may be sharded too, though it has no label: ranks then exchange what they lack.
     """
 
     operands: Sequence[Sequence[Dim]]
@@ -55,7 +56,7 @@ class Rule:
                 raise ValueError(f"{dims!r} labels {len(dims)} dimensions of the shape {list(shape)}")
             numbered = []
             for dim, size in zip(dims, shape, strict=True):
-                labels = () if dim is None else dim if isinstance(dim, tuple) else (dim,)
+                labels = () if dim is None else as_tuple(dim)
                 if len(labels) == 1 and sizes.setdefault(labels[0], size) != size:
                     raise ValueError(f"factor {labels[0]!r} has sizes {sizes[labels[0]]} and {size}")
                 numbered.append(tuple(numbers.setdefault(label, len(numbers)) for label in labels))
@@ -75,7 +76,7 @@ class Rule:
 
 
 def every_dim(ndim: int, but: Collection[int] = ()) -> list[Dim]:
-    """A factor per dimension, except for those that must be whole."""
+    """A factor per dimension, except for those that must be unsharded."""
     return [None if dim in but else dim for dim in range(ndim)]
 
 

@@ -1,7 +1,7 @@
 """The SSA graph: values, ops and blocks.
 
 Nothing here changes once it is part of a program. A pass returns a new program that shares all that it left
-alone. A value does not point at its op, so an op can be replaced while its readers stay as they are.
+alone. A value does not point at its op, so an op can be replaced while its users stay as they are.
 """
 
 from __future__ import annotations
@@ -63,9 +63,11 @@ class Literal(Value):
     def __init__(self, number: Number) -> None:
         if not isinstance(number, (int, float)):
             raise IllFormed(f"{number!r} stands where a tensor or a number is needed")
-        dtype = "bool" if isinstance(number, bool) else "int" if isinstance(number, int) else "float"
+        dtype = "float" if isinstance(number, float) else "int"
+        if isinstance(number, bool):
+            dtype = "bool"
         if dtype == "int" and int(number) not in WHOLE_NUMBERS:
-            raise IllFormed("a number is too large", hint="whole numbers are signed, and have 64 bits")
+            raise IllFormed("a number is too large", hint="integers are signed, and have 64 bits")
         super().__init__(repr(number).lower(), TensorType((), dtype))
         self.number = number
 

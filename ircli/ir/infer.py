@@ -60,17 +60,19 @@ def infer(
             rank if kind.communicates else None,
         )
         if written is not None and written != results:
-            raise IllFormed(f"yields {_spell(results)}, but is declared to yield {_spell(written)}")
+            raise IllFormed(f"yields {_format_types(results)}, but is declared to yield {_format_types(written)}")
         if declared and not kind.variadic_results and type(declared[0]) is VectorType:
             raise IllFormed("yields no vector")
     except IllFormed as error:
-        given = ", ".join(repr(value.type.bare) for value in operands[:8]) + ", ..." * (len(operands) > 8)
+        given = ", ".join(repr(value.type.bare) for value in operands[:8])
+        if len(operands) > 8:
+            given += ", ..."
         hint = error.hint or f"the op is {kind.signature}"
         raise IllFormed(f"{kind.name}({given}): {error.message}", error.location, hint) from None
     return attrs, results
 
 
-def _spell(types: Sequence[Type]) -> str:
+def _format_types(types: Sequence[Type]) -> str:
     return ", ".join(map(repr, types)) or "nothing"
 
 
@@ -116,7 +118,7 @@ _apply_once = cache(_apply)
 
 
 def rule_of(op: Op) -> Rule:
-    """The factor rule of an op on tensors. An op that declares none needs everything whole."""
+    """The factor rule of an op on tensors. An op that declares none needs everything replicated."""
     operands = tuple([value.type.bare for value in op.operands])
     return _rule(op.kind, operands, tuple([value.type.bare for value in op.results]), op.attrs)
 
@@ -137,7 +139,7 @@ def _rule(kind: OpDef, operands: tuple[Type, ...], results: tuple[Type, ...], at
     try:
         return Rule(factors, [t.shape for t in ins], [t.shape for t in outs])
     except ValueError as error:
-        message = f"the factor rule does not fit {kind}({_spell(operands)}) : {_spell(results)}: {error}"
+        message = f"the factor rule does not fit {kind}({_format_types(operands)}) : {_format_types(results)}: {error}"
         raise wrong_result(kind.factor_rule, message, _FACTORS) from None
 
 

@@ -17,7 +17,7 @@ Partials = tuple[tuple[Axis, str], ...]
 
 
 class Layout:
-    """Which axes cut each dimension, and over which axes a reduction is still pending.
+    """Which axes shard each dimension, and over which axes the tensor is partial.
 
     The tensor is replicated over all other axes of `mesh`, and absent outside it. A layout may leave the
     choice to the passes: a dimension is open when its entry in `dims` is None, and all are when `dims` is.
@@ -30,7 +30,7 @@ class Layout:
     mesh: Mesh
     dims: tuple[Axes | None, ...] | None
     partial: Partials
-    cuts: tuple[Axes, ...]  # `dims`, with open dimensions taken as uncut
+    cuts: tuple[Axes, ...]  # `dims`, with open dimensions taken as unsharded
     axes: Axes  # every axis in `cuts` and `partial`
     closed: bool
 
@@ -69,21 +69,23 @@ class Layout:
         def axes(entry: object) -> Axes | None:
             if entry == OPEN:
                 return None
-            names = entry if isinstance(entry, list | tuple) else () if entry is None else (entry,)
+            if entry is None:
+                return ()
+            names = entry if isinstance(entry, list | tuple) else (entry,)
             return tuple(mesh.axis(name) for name in names)
 
         for kind in (partial or {}).values():
             if kind not in REDUCTIONS:
                 raise IllFormed(f"unknown reduction {kind!r}", hint=suggest(kind, REDUCTIONS))
-        pending = tuple((mesh.axis(name), str(kind)) for name, kind in (partial or {}).items())
-        return Layout(mesh, None if shard is None else tuple(map(axes, shard)), pending)
+        reductions = tuple((mesh.axis(name), str(kind)) for name, kind in (partial or {}).items())
+        return Layout(mesh, None if shard is None else tuple(map(axes, shard)), reductions)
 
     def reduced(self) -> Layout:
-        """This layout with nothing pending."""
+        """This layout with nothing partial."""
         return Layout(self.mesh, self.dims) if self.partial else self
 
     def box(self, shape: Shape, rank: int) -> Box:
-        """The indices that `rank` holds. Several axes on one dimension cut in turn, major first."""
+        """The indices that `rank` holds. Several axes on one dimension shard it in turn, major first."""
         position = self.mesh.positions[rank]
         box = []
         for size, axes in zip(shape, self.cuts or ((),) * len(shape)):
@@ -103,9 +105,9 @@ class Layout:
 
     def suffix(self) -> str:
         """What the text form writes after the shape: the partial reductions and the mesh."""
-        pending = ", ".join(f"{axis}={kind}" for axis, kind in self.partial)
+        reductions = ", ".join(f"{axis}={kind}" for axis, kind in self.partial)
         place = f" {self.mesh!r}" if self.mesh.name or self.mesh.at else ""
-        return (f" partial({pending})" if pending else "") + place
+        return (f" partial({reductions})" if reductions else "") + place
 
     def __repr__(self) -> str:
         if self.dims is None:

@@ -89,18 +89,18 @@ class Mesh:
             raise IllFormed(f"a mesh of {ranks_asked} is beyond the limit of {MAX_RANKS}")
         grid = tuple(range(total) if ranks is None else ranks)
         if any(type(rank) is not int or not 0 <= rank < MAX_RANKS for rank in grid):
-            raise IllFormed(f"ranks are whole numbers from 0 to {MAX_RANKS - 1}, not {_some(grid)}")
+            raise IllFormed(f"ranks are integers from 0 to {MAX_RANKS - 1}, not {_format_ranks(grid)}")
         if len(set(grid)) != total or len(grid) != total:
-            raise IllFormed(f"mesh {dict(sizes)} needs {total} different ranks, not {_some(grid)}")
+            raise IllFormed(f"mesh {dict(sizes)} needs {total} different ranks, not {_format_ranks(grid)}")
         axes = []
         for axis, size in sizes.items():
             stride //= size
             axes.append(Axis(axis, size, stride, 1, size))
-        return _interned(name, tuple(axes), grid, ())
+        return _intern_mesh(name, tuple(axes), grid, ())
 
     @cached_property
     def root(self) -> Mesh:
-        return _interned(self.name, self.all_axes, self.grid, ())
+        return _intern_mesh(self.name, self.all_axes, self.grid, ())
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -111,7 +111,7 @@ class Mesh:
     def positions(self) -> dict[int, int]:
         """Each rank of this mesh, in order, with its position in the root."""
         first = sum(self.root.axis(name).stride * index for name, index in self.at)
-        return {self.grid[position]: position for position in _spread(first, self.axes)}
+        return {self.grid[position]: position for position in _positions_along(first, self.axes)}
 
     @cached_property
     def ranks(self) -> tuple[int, ...]:
@@ -128,12 +128,12 @@ class Mesh:
                 raise IllFormed(f"{name}={index!r} is outside the mesh", hint=hint)
         fixed = dict(self.at) | dict(at)
         order = tuple((axis.name, fixed[axis.name]) for axis in self.all_axes if axis.name in fixed)
-        return _interned(self.name, self.all_axes, self.grid, order)
+        return _intern_mesh(self.name, self.all_axes, self.grid, order)
 
-    def axis(self, spelling: object) -> Axis:
+    def axis(self, text: object) -> Axis:
         """The axis `tp`, or the part `tp:(1)2`."""
-        part = _PART.fullmatch(spelling) if isinstance(spelling, str) else None
-        name = part[1] if part else spelling
+        part = _PART.fullmatch(text) if isinstance(text, str) else None
+        name = part[1] if part else text
         axis = next((axis for axis in self.axes if axis.name == name), None)
         if axis is None:
             if any(name == fixed for fixed, _ in self.at):
@@ -146,14 +146,14 @@ class Mesh:
             return axis
         before, size = int(part[2]), int(part[3])
         if not before * size or axis.size % (before * size):
-            raise IllFormed(f"{spelling} is no part of {name}: {before} x {size} must divide {axis.size}")
+            raise IllFormed(f"{text} is no part of {name}: {before} x {size} must divide {axis.size}")
         return axis.split(before)[1].split(size)[0]
 
     def group(self, axes: Sequence[Axis], rank: int) -> tuple[int, ...]:
         """The ranks that differ from `rank` only along `axes`, in the order of those axes."""
         position = self.positions[rank]
         first = position - sum(axis.coordinate(position) * axis.stride for axis in axes)
-        return tuple(self.grid[member] for member in _spread(first, axes))
+        return tuple(self.grid[member] for member in _positions_along(first, axes))
 
     def index(self, axes: Iterable[Axis], rank: int) -> int:
         """The place of `rank` in its `group`."""
@@ -175,11 +175,11 @@ def check_mesh_ranks(ranks: int, location: Location | None = None) -> None:
         raise IllFormed(f"the meshes have more ranks together than the limit of {MAX_MESH_RANKS}", location)
 
 
-def _some(ranks: Sequence[int]) -> str:
-    return f"[{', '.join(map(repr, ranks[:32]))}{', ...' * (len(ranks) > 32)}]"
+def _format_ranks(ranks: Sequence[int]) -> str:
+    return f"[{', '.join(map(repr, ranks[:32]))}{', ...' if len(ranks) > 32 else ''}]"
 
 
-def _spread(first: int, axes: Iterable[Axis]) -> list[int]:
+def _positions_along(first: int, axes: Iterable[Axis]) -> list[int]:
     positions = [first]
     for axis in axes:
         positions = [position + step * axis.stride for position in positions for step in range(axis.size)]
@@ -187,7 +187,7 @@ def _spread(first: int, axes: Iterable[Axis]) -> list[int]:
 
 
 @cache
-def _interned(name: str, axes: tuple[Axis, ...], grid: tuple[int, ...], at: tuple[tuple[str, int], ...]) -> Mesh:
+def _intern_mesh(name: str, axes: tuple[Axis, ...], grid: tuple[int, ...], at: tuple[tuple[str, int], ...]) -> Mesh:
     return Mesh(name, axes, grid, at)
 
 

@@ -21,7 +21,7 @@ REGISTRY: dict[str, OpDef] = {}
 
 
 class Site(NamedTuple):
-    """Where one rank's share of an op lies in the global operands and results."""
+    """Where one rank's shard of an op lies in the global operands and results."""
 
     shapes: tuple[Shape, ...]  # of the global operands
     operands: tuple[Box, ...]
@@ -118,7 +118,7 @@ class OpDef:
         An op that communicates also gets `rank`, and one with regions gets `regions`. A composite needs
         no type rule.
         """
-        context = ["rank"] * self.communicates + ["regions"] * bool(self.regions)
+        context = [name for name, given in (("rank", self.communicates), ("regions", self.regions)) if given]
         check_parameters(rule, f"the type rule of {self}", (), self.operands, [*self.attrs, *context])
         self.type_rule = rule
         return rule
@@ -129,7 +129,7 @@ class OpDef:
         return check
 
     def factors(self, rule: F) -> F:
-        """`rule(result type, *operand types)` gives the `Factors`. Without it, operands must be whole."""
+        """`rule(result type, *operand types)` gives the `Factors`. Without it, operands must be replicated."""
         check_parameters(rule, f"the factor rule of {self}", ["result"], self.operands, self.attrs)
         self.factor_rule = rule
         return rule
@@ -150,7 +150,7 @@ class OpDef:
         return rule
 
     def local(self, rule: F) -> F:
-        """`rule(site)` gives the attributes that differ when a rank computes its share."""
+        """`rule(site)` gives the attributes that differ when a rank computes its shard."""
         self.local_rule = rule
         return rule
 
@@ -170,15 +170,18 @@ class OpDef:
     @property
     def signature(self) -> str:
         attrs = (
-            name if attr.default is REQUIRED else f"{name}={_spell(attr.default)}" for name, attr in self.attrs.items()
+            name if attr.default is REQUIRED else f"{name}={_format_attr(attr.default)}"
+            for name, attr in self.attrs.items()
         )
         return f"{self.name}({'; '.join(filter(None, [', '.join(self.operands), ', '.join(attrs)]))})"
 
     def check_operand_count(self, count: int) -> None:
         least, most = self.least_operands, len(self.operands)
         if count < least or (count > most and not self.variadic):
-            wanted = f"at least {least}" if self.variadic else f"{least} to {most}" if least < most else least
-            raise IllFormed(f"takes {wanted} operand{'s' * (most != 1)}, not {count}")
+            wanted = f"{least} to {most}" if least < most else str(least)
+            if self.variadic:
+                wanted = f"at least {least}"
+            raise IllFormed(f"takes {wanted} {'operand' if most == 1 else 'operands'}, not {count}")
 
     def bind(self, given: Mapping[str, Any], ndim: int) -> Attrs:
         """All attributes in canonical form. `ndim` is that of the first operand, for counting axes."""
@@ -193,9 +196,9 @@ class OpDef:
             try:
                 bound[name] = None if value is None else attr.convert(value, ndim)
             except OverflowError:
-                raise IllFormed(f"{name} is too large", hint="whole numbers are signed, and have 64 bits") from None
+                raise IllFormed(f"{name} is too large", hint="integers are signed, and have 64 bits") from None
             except (TypeError, ValueError):
-                raise IllFormed(f"{name} must be {attr.what}, not {_spell(value)}") from None
+                raise IllFormed(f"{name} must be {attr.what}, not {_format_attr(value)}") from None
         return bound
 
     def __call__(self, *operands: Operand, **attrs: Any) -> Sym:
@@ -211,10 +214,12 @@ class OpDef:
         return self.name
 
 
-def _spell(value: Any) -> str:
+def _format_attr(value: Any) -> str:
     if isinstance(value, tuple):
-        return f"[{', '.join(map(_spell, value))}]"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+        return f"[{', '.join(map(_format_attr, value))}]"
+    if value is None:
+        return "null"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def lookup(name: object) -> OpDef:

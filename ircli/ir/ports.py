@@ -24,7 +24,7 @@ class Result(NamedTuple):
 
 
 class Holder(NamedTuple):
-    """One rank's share in a result."""
+    """One rank's shard of a result."""
 
     rank: int
     output: Output
@@ -64,9 +64,9 @@ def group_by_term(holders: Iterable[Holder]) -> list[dict[Shard, list[Holder]]]:
     """For each box that is not empty, its terms, and for each term its replicas."""
     boxes: defaultdict[object, dict[Shard, list[Holder]]] = defaultdict(dict)
     for holder in holders:
-        shape, box, pending = shard_of(holder.output)
+        shape, box, terms = shard_of(holder.output)
         if volume(box):
-            shard = Shard(shape, box, tuple(sorted(pending)))
+            shard = Shard(shape, box, tuple(sorted(terms)))
             reductions = tuple((term.reduce, term.of) for term in shard.pending)
             boxes[box, reductions].setdefault(shard, []).append(holder)
     return list(boxes.values())
@@ -83,9 +83,9 @@ def shard_faults(result: Result, holders: Sequence[Holder]) -> Iterator[RankFaul
         return
     boxes = []
     for terms in group_by_term(holders):
-        _, box, pending = next(iter(terms))
+        _, box, partial = next(iter(terms))
         boxes.append(box)
-        if len(terms) != (count := prod(term.of for term in pending)):
+        if len(terms) != (count := prod(term.of for term in partial)):
             message = f"ranks hold {len(terms)} of the {count} terms of {result} at {format_box(box)}"
             yield RankFault("output-hole", message, ranks, location)
             return
@@ -94,7 +94,7 @@ def shard_faults(result: Result, holders: Sequence[Holder]) -> Iterator[RankFaul
 
 
 def find_hole(shape: Shape, boxes: Sequence[Box]) -> Box | None:
-    """A box that none of `boxes` touches. Their edges cut the tensor into cells, each covered or not."""
+    """A box that none of `boxes` touches. Their edges split the tensor into cells, each covered or not."""
     edges = [sorted({0, size, *(edge for box in boxes for edge in box[dim])}) for dim, size in enumerate(shape)]
     places = [{edge: place for place, edge in enumerate(along)} for along in edges]
     covered: set[Box] = set()

@@ -57,8 +57,10 @@ def rewrite_classes(programs: Iterable[Program], change: Callable[[Program], Pro
         changed = change(first)
         if not program.stands_for:
             result.append(changed)
+        elif changed is first:
+            result.append(program)
         else:
-            result += [program] if changed is first else map(change, expand_classes([program]))
+            result += map(change, expand_classes([program]))
     return result
 
 
@@ -77,7 +79,7 @@ def _op_key(op: Op, seen: Counter[str]) -> str:
     return key if seen[key] == 1 else f"{key} {seen[key]}"
 
 
-def _shifted(value: Any, shift: Any, count: Any) -> Any:
+def _apply_shift(value: Any, shift: Any, count: Any) -> Any:
     if shift == 0 or value is None or isinstance(value, bool | str | float):
         return value
     if not isinstance(value, tuple):
@@ -87,11 +89,11 @@ def _shifted(value: Any, shift: Any, count: Any) -> Any:
     shifts = [shift] * len(value) if isinstance(shift, int) else shift
     if len(shifts) != len(value):
         raise IllFormed(f"the shift {shift} does not fit {value}")
-    parts = [_shifted(part, its, count) for part, its in zip(value, shifts)]
+    parts = [_apply_shift(part, its, count) for part, its in zip(value, shifts)]
     return getattr(value, "_make", tuple)(parts)
 
 
-_shifted_ranks = lru_cache(maxsize=256)(_shifted)  # a group is long, and the same in every layer
+_apply_shift_to_ranks = lru_cache(maxsize=256)(_apply_shift)  # a group is long, and the same in every layer
 
 
 def class_member(program: Program, steps: Sequence[Any]) -> Program:
@@ -99,61 +101,65 @@ def class_member(program: Program, steps: Sequence[Any]) -> Program:
     moves = [(axis.shifts, count) for axis, count in zip(program.stands_for, steps, strict=True) if count != 0]
     seen: Counter[str] = Counter()
 
-    def moved(key: str, fields: Mapping[str, Any]) -> dict[str, Any] | None:
+    def shift_fields(key: str, fields: Mapping[str, Any]) -> dict[str, Any] | None:
         changed = None
         for shifts, count in moves:
             for field, shift in shifts.get(key, {}).items():
                 changed = changed or dict(fields)
                 if field in fields:
-                    changed[field] = (_shifted_ranks if field == "group" else _shifted)(changed[field], shift, count)
+                    changed[field] = (_apply_shift_to_ranks if field == "group" else _apply_shift)(
+                        changed[field], shift, count
+                    )
         return changed
 
-    def port(each: Any) -> Any:
-        fields = each.shard and moved(_port_key(each), each.shard._asdict())
+    def shift_port(each: Any) -> Any:
+        fields = each.shard and shift_fields(_port_key(each), each.shard._asdict())
         return each._replace(shard=each.shard._replace(**fields)) if fields else each
 
-    def op(each: Op) -> Op:
+    def shift_op(each: Op) -> Op:
         try:
-            attrs = moved(_op_key(each, seen), each.attrs)
+            attrs = shift_fields(_op_key(each, seen), each.attrs)
         except IllFormed as error:
             raise error.at(each.location) from None
         each = each.replace(attrs=Attrs(attrs)) if attrs else each
-        regions = tuple([region._replace(ops=tuple(map(op, region.ops))) for region in each.regions])
+        regions = tuple([region._replace(ops=tuple(map(shift_op, region.ops))) for region in each.regions])
         return each.replace(regions=regions) if regions else each
 
     concrete = all(isinstance(count, int) for count in steps)
     return program.replace(
-        inputs=tuple(map(port, program.inputs)),
-        ops=tuple(map(op, program.ops)),
-        outputs=tuple(map(port, program.outputs)),
-        groups=moved("groups", program.groups) or program.groups,
+        inputs=tuple(map(shift_port, program.inputs)),
+        ops=tuple(map(shift_op, program.ops)),
+        outputs=tuple(map(shift_port, program.outputs)),
+        groups=shift_fields("groups", program.groups) or program.groups,
         rank=rank_at(program, steps) if concrete else program.rank,
         stands_for=(),
     )
 
 
-def _shift(first: Any, second: Any) -> Any:
+def _find_shift(first: Any, second: Any) -> Any:
     if type(first) is not type(second) or (isinstance(first, tuple) and len(first) != len(second)):
         raise RanksDiffer
     if type(first) is int:
         return second - first
     if isinstance(first, tuple):
-        shifts = tuple(map(_shift, first, second))
-        return shifts if len(set(shifts)) > 1 or (shifts and not isinstance(shifts[0], int)) else (*shifts, 0)[0]
+        shifts = tuple(map(_find_shift, first, second))
+        if len(set(shifts)) > 1 or not all(isinstance(shift, int) for shift in shifts):
+            return shifts
+        return shifts[0] if shifts else 0
     if repr(first) != repr(second):
         raise RanksDiffer
     return 0
 
 
 def shifts_between(first: Program, second: Program) -> Shifts:
-    """What makes the one rank's program of the other's. Raises Unlike if no shifts do."""
+    """What makes the one rank's program of the other's. Raises RanksDiffer if no shifts do."""
     shifts: dict[str, dict[str, Any]] = {}
     seen: Counter[str] = Counter()
 
     def note(key: str, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> None:
         if ours.keys() != theirs.keys():
             raise RanksDiffer
-        changes = {field: shift for field in ours if (shift := _shift(ours[field], theirs[field])) != 0}
+        changes = {field: shift for field in ours if (shift := _find_shift(ours[field], theirs[field])) != 0}
         if changes and shifts.setdefault(key, changes) is not changes:
             raise RanksDiffer
 
@@ -166,20 +172,22 @@ def shifts_between(first: Program, second: Program) -> Shifts:
                     raise RanksDiffer
                 elif a.shard:
                     note(_port_key(a), a.shard._asdict(), b.shard._asdict())
-            except RanksDiffer as unlike:
-                raise RanksDiffer(unlike.location or b.location) from None
+            except RanksDiffer as error:
+                raise RanksDiffer(error.location or b.location) from None
         if len(ours) != len(theirs):
             raise RanksDiffer(theirs[-1].location if theirs else None)
 
     def compare_ops(a: Op, b: Op) -> None:
         key = _op_key(a, seen)
-        if a.kind is not b.kind or _named(a.operands + a.results) != _named(b.operands + b.results):
+        if a.kind is not b.kind or _names_and_types(a.operands + a.results) != _names_and_types(b.operands + b.results):
             raise RanksDiffer
         if a.attrs is not b.attrs:
             note(key, a.attrs, b.attrs)
         for ours, theirs in zip(a.regions, b.regions):
             compare(ours.ops, theirs.ops)
-            if _named(ours.args) != _named(theirs.args) or _named(ours.yields) != _named(theirs.yields):
+            if _names_and_types(ours.args) != _names_and_types(theirs.args) or _names_and_types(
+                ours.yields
+            ) != _names_and_types(theirs.yields):
                 raise RanksDiffer
 
     compare(first.inputs, second.inputs)
@@ -189,10 +197,10 @@ def shifts_between(first: Program, second: Program) -> Shifts:
     return shifts
 
 
-def _named(values: Iterable[Any]) -> list[object]:
+def _names_and_types(values: Iterable[Any]) -> list[object]:
     return [(value.name, value.type, type(value) is Literal) for value in values]
 
 
 def _port_outline(port: Input | Output) -> object:
     """All but the shard, and the line in the file."""
-    return port._replace(value=_named([port.value]), shard=port.shard and port.shard.shape, location=None)  # type: ignore[arg-type]
+    return port._replace(value=_names_and_types([port.value]), shard=port.shard and port.shard.shape, location=None)  # type: ignore[arg-type]

@@ -23,6 +23,12 @@ def _check_shape(shape: Shape) -> None:
         raise IllFormed(f"shape {list(shape)} has a negative size")
 
 
+def _check_partial(layout: Layout, dtype: str) -> None:
+    for _, kind in layout.partial:
+        if kind == "avg" or (dtype == "bool" and kind not in ("max", "min")):
+            raise IllFormed(f"{kind} cannot be partial on {dtype}", hint="declare the tensor as floats")
+
+
 class TensorType:
     """A shape, a dtype and perhaps a layout. The shape is global, except in a rank program."""
 
@@ -41,9 +47,8 @@ class TensorType:
             if layout is not None and layout.dims is not None and len(layout.dims) != len(shape):
                 message = f"layout {layout} has {len(layout.dims)} entries, but shape {list(shape)} has {len(shape)}"
                 raise IllFormed(message, hint="give one entry per dimension; null leaves a dimension replicated")
-            for _, kind in layout.partial if layout and not is_float(dtype) else ():
-                if kind == "avg" or (dtype == "bool" and kind not in ("max", "min")):
-                    raise IllFormed(f"{kind} cannot be partial on {dtype}", hint="declare the tensor as floats")
+            if layout is not None and not is_float(dtype):
+                _check_partial(layout, dtype)
             self = super().__new__(cls)
             self.shape, self.dtype, self.layout = tuple(map(int, shape)), dtype, layout
             self.bare = self if layout is None else TensorType(shape, dtype)
@@ -79,8 +84,10 @@ class TensorType:
         for dim, axes in enumerate(layout.dims or ()):
             if axes != ():
                 sizes[dim] += "@" + (OPEN if axes is None else format_axes(axes))
-        # A type that shows no axis still has to say whether its dimensions are open or whole.
-        mark = " open" if layout.dims is None else "" if any(a != () for a in layout.dims) else " whole"
+        # A type that shows no axis still has to say whether its dimensions are open or replicated.
+        mark = " open" if layout.dims is None else " whole"
+        if any(axes != () for axes in layout.dims or ()):
+            mark = ""
         return f"{self.dtype}[{', '.join(sizes)}]{mark}{layout.suffix()}"
 
 

@@ -27,32 +27,32 @@ def check_program(program: Program) -> None:
 
 
 def check_interface(program: Program) -> None:
-    """The part of `check` that a program made through a `Builder` still needs."""
+    """The part of `check_program` that a program made through a `Builder` still needs."""
     check_calls(program)
     outside: dict[str, TensorType] = {}
     inits: dict[str, float] = {}
     for entry in program.inputs:
-        whole = _global_type(entry)
-        if isinstance(entry.init, float) and not entry.init.is_integer() and not is_float(whole.dtype):
-            raise IllFormed(f"{entry.name!r} is a {whole}, which cannot start as {entry.init}", entry.location)
+        global_type = _global_type(entry)
+        if isinstance(entry.init, float) and not entry.init.is_integer() and not is_float(global_type.dtype):
+            raise IllFormed(f"{entry.name!r} is a {global_type}, which cannot start as {entry.init}", entry.location)
         for name in (entry.name, *entry.aliases):
-            first = outside.setdefault(name, whole)
-            if first is not whole:
-                message = f"inputs named {name!r} are fed one tensor, but have types {first} and {whole}"
+            first = outside.setdefault(name, global_type)
+            if first is not global_type:
+                message = f"inputs named {name!r} are fed one tensor, but have types {first} and {global_type}"
                 raise IllFormed(message, entry.location, "give them different names")
             if entry.init is not None and repr(inits.setdefault(name, entry.init) + 0.0) != repr(entry.init + 0.0):
                 message = f"inputs named {name!r} are one tensor, but start as {inits[name]} and {entry.init}"
                 raise IllFormed(message, entry.location, "give them different names")
     seen = set()
     for output in program.outputs:
-        whole = _global_type(output)
+        global_type = _global_type(output)
         if output.name in seen and not output.update:
             raise IllFormed(f"there are two outputs named {output.name!r}", output.location)
         seen.add(output.name)
         # A rank may yield a shard of an input that it never reads.
         elsewhere = output.shard or (output.layout and program.rank is not None)
-        if output.update and outside.get(output.name, whole if elsewhere else None) is not whole:
-            message = f"update {output.name!r} of type {whole} has no input of that name and type"
+        if output.update and outside.get(output.name, global_type if elsewhere else None) is not global_type:
+            message = f"update {output.name!r} of type {global_type} has no input of that name and type"
             raise IllFormed(message, output.location)
     if program.rank is None:
         _check_updated_once(program)
@@ -82,13 +82,13 @@ def _global_type(port: Input | Output) -> TensorType:
         raise error.at(port.location) from None
     if port.shard is None:
         return tensor.bare
-    shape, box, pending = port.shard
+    shape, box, terms = port.shard
     if not fits(box, shape) or extent(box) != tensor.shape:
         message = f"{port.name!r} is a {tensor.bare}, which is not the box {list(map(list, box))} of {list(shape)}"
         raise IllFormed(message, port.location)
-    if any(not 0 <= term.term < term.of for term in pending):
+    if any(not 0 <= term.term < term.of for term in terms):
         raise IllFormed(f"{port.name!r} is said to be a term that its reduction does not have", port.location)
-    kinds = sorted(term.reduce for term in pending)
+    kinds = sorted(term.reduce for term in terms)
     if len(kinds) > 1 and kinds != ["avg", "sum"]:
         raise IllFormed(f"{port.name!r} cannot be a term of both {' and '.join(kinds)}", port.location)
     return tensor.reshaped(shape)
@@ -129,7 +129,7 @@ class _Checker:
 
 
 def check_needs(op: Op) -> None:
-    """Checks that the layouts in which an op wants its operands fit them."""
+    """Checks that the layouts in which an op needs its operands fit them."""
     if op.needs is None:
         return
     tensors = [tensor for value in op.operands for tensor in value.type.tensors]

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ircli.ir import Attrs, Factors, IllFormed, OpDef, Sym, TensorType
-from ircli.ir.attrs import BOOL, FLOAT
+from ircli.ir.attrs import BOOL, FLOAT, as_tuple
 from ircli.ir.factors import Dim, Label, broadcast_dims, every_dim
 from ircli.ir.rewriting.gradients import is_differentiable, pull_back_inside
 from ircli.ir.rewriting.rewriter import live_ops
@@ -58,8 +58,10 @@ def _attention_factors(
     batch = every_dim(q.ndim - 3)
     group = q.shape[-3] // k.shape[-3] if k.shape[-3] else 1
     shared = None if k.shape[-3] == 1 < group else "head"
-    heads: Dim = "group" if shared is None else ("head", "group") if group > 1 else "head"
-    if not group:  # no queries to go with the keys
+    heads: Dim = ("head", "group") if group > 1 else "head"
+    if shared is None:
+        heads = "group"
+    elif not group:  # no queries to go with the keys
         heads = shared = None
     queries: list[Dim] = [*batch, heads, None if causal else "row", None]
     keys: list[Dim] = [*batch, shared, None, None]
@@ -109,8 +111,8 @@ def _(g: Sym, q: Sym, k: Sym, v: Sym, *masks: Sym, **attrs: Any) -> list[Sym]:
 
 @attention_grad.factors
 def _(ys: list[TensorType], g: TensorType, *operands: TensorType, **attrs: Any) -> Factors:
-    # Cutting the rows, or heads that share their keys, would leave only some of the results pending.
+    # Sharding the rows, or heads that share their keys, would leave only some of the results partial.
     forward = _attention_factors(g, *operands, **attrs)
-    used = {label for dim in forward.operands[0] for label in (dim if isinstance(dim, tuple) else (dim,))}
-    whole = [label for label in ("row", "group") if label in used]
-    return Factors([*forward.results, *forward.operands], forward.operands[:3], [[0]], sizes=forward.sizes, whole=whole)
+    used = {label for dim in forward.operands[0] for label in as_tuple(dim)}
+    fixed = [label for label in ("row", "group") if label in used]
+    return Factors([*forward.results, *forward.operands], forward.operands[:3], [[0]], sizes=forward.sizes, whole=fixed)

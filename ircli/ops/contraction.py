@@ -92,11 +92,11 @@ def _einsum_gradient(g: Sym, y: Sym, *xs: Sym, equation: str) -> list[Sym]:
         spec = f"{','.join(letters for letters, _ in others)}->{''.join(kept)}"
         gradient = einsum(*(other for _, other in others), equation=spec)
         shape = [sizes[c] if c in kept and term.index(c) == dim else 1 for dim, c in enumerate(term)]
-        gradients.append(_on_diagonals(gradient.reshape(shape), term, x.shape).broadcast_to(x.shape))
+        gradients.append(_keep_diagonals(gradient.reshape(shape), term, x.shape).broadcast_to(x.shape))
     return gradients
 
 
-def _on_diagonals(g: Sym, term: str, shape: Shape) -> Sym:
+def _keep_diagonals(g: Sym, term: str, shape: Shape) -> Sym:
     """Zero wherever two dimensions with one letter have different indices."""
 
     def index(dim: int) -> Sym:
@@ -113,7 +113,7 @@ def matmul_equation(x_ndim: int, y_ndim: int) -> str:
     if not x_ndim or not y_ndim:
         raise IllFormed("takes no scalars", hint="use multiply")
     batch = "abcdefghopqrstuvwxyz"[: max(x_ndim, y_ndim, 2) - 2]
-    rows, columns = "m" * (x_ndim > 1), "n" * (y_ndim > 1)
+    rows, columns = "m" if x_ndim > 1 else "", "n" if y_ndim > 1 else ""
     return f"{(batch + rows + 'k')[-x_ndim:]},{(batch + 'k' + columns)[-y_ndim:]}->{batch}{rows}{columns}"
 
 

@@ -17,10 +17,10 @@ def _types(values: Sequence[Value]) -> list[Type]:
     for value in values:
         if isinstance(value.type, VectorType):
             raise IllFormed(f"the vector {value.name} cannot pass in or out of a region", hint="unpack it first")
-    return [_concrete(value.type.bare) for value in values]
+    return [_check_concrete(value.type.bare) for value in values]
 
 
-def _concrete(type_: Type) -> Type:
+def _check_concrete(type_: Type) -> Type:
     if isinstance(type_, TensorType) and type_.dtype in ("int", "float"):
         raise IllFormed("a region cannot take or yield a bare number", hint="make a tensor of it with `full`")
     return type_
@@ -58,7 +58,7 @@ def _(condition: Type, *carried: Type, regions: tuple[Block]) -> list[Type]:
     if not body.yields:
         raise IllFormed("the body must yield the next condition first")
     _check_condition(body.yields[0].type)
-    types = list(map(_concrete, carried))
+    types = list(map(_check_concrete, carried))
     for role, values in (("takes", body.args), ("yields", body.yields[1:])):
         if _types(values) != types:
             raise IllFormed(f"carries {types}, but its body {role} {_types(values)}")
@@ -99,7 +99,7 @@ stack_pop.factors(lambda results, x: Factors([every_dim(x.ndim)], [every_dim(x.n
 assign_out_ = OpDef(
     "assign_out_",
     "value, target",
-    "Writes `value` into the buffer of `target`: the result and later readers of `target` see `value`.",
+    "Writes `value` into the buffer of `target`: the result and later users of `target` see `value`.",
     writes=1,
 )
 assign_out_.gradient(lambda g, y, value, target: (g, None))

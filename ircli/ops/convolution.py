@@ -75,12 +75,12 @@ def _(x: TensorType, space: Shape, **sliding: Shape) -> TensorType:
     return x.reshaped(x.shape[:2] + space)
 
 
-def _padded(x: Sym, padding: Pairs, value: float = 0) -> Sym:
+def _pad_space(x: Sym, padding: Pairs, value: float = 0) -> Sym:
     widths = per_dim(padding, x.ndim - 2)
     return pad(x, widths=[(0, 0), (0, 0), *widths], value=value) if any(map(any, widths)) else x
 
 
-def _grouped(x: Sym, axis: int, groups: int) -> Sym:
+def _split_groups(x: Sym, axis: int, groups: int) -> Sym:
     """Dimension `axis` split into groups and their members. One group needs no dimension."""
     if x.shape[axis] % groups:
         raise IllFormed(f"{x.shape[axis]} channels do not make {groups} groups")
@@ -90,7 +90,7 @@ def _grouped(x: Sym, axis: int, groups: int) -> Sym:
 def _letters(x: Sym, w: Sym, groups: int) -> tuple[str, str, str]:
     if x.ndim != w.ndim or not 3 <= x.ndim <= 5:
         raise IllFormed("x and w need two leading dimensions and the same one to three spatial ones")
-    return "g" * (groups > 1), "xyz"[: x.ndim - 2], "uvw"[: x.ndim - 2]
+    return "g" if groups > 1 else "", "xyz"[: x.ndim - 2], "uvw"[: x.ndim - 2]
 
 
 def _convolution_factors(y: TensorType, x: TensorType, groups: int, transposed: bool) -> Factors:
@@ -100,8 +100,8 @@ def _convolution_factors(y: TensorType, x: TensorType, groups: int, transposed: 
     outs: Dim = "o" if groups == 1 else ("g", "o")
     weight: list[Dim] = [ins, "o"] if transposed else [outs, "c"]
     operands: list[list[Dim]] = [["n", ins, *space], [*weight, *space]]
-    whole = "" if groups == 1 else "co" if x.shape[1] else "gco"  # a rank tells its groups by its channels
-    return Factors(operands, [["n", outs, *space]], [[0], [1]], sizes=sizes, whole=whole)
+    unsharded = "co" if x.shape[1] else "gco"  # a rank tells its groups by its channels
+    return Factors(operands, [["n", outs, *space]], [[0], [1]], sizes=sizes, whole=unsharded if groups > 1 else "")
 
 
 def _local_groups(site: Site, groups: int, **attrs: Any) -> dict[str, Any]:
@@ -125,9 +125,9 @@ def _(x: Sym, w: Sym, padding: Pairs, groups: int, **sliding: Shape) -> Sym:
     g, positions, window = _letters(x, w, groups)
     if x.shape[1] != w.shape[1] * groups:
         raise IllFormed(f"x has {x.shape[1]} channels, but w takes {w.shape[1] * groups}")
-    windows = unfold(_padded(x, padding), size=w.shape[2:], **sliding)
+    windows = unfold(_pad_space(x, padding), size=w.shape[2:], **sliding)
     equation = f"n{g}c{positions}{window},{g}oc{window}->n{g}o{positions}"
-    y = einsum(_grouped(windows, 1, groups), _grouped(w, 0, groups), equation=equation)
+    y = einsum(_split_groups(windows, 1, groups), _split_groups(w, 0, groups), equation=equation)
     return y.reshape((x.shape[0], w.shape[0], *windows.shape[2 : x.ndim]))
 
 
@@ -149,7 +149,7 @@ def _(x: Sym, w: Sym, stride: Shape, dilation: Shape, padding: Pairs, groups: in
         raise IllFormed(f"x has {x.shape[1]} channels, but w takes {w.shape[0]}")
     count = x.ndim - 2
     equation = f"n{g}c{positions},{g}co{window}->n{g}o{positions}{window}"
-    windows = einsum(_grouped(x, 1, groups), _grouped(w, 0, groups), equation=equation)
+    windows = einsum(_split_groups(x, 1, groups), _split_groups(w, 0, groups), equation=equation)
     windows = windows.reshape((x.shape[0], w.shape[1] * groups, *x.shape[2:], *w.shape[2:]))
     steps = zip(x.shape[2:], w.shape[2:], per_dim(stride, count), per_dim(dilation, count))
     y = fold(
@@ -158,7 +158,7 @@ def _(x: Sym, w: Sym, stride: Shape, dilation: Shape, padding: Pairs, groups: in
         stride=stride,
         dilation=dilation,
     )
-    y = _padded(y, tuple((0, more) for more in per_dim(extra, count)))
+    y = _pad_space(y, tuple((0, more) for more in per_dim(extra, count)))
     for dim, (before, after) in enumerate(per_dim(padding, count), 2):
         y = slice_(y, axis=dim, start=before, stop=y.shape[dim] - after) if before or after else y
     return y
@@ -177,10 +177,10 @@ max_pool.factors(lambda y, x, **attrs: _batch_and_channels(y, x, linear=False))
 def _(x: Sym, size: Shape, stride: Shape | None, padding: Pairs, dilation: Shape) -> Sym:
     if not dtypes.is_float(x.dtype):
         raise IllFormed("takes floats")
-    windows = unfold(_padded(x, padding, -math.inf), size=size, stride=stride or size, dilation=dilation)
+    windows = unfold(_pad_space(x, padding, -math.inf), size=size, stride=stride or size, dilation=dilation)
     shape = windows.shape[: x.ndim]
     flat = windows.reshape((*shape, math.prod(windows.shape[x.ndim :])))
-    # Choosing by index gives the whole gradient to the first of equal elements, as the frameworks do.
+    # Choosing by index gives all of the gradient to the first of equal elements, as the frameworks do.
     return take_along_axis(flat, argmax(flat, axis=-1, keepdims=True), axis=-1).reshape(shape)
 
 
@@ -196,7 +196,7 @@ avg_pool.factors(_batch_and_channels)
 @avg_pool.decomposition
 def _(x: Sym, size: Shape, stride: Shape | None, padding: Pairs, count_padding: bool) -> Sym:
     def average(tensor: Sym) -> Sym:
-        windows = unfold(_padded(tensor, padding), size=size, stride=stride or size)
+        windows = unfold(_pad_space(tensor, padding), size=size, stride=stride or size)
         return mean(windows, axis=tuple(range(x.ndim, windows.ndim)))
 
     y = average(x)

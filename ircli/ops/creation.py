@@ -25,7 +25,7 @@ full.fold(lambda y, value, **attrs: [value])
 arange = OpDef(
     "arange",
     "",
-    "The `size` whole numbers from `offset` on.",
+    "The `size` integers from `offset` on.",
     {"size": COUNT, "offset": INT(0), "dtype": DTYPE("i64")},
 )
 arange.types(lambda size, offset, dtype: TensorType((size,), dtype))

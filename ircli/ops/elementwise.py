@@ -126,6 +126,7 @@ def _sign(x: Number) -> Number:
     return int(x > 0) - int(x < 0)
 
 
+_SLOPE_OF_ERF = 2 / math.sqrt(math.pi)  # at zero
 _X, _TOGETHER, _EITHER = [[0]], [[0, 1]], [[0], [1]]
 
 add = elementwise("add", "x, y", "x + y.", dtypes.promote, lambda g, z, x, y: (g, g), _TOGETHER, fold=operator.add)
@@ -157,14 +158,14 @@ arctan2 = elementwise(
 )
 
 
-def _to_the_winner(g: Sym, first_wins: Sym, tie: Sym) -> tuple[Sym, Sym]:
+def _route_to_winner(g: Sym, first_wins: Sym, tie: Sym) -> tuple[Sym, Sym]:
     """A tie splits the gradient evenly, as in PyTorch and JAX."""
-    share = where(tie, g * 0.5, g)
-    return where(first_wins, share, 0.0), where(logical_or(logical_not(first_wins), tie), share, 0.0)
+    split = where(tie, g * 0.5, g)
+    return where(first_wins, split, 0.0), where(logical_or(logical_not(first_wins), tie), split, 0.0)
 
 
-maximum.gradient(lambda g, z, x, y: _to_the_winner(g, x >= y, equal(x, y)))
-minimum.gradient(lambda g, z, x, y: _to_the_winner(g, x <= y, equal(x, y)))
+maximum.gradient(lambda g, z, x, y: _route_to_winner(g, x >= y, equal(x, y)))
+minimum.gradient(lambda g, z, x, y: _route_to_winner(g, x <= y, equal(x, y)))
 
 
 @power.gradient
@@ -214,7 +215,7 @@ abs_ = elementwise("abs", "x", "|x|.", numeric, lambda g, y, x: g * sign(x), fol
 sign: OpDef = elementwise("sign", "x", "-1, 0 or 1.", numeric, fold=_sign)
 floor = elementwise("floor", "x", "x rounded down.", numeric, fold=_keep_sign(math.floor))
 ceil = elementwise("ceil", "x", "x rounded up.", numeric, fold=_keep_sign(math.ceil))
-round_ = elementwise("round", "x", "x rounded to the nearest whole number; halves go to the even one.", numeric)
+round_ = elementwise("round", "x", "x rounded to the nearest integer; halves go to the even one.", numeric)
 square = elementwise("square", "x", "x * x.", numeric, lambda g, y, x: g * x * 2.0)
 sqrt = elementwise("sqrt", "x", "The square root.", floating, lambda g, y, x: g * 0.5 / y, fold=math.sqrt)
 rsqrt = elementwise("rsqrt", "x", "1 / sqrt(x).", floating, lambda g, y, x: g * (y * y * y * -0.5))
@@ -226,13 +227,9 @@ sin = elementwise("sin", "x", "The sine.", floating, lambda g, y, x: g * cos(x))
 cos: OpDef = elementwise("cos", "x", "The cosine.", floating, lambda g, y, x: g * -sin(x))
 tanh = elementwise("tanh", "x", "The hyperbolic tangent.", floating, lambda g, y, x: g * (1.0 - y * y))
 sigmoid = elementwise("sigmoid", "x", "1 / (1 + exp(-x)).", floating, lambda g, y, x: g * (y * (1.0 - y)))
-erf = elementwise(
-    "erf",
-    "x",
-    "The error function.",
-    floating,
-    lambda g, y, x: g * (exp(-(x * x)) * (2 / math.sqrt(math.pi))),
-)
+erf = elementwise("erf", "x", "The error function.", floating, lambda g, y, x: g * (exp(-(x * x)) * _SLOPE_OF_ERF))
+erfc = elementwise("erfc", "x", "1 - erf(x).", floating, lambda g, y, x: g * (exp(-(x * x)) * -_SLOPE_OF_ERF))
+erfinv = elementwise("erfinv", "x", "The inverse of erf.", floating, lambda g, y, x: g * (exp(y * y) / _SLOPE_OF_ERF))
 
 relu = elementwise("relu", "x", "maximum(x, 0).", numeric, lambda g, y, x: where(y > 0, g, 0.0))
 relu.decomposition(lambda x: maximum(x, 0))
@@ -256,8 +253,8 @@ def _(g: Sym, y: Sym, x: Sym) -> Sym:
 
 @silu.gradient
 def _(g: Sym, y: Sym, x: Sym) -> Sym:
-    gate = sigmoid(x)
-    return g * (gate * (x * (1.0 - gate) + 1.0))
+    weight = sigmoid(x)
+    return g * (weight * (x * (1.0 - weight) + 1.0))
 
 
 cast = OpDef(
@@ -281,9 +278,3 @@ def _(y: TensorType, x: TensorType, dtype: str) -> Factors:
 
 def clip(x: Sym, low: Operand, high: Operand) -> Sym:
     return minimum(maximum(x, low), high)
-
-
-_SLOPE_OF_ERF = 2 / math.sqrt(math.pi)  # at zero
-
-erfc = elementwise("erfc", "x", "1 - erf(x).", floating, lambda g, y, x: g * (exp(-(x * x)) * -_SLOPE_OF_ERF))
-erfinv = elementwise("erfinv", "x", "The inverse of erf.", floating, lambda g, y, x: g * (exp(y * y) / _SLOPE_OF_ERF))

@@ -1,15 +1,15 @@
 """Products in which each row chooses its own matrix, as in a mixture of experts. `offset` is as in `indexing`.
 
-They stay whole, so that a program never holds a copy of a matrix for every row.
+Each stays one op, so that a program never holds a copy of a matrix for every row.
 """
 
 from __future__ import annotations
 
 from math import prod
 
-from ircli.ir import Factors, IllFormed, OpDef, Site, Sym
+from ircli.ir import Factors, IllFormed, OpDef, Sym
 from ircli.ops.contraction import einsum
-from ircli.ops.indexing import embedding, segment_sum
+from ircli.ops.indexing import embedding, local_offset, segment_sum
 
 gather_matmul = OpDef(
     "gather_matmul", "x, w, ids", "Row i of x times the matrix `w[ids[i]]`.", {"offset": embedding.attrs["offset"]}
@@ -23,6 +23,7 @@ segment_matmul = OpDef(
 
 gather_matmul.factors(lambda *types, **attrs: Factors(["mk", "gkn", "m"], ["mn"], [[0], [1]]))
 gather_matmul.flops(lambda z, x, w, ids, offset: 2 * x.shape[0] * prod(w.shape[1:]))
+gather_matmul.local(lambda site, offset: local_offset(site.operands[1][0], site.shapes[1][0], offset))
 segment_matmul.factors(lambda *types, **attrs: Factors(["mk", "mn", "m"], ["gkn"], [[0], [1]]))
 segment_matmul.flops(lambda w, x, y, ids, **attrs: 2 * x.shape[0] * prod(w.shape[1:]))
 segment_matmul.local_rule = segment_sum.local_rule
@@ -40,12 +41,6 @@ def _(x: Sym, y: Sym, ids: Sym, size: int, offset: int | None) -> Sym:
     if (x.ndim, y.ndim) != (2, 2) or not ids.shape == x.shape[:1] == y.shape[:1]:
         raise IllFormed("takes x of [m, k], y of [m, n] and ids of [m]")
     return segment_sum(einsum(x, y, equation="mk,mn->mkn"), ids, size=size, offset=offset)
-
-
-@gather_matmul.local
-def _(site: Site, offset: int | None) -> dict[str, int]:
-    start, stop = site.operands[1][0]
-    return {} if (start, stop) == (0, site.shapes[1][0]) else {"offset": (offset or 0) + start}
 
 
 @gather_matmul.gradient

@@ -1,7 +1,7 @@
 """Ops that look elements up by index, and their transposes.
 
-A rank that holds part of the indexed dimension gets an `offset`, the first index that it holds. Indices
-outside its part then count as zero, so the ranks' results sum to the whole. Without `offset` such an index is
+A rank that holds a shard of the indexed dimension gets an `offset`, the first index that it holds. Indices
+outside its shard then count as zero, so the ranks' results are partial sums. Without `offset` such an index is
 an error.
 """
 
@@ -28,18 +28,18 @@ def _check_indices(ids: TensorType) -> None:
         )
 
 
-def _window(held: Span, size: int, offset: int | None) -> dict[str, Any]:
+def local_offset(held: Span, size: int, offset: int | None) -> dict[str, Any]:
     return {} if held == (0, size) else {"offset": (offset or 0) + held[0]}
 
 
-def _relabelled(dims: list[Dim], axis: int, label: str) -> list[Dim]:
+def _relabel_dim(dims: list[Dim], axis: int, label: str) -> list[Dim]:
     return [*dims[:axis], label, *dims[axis + 1 :]]
 
 
 embedding = OpDef(
     "embedding", "table, ids", "The rows of `table` that `ids` name.", _OFFSET, may_trap=True, looks_up=True
 )
-embedding.local(lambda site, offset: _window(site.operands[0][0], site.shapes[0][0], offset))
+embedding.local(lambda site, offset: local_offset(site.operands[0][0], site.shapes[0][0], offset))
 embedding.gradient(lambda g, y, table, ids, offset: (segment_sum(g, ids, size=table.shape[0], offset=offset), None))
 
 
@@ -93,7 +93,7 @@ def _(y: TensorType, x: TensorType, ids: TensorType, **attrs: Any) -> Factors:
 @segment_sum.local
 def _(site: Site, size: int, offset: int | None) -> dict[str, Any]:
     start, stop = site.results[0][0]
-    return {"size": stop - start, **_window((start, stop), size, offset)}
+    return {"size": stop - start, **local_offset((start, stop), size, offset)}
 
 
 take_along_axis = OpDef(
@@ -104,7 +104,7 @@ take_along_axis = OpDef(
     may_trap=True,
     looks_up=True,
 )
-take_along_axis.local(lambda site, axis, offset: _window(site.operands[0][axis], site.shapes[0][axis], offset))
+take_along_axis.local(lambda site, axis, offset: local_offset(site.operands[0][axis], site.shapes[0][axis], offset))
 
 
 @take_along_axis.types
@@ -117,9 +117,9 @@ def _(x: TensorType, ids: TensorType, axis: int, offset: int | None) -> TensorTy
 
 @take_along_axis.factors
 def _(y: TensorType, x: TensorType, ids: TensorType, axis: int, offset: int | None) -> Factors:
-    source = _relabelled(broadcast_dims(x.shape, y.shape), axis, "source")
-    whole = ["source"] if x.dtype == "bool" else []
-    return Factors([source, broadcast_dims(ids.shape, y.shape)], [every_dim(y.ndim)], [[0]], whole=whole)
+    source = _relabel_dim(broadcast_dims(x.shape, y.shape), axis, "source")
+    unsharded = ["source"] if x.dtype == "bool" else []
+    return Factors([source, broadcast_dims(ids.shape, y.shape)], [every_dim(y.ndim)], [[0]], whole=unsharded)
 
 
 @take_along_axis.gradient
@@ -139,38 +139,6 @@ sum_along_axis.gradient(
     lambda g, y, x, ids, axis, size, offset: (take_along_axis(g, ids, axis=axis, offset=offset), None)
 )
 
-
-@sum_along_axis.types
-def _(x: TensorType, ids: TensorType, axis: int, size: int, offset: int | None) -> TensorType:
-    _check_indices(ids)
-    fits = ids.ndim == x.ndim and ids.shape[axis] == x.shape[axis] and broadcast(x.shape, ids.shape) == x.shape
-    if not fits or x.dtype == "bool":
-        raise IllFormed(f"x must be numbers, and ids must have its size along axis {axis} and broadcast to it")
-    return x.reshaped(resize_dim(x.shape, axis, size))
-
-
-@sum_along_axis.factors
-def _(y: TensorType, x: TensorType, ids: TensorType, axis: int, **attrs: Any) -> Factors:
-    dims = every_dim(x.ndim)
-    return Factors([dims, broadcast_dims(ids.shape, x.shape)], [_relabelled(dims, axis, "target")], [[0]])
-
-
-@sum_along_axis.local
-def _(site: Site, axis: int, size: int, offset: int | None) -> dict[str, Any]:
-    start, stop = site.results[0][axis]
-    return {"size": stop - start, **_window((start, stop), size, offset)}
-
-
-argsort = OpDef(
-    "argsort",
-    "x",
-    "The indices that sort x along `axis`. Equal elements keep their order, and NaN is the largest.",
-    {"axis": AXIS(-1), "descending": BOOL(False)},
-)
-argsort.types(lambda x, axis, descending: TensorType(x.shape, "i64"))
-argsort.factors(lambda y, x, axis, descending: unsharded_factors(x, [axis], linear=False))
-
-
 reduce_along_axis: OpDef = OpDef(
     "reduce_along_axis",
     "x, ids",
@@ -181,22 +149,38 @@ reduce_along_axis: OpDef = OpDef(
 )
 
 
-def _as_for_the_sum(rule: Any, *given: object, reduce: str, **attrs: Any) -> Any:
-    return rule(*given, **attrs)
+@sum_along_axis.types
+@reduce_along_axis.types
+def _(x: TensorType, ids: TensorType, axis: int, size: int, **attrs: Any) -> TensorType:
+    _check_indices(ids)
+    fits = ids.ndim == x.ndim and ids.shape[axis] == x.shape[axis] and broadcast(x.shape, ids.shape) == x.shape
+    if not fits or x.dtype == "bool":
+        raise IllFormed(f"x must be numbers, and ids must have its size along axis {axis} and broadcast to it")
+    return x.reshaped(resize_dim(x.shape, axis, size))
 
 
-reduce_along_axis.types(lambda x, ids, **attrs: _as_for_the_sum(sum_along_axis.type_rule, x, ids, **attrs))
-
-
-@reduce_along_axis.local
-def _(site: Site, **attrs: Any) -> Any:
-    return _as_for_the_sum(sum_along_axis.local_rule, site, **attrs)
-
-
+@sum_along_axis.factors
 @reduce_along_axis.factors
-def _(y: TensorType, x: TensorType, ids: TensorType, **attrs: Any) -> Factors:
-    factors: Factors = _as_for_the_sum(sum_along_axis.factor_rule, y, x, ids, **attrs)
-    return factors._replace(linear=(), reduction=attrs["reduce"])
+def _(y: TensorType, x: TensorType, ids: TensorType, axis: int, reduce: str = "sum", **attrs: Any) -> Factors:
+    dims, linear = every_dim(x.ndim), [[0]] if reduce == "sum" else []
+    return Factors([dims, broadcast_dims(ids.shape, x.shape)], [_relabel_dim(dims, axis, "target")], linear, reduce)
+
+
+@sum_along_axis.local
+@reduce_along_axis.local
+def _(site: Site, axis: int, size: int, offset: int | None, **attrs: Any) -> dict[str, Any]:
+    start, stop = site.results[0][axis]
+    return {"size": stop - start, **local_offset((start, stop), size, offset)}
+
+
+argsort = OpDef(
+    "argsort",
+    "x",
+    "The indices that sort x along `axis`. Equal elements keep their order, and NaN is the largest.",
+    {"axis": AXIS(-1), "descending": BOOL(False)},
+)
+argsort.types(lambda x, axis, descending: TensorType(x.shape, "i64"))
+argsort.factors(lambda y, x, axis, descending: unsharded_factors(x, [axis], linear=False))
 
 
 @reduce_along_axis.gradient

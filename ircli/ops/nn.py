@@ -28,7 +28,7 @@ def upcast_half(x: Sym) -> Sym:
     return x.astype(dtypes.promote(x.dtype, "f32"))
 
 
-def _shifted(x: Sym, axis: int) -> Sym:
+def _subtract_max(x: Sym, axis: int) -> Sym:
     x = upcast_half(x)
     return x - stop_gradient(max_(x, axis=axis, keepdims=True))
 
@@ -40,7 +40,7 @@ softmax.gradient(lambda g, y, x, axis: y * (g - (g * y).sum([axis], keepdims=Tru
 
 @softmax.decomposition
 def _(x: Sym, axis: int) -> Sym:
-    weights = exp(_shifted(x, axis))
+    weights = exp(_subtract_max(x, axis))
     return (weights / weights.sum([axis], keepdims=True)).astype(floating(x.dtype))
 
 
@@ -51,7 +51,7 @@ log_softmax.gradient(lambda g, y, x, axis: g - exp(y) * g.sum([axis], keepdims=T
 
 @log_softmax.decomposition
 def _(x: Sym, axis: int) -> Sym:
-    shifted = _shifted(x, axis)
+    shifted = _subtract_max(x, axis)
     return (shifted - log(exp(shifted).sum([axis], keepdims=True))).astype(floating(x.dtype))
 
 
@@ -99,7 +99,7 @@ def _(logits: Sym, labels: Sym, ignore_index: int, reduction: str) -> Sym:
     if not logits.ndim or labels.shape != logits.shape[:-1] or not dtypes.is_integer(labels.dtype):
         raise IllFormed("labels must be integers, in the shape of the logits without their last dimension")
     counted = not_equal(labels, ignore_index)
-    shifted = _shifted(logits, -1)
+    shifted = _subtract_max(logits, -1)
     chosen = take_along_axis(shifted, where(counted, labels, 0).reshape((*labels.shape, 1)), axis=-1)
     total = sum_(exp(shifted), axis=-1, keepdims=True)  # as in softmax, so that the two can share it
     loss = where(counted, (log(total) - chosen).reshape(labels.shape), 0.0)
@@ -117,7 +117,7 @@ def _(y: TensorType, logits: TensorType, labels: TensorType, ignore_index: int, 
 dropout = OpDef(
     "dropout",
     "x, step?",
-    "x with a share `rate` of its elements zeroed and the rest scaled up. The mask depends on `seed`, on the "
+    "x with a fraction `rate` of its elements zeroed and the rest scaled up. The mask depends on `seed`, on the "
     "integer `step`, and on each element's index in the global tensor: x lies at `offset` in one of shape `within`. "
     "In a whole program, one that names no seed gets its own, and one in a loop gets a step for each iteration.",
     {"rate": FLOAT(0.5), "seed": COUNT(0), "offset": SIZES(None), "within": SIZES(None)},

@@ -11,7 +11,7 @@ from ircli.ops.elementwise import sqrt
 
 
 def _elementwise(results: TensorType | list[TensorType], *operands: TensorType, **attrs: Any) -> Factors:
-    shapes = [result.shape for result in (results if isinstance(results, list) else [results])]
+    shapes = [result.shape for result in results] if isinstance(results, list) else [results.shape]
     return Factors([broadcast_dims(x.shape, shapes[0]) for x in operands], [every_dim(len(s)) for s in shapes])
 
 

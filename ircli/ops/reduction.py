@@ -23,15 +23,15 @@ def _kept_dims(ndim: int, axis: Shape, keepdims: bool) -> list[Dim]:
     return [None if dim in axis else dim for dim in range(ndim) if keepdims or dim not in axis]
 
 
-def _reduction(name: str, doc: str, dtype: Callable[[str], str], pending: str | None, linear: bool = False) -> OpDef:
-    """Declares a reduction. It can work on shards of the reduced dimensions if `pending` completes it."""
+def _reduction(name: str, doc: str, dtype: Callable[[str], str], partial: str | None, linear: bool = False) -> OpDef:
+    """Declares a reduction. It can work on shards of the reduced dimensions if `partial` completes it."""
     op = OpDef(name, "x", doc, _ATTRS)
     op.types(lambda x, axis, keepdims: TensorType(reduced_shape(x.shape, axis, keepdims), dtype(x.dtype)))
 
     @op.factors
     def _(y: TensorType, x: TensorType, axis: Shape, keepdims: bool) -> Factors:
-        dims = every_dim(x.ndim, but=() if pending else axis)
-        return Factors([dims], [_kept_dims(x.ndim, axis, keepdims)], [[0]] if linear else (), pending or "sum")
+        dims = every_dim(x.ndim, but=() if partial else axis)
+        return Factors([dims], [_kept_dims(x.ndim, axis, keepdims)], [[0]] if linear else (), partial or "sum")
 
     return op
 
@@ -45,13 +45,13 @@ def _counting(dtype: str) -> str:
     return "i64" if dtype == "bool" else dtype
 
 
-def _kept(reduced: Sym, x: Sym, axis: Shape) -> Sym:
+def _keep_dims(reduced: Sym, x: Sym, axis: Shape) -> Sym:
     """A result of reducing x, in a shape that broadcasts against x."""
     return reduced.reshape(reduced_shape(x.shape, axis)) if reduced.ndim else reduced
 
 
 sum_ = _reduction("sum", "The sum over `axis`. Truth values are counted.", _counting, "sum", linear=True)
-sum_.gradient(lambda g, y, x, axis, keepdims: _kept(g, x, axis).broadcast_to(x.shape))
+sum_.gradient(lambda g, y, x, axis, keepdims: _keep_dims(g, x, axis).broadcast_to(x.shape))
 sum_.fold(_fold_integers(sum))
 
 mean = _reduction("mean", "The average over `axis`.", floating, None, linear=True)
@@ -67,12 +67,12 @@ def _(x: Sym, axis: Shape, keepdims: bool) -> Sym:
 
 @mean.gradient
 def _(g: Sym, y: Sym, x: Sym, axis: Shape, keepdims: bool) -> Sym:
-    return _kept(g / float(prod(x.shape[dim] for dim in axis)), x, axis).broadcast_to(x.shape)
+    return _keep_dims(g / float(prod(x.shape[dim] for dim in axis)), x, axis).broadcast_to(x.shape)
 
 
 def _extreme_gradient(g: Sym, y: Sym, x: Sym, axis: Shape, keepdims: bool) -> Sym:
-    chosen = equal(x, _kept(y, x, axis)).astype(g.dtype)
-    return _kept(g, x, axis) / chosen.sum(axis, keepdims=True) * chosen
+    chosen = equal(x, _keep_dims(y, x, axis)).astype(g.dtype)
+    return _keep_dims(g, x, axis) / chosen.sum(axis, keepdims=True) * chosen
 
 
 max_ = _reduction("max", "The largest element over `axis`; of none, the dtype's lowest value.", str, "max")
@@ -92,7 +92,7 @@ def _(g: Sym, y: Sym, x: Sym, axis: Shape, keepdims: bool) -> Sym:
     zero = equal(x, 0)
     nonzero = where(zero, 1.0, x)
     no_other_zero = equal(zero.sum(axis, keepdims=True), zero.astype("i64"))
-    return _kept(g, x, axis) * where(no_other_zero, prod_(nonzero, axis=axis, keepdims=True) / nonzero, 0.0)
+    return _keep_dims(g, x, axis) * where(no_other_zero, prod_(nonzero, axis=axis, keepdims=True) / nonzero, 0.0)
 
 
 def _position(name: str, extreme: str) -> OpDef:

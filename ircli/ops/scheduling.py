@@ -51,7 +51,7 @@ def _(x: TensorType, axis: int, start: int, stop: int, blocks: int) -> TensorTyp
 mesh_dropout = OpDef(
     "mesh.dropout",
     "x, step?",
-    "dropout on one micro-batch, with the whole batch's mask: the ranks' shards lie evenly spread over `within`.",
+    "dropout on one micro-batch, with the full batch's mask: the ranks' shards lie evenly spread over `within`.",
     dropout.attrs,
 )
 

@@ -53,7 +53,7 @@ def _(y: TensorType, x: TensorType, shape: Shape) -> Factors:
     dims: tuple[list[list[Label]], ...] = tuple([[] for _ in shape] for shape in shapes)
     left = [[[dim, size] for dim, size in enumerate(shape) if size > 1][::-1] for shape in shapes]
     sizes: dict[Label, int] = {}
-    whole = []
+    unsharded = []
     done = [1, 1]
 
     def peel(sides: Sequence[int], size: int) -> int:
@@ -71,10 +71,10 @@ def _(y: TensorType, x: TensorType, shape: Shape) -> Factors:
         if common > 1:
             peel((0, 1), common)
         else:  # nothing corresponds until both sides have passed equally many elements again
-            behind = int(done[1] < done[0])
-            whole.append(peel((behind,), left[behind][-1][1]))
+            behind = 1 if done[1] < done[0] else 0
+            unsharded.append(peel((behind,), left[behind][-1][1]))
     ins, outs = ([tuple(dim) for dim in side] for side in dims)
-    return Factors([ins], [outs], [[0]], sizes=sizes, whole=whole)
+    return Factors([ins], [outs], [[0]], sizes=sizes, whole=unsharded)
 
 
 transpose = OpDef(
@@ -149,7 +149,7 @@ def _sections(value: Any, ndim: int) -> int | Shape:
 split = OpDef(
     "split",
     "x",
-    "x cut along `axis` into `sections` equal parts or, given a list, before each of those indices.",
+    "x split along `axis` into `sections` equal parts or, given a list, before each of those indices.",
     {"sections": Attr("a number of parts or a list of indices", _sections), "axis": AXIS(0)},
     variadic_results=True,
     is_view=True,
@@ -160,14 +160,14 @@ split.gradient(lambda gs, ys, x, sections, axis: concat(*gs, axis=axis))
 def split_bounds(size: int, sections: int | Shape) -> list[tuple[int, int]]:
     if isinstance(sections, int):
         if not 0 < sections <= max(size, 1) or size % sections:
-            hint = "give `sections` as a list of the indices to cut at"
+            hint = "give `sections` as a list of the indices to split at"
             raise IllFormed(f"{size} elements do not make {sections} equal parts", hint=hint)
-        cuts = [size // sections * part for part in range(1, check_part_count(sections))]
+        bounds = [size // sections * part for part in range(1, check_part_count(sections))]
     else:
-        cuts = [min(index, size) if index >= 0 else max(index + size, 0) for index in sections]
-        if cuts != sorted(cuts):
-            raise IllFormed(f"the indices {list(sections)} must ascend", hint="they are places to cut, not sizes")
-    return list(zip([0, *cuts], [*cuts, size]))
+        bounds = [min(index, size) if index >= 0 else max(index + size, 0) for index in sections]
+        if bounds != sorted(bounds):
+            raise IllFormed(f"the indices {list(sections)} must ascend", hint="they are places to split at, not sizes")
+    return list(zip([0, *bounds], [*bounds, size]))
 
 
 def split_sizes(x: Sym, sizes: Sequence[int], axis: int) -> list[Sym]:
@@ -198,7 +198,7 @@ slice_ = OpDef(
 slice_.fold(lambda y, x, axis, start, stop, step: x.numbers[start:stop:step] if y.ndim == 1 else None)
 
 
-def _taken(size: int, start: int | None, stop: int | None, step: int) -> range:
+def _slice_range(size: int, start: int | None, stop: int | None, step: int) -> range:
     if step == 0:
         raise IllFormed("step must not be 0")
     return range(size)[start:stop:step]
@@ -206,27 +206,27 @@ def _taken(size: int, start: int | None, stop: int | None, step: int) -> range:
 
 @slice_.types
 def _(x: TensorType, axis: int, **bounds: Any) -> TensorType:
-    return x.reshaped(resize_dim(x.shape, axis, len(_taken(x.shape[axis], **bounds))))
+    return x.reshaped(resize_dim(x.shape, axis, len(_slice_range(x.shape[axis], **bounds))))
 
 
 @slice_.factors
 def _(y: TensorType, x: TensorType, axis: int, step: int, **bounds: Any) -> Factors:
     if step != 1 or y.shape == x.shape:
-        return unsharded_factors(x, [axis] * (step != 1))
-    start = _taken(x.shape[axis], step=step, **bounds).start
+        return unsharded_factors(x, [] if step == 1 else [axis])
+    start = _slice_range(x.shape[axis], step=step, **bounds).start
     return unsharded_factors(x, [axis], seam=Seam(axis, ((Strip(0, start, start + y.shape[axis]),),)))
 
 
 @slice_.decomposition
 def _(x: Sym, axis: int, **bounds: Any) -> Sym:
-    taken = _taken(x.shape[axis], **bounds)
+    taken = _slice_range(x.shape[axis], **bounds)
     ids = x.builder.call(arange, size=len(taken)) * taken.step + taken.start
     return lookup("take_along_axis")(x, ids.reshape(resize_dim((1,) * x.ndim, axis, len(taken))), axis=axis)
 
 
 @slice_.gradient
 def _(g: Sym, y: Sym, x: Sym, axis: int, **bounds: Any) -> Sym | None:
-    taken = _taken(x.shape[axis], **bounds)
+    taken = _slice_range(x.shape[axis], **bounds)
     if not taken:
         return None
     if taken.step < 0:

@@ -1,7 +1,7 @@
 """Ops that keep several tensors in one file.
 
-A file is part of a program's interface: `files_as_ports` turns each loaded tensor into an input and each saved one
-into an output. The passes then cut them like any other, the verifier compares them, and only `run` touches a disk.
+A file is part of a program's interface: `turn_files_into_ports` makes each loaded tensor an input and each saved one
+an output. The passes then shard them like any other, the verifier compares them, and only `run` touches a disk.
 """
 
 from __future__ import annotations

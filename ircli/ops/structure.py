@@ -18,20 +18,20 @@ reshard = OpDef(
 reshard.gradient(lambda gs, ys, *xs: gs)
 
 
-def _unchanged(*xs: TensorType, **attrs: object) -> tuple[TensorType, ...]:
+def _same_types(*xs: TensorType, **attrs: object) -> tuple[TensorType, ...]:
     if any(x.dtype in dtypes.WEAK for x in xs):
         raise IllFormed("takes no bare number", hint="make a tensor of it with `full`")
     return xs
 
 
 for _op in (combine, unpack, reshard):
-    _op.types(_unchanged)
+    _op.types(_same_types)
 
 
 def _step(name: str, doc: str, bucket: bool = False, /, **attrs: Attr) -> OpDef:
     """Declares a step of a lowered reshard. `over` names mesh axes, major first, as in `dp*tp`."""
     op = OpDef(f"mesh.{name}", "xs..." if bucket else "x", doc, attrs, is_reshard=True, variadic_results=bucket)
-    op.types(_unchanged)
+    op.types(_same_types)
     return op
 
 

@@ -1,4 +1,4 @@
-"""Reads PaddlePaddle programs: printed PIR, whole or of one rank, and the JSON that `jit.save` writes."""
+"""Reads PaddlePaddle programs: printed PIR, of the whole program or of one rank, and `jit.save`'s JSON."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ __all__ = ["parse", "read"]
 
 def parse(text: str, file: str) -> list[Record]:
     """The top-level ops of a dump in either form."""
-    return json.parse(text, file) if json.recognises(text) else pir.parse(text, file)
+    return json.parse(text, file) if json.is_json(text) else pir.parse(text, file)
 
 
 def read(text: str, file: str, options: ReadOptions) -> Program:
     """The program that a dump stands for. Whatever cannot be read exactly is an InputError."""
-    records, seat = parse(text, file), seat_of(file)
+    records, context = parse(text, file), seat_of(file)
     try:
-        program = convert(records, file, options, seat)
+        program = convert(records, file, options, context)
     except IllFormed as error:
-        if seat is None:
+        if context is None:
             raise
         fault = IllFormedRank(error.message, error.location, error.hint)
-        fault.rank = seat.rank
+        fault.rank = context.rank
         raise fault from None
-    return program if seat is None else add_iteration_steps(program)  # a whole program gets them with its plan
+    return program if context is None else add_iteration_steps(program)  # a whole program gets them with its plan

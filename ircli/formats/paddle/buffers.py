@@ -18,7 +18,7 @@ _SHARING = {*_REGROUPINGS, *CALC_SYNCS, *COMM_SYNCS}
 def mutable_values(records: Iterable[Record]) -> set[str]:
     """The ids of in-place targets, and of all values that may share a buffer with one."""
     sharers: defaultdict[str, list[str]] = defaultdict(list)
-    pending: list[str] = []
+    worklist: list[str] = []
     for record in records:
         if record.name in _SHARING:
             group = [*filter(None, record.operands), *record.results]
@@ -27,11 +27,11 @@ def mutable_values(records: Iterable[Record]) -> set[str]:
                 sharers[other].append(one)
         elif rule := find_rule(record.name):
             for result, operand in rule.writes.items():
-                pending += record.results[result : result + 1]
-                pending += filter(None, record.operands[operand : operand + 1])
+                worklist += record.results[result : result + 1]
+                worklist += filter(None, record.operands[operand : operand + 1])
     mutable: set[str] = set()
-    while pending:
-        value = pending.pop()
+    while worklist:
+        value = worklist.pop()
         mutable.add(value)
-        pending += sharers.pop(value, ())
+        worklist += sharers.pop(value, ())
     return mutable

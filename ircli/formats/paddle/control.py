@@ -70,7 +70,7 @@ class _Stack:
         self.inner_heights: dict[_Variable, _Variable] = {}
 
 
-def _placed(type_: Type) -> Type:
+def _keep_mesh_only(type_: Type) -> Type:
     """The type on its mesh, with the rest of the layout left to the passes."""
     layout = type_.tensors[0].layout
     return with_layout(type_, layout and Layout(layout.mesh))
@@ -148,7 +148,7 @@ class ControlFlow:
         for scope, yields in branches:
             state = [self.read(variable, scope) for variable in changed]
             blocks.append(Block(tuple(scope.ops), (*yields, *state)))
-        types = [_placed(value.type) for value in blocks[0].yields]
+        types = [_keep_mesh_only(value.type) for value in blocks[0].yields]
         for index, declared in enumerate(record.types):
             if isinstance(declared, Declared) and declared.layout:
                 types[index] = with_layout(types[index], Layout(declared.layout.mesh))
@@ -165,7 +165,9 @@ class ControlFlow:
         if len(record.regions) != 1 or not record.operands:
             raise IllFormed("needs a condition and one block")
         condition, *carried = map(self.values.tensor, record.operands)
-        args = [self.builder.value(_placed(value.type), id_) for value, id_ in zip(carried, record.regions[0].args)]
+        args = [
+            self.builder.value(_keep_mesh_only(value.type), id_) for value, id_ in zip(carried, record.regions[0].args)
+        ]
         scope, yields = self.block(record.regions[0], args, loops=True)
         if len(yields) != len(record.operands) or len(args) != len(carried):
             raise IllFormed(f"its block must take {len(carried)} values, and yield a condition and as many")
@@ -195,8 +197,8 @@ class ControlFlow:
             raise InputError("ircli reads stacks that are pushed in one place only")
         repeated = any(scope.loops for scope in self.scope.up_to(stack.owner))
 
-        def stacked(value: Value) -> _Variable:
-            type_ = _placed(StackType(value.tensor) if repeated else value.type)
+        def stack_value(value: Value) -> _Variable:
+            type_ = _keep_mesh_only(StackType(value.tensor) if repeated else value.type)
             variable = _Variable(stack.owner, type_, f"saved_{value.name}")
             if repeated:
                 (value,) = self.builder.emit(stack_push, [self.read(variable, self.scope), value], types=[type_])
@@ -204,14 +206,15 @@ class ControlFlow:
             return variable
 
         def save(value: Value | None) -> _Saved:
-            known = self.values.known
-            return None if value is None else (value.tensor, known[value]) if value in known else stacked(value)
+            if value in self.values.known:
+                return value.tensor, self.values.known[value]
+            return None if value is None else stack_value(value)
 
         slots = list(map(self.values.slot, record.operands[1:]))
         stack.entries = [list(map(save, slot)) if isinstance(slot, tuple) else save(slot) for slot in slots]
         for height in dict.fromkeys(other.height for other in self.stacks.values()):
             if repeated and height is not None and height in state:
-                stack.inner_heights[height] = stacked(state[height])
+                stack.inner_heights[height] = stack_value(state[height])
                 state[height] = self.initial(height, self.scope)
         layout = next((Layout(value.layout.mesh) for value in tensors(slots) if value.layout), None)
         stack.height = _Variable(stack.owner, TensorType((1,), "i64", layout), "height")
@@ -236,7 +239,9 @@ class ControlFlow:
         return [tuple(map(self.restore, e)) if isinstance(e, list) else self.restore(e) for e in stack.entries]
 
     def restore(self, saved: _Saved) -> Value | None:
-        return None if saved is None else self.top(saved) if isinstance(saved, _Variable) else self.constant(*saved)
+        if saved is None:
+            return None
+        return self.top(saved) if isinstance(saved, _Variable) else self.constant(*saved)
 
     def top(self, variable: _Variable) -> Value:
         value = self.read(variable, self.scope)

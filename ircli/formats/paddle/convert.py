@@ -18,13 +18,13 @@ from ircli.formats.paddle.parsing.dump import (
     DeclaredVector,
     DumpType,
     Record,
+    drop_sizes,
     input_name,
     is_scratch,
-    unsized,
     walk,
 )
-from ircli.formats.paddle.placeholders import Holes
-from ircli.formats.paddle.process_groups import RANK_DUMP_HINT, Seat
+from ircli.formats.paddle.placeholders import Placeholders
+from ircli.formats.paddle.process_groups import RANK_DUMP_HINT, RankContext
 from ircli.formats.paddle.registry import Rule
 from ircli.formats.paddle.routed_rows import check_padding_is_unseen
 from ircli.formats.paddle.template import Given, Slot, Template, Use, lower, tensors
@@ -41,14 +41,14 @@ from ircli.support.errors import InputError, Location
 _OUTPUT_KEYS = {"builtin.shadow_output": "output_name", "fetch": "name"}
 
 
-def convert(records: list[Record], file: str, options: ReadOptions, seat: Seat | None) -> Program:
-    """With a `seat` the records are that rank's."""
-    converter = _Converter(list(walk(records)), file, options, seat)
+def convert(records: list[Record], file: str, options: ReadOptions, context: RankContext | None) -> Program:
+    """With a `context`, the records are that rank's."""
+    converter = _Converter(list(walk(records)), file, options, context)
     converter.convert_all(records)
-    converter.holes.report()
+    converter.placeholders.report()
     outputs = tuple(converter.outputs)
     live = {output.value for output in outputs}
-    ops = live_ops(converter.builder.ops, live, lambda op: not converter.holes.any)
+    ops = live_ops(converter.builder.ops, live, lambda op: not converter.placeholders.made)
     scratch = {input_name(record) for record in records if is_scratch(record)}
     inputs = tuple(entry for entry in converter.inputs if entry.value in live or entry.name not in scratch)
     stem = PurePath(file).name.partition(".")[0]
@@ -56,14 +56,14 @@ def convert(records: list[Record], file: str, options: ReadOptions, seat: Seat |
     check_interface(program)
     if any(record.name == "global_scatter" for record in walk(records)):
         check_padding_is_unseen(program)
-    return program.replace(rank=seat.rank, world=seat.world) if seat else program
+    return program.replace(rank=context.rank, world=context.world) if context else program
 
 
 class _Converter:
-    def __init__(self, records: list[Record], file: str, options: ReadOptions, seat: Seat | None) -> None:
-        self.file, self.options, self.seat = file, options, seat
-        self.builder = Builder(rank=seat.rank if seat else None)
-        self.holes = Holes(file, options.gaps, self.builder)
+    def __init__(self, records: list[Record], file: str, options: ReadOptions, context: RankContext | None) -> None:
+        self.file, self.options, self.context = file, options, context
+        self.builder = Builder(rank=context.rank if context else None)
+        self.placeholders = Placeholders(file, options.gaps, self.builder)
         self.values = Values(mutable_values(records))
         self.control = ControlFlow(self.builder, self.values, self.convert_all)
         self.inputs: list[Input] = []
@@ -84,7 +84,7 @@ class _Converter:
             **self.control.handlers,
         }
         self.check_known(records)
-        if seat is None:
+        if context is None:
             check_shape_names(options, {name for name in map(input_name, records) if isinstance(name, str)}, file)
         self.output_names = {
             record.operands[0]: str(record.traits.attrs.get(_OUTPUT_KEYS[record.name]))
@@ -92,7 +92,7 @@ class _Converter:
             if record.name in _OUTPUT_KEYS and record.operands
         }
         # A dump with its own backward pass has already honoured every stop_gradient, and a rank's gets none.
-        self.marks_stops = seat is None and not any(record.name.endswith("_grad") for record in records)
+        self.marks_stops = context is None and not any(record.name.endswith("_grad") for record in records)
         self.flowing: set[str | None] = set()  # the values through which gradients flow
         named = {abs(seed) for record in walk(records) if isinstance(seed := record.traits.attrs.get("seed"), int)}
         self.seeds = (seed for seed in count(1) if seed not in named)  # for the dropouts that name none
@@ -100,22 +100,22 @@ class _Converter:
     def check_known(self, records: list[Record]) -> None:
         for record in records:
             if record.name not in self.structural and find_rule(record.name) is None:
-                self.holes.refuse(record)
+                self.placeholders.refuse(record)
         if not self.options.gaps:
-            self.holes.report()
+            self.placeholders.report()
 
     def results(self, record: Record) -> Sequence[Slot]:
         rule = find_rule(record.name)
         if rule is None and record.name not in self.structural:
-            return self.holes.stand_ins(record)
+            return self.placeholders.for_results(record)
         try:
             if record.regions and record.name not in ("if", "while"):
                 raise IllFormed("takes no block")
             return self.structural[record.name](record) if rule is None else self.compute(record, rule)
         except Unsupported as form:
-            return self.holes.past(record, InputError(f"ircli does not read this op {form}"))
+            return self.placeholders.recover(record, InputError(f"ircli does not read this op {form}"))
         except InputError as error:
-            return self.holes.past(record, error)
+            return self.placeholders.recover(record, error)
 
     def convert_all(self, records: Sequence[Record]) -> None:
         builder = self.builder
@@ -143,7 +143,7 @@ class _Converter:
             traits.attrs,
             tuple(map(self.given, operands)),
             # The sizes that a rank dump prints can be untrue, and Paddle works them out again as it runs.
-            tuple(map(unsized, record.types)) if self.seat else record.types,
+            tuple(map(drop_sizes, record.types)) if self.context else record.types,
             traits.placement,
             not (values.mutable.isdisjoint(record.operands) and values.mutable.isdisjoint(record.results)),
             self.stops(record),
@@ -151,7 +151,7 @@ class _Converter:
         )
         template = self.templates.get(use)
         if template is None:
-            template = self.templates[use] = lower(use, self.seat)
+            template = self.templates[use] = lower(use, self.context)
         return self.stamp(template, operands, record)
 
     def stops(self, record: Record) -> bool:
@@ -212,13 +212,13 @@ class _Converter:
     def reshard(self, record: Record) -> list[Slot]:
         id_, declared = only_operand(record), record.types[0] if record.types else None
         if not isinstance(declared, DeclaredVector):
-            return [self.moved(self.values.tensor(id_), declared)]
+            return [self.reshard_tensor(self.values.tensor(id_), declared)]
         elements = self.values.vector(id_)
         if len(elements) != len(declared.elements):
             raise InputError(f"takes a vector of {len(elements)} tensors, but yields {len(declared.elements)}")
-        return [tuple(value and self.moved(value, type_) for value, type_ in zip(elements, declared.elements))]
+        return [tuple(value and self.reshard_tensor(value, type_) for value, type_ in zip(elements, declared.elements))]
 
-    def moved(self, value: Value, declared: DumpType) -> Value:
+    def reshard_tensor(self, value: Value, declared: DumpType) -> Value:
         if not isinstance(declared, Declared) or not declared.fits(value.shape) or declared.dtype != value.dtype:
             raise InputError(f"cannot turn a {value.type.bare} into a {declared}")
         if declared.layout is None:
@@ -231,9 +231,9 @@ class _Converter:
     def wait(self, record: Record) -> list[Slot]:
         """Waits for all that is under way on a ring. The operands only order Paddle's ops."""
         ring_id = record.traits.attrs.get("ring_id", 0)
-        if self.seat is None:
+        if self.context is None:
             raise InputError("belongs in the dump of one rank", hint=RANK_DUMP_HINT)
-        self.builder.emit(wait, [], {"comm": self.seat.ring(ring_id).comm})
+        self.builder.emit(wait, [], {"comm": self.context.ring(ring_id).comm})
         return [self.values.present(only_operand(record))]
 
     def alias(self, record: Record) -> list[Slot]:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from ircli.formats.paddle.parsing.dump import Declared, DumpType
 from ircli.formats.paddle.registry import Argument, Built, Call, Rule
-from ircli.ir import IllFormed, Sym, TensorType, Value
-from ircli.ir.rewriting.gradients import Gradients, accumulate, pull_back
+from ircli.ir import Builder, IllFormed, Op, Sym, TensorType, Value
+from ircli.ir.rewriting.gradients import Gradients, accumulate, pull_back_ops
 
 
 class GradientRule(Rule):
@@ -31,25 +31,12 @@ class GradientRule(Rule):
         operands = {name: named[name] for name in self.forward.operands if name in named}
         for name in self.forward.operands:
             if name not in self.operands and self.forward.parameters[name].annotation == "Sym":
-                operands[name] = _stand_in(call, wanted.get(name), named.get("g"))
+                operands[name] = _make_placeholder(call, wanted.get(name), named.get("g"))
             elif name in wanted:
-                operands[name] = _opaque(operands.get(name))
+                operands[name] = _hide_constants(operands.get(name))
         first = len(builder.ops)
         results = self.forward.apply_by_name(call, operands)
-        forward_ops = builder.ops[first:]
-
-        gradients: Gradients = {}
-        given: dict[Value, Value] = {}
-        for index, result in enumerate(results):
-            suffix = str(index or "")
-            given.update((own.value, out.value) for own, out in _paired(result, named.get("out" + suffix)))
-            for own, g in _paired(result, named.get("g" + suffix)):
-                accumulate(gradients, own.value, g)
-        for op in reversed(forward_ops):
-            outs = [given.get(value, value) for value in op.results]
-            pulled = pull_back(builder, op.kind, op.operands, outs, op.attrs, [*map(gradients.get, op.results)])
-            for value, gradient in zip(op.operands, pulled):
-                accumulate(gradients, value, gradient)
+        gradients = _pull_back_results(builder, builder.ops[first:], results, named)
 
         def gradient_of(x: Sym) -> Sym:
             return gradients.get(x.value) or x.full_like(0)
@@ -58,14 +45,27 @@ class GradientRule(Rule):
         return [[*map(gradient_of, x)] if isinstance(x, list) else x and gradient_of(x) for x in sources]
 
 
-def _opaque(operand: Argument) -> Argument:
+def _pull_back_results(builder: Builder, ops: list[Op], results: list[Built], named: dict[str, Argument]) -> Gradients:
+    """The gradients of what `ops` read. Their rules take the forward results that the dump has kept."""
+    gradients: Gradients = {}
+    kept: dict[Value, Value] = {}
+    for index, result in enumerate(results):
+        suffix = str(index or "")
+        kept.update((own.value, out.value) for own, out in _pair_tensors(result, named.get("out" + suffix)))
+        for own, g in _pair_tensors(result, named.get("g" + suffix)):
+            accumulate(gradients, own.value, g)
+    pull_back_ops(builder, ops, gradients, kept)
+    return gradients
+
+
+def _hide_constants(operand: Argument) -> Argument:
     """The operand without its known elements: folded into a number, it would get no gradient."""
     if isinstance(operand, list):
         return [Sym(x.builder, x.value) for x in operand]
     return operand and Sym(operand.builder, operand.value)
 
 
-def _stand_in(call: Call, declared: DumpType, g: Argument) -> Sym:
+def _make_placeholder(call: Call, declared: DumpType, g: Argument) -> Sym:
     """For a forward operand that the gradient does not depend on: its type, with no value behind it."""
     if not isinstance(g, Sym):
         raise IllFormed("its incoming gradient is missing")
@@ -75,7 +75,7 @@ def _stand_in(call: Call, declared: DumpType, g: Argument) -> Sym:
     return call.builder.sym(call.builder.value(TensorType(shape, g.dtype)))
 
 
-def _paired(result: Built, given: Argument) -> Sequence[tuple[Sym, Sym]]:
+def _pair_tensors(result: Built, given: Argument) -> Sequence[tuple[Sym, Sym]]:
     """Each tensor of a forward result with what the op is given for it."""
     if result is None or given is None:
         return []

@@ -45,9 +45,9 @@ def _shape(name: str, declared: Declared, options: ReadOptions) -> Shape:
 
 def _local(name: str, declared: Declared, options: ReadOptions, rank: int) -> Shape:
     """Every rank prints the size of the largest shard, but is fed its own. Only the whole program tells that."""
-    for entry in options.whole.inputs if options.whole else ():
-        if entry.name == name:
-            layout, shape = entry.value.layout, entry.value.shape
-            if layout and rank in layout.mesh and declared.fits(layout.largest_shard(shape)):
-                return extent(layout.box(shape, rank))
+    if options.whole:
+        for value in (entry.value for entry in options.whole.inputs if entry.name == name):
+            layout = value.layout
+            if layout and rank in layout.mesh and declared.fits(layout.largest_shard(value.shape)):
+                return extent(layout.box(value.shape, rank))
     return _shape(name, declared, ReadOptions(shapes=options.shapes))

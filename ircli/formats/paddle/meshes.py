@@ -24,19 +24,16 @@ class Meshes:
         return self._meshes[key]
 
 
-def wished_layout(mesh: Mesh, mapping: Sequence[object], partial: Sequence[tuple[int, str]]) -> Layout:
-    """`mapping` has the mesh axes of each dimension. Of an ill-formed wish only the mesh is left."""
-
-    def axes(entry: object) -> list[str]:
-        return [f"d{axis}" for axis in (entry if isinstance(entry, list | tuple) else [entry]) if axis != -1]
-
-    pending = {f"d{axis}": kind.lower() for axis, kind in partial}
+def parse_hint(mesh: Mesh, mapping: Sequence[Sequence[int]], partial: Sequence[tuple[int, str]]) -> Layout:
+    """`mapping` has the mesh axes of each dimension. Of an ill-formed sharding hint only the mesh is left."""
+    dims = [[f"d{axis}" for axis in axes if axis != -1] for axes in mapping]
+    reductions = {f"d{axis}": kind.lower() for axis, kind in partial}
     try:
-        return Layout.parse(mesh, [axes(entry) for entry in mapping], pending)
+        return Layout.parse(mesh, dims, reductions)
     except IllFormed:
         return Layout(mesh)
 
 
-def fitted(layout: Layout | None, ndim: int) -> Layout | None:
-    """The wish, or just its mesh if it is not for a tensor of `ndim` dimensions."""
+def fit_hint(layout: Layout | None, ndim: int) -> Layout | None:
+    """The sharding hint, or just its mesh if it is not for a tensor of `ndim` dimensions."""
     return layout if layout is None or layout.dims is None or len(layout.dims) == ndim else Layout(layout.mesh)

@@ -36,7 +36,7 @@ def read_params(path: str | os.PathLike[str], data: bytes | None = None) -> Mapp
     try:
         tensors = list(_tensors(_Cursor(data)))
     except ValueError as error:
-        raise InputError(f"this is not a whole .pdiparams file: {error}", place, "save the model again") from None
+        raise InputError(f"this is not a complete .pdiparams file: {error}", place, "save the model again") from None
     hint = "use the two files that one call of paddle.jit.save wrote"
     if len(tensors) != len(declared):
         raise InputError(f"holds {len(tensors)} tensors, but {model.name} has {len(declared)} parameters", place, hint)

@@ -36,7 +36,7 @@ class Ring(NamedTuple):
         return self.group[index]
 
 
-class Seat(NamedTuple):
+class RankContext(NamedTuple):
     """A rank, and the members of each ring id as that rank knows it."""
 
     rank: int
@@ -53,7 +53,7 @@ class Seat(NamedTuple):
         return Ring(ring_id, group)
 
 
-def seat_of(file: str) -> Seat | None:
+def seat_of(file: str) -> RankContext | None:
     """None unless the file is named for a rank, and has the table of groups beside it."""
     path = Path(file)
     named, table = re.match(r"rank([0-9]+)\.", path.name), path.parent / GROUPS_FILE
@@ -62,7 +62,7 @@ def seat_of(file: str) -> Seat | None:
     rank, rings = int(named[1]), _rings_by_rank(read_bytes(table), str(table))
     if rank not in rings:
         raise InputError(f"there is no entry for rank {rank}", Location(str(table)), _GROUPS_HINT)
-    return Seat(rank, max(rings) + 1, rings[rank])
+    return RankContext(rank, max(rings) + 1, rings[rank])
 
 
 @lru_cache(maxsize=1)  # every rank of a folder asks for the same table
@@ -70,16 +70,16 @@ def _rings_by_rank(content: bytes, file: str) -> dict[int, Rings]:
     document = load_json(decode(content, file), file, _GROUPS_HINT)
     try:
         return {
-            rank: {ring_id: _members(members) for ring_id, members in _numbered(rings).items()}
-            for rank, rings in _numbered(document).items()
+            rank: {ring_id: _members(members) for ring_id, members in _parse_numbered(rings).items()}
+            for rank, rings in _parse_numbered(document).items()
         }
     except (ValueError, RecursionError) as error:
         raise InputError(f"this is no table of groups: {error}", Location(file), _GROUPS_HINT) from None
 
 
-def _numbered(table: Any) -> dict[int, Any]:
+def _parse_numbered(table: Any) -> dict[int, Any]:
     if not isinstance(table, dict) or not all(key.isdecimal() and int(key) < MAX_RANKS for key in table):
-        raise ValueError("ranks and ring ids must be the keys of objects, as whole numbers")
+        raise ValueError("ranks and ring ids must be the keys of objects, as integers")
     numbered = {int(key): value for key, value in table.items()}
     if len(numbered) < len(table):
         raise ValueError("a rank or a ring id is given twice")

@@ -20,9 +20,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from ircli.formats.paddle.folding import Constant
 from ircli.formats.paddle.parsing.dump import DumpType
-from ircli.formats.paddle.process_groups import RANK_DUMP_HINT, Seat
+from ircli.formats.paddle.process_groups import RANK_DUMP_HINT, RankContext
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Builder, IllFormed, Sym, dtypes
+from ircli.ir.attrs import AXIS, as_tuple
 from ircli.support.errors import InputError
 
 Ints = tuple[int, ...]
@@ -42,7 +43,7 @@ class Call(NamedTuple):
     attrs: Mapping[str, Any]
     types: Sequence[DumpType]
     seed: int
-    seat: Seat | None
+    context: RankContext | None
 
 
 class Rule:
@@ -82,30 +83,11 @@ class Rule:
         return dict(zip(self.operands, operands))
 
     def apply_by_name(self, call: Call, operands: Mapping[str, Argument]) -> list[Built]:
-        attrs = {name + "_" * iskeyword(name): value for name, value in call.attrs.items()}
+        attrs = {f"{name}_" if iskeyword(name) else name: value for name, value in call.attrs.items()}
         for name in attrs:
             if name not in self.ignores and (name in operands or name not in self.parameters):
                 raise InputError(f"ircli does not know what its attribute {name!r} means")
-        arguments: dict[str, Any] = {}
-        for name, parameter in self.parameters.items():
-            kind = parameter.annotation.removesuffix(" | None")
-            given = operands.get(name, attrs.get(name))
-            if name.startswith("_"):
-                arguments[name] = None
-            elif kind in ("Builder", "Seed"):
-                arguments[name] = call.builder if kind == "Builder" else call.seed
-            elif kind == "Ring" and call.seat is None:
-                if kind == parameter.annotation:
-                    raise InputError("belongs in the dump of one rank", hint=RANK_DUMP_HINT)
-                arguments[name] = None
-            elif kind == "Ring" and call.seat:
-                arguments[name] = call.seat.ring(_passed(name, "int", 0 if given is None else given))
-            elif given is not None:
-                arguments[name] = _passed(name, kind, given)
-            elif parameter.default is parameter.empty:
-                if kind == parameter.annotation:
-                    raise IllFormed(f"its {'operand' if name in self.operands else 'attribute'} {name!r} is missing")
-                arguments[name] = None
+        arguments = {name: self._argument(call, name, operands.get(name, attrs.get(name))) for name in self.parameters}
         try:
             built = self.build(**arguments)
         except (ArithmeticError, IndexError, ValueError):
@@ -113,8 +95,28 @@ class Rule:
             raise IllFormed("its attributes do not fit each other or its operands") from None
         return list(built) if isinstance(built, tuple) else [built]
 
+    def _argument(self, call: Call, name: str, given: Any) -> Any:
+        parameter = self.parameters[name]
+        kind = parameter.annotation.removesuffix(" | None")
+        required = kind == parameter.annotation
+        if name.startswith("_"):
+            return None
+        if kind in ("Builder", "Seed"):
+            return call.builder if kind == "Builder" else call.seed
+        if kind == "Ring":
+            if call.context is None and required:
+                raise InputError("belongs in the dump of one rank", hint=RANK_DUMP_HINT)
+            return call.context and call.context.ring(_convert_argument(name, "int", 0 if given is None else given))
+        if given is not None:
+            return _convert_argument(name, kind, given)
+        if parameter.default is not parameter.empty:
+            return parameter.default
+        if required:
+            raise IllFormed(f"its {'operand' if name in self.operands else 'attribute'} {name!r} is missing")
+        return None
 
-def _passed(name: str, kind: str, given: Any) -> Any:
+
+def _convert_argument(name: str, kind: str, given: Any) -> Any:
     if kind in ("Sym", "list[Sym]"):
         if not isinstance(given, Sym if kind == "Sym" else list):
             raise IllFormed(f"its operand {name!r} must be a {'tensor' if kind == 'Sym' else 'vector'}")
@@ -130,18 +132,17 @@ def _passed(name: str, kind: str, given: Any) -> Any:
         given = tuple(number for part in constants for number in part.numbers)
     try:
         if kind in ("Ints", "Numbers"):
-            entries = given if isinstance(given, tuple) else (given,)
-            return tuple(_plain("int" if kind == "Ints" else "Number", entry) for entry in entries)
-        (entry,) = given if isinstance(given, tuple) else (given,)
-        return _plain(kind, entry)
+            return tuple(_convert_plain("int" if kind == "Ints" else "Number", entry) for entry in as_tuple(given))
+        (entry,) = as_tuple(given)
+        return _convert_plain(kind, entry)
     except (ValueError, OverflowError):
         raise IllFormed(f"{given!r} is no value for its {name!r}") from None
 
 
-def _plain(kind: str, value: Any) -> Any:
-    if kind in ("str", "DType") and isinstance(value, str):
-        return value if kind == "str" else None if value.startswith("Undefined") else dtypes.parse(value)
-    if kind == "bool" and isinstance(value, bool):
+def _convert_plain(kind: str, value: Any) -> Any:
+    if kind == "DType" and isinstance(value, str):
+        return None if value.startswith("Undefined") else dtypes.parse(value)
+    if (kind, type(value)) in (("str", str), ("bool", bool)):
         return value
     if kind in ("float", "Number", "Operand") and isinstance(value, int | float):
         return float(value) if kind == "float" else value
@@ -181,6 +182,4 @@ def require(condition: object, what: str) -> None:
 
 def dim_of(axis: int, ndim: int) -> int:
     """An axis, counted from the front."""
-    if not -ndim <= axis < ndim:
-        raise IllFormed(f"axis {axis} is outside a tensor of {ndim} dimensions")
-    return axis % ndim
+    return int(AXIS.convert(axis, ndim))

@@ -23,13 +23,13 @@ def check_padding_is_unseen(program: Program) -> None:
         if op.kind is global_scatter and padded.keys().isdisjoint(op.operands):
             padded[op.results[0]] = _Padding(0, True)
         elif op.kind is not global_gather and not padded.keys().isdisjoint(op.operands):
-            padded.update(_passed_on(op, padded))
+            padded.update(_propagate_padding(op, padded))
     for op in program.walk():
         if any(value in padded for block in op.regions for value in block.yields):
             raise _refusal(op)
 
 
-def _passed_on(op: Op, padded: dict[Value, _Padding]) -> dict[Value, _Padding]:
+def _propagate_padding(op: Op, padded: dict[Value, _Padding]) -> dict[Value, _Padding]:
     """The padding of the results. An op may work row by row, or sum over rows of which the padding adds zero."""
     given = {index: padded[value] for index, value in enumerate(op.operands) if value in padded}
     zeros = {index for index, padding in given.items() if padding.zero}
@@ -38,6 +38,10 @@ def _passed_on(op: Op, padded: dict[Value, _Padding]) -> dict[Value, _Padding]:
         return dict.fromkeys(op.results, min(given.values())._replace(zero=len(zeros) == len(op.operands)))
     if op.regions or not op.results:
         raise _refusal(op)
+    return _follow_factors(op, given, zeros)
+
+
+def _follow_factors(op: Op, given: dict[int, _Padding], zeros: set[int]) -> dict[Value, _Padding]:
     rule = rule_of(op)
     rows, *others = {rule.operands[index][padding.dim] for index, padding in given.items()}
     zero = any(zeros.issuperset(group) for group in rule.linear)

@@ -7,9 +7,9 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from ircli.formats.paddle.folding import Constant, fold_constants, tensor_of
-from ircli.formats.paddle.meshes import fitted
+from ircli.formats.paddle.meshes import fit_hint
 from ircli.formats.paddle.parsing.dump import Declared, DeclaredVector, DumpType, Placement
-from ircli.formats.paddle.process_groups import Seat
+from ircli.formats.paddle.process_groups import RankContext
 from ircli.formats.paddle.registry import Argument, Built, Call, Rule
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Attrs, Builder, IllFormed, Layout, Literal, Op, Sym, Type, Value, VectorType, dtypes
@@ -65,19 +65,19 @@ def tensors(slots: Iterable[Slot]) -> Iterator[Value]:
             yield slot
 
 
-def lower(use: Use, seat: Seat | None) -> Template:
-    return _Lowering(use, seat).run()
+def lower(use: Use, context: RankContext | None) -> Template:
+    return _Lowering(use, context).run()
 
 
 class _Lowering:
-    def __init__(self, use: Use, seat: Seat | None) -> None:
-        self.use, self.seat = use, seat
-        self.builder = Builder(rank=seat.rank if seat else None)
+    def __init__(self, use: Use, context: RankContext | None) -> None:
+        self.use, self.context = use, context
+        self.builder = Builder(rank=context.rank if context else None)
         self.builder.mesh = use.placement.mesh
         self.known: dict[Value, Numbers] = {}
         self.needs: dict[Value, Layout | None] = {}  # its keys are the arguments, in order
         self.renames: list[tuple[Value, Value]] = []
-        self.wished: set[Value] = set()
+        self.hinted: set[Value] = set()
         needs = use.placement.needs if len(use.placement.needs) == len(use.operands) else ()
         self.operands = [self.argument(given, need or ()) for given, need in zip_longest(use.operands, needs)]
 
@@ -86,12 +86,12 @@ class _Lowering:
             return given and self.tensor(given, needs[0] if len(needs) == 1 else None)
         if None in given:
             raise IllFormed("an element of its vector is missing")
-        wishes = needs if len(needs) == len(given) else [None] * len(given)
-        return [self.tensor(element, need) for element, need in zip(given, wishes) if element]
+        hints = needs if len(needs) == len(given) else [None] * len(given)
+        return [self.tensor(element, need) for element, need in zip(given, hints) if element]
 
     def tensor(self, given: Given, need: Layout | None) -> Sym:
         value = self.builder.value(given.type)
-        self.needs[value] = fitted(need, value.tensor.ndim)
+        self.needs[value] = fit_hint(need, value.tensor.ndim)
         if given.numbers is None:
             return Sym(self.builder, value)
         self.known[value] = given.numbers
@@ -99,7 +99,7 @@ class _Lowering:
 
     def run(self) -> Template:
         use, builder = self.use, self.builder
-        built = self.built()
+        built = self.build()
         if len(built) != len(use.types):
             raise IllFormed(f"has {len(built)} results, not {len(use.types)}")
         self.operands += [None] * (len(use.rule.operands) - len(self.operands))
@@ -114,22 +114,25 @@ class _Lowering:
             value, target = results[index], self.operands[operand]
             if isinstance(value, Value) and isinstance(target, Sym) and value is not target.value:
                 results[index] = self.write(value, target.value)
-
-        live = set(tensors(results))
-        ops = [self.with_needs(op) for op in live_ops(builder.ops, live)]
-        live -= {*self.needs, *(value for op in ops for value in op.results)}
-        if not all(isinstance(value, Literal) for value in live):
-            raise InputError("ircli cannot compute this gradient from the operands that it is given")
+        ops = self.needed_ops(results)
         if any(isinstance(slot, list) for slot in (*self.operands, *built)):
             ops = [part for op in ops for part in self.with_vectors(op)]
         known = {value: self.known[value] for value in tensors(results) if value in self.known}
         return Template(list(self.needs), ops, results, known)
 
-    def built(self) -> list[Built]:
+    def needed_ops(self, results: list[Slot]) -> list[Op]:
+        live = set(tensors(results))
+        ops = [self.with_needs(op) for op in live_ops(self.builder.ops, live)]
+        live -= {*self.needs, *(value for op in ops for value in op.results)}
+        if not all(isinstance(value, Literal) for value in live):
+            raise InputError("ircli cannot compute this gradient from the operands that it is given")
+        return ops
+
+    def build(self) -> list[Built]:
         """An op whose results are all empty need not fit its operands: Paddle's kernels then return at once."""
         use, builder = self.use, self.builder
         try:
-            return use.rule.apply(Call(builder, self.operands, use.attrs, use.types, use.seed, self.seat))
+            return use.rule.apply(Call(builder, self.operands, use.attrs, use.types, use.seed, self.context))
         except (InputError, Unsupported):
             empty = [each for each in use.types if isinstance(each, Declared) and 0 in each.shape and not each.dynamic]
             if not empty or len(empty) < len(use.types) - use.types.count(None) or use.rule.writes:
@@ -152,19 +155,19 @@ class _Lowering:
         if built is None or declared is None:
             return None
         if isinstance(built, Sym):
-            return self.laid_out(built.value, declared, copies)
+            return self.lay_out(built.value, declared, copies)
         if not isinstance(declared, DeclaredVector) or len(declared.elements) != len(built):
             raise IllFormed(f"yields a vector of {len(built)} tensors, but the dump says otherwise")
         pairs = zip(built, declared.elements)
-        return tuple(self.laid_out(x.value, type_, copies) if x and type_ else None for x, type_ in pairs)
+        return tuple(self.lay_out(x.value, type_, copies) if x and type_ else None for x, type_ in pairs)
 
-    def laid_out(self, value: Value, declared: Declared | DeclaredVector, copies: bool) -> Value:
-        """The value that stands for a result, in the layout that the dump wishes for it."""
+    def lay_out(self, value: Value, declared: Declared | DeclaredVector, copies: bool) -> Value:
+        """The value that stands for a result, in the layout that the dump hints at."""
         if not isinstance(declared, Declared) or not declared.fits(value.shape) or declared.dtype != value.dtype:
             said = declared if isinstance(declared, Declared) else "vector"
             hint = "do the sizes of the inputs fit those that the program was exported for?"
             raise IllFormed(
-                f"yields a {value.type.bare}, but the dump says it is a {said}", hint=None if self.seat else hint
+                f"yields a {value.type.bare}, but the dump says it is a {said}", hint=None if self.context else hint
             )
         numbers = self.known.get(value)
         if numbers is not None:
@@ -176,21 +179,23 @@ class _Lowering:
         if numbers is not None:
             self.known[result] = numbers
         if declared.layout:
-            self.wished.add(result)
+            self.hinted.add(result)
         return result
 
     def write(self, value: Value, target: Value) -> Value:
         if value.type.bare is not target.type.bare:
-            hint = "are the two cut differently over the ranks? Then a reshard is missing before this op"
-            raise IllFormed(f"writes a {value.type.bare} into a {target.type.bare}", hint=hint if self.seat else None)
+            hint = "are the two sharded differently over the ranks? Then a reshard is missing before this op"
+            raise IllFormed(
+                f"writes a {value.type.bare} into a {target.type.bare}", hint=hint if self.context else None
+            )
         (result,) = self.builder.emit(assign_out_, [value, target], types=[value.type])
         if result.layout:
-            self.wished.add(result)
+            self.hinted.add(result)
         return result
 
     def with_needs(self, op: Op) -> Op:
-        """Having `needs` is what marks the layouts of an op's results as wishes."""
-        return op if self.wished.isdisjoint(op.results) else op.replace(needs=tuple(map(self.needs.get, op.operands)))
+        """Having `needs` is what marks the layouts of an op's results as hints."""
+        return op if self.hinted.isdisjoint(op.results) else op.replace(needs=tuple(map(self.needs.get, op.operands)))
 
     def with_vectors(self, op: Op) -> list[Op]:
         """The op as Paddle has it, reading or yielding one vector."""

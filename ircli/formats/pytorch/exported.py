@@ -12,7 +12,7 @@ from ircli.formats.pytorch.aten import Tensor
 from ircli.formats.pytorch.aten.history import without_known_gradient
 from ircli.formats.pytorch.aten.parts import filled
 from ircli.formats.pytorch.graph import Missing, Reader
-from ircli.formats.pytorch.sharing import with_ties
+from ircli.formats.pytorch.sharing import merge_tied_inputs
 from ircli.formats.pytorch.sizes import Sizes
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Input, Origin, Output, Program, Value, dtypes
@@ -49,15 +49,15 @@ def convert(archive: Archive, options: ReadOptions) -> Program:
         except Unsupported as error:  # where no op is to blame
             raise InputError(f"cannot read this export {error}", file, _HINT) from None
         outputs = tuple(interface.outputs(signature["output_specs"], results))
-    refusals, ops = interface.reader.refusals, tuple(interface.builder.ops)
-    refusals.report(options.gaps, archive.file, _HINT)
-    if not refusals:  # what leads to a stand-in only seems unread
+    unsupported, ops = interface.reader.unsupported, tuple(interface.builder.ops)
+    unsupported.report(options.gaps, archive.file, _HINT)
+    if not unsupported:  # what leads to a placeholder only seems unread
         ops = live_ops(ops, {output.value for output in outputs})
     name = PurePath(archive.file).name.partition(".")[0]
     program = Program(name if name.isidentifier() else "main", (*interface.inputs.values(),), ops, outputs)
-    if not refusals:
+    if not unsupported:
         with archive.reading():
-            program = with_ties(program, archive, interface.stored)
+            program = merge_tied_inputs(program, archive, interface.stored)
     return program.replace(source=archive.file)
 
 

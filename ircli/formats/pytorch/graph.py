@@ -78,10 +78,10 @@ class Reader:
         self.file, self.sizes = file, sizes
         self.translator = Translator()
         self._numbers = count(1)
-        self.refusals = UnsupportedOps()
+        self.unsupported = UnsupportedOps()
 
     def refuse(self, missing: Missing) -> None:
-        self.refusals.add(missing.target, missing.reason, missing.node, missing.origin)
+        self.unsupported.add(missing.target, missing.reason, missing.node, missing.origin)
 
     def meta(self, stated: Json) -> Meta:
         if stated["dtype"] not in DTYPES or stated["layout"] != STRIDED:
@@ -113,7 +113,8 @@ def _names(arguments: Sequence[Json]) -> list[tuple[str, str | None]]:
     found: list[tuple[str, str | None]] = []
     for argument in arguments:
         ((kind, content),) = argument.items()
-        for entry in content if kind in _LISTS else [content]:
+        entries = content if kind in _LISTS else [content]
+        for entry in entries:
             name = entry.get("name", entry.get("as_name")) if isinstance(entry, dict) else None
             found.append((_LISTS.get(kind, kind), name))
     return found
@@ -136,12 +137,12 @@ class _Scope:
 
     def output(self, argument: Json) -> Any:
         try:
-            return self.decoded(argument)
+            return self.decode(argument)
         except _Needs as needs:
             self.reader.refuse(needs.missing)
             return needs.missing
 
-    def decoded(self, argument: Json) -> Any:
+    def decode(self, argument: Json) -> Any:
         ((kind, content),) = argument.items()
         if kind == "as_tensor" or (kind in _SYMBOLIC and "as_name" in content):
             value = self.values[content["name" if kind == "as_tensor" else "as_name"]]
@@ -151,11 +152,11 @@ class _Scope:
         if kind in _PLAIN:
             return content
         if kind in _LISTS:
-            return [self.decoded({_LISTS[kind]: entry}) for entry in content]
+            return [self.decode({_LISTS[kind]: entry}) for entry in content]
         if kind in _SYMBOLIC or kind == "as_optional_tensor":
-            return self.decoded(content)
+            return self.decode(content)
         if kind == "as_optional_tensors":
-            return [self.decoded(entry) for entry in content]
+            return [self.decode(entry) for entry in content]
         if kind == "as_float":
             return float(content)  # infinities and NaN are strings
         if kind == "as_scalar_type" and content in DTYPES:
@@ -172,20 +173,20 @@ class _Scope:
             return self.check(node, origin)
         if is_folded(target):
             unknown = Missing(target, "where a number that depends on data is used", origin, number)
-            return self.values.update((name, self.folded(node, kind, name, unknown)) for kind, name in outputs)
+            return self.values.update((name, self.fold_number(node, kind, name, unknown)) for kind, name in outputs)
         try:
             absent = Missing(target, "where a result that only its backward pass needs is used", origin, number)
-            results = [absent if result is None else result for result in self.called(node, target, outputs)]
+            results = [absent if result is None else result for result in self.lower_node(node, target, outputs)]
         except (Unsupported, _Needs) as error:
             missing = error.missing if isinstance(error, _Needs) else Missing(target, str(error), origin, number)
             self.reader.refuse(missing)
-            results = [self.stand_in(kind, name, missing) for kind, name in outputs]
+            results = [self.make_placeholder(kind, name, missing) for kind, name in outputs]
         for (_, name), result in zip(outputs, results, strict=True):
             self.values[name] = result
 
-    def called(self, node: Json, target: str, outputs: Sequence[tuple[str, str | None]]) -> Sequence[Any]:
+    def lower_node(self, node: Json, target: str, outputs: Sequence[tuple[str, str | None]]) -> Sequence[Any]:
         if target in HIGHER_ORDER:
-            operands = [self.decoded(entry["arg"]) for entry in node["inputs"]]
+            operands = [self.decode(entry["arg"]) for entry in node["inputs"]]
             results = HIGHER_ORDER[target](self.reader.translator, self.reader.run, *operands)
             for result, meta in zip(results, self.metas(outputs)):
                 if isinstance(result, Tensor) and meta and result.meta.type is not meta.type:
@@ -197,7 +198,7 @@ class _Scope:
             self.metas(outputs)  # if no lowering could help, say why
             raise
         translator = self.reader.translator
-        arguments = {entry["name"]: self.decoded(entry["arg"]) for entry in node["inputs"]}
+        arguments = {entry["name"]: self.decode(entry["arg"]) for entry in node["inputs"]}
         with translator.mode(gradient=_gradient(node["metadata"])):
             return translator.call(target, arguments, self.metas(outputs))
 
@@ -205,7 +206,7 @@ class _Scope:
         stated = self.graph["tensor_values"]
         return [self.reader.meta(stated[name]) if kind == "as_tensor" else None for kind, name in outputs]
 
-    def stand_in(self, kind: str, name: str | None, missing: Missing) -> Tensor | Missing:
+    def make_placeholder(self, kind: str, name: str | None, missing: Missing) -> Tensor | Missing:
         """A result of a refused op. If its type is known, the ops that read it can still be tried."""
         translator = self.reader.translator
         try:
@@ -214,10 +215,10 @@ class _Scope:
             return missing
         return translator.tensor(translator.builder.value(meta.type), meta) if meta else missing
 
-    def folded(self, node: Json, kind: str, name: str | None, unknown: Missing) -> Any:
+    def fold_number(self, node: Json, kind: str, name: str | None, unknown: Missing) -> Any:
         try:
             for entry in node["inputs"]:
-                self.decoded(entry["arg"])
+                self.decode(entry["arg"])
             return self.reader.sizes.of(self.graph[_SYMBOLIC[kind]][name]) if name and kind in _SYMBOLIC else unknown
         except _Needs as needs:
             return needs.missing

@@ -10,7 +10,7 @@ from typing import Any
 
 from ircli.formats.pytorch.archive import Json
 from ircli.formats.pytorch.aten import Tensor, Translator
-from ircli.formats.pytorch.aten.translator import seen
+from ircli.formats.pytorch.aten.translator import read_in_mode
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Block, IllFormed, OpDef, Value, dtypes
 from ircli.ops.control import if_, while_
@@ -34,15 +34,15 @@ def _autocast(
 def _values(translator: Translator, operands: Sequence[Any]) -> list[Value]:
     if not all(isinstance(operand, Tensor) for operand in operands):
         raise Unsupported("where it carries or yields something other than a tensor")
-    return [seen(x.read(), translator.gradient).value for x in operands]
+    return [read_in_mode(x.read(), translator.gradient).value for x in operands]
 
 
-def _copies(translator: Translator, operands: Sequence[Any]) -> list[Any]:
+def _copy_tensors(translator: Translator, operands: Sequence[Any]) -> list[Any]:
     """Read before a region opens, since what is computed inside one is not visible after it."""
     return [translator.tensor(_values(translator, [x])[0], x.meta) if isinstance(x, Tensor) else x for x in operands]
 
 
-def _pure(run: Run, graph: Json, operands: Sequence[Any]) -> list[Any]:
+def _run_pure(run: Run, graph: Json, operands: Sequence[Any]) -> list[Any]:
     results = run(graph, operands)
     if any(isinstance(operand, Tensor) and operand.written for operand in operands):
         raise Unsupported("where its body writes to an operand")
@@ -58,13 +58,13 @@ def _emit(translator: Translator, op: OpDef, operands: list[Value], regions: lis
 
 
 def _cond(translator: Translator, run: Run, choice: Any, then: Json, otherwise: Json, operands: list[Any]) -> list[Any]:
-    builder, operands = translator.builder, _copies(translator, operands)
+    builder, operands = translator.builder, _copy_tensors(translator, operands)
     if not isinstance(choice, Tensor):
-        return _pure(run, then if choice else otherwise, operands)
+        return _run_pure(run, then if choice else otherwise, operands)
     place, condition, regions = (builder.origin, builder.stem), choice.read().astype("bool"), []
     for graph in (then, otherwise):
         with builder.region() as ops:
-            results = _pure(run, graph, operands)
+            results = _run_pure(run, graph, operands)
             yields = _values(translator, results)
         regions.append(Block(tuple(ops), tuple(yields)))
     builder.origin, builder.stem = place
@@ -75,11 +75,11 @@ def _while_loop(
     translator: Translator, run: Run, test: Json, body: Json, carried: list[Any], outer: list[Any]
 ) -> list[Any]:
     builder, starts = translator.builder, _values(translator, carried)
-    place, outer = (builder.origin, builder.stem), _copies(translator, outer)
+    place, outer = (builder.origin, builder.stem), _copy_tensors(translator, outer)
 
     def condition(state: list[Any]) -> Value:
         return (
-            builder.sym(*_values(translator, _pure(run, test, [*_copies(translator, state), *outer])))
+            builder.sym(*_values(translator, _run_pure(run, test, [*_copy_tensors(translator, state), *outer])))
             .astype("bool")
             .value
         )
@@ -88,7 +88,7 @@ def _while_loop(
     args = [builder.value(value.type, value.name) for value in starts]
     with builder.region() as ops:
         state = [translator.tensor(arg, x.meta, dtypes.is_float(arg.dtype)) for arg, x in zip(args, carried)]
-        state = _pure(run, body, [*state, *outer])
+        state = _run_pure(run, body, [*state, *outer])
         yields = (condition(state), *_values(translator, state))
     builder.origin, builder.stem = place
     return _emit(translator, while_, [first, *starts], [Block(tuple(ops), yields, tuple(args))], carried)

@@ -25,7 +25,7 @@ _LONGEST = 20_000  # characters of an expression
 _PATH = re.compile(r"\bL((?:\['\w+'\]|\[\d+\]|\.\w+)+)(?=\.size\(\))")
 
 
-def _flattened(path: re.Match[str]) -> str:
+def _flatten_path(path: re.Match[str]) -> str:
     """A guard names a tensor inside an argument as `L['batch'][0]`, and the graph as `batch_0`."""
     name = "_".join(re.findall(r"\w+", path[1]))
     return f"L[{name.lower()!r}]"
@@ -38,7 +38,7 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 # Each under sympy's names for it, Python's, and those of Python's syntax tree.
-_SPELLINGS: dict[str, Callable[..., Any]] = {
+_BY_NAMES: dict[str, Callable[..., Any]] = {
     "Add": lambda *terms: sum(terms),
     "Mul": lambda *factors: math.prod(factors),
     "Pow PowByNatural FloatPow pow": _power,
@@ -70,11 +70,11 @@ _SPELLINGS: dict[str, Callable[..., Any]] = {
     "Or": lambda *truths: any(truths),
     "Not": operator.not_,
 }
-_FUNCTIONS = {name: function for names, function in _SPELLINGS.items() for name in names.split()}
+_FUNCTIONS = {name: function for names, function in _BY_NAMES.items() for name in names.split()}
 
 
 @cache
-def _parsed(text: str) -> ast.expr:
+def _parse(text: str) -> ast.expr:
     if len(text) > _LONGEST:
         raise NotKnown
     try:
@@ -84,7 +84,7 @@ def _parsed(text: str) -> ast.expr:
 
 
 def _symbols(text: str) -> set[str]:
-    calls = (node for node in ast.walk(_parsed(text)) if isinstance(node, ast.Call))
+    calls = (node for node in ast.walk(_parse(text)) if isinstance(node, ast.Call))
     return {ast.literal_eval(call.args[0]) for call in calls if getattr(call.func, "id", "") == "Symbol"}
 
 
@@ -125,7 +125,7 @@ def _value(node: ast.expr, known: Mapping[str, int]) -> Any:
 class Sizes:
     """The value of each symbol, found from the shapes that are given for the inputs.
 
-    `inputs` holds each input's sizes as the file states them. In a survey, the export's own example fills in.
+    `inputs` holds each input's sizes as the file states them. In a lenient read, the export's own example fills in.
     """
 
     def __init__(self, inputs: Mapping[str, list[Json]], options: ReadOptions, file: Location) -> None:
@@ -158,7 +158,7 @@ class Sizes:
             return content
         text = content["expr_str"]
         if text not in self._values:
-            self._values[text] = _value(_parsed(text), self._known)
+            self._values[text] = _value(_parse(text), self._known)
         return self._values[text]
 
     def shape(self, sizes: list[Json]) -> Shape:
@@ -179,7 +179,7 @@ class Sizes:
             text = size.get("as_expr", {}).get("expr_str", "0")
             try:
                 for symbol in _symbols(text) - self._known.keys():
-                    b, a_plus_b = (_value(_parsed(text), {symbol: n}) for n in (0, 1))
+                    b, a_plus_b = (_value(_parse(text), {symbol: n}) for n in (0, 1))
                     self._known[symbol] = (given - b) // (a_plus_b - b)
             except NotKnown:
                 raise InputError(f"cannot read the size {text!r} of an input", self._file) from None
@@ -213,7 +213,7 @@ class Sizes:
         known = {f"L[{name!r}].size()[{dim}]": n for name, shape in shapes.items() for dim, n in enumerate(shape)}
         for guard in guards:
             try:
-                if not _value(_parsed(_PATH.sub(_flattened, guard)), known):
+                if not _value(_parse(_PATH.sub(_flatten_path, guard)), known):
                     raise InputError(f"these sizes break what the export assumes: {guard}", self._file, hint)
             except NotKnown:
                 message = f"cannot check what the export assumes about sizes: {guard}"

@@ -41,13 +41,13 @@ def _stem(op: Operation) -> str:
 
 
 class Converter(Inliner):
-    """An op that cannot be read leaves stand-ins for its results, so that one walk finds all such ops."""
+    """An op that cannot be read leaves placeholders for its results, so that one walk finds all such ops."""
 
     def __init__(self, module: Module, file: str, options: ReadOptions) -> None:
         super().__init__(module, file, options.mesh)
         self.options = options
         self.origins = Origins(module.locs, file)
-        self.refusals = UnsupportedOps()
+        self.unsupported = UnsupportedOps()
 
     def program(self) -> Program:
         main = main_function(self.module, self.file)
@@ -65,7 +65,7 @@ class Converter(Inliner):
         mesh = self.shardings.mesh
         name = self.module.name.removeprefix("jit_").strip("_") or "main"
         program = Program(name, inputs, tuple(self.builder.ops), outputs, mesh, source=self.file)
-        return program if self.guessing else remove_dead_ops(program)  # what leads to a stand-in only seems unread
+        return program if self.guessing else remove_dead_ops(program)  # what leads to a placeholder only seems unread
 
     def input(self, index: int, main: Function, location: Location) -> Input:
         name, port = f"arg{index}", main.args[index]
@@ -86,7 +86,9 @@ class Converter(Inliner):
 
     def refuse(self, name: str, reason: str, line: int) -> None:
         way_round = next((way for mark, way in SPEC["ways_round"].items() if mark in f"{name} {reason}"), "")
-        self.refusals.add(name, reason, line, Origin(Location(self.file, line), self.builder.origin.module), way_round)
+        self.unsupported.add(
+            name, reason, line, Origin(Location(self.file, line), self.builder.origin.module), way_round
+        )
         self.guessing = True
 
     def convert(self, op: Operation) -> None:
@@ -94,20 +96,20 @@ class Converter(Inliner):
         self.builder.stem = _stem(op)
         name = f"@{op.attrs.get('call_target_name')}" if op.name == "stablehlo.custom_call" else op.name
         try:
-            results = self.lowered(op, name)
+            results = self.lower(op, name)
         except Unsupported as form:
             self.refuse(name, str(form), op.line)
-            results = [self.stand_in(type_) for type_ in op.result_types]
+            results = [self.make_placeholder(type_) for type_ in op.result_types]
         except (InputError, LookupError, AttributeError, TypeError, ValueError, ArithmeticError) as error:
             if not self.guessing:
-                raise self.located(error, op) from error
-            results = [self.stand_in(type_) for type_ in op.result_types]
+                raise self.locate_error(error, op) from error
+            results = [self.make_placeholder(type_) for type_ in op.result_types]
         try:
             self.define(op.results, results)
         except IllFormed as error:
             raise error.at(Location(self.file, op.line)) from None
 
-    def lowered(self, op: Operation, name: str) -> Sequence[Sym]:
+    def lower(self, op: Operation, name: str) -> Sequence[Sym]:
         if name not in LOWERINGS:
             raise Unsupported
         for type_ in op.operand_types + op.result_types:
@@ -120,20 +122,20 @@ class Converter(Inliner):
         operands = self.operands(op)
         empty = [type_.static for type_ in op.result_types if type_.static and 0 in type_.shape]
         if empty and len(empty) == len(op.results):
-            return [self.builder.filled(0, type_.shape, type_.dtype) for type_ in empty]
+            return [self.builder.fill(0, type_.shape, type_.dtype) for type_ in empty]
         built = LOWERINGS[name](Use(op, op.attrs, self), *operands)
         results = [built] if isinstance(built, Sym) else built
         self.check("result", results, op.result_types)
         if "sdy.sharding" in op.attrs:
             layouts = self.shardings.per_value(op.attrs["sdy.sharding"])
-            return [self.constrained(x, layout) for x, layout in zip(results, layouts, strict=True)]
+            return [self.constrain(x, layout) for x, layout in zip(results, layouts, strict=True)]
         return results
 
-    def stand_in(self, written: Written) -> Sym:
+    def make_placeholder(self, written: Written) -> Sym:
         shape = tuple(1 if size is None else size for size in written.shape)
         return self.builder.sym(self.builder.value(TensorType(shape, written.dtype or "f32")))
 
-    def located(self, error: Exception, op: Operation) -> InputError:
+    def locate_error(self, error: Exception, op: Operation) -> InputError:
         """Attributes are not checked one by one, so a wrong one surfaces as any of Python's own errors."""
         here = Location(self.file, op.line)
         if not isinstance(error, InputError):

@@ -71,16 +71,16 @@ class Inliner(ABC):
                 scope.popitem()
             builder.origin, builder.stem = outer
 
-    def mapped(self, region: Region, args: Sequence[Sym]) -> list[Sym]:
+    def map_region(self, region: Region, args: Sequence[Sym]) -> list[Sym]:
         """Applies a region on scalars to each element of tensors of one shape."""
         outer = self.scope, self.mapping
-        self.scope, self.mapping = self.captured(region), True
+        self.scope, self.mapping = self.captures(region), True
         try:
             return [y.broadcast_to(args[0].shape) for y in self.inline(region, args)]
         finally:
             self.scope, self.mapping = outer
 
-    def captured(self, region: Region) -> dict[str, Sym]:
+    def captures(self, region: Region) -> dict[str, Sym]:
         return {name: self.scope[name] for name in region.captures() if name in self.scope}
 
     def define(self, names: Sequence[str], values: Sequence[Sym]) -> None:
@@ -109,7 +109,7 @@ class Inliner(ABC):
             if not written.admits(type_.reshaped(()) if self.mapping else type_):
                 raise IllFormed(f"{role} {index} is a {type_}, but is declared a {written}")
 
-    def constrained(self, x: Sym, layout: Layout | None) -> Sym:
+    def constrain(self, x: Sym, layout: Layout | None) -> Sym:
         if layout is None:
             return x
         return self.builder.sym(self.builder.emit(reshard, [x.value], types=[x.type.laid_out(layout)])[0])

@@ -16,7 +16,7 @@ _STRUCT_CODES |= {"f16": "e", "f32": "f", "f64": "d"}
 
 
 @lru_cache(maxsize=256)
-def decoded(dense: Dense) -> tuple[Number, ...]:
+def decode_elements(dense: Dense) -> tuple[Number, ...]:
     """The elements in row-major order, or just one if it fills the tensor."""
     type_, text = dense.type.static, dense.text.strip()
     if type_ is None:
@@ -32,7 +32,7 @@ def decoded(dense: Dense) -> tuple[Number, ...]:
                 [_from_word(word, type_.dtype) for word in re.findall(r"[^\s,\[\]]+", _SIGN.sub("-", text))]
             )
     except (KeyError, ValueError, OverflowError):
-        raise IllFormed(f"{text[:30]!r} does not spell the elements of a {dense.type}") from None
+        raise IllFormed(f"{text[:30]!r} does not give the elements of a {dense.type}") from None
     if len(numbers) != type_.size and (len(numbers) != 1 or text.startswith("[")):
         raise IllFormed(f"a {dense.type} has {type_.size} elements, but {len(numbers)} are given")
     return numbers

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ircli.formats.source_paths import portable_path
-from ircli.formats.stablehlo.scanner import STRING, unquoted
+from ircli.formats.stablehlo.scanner import STRING, unquote
 from ircli.ir import Origin
 from ircli.support.errors import Location
 
@@ -38,7 +38,7 @@ class Origins:
         written = Location(self.file, line)
         if not loc and caller is None:
             return Origin(written)
-        stack, source = self._resolved(loc)
+        stack, source = self._resolve(loc)
         outer = caller or Origin()
         if source is None and outer.written_at:
             source = outer.location
@@ -51,18 +51,18 @@ class Origins:
             phase = "backward"
         return Origin(source or written, module, phase, written_at=source and written)
 
-    def _resolved(self, loc: str) -> _Loc:
+    def _resolve(self, loc: str) -> _Loc:
         """The outermost name and the first source line, which in a call stack is the innermost frame's."""
         if loc not in self._locs:
             self._locs[loc] = _Loc()  # ends a cycle of aliases
             stack, source = "", None
             for alias, text, line in _PART.findall(loc):
                 if alias:
-                    found = self._resolved(self.aliases.get(alias, ""))
+                    found = self._resolve(self.aliases.get(alias, ""))
                 elif line:
-                    found = _Loc("", Location(portable_path(unquoted(text)), int(line)))
+                    found = _Loc("", Location(portable_path(unquote(text)), int(line)))
                 else:
-                    found = _Loc(_NO_NAME.sub("", unquoted(text)))
+                    found = _Loc(_NO_NAME.sub("", unquote(text)))
                 # "add:"(...) only says which kind of op the inner location belongs to.
                 stack, source = stack or ("" if found.stack.endswith(":") else found.stack), found.source
                 if source:

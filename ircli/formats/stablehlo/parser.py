@@ -10,7 +10,7 @@ import re
 from typing import Any
 
 from ircli.formats.stablehlo.printed import generic_attrs, slice_bounds
-from ircli.formats.stablehlo.scanner import STRING, SYMBOL, Scanner, unquoted
+from ircli.formats.stablehlo.scanner import STRING, SYMBOL, Scanner, unquote
 from ircli.formats.stablehlo.syntax import Dense, Function, Module, Operation, Port, Region, Written
 from ircli.ir import IllFormed
 from ircli.support.errors import InputError, Location
@@ -88,7 +88,7 @@ class _Parser(Scanner):
                 self.declare(self.aliases, alias[1], self.type() if alias[1][0] == "!" else self.attribute(), line)
             return
         if heading := self.take(rf"module\b\s*+({SYMBOL})?"):
-            self.name = unquoted(heading[1] or self.name)
+            self.name = unquote(heading[1] or self.name)
             self.keyword_attributes()
             self.declarations(r"\{", r"\}")
         elif self.take(r'"builtin\.module"\s*+\(\s*+\)'):
@@ -96,11 +96,11 @@ class _Parser(Scanner):
             self.declarations(r"\(\s*+\{", r"\}\s*+\)")
             self.generic_ending()
         elif heading := self.take(rf"func\.func\s*+(?:public|private|nested)?\s*+({SYMBOL})\s*+\("):
-            self.declare(self.functions, unquoted(heading[1]), self.function(line), line)
+            self.declare(self.functions, unquote(heading[1]), self.function(line), line)
         elif self.peek(r'"func\.func"'):
             self.generic_function(self.operation())
         elif heading := self.take(rf"sdy\.mesh\s*+({SYMBOL})\s*+=(?=\s*+<)"):
-            self.declare(self.meshes, unquoted(heading[1]), (self.bracketed(), line), line)
+            self.declare(self.meshes, unquote(heading[1]), (self.take_brackets(), line), line)
             self.attributes()
         elif self.peek(r'"sdy\.mesh"'):
             attrs = self.operation().attrs
@@ -122,10 +122,10 @@ class _Parser(Scanner):
         known[name] = meaning
 
     def function(self, line: int) -> Function:
-        args = self.listed(self.argument, ")")
+        args = self.take_list(self.argument, ")")
         results: list[Port] = []
         if self.take("->"):
-            results = self.listed(self.port, ")") if self.take(r"\(") else [Port(self.type(), {})]
+            results = self.take_list(self.port, ")") if self.take(r"\(") else [Port(self.type(), {})]
         self.keyword_attributes()
         body = self.region(tuple(name for name, _ in args))
         return Function(tuple(port for _, port in args), tuple(results), body, line)
@@ -149,7 +149,7 @@ class _Parser(Scanner):
         return self.expect(rf"({_NAME})\s*+:", "an argument")[1], self.port()
 
     def argument_names(self) -> tuple[str, ...]:
-        return tuple(name for name, _ in self.listed(self.argument, ")"))
+        return tuple(name for name, _ in self.take_list(self.argument, ")"))
 
     def port(self) -> Port:
         port = Port(self.type(), self.attributes())
@@ -201,7 +201,7 @@ class _Parser(Scanner):
         line, results = self.line(), self.result_names()
         name = self.expect(rf"{STRING}(?=\s*+\()|[a-z_][\w.]*", "an op, or the return")[0]
         if name.startswith('"'):
-            op = self.generic_form(unquoted(name), line)
+            op = self.generic_form(unquote(name), line)
         else:
             op = self.printed_form(name if "." in name else f"func.{name}", line, len(results))
         if (len(op.operands), len(results)) != (len(op.operand_types), len(op.result_types)):
@@ -223,9 +223,9 @@ class _Parser(Scanner):
 
     def generic_form(self, name: str, line: int) -> Operation:
         self.expect(r"\(", "'('")
-        operands = self.listed(lambda: _value(self.expect(_USE, "an operand")[0]), ")")
+        operands = self.take_list(lambda: _value(self.expect(_USE, "an operand")[0]), ")")
         properties = self.properties()
-        regions = self.listed(self.region, ")") if self.take(r"\(") else []
+        regions = self.take_list(self.region, ")") if self.take(r"\(") else []
         attrs, operand_types, result_types = self.generic_ending()
         attrs = self.unique([*attrs.items(), *properties.items()])
         return Operation((), tuple(operands), line, "", name, attrs, operand_types, result_types, tuple(regions))
@@ -266,7 +266,7 @@ class _Parser(Scanner):
         operand_types, result_types = self.printed_types(len(operands), count, bare)
         named = self.unique([*keyed, *self.keyword_attributes().items()])
         if "applies" in named and result_types:
-            regions.append(_applying(str(named.pop("applies")), Written.of((), result_types[0].element), line))
+            regions.append(_implied_reducer(str(named.pop("applies")), Written.of((), result_types[0].element), line))
         regions += self.trailing_regions(args)
         attrs = generic_attrs(name, named, bare)
         return Operation((), tuple(operands), line, "", name, attrs, operand_types, result_types, tuple(regions))
@@ -300,7 +300,7 @@ class _Parser(Scanner):
         return [self.region(tuple(name for side in zip(*pairs) for name in side))]
 
 
-def _applying(name: str, scalar: Written, line: int) -> Region:
+def _implied_reducer(name: str, scalar: Written, line: int) -> Region:
     """The region that `reduce ... applies name` leaves out."""
     args = ("left", "right")
     combine = Operation(("both",), args, line, "", name, {}, (scalar, scalar), (scalar,), ())

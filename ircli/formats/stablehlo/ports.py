@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ircli.formats.options import ReadOptions
 from ircli.formats.stablehlo.syntax import Function, Module, Written
+from ircli.formats.unsupported import EXAMPLE_SIZE
 from ircli.ir import Shape, TensorType
 from ircli.support.errors import InputError, Location, suggest
 
@@ -26,7 +27,7 @@ def check_size_options(options: ReadOptions, count: int) -> None:
 
 
 def example_shape(written: Written) -> Shape:
-    return tuple(8 if size is None else size for size in written.shape)
+    return tuple(EXAMPLE_SIZE if size is None else size for size in written.shape)
 
 
 def input_type(name: str, written: Written, options: ReadOptions) -> TensorType:

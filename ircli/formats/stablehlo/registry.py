@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from ircli.formats.stablehlo.inlining import Inliner
 from ircli.formats.stablehlo.lazy import LazyBuilder
-from ircli.formats.stablehlo.numbers import decoded
+from ircli.formats.stablehlo.numbers import decode_elements
 from ircli.formats.stablehlo.syntax import Dense, Operation, Region
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import IllFormed, Shape, Sym
+from ircli.ir.attrs import as_tuple
 from ircli.support.limits import check_table_length
 
 Lowering = Callable[..., Sym | Sequence[Sym]]
@@ -71,16 +72,12 @@ class Use(NamedTuple):
         return self.attrs[name]
 
     def ints(self, name: str, default: Sequence[int] | None = None) -> Shape:
-        """A list of integers, flat, however it is spelled."""
+        """A list of integers, flat, however it is written."""
         value = self.attr(name) if default is None else self.attrs.get(name, tuple(default))
         if isinstance(value, Dense):
-            numbers = decoded(value)
-            value = (
-                numbers * check_table_length(value.type.static.size)
-                if len(numbers) == 1 and value.type.static
-                else numbers
-            )
-        flat = tuple(entry for row in value for entry in (row if isinstance(row, tuple) else (row,)))
+            numbers, type_ = decode_elements(value), value.type.static
+            value = numbers * check_table_length(type_.size) if len(numbers) == 1 and type_ else numbers
+        flat = tuple(entry for row in value for entry in as_tuple(row))
         if not all(isinstance(entry, int) for entry in flat):
             raise IllFormed(f"{name} must be a list of integers")
         return flat
@@ -99,5 +96,5 @@ class Use(NamedTuple):
             raise Unsupported("with sizes that depend on data")
         return tuple(map(int, numbers))
 
-    def having(self, attrs: Mapping[str, Any]) -> Use:
+    def with_attrs(self, attrs: Mapping[str, Any]) -> Use:
         return self._replace(attrs={**self.attrs, **attrs})

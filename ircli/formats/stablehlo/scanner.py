@@ -17,6 +17,7 @@ SYMBOL = rf"@(?:[\w.$-]+|{STRING})"
 
 _SPACE = re.compile(r"\s*+")
 _BRACKET = re.compile(rf"{STRING}|->|[<>()\[\]{{}}]")
+_DEPTHS = dict.fromkeys("<([{", 1) | dict.fromkeys(">)]}", -1)
 _TENSOR = r"tensor<(?:(?:\d{1,18}|\?)x)*+[a-z]\w*>"
 _DIM_ORDER = r"\[[\w,\s]*+\]"
 _CONVOLUTION_ORDERS = rf"{_DIM_ORDER}\s*+x\s*+{_DIM_ORDER}\s*+->\s*+{_DIM_ORDER}"
@@ -24,7 +25,7 @@ _NUMBER = r"([-+]?\s*+(?:0x[0-9A-Fa-f]+|\d{1,40}(\.\d*(?:[eE][-+]?\d+)?)?))(?:\s
 
 
 @cache
-def _compiled(pattern: str) -> re.Pattern[str]:
+def _compile(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern)
 
 
@@ -35,12 +36,12 @@ def _tensor(text: str) -> Written:
     return Written.of(tuple(None if size == "?" else int(size) for size in sizes.split("x")[:-1]), element)
 
 
-def unspaced(text: str) -> str:
+def strip_spaces(text: str) -> str:
     """`text` without the space outside its strings."""
     return re.sub(rf"({STRING})|\s+", r"\1", text)
 
 
-def unquoted(text: str) -> str:
+def unquote(text: str) -> str:
     """A string or a symbol without its marks. MLIR escapes bytes, as in `\\C3\\A9`."""
     text = text.removeprefix("@")
     if not text.startswith('"'):
@@ -80,7 +81,7 @@ class Scanner:
         return Location(self.file, self.text.count("\n", 0, self.at) + 1)
 
     def peek(self, pattern: str) -> re.Match[str] | None:
-        return _compiled(pattern).match(self.text, self.skip())
+        return _compile(pattern).match(self.text, self.skip())
 
     def take(self, pattern: str) -> re.Match[str] | None:
         if found := self.peek(pattern):
@@ -100,7 +101,7 @@ class Scanner:
         hint = "give the text as JAX prints it: jax.jit(f).lower(...).as_text()"
         return InputError(f"expected {expected}, but found {found[0]!r}", Location(self.file, self.line()), hint)
 
-    def listed(self, entry: Callable[[], T], closer: str) -> list[T]:
+    def take_list(self, entry: Callable[[], T], closer: str) -> list[T]:
         """Entries with commas between them, up to and including a closing bracket."""
         entries: list[T] = []
         while not self.take("\\" + closer):
@@ -109,12 +110,12 @@ class Scanner:
             entries.append(entry())
         return entries
 
-    def bracketed(self) -> str:
+    def take_brackets(self) -> str:
         """The text within the brackets that open here."""
         start = self.skip()
         depth = 0
         for mark in _BRACKET.finditer(self.text, start):
-            depth += (mark[0] in "<([{") - (mark[0] in ">)]}")
+            depth += _DEPTHS.get(mark[0], 0)
             if depth <= 0:
                 self.at = mark.end()
                 return self.text[start + 1 : mark.start()]
@@ -127,29 +128,29 @@ class Scanner:
         name = self.expect(r"(?:tensor|tuple)(?=\s*+<)|![\w.]+", "a type")[0]
         if isinstance(aliased := self.aliases.get(name), Written):
             return aliased
-        text = f"{name}<{unspaced(self.bracketed())}>" if self.peek("<") else name
+        text = f"{name}<{strip_spaces(self.take_brackets())}>" if self.peek("<") else name
         return _tensor(text) if name == "tensor" else Written.of((), text)
 
     def types(self) -> tuple[Written, ...]:
         """`(T, T)`, or the same without parentheses."""
         if self.take(r"\("):
-            return tuple(self.listed(self.type, ")"))
+            return tuple(self.take_list(self.type, ")"))
         types = [self.type()]
         while self.take(r",(?=\s*+(?:tensor|tuple|!))"):
             types.append(self.type())
         return tuple(types)
 
     def loc(self) -> str:
-        return self.bracketed() if self.take(r"loc(?=\s*+\()") else ""
+        return self.take_brackets() if self.take(r"loc(?=\s*+\()") else ""
 
     def dictionary(self, closer: str = "}") -> dict[str, Any]:
         """What follows the opening bracket of `{key = value, flag}`."""
 
         def entry() -> tuple[str, Any]:
-            key = unquoted(self.expect(rf"[\w.$-]+|{STRING}", "the name of an attribute")[0])
+            key = unquote(self.expect(rf"[\w.$-]+|{STRING}", "the name of an attribute")[0])
             return key, self.attribute() if self.take("=") else True
 
-        return self.unique(self.listed(entry, closer))
+        return self.unique(self.take_list(entry, closer))
 
     def unique(self, entries: list[tuple[str, Any]]) -> dict[str, Any]:
         table: dict[str, Any] = {}
@@ -163,18 +164,18 @@ class Scanner:
         """Lists become tuples, records dicts, and symbols and enumerators strings. Shardy's attributes stay text."""
         if self.take(r"#(?=sdy\.)"):
             self.expect(r"[\w.]+(?=\s*+<)", "a Shardy attribute")
-            return self.bracketed()
+            return self.take_brackets()
         if number := self.take(_NUMBER):
             digits = "".join(number[1].split())
             return float(digits) if number[2] else int(digits, 16 if "x" in digits else 10)
         if text := self.take(rf"{STRING}|{SYMBOL}|{_CONVOLUTION_ORDERS}"):
-            return unquoted(text[0])
+            return unquote(text[0])
         if self.take(r"\["):
-            return tuple(self.listed(self.attribute, "]"))
+            return tuple(self.take_list(self.attribute, "]"))
         if self.take(r"array\s*+<\s*+\w+\s*+:?"):
-            return tuple(self.listed(self.attribute, ">"))
+            return tuple(self.take_list(self.attribute, ">"))
         if self.peek(r'\{\s*+"[^"]*"\s*+[,}]'):  # a set of mesh axes
-            return self.bracketed()
+            return self.take_brackets()
         if self.take(r"\{"):
             return self.dictionary()
         if dense := self.take(r"(?:dense|dense_resource)\s*+<([^>]*+)>\s*+:"):
@@ -188,7 +189,7 @@ class Scanner:
             self.expect("->", "'->'")
             return inputs, self.types()
         if self.take(r"[#!]?[\w.]*+(?=\s*+<)"):
-            return self.bracketed()
+            return self.take_brackets()
         if alias := self.take(r"#\w++(?!\.)"):
             if alias[0] not in self.aliases:
                 raise InputError(f"the attribute {alias[0]} is not defined", self.behind())

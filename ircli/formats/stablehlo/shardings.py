@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-from ircli.formats.stablehlo.scanner import STRING, SYMBOL, unquoted, unspaced
+from ircli.formats.stablehlo.scanner import STRING, SYMBOL, strip_spaces, unquote
 from ircli.ir import IllFormed, Layout, Mesh
 from ircli.ir.mesh import check_mesh_ranks
 from ircli.support.errors import Location, suggest
@@ -46,12 +46,12 @@ class Shardings:
         if text not in self.by_text:
             grid = sizes, ranks = _grid(text)
             if sizes and self.main is None:
-                self.main, self.mesh = grid, _resized({**sizes, **self.resized}, ranks, "")
+                self.main, self.mesh = grid, _build_mesh({**sizes, **self.resized}, ranks, "")
             if not sizes or grid == self.main:
                 self.by_text[text] = self.mesh if sizes else None
             else:
                 sizes = {axis: self.resized.get(axis, size) for axis, size in sizes.items()}
-                self.by_text[text] = _resized(sizes, ranks, _plain(name))
+                self.by_text[text] = _build_mesh(sizes, ranks, _to_identifier(name))
                 self.ranks += prod(sizes.values())
                 check_mesh_ranks(self.ranks)
         return self.by_text[text]
@@ -63,19 +63,19 @@ class Shardings:
         return self._layouts[text]
 
     def _layout(self, text: str) -> Layout | None:
-        found = _SHARDING.fullmatch(unspaced(text))
+        found = _SHARDING.fullmatch(strip_spaces(text))
         if found is None:
             raise IllFormed(f"<{text[:60]}> is no sharding", hint='one reads <@mesh, [{"dp"}, {}]>')
-        name = unquoted(found["name"] or "")
+        name = unquote(found["name"] or "")
         if name and name not in self.by_name:
             raise IllFormed(f"there is no mesh @{name}", hint=suggest(name, self.by_name))
         mesh = self.by_name[name] if name else self._mesh(found["mesh"], f"inline{len(self.by_text)}")
         # A layout cannot leave a dimension open beyond its first axes, so `{"dp", ?}` is taken as `{"dp"}`.
         dims = [_axes(dim) or ("?" if "?" in dim else None) for dim in re.findall(_AXES, found["dims"])]
-        pending = dict.fromkeys(_axes(found["unreduced"] or ""), found["reduce"] or "sum")
-        if mesh is None or (dims and not pending and all(dim == "?" for dim in dims)):
+        partial = dict.fromkeys(_axes(found["unreduced"] or ""), found["reduce"] or "sum")
+        if mesh is None or (dims and not partial and all(dim == "?" for dim in dims)):
             return None
-        return Layout.parse(mesh, dims, pending)
+        return Layout.parse(mesh, dims, partial)
 
     def of_port(self, attrs: Mapping[str, Any]) -> Layout | None:
         check_not_gspmd(attrs)
@@ -83,7 +83,7 @@ class Shardings:
 
     def per_value(self, text: str) -> list[Layout | None]:
         """From `[<@mesh, [...]>, ...]`."""
-        return [self.layout(each) for each in re.findall(r"<((?:mesh<[^>]*>)?[^<>]*)>", unspaced(text))]
+        return [self.layout(each) for each in re.findall(r"<((?:mesh<[^>]*>)?[^<>]*)>", strip_spaces(text))]
 
 
 def check_not_gspmd(attrs: Mapping[str, Any]) -> None:
@@ -92,21 +92,21 @@ def check_not_gspmd(attrs: Mapping[str, Any]) -> None:
         raise IllFormed(f"mhlo.sharding = {attrs['mhlo.sharding']} names no mesh axes", hint=_GSPMD_HINT)
 
 
-def _plain(name: str) -> str:
+def _to_identifier(name: str) -> str:
     """JAX allows any name for an axis, and ircli only identifiers."""
     return re.sub(r"\W|^(?=\d)", "_", name)
 
 
 def _axes(text: str) -> list[str]:
-    return [_plain(unquoted(name)) + part for name, part in re.findall(_AXIS, text)]
+    return [_to_identifier(unquote(name)) + part for name, part in re.findall(_AXIS, text)]
 
 
 def _grid(text: str) -> _Grid:
-    found = _MESH.fullmatch(unspaced(text))
+    found = _MESH.fullmatch(strip_spaces(text))
     if found is None:
         raise IllFormed(f"<{text[:60]}> is no mesh", hint='one reads <["dp"=2, "tp"=4]>')
     axes = re.findall(rf"({STRING})=(\d+)", found[1])
-    sizes = {_plain(unquoted(name)): int(size) for name, size in axes}
+    sizes = {_to_identifier(unquote(name)): int(size) for name, size in axes}
     if len(sizes) != len(axes):
         raise IllFormed(f"the axes of mesh <{text}> need different names")
     ranks = [int(rank) for rank in re.findall(r"\d{1,9}", found[2] or "")]
@@ -115,6 +115,6 @@ def _grid(text: str) -> _Grid:
     return sizes, ranks or None
 
 
-def _resized(sizes: dict[str, int], ranks: list[int] | None, name: str) -> Mesh:
+def _build_mesh(sizes: dict[str, int], ranks: list[int] | None, name: str) -> Mesh:
     """An order of devices holds only for as long as their number does."""
     return Mesh.of(sizes, ranks if ranks and len(ranks) == prod(sizes.values()) else None, name)

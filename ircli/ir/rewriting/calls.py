@@ -15,8 +15,8 @@ def check_calls(program: Program) -> None:
     """Functions and calls stand at the top level, and a call follows its function and has its types."""
     bodies: dict[str, Block] = {}
     for op in program.ops:
-        for inner in walk(each for region in op.regions for each in region.ops) if op.regions else ():
-            if inner.kind.name in (FUNCTION, CALL):
+        for region in op.regions:
+            if inner := next((each for each in walk(region.ops) if each.kind.name in (FUNCTION, CALL)), None):
                 raise IllFormed(f"a {inner.kind.name} cannot stand inside a region", inner.location)
         if op.kind.name == FUNCTION:
             if op.attrs["name"] in bodies:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ircli.ir import dtypes
 from ircli.ir.attrs import Attrs
 from ircli.ir.builder import Builder, Sym
-from ircli.ir.graph import Literal, Value
+from ircli.ir.graph import Literal, Op, Value
 from ircli.ir.opdef import OpDef
 from ircli.ir.types import TensorType
 from ircli.support.errors import InputError
@@ -51,17 +51,26 @@ def pull_back(
         message = f"the gradient rule of {kind} must give a tensor or None for each of {len(operands)} operands"
         raise wrong_result(kind.gradient_rule, message)
     return [
-        _fitted(kind, g, value) if g is not None and is_differentiable(value) else None
+        _fit_gradient(kind, g, value) if g is not None and is_differentiable(value) else None
         for g, value in zip(gradients, operands)
     ]
 
 
-def _fitted(kind: OpDef, gradient: Sym, value: Value) -> Sym:
+def _fit_gradient(kind: OpDef, gradient: Sym, value: Value) -> Sym:
     sizes = zip(reversed(value.shape), reversed(gradient.shape))
     if gradient.ndim < len(value.shape) or any(size not in (1, given) for size, given in sizes):
         message = f"the gradient rule of {kind} gave a {gradient.type.bare} for an operand {value.type.bare}"
         raise wrong_result(kind.gradient_rule, message, "give it the operand's shape, as with `broadcast_to`")
     return gradient.sum_to(value.shape).astype(value.dtype)
+
+
+def pull_back_ops(builder: Builder, ops: Sequence[Op], gradients: Gradients, kept: Mapping[Value, Value]) -> None:
+    """Adds to `gradients` those of all that `ops` read. A rule reads a `kept` value in place of its op's result."""
+    for op in reversed(ops):
+        results = [kept.get(value, value) for value in op.results]
+        pulled = pull_back(builder, op.kind, op.operands, results, op.attrs, [*map(gradients.get, op.results)])
+        for value, gradient in zip(op.operands, pulled):
+            accumulate(gradients, value, gradient)
 
 
 def pull_back_inside(
@@ -77,8 +86,5 @@ def pull_back_inside(
     inner = builder.ops[first:]
     for value, g in zip(built, given):
         accumulate(gradients, value, g)
-    for op in reversed(inner):
-        pulled = pull_back(builder, op.kind, op.operands, op.results, op.attrs, [*map(gradients.get, op.results)])
-        for value, g in zip(op.operands, pulled):
-            accumulate(gradients, value, g)
+    pull_back_ops(builder, inner, gradients, {})
     return [gradients.pop(value, None) for value in operands]  # an operand given twice counts once

@@ -21,7 +21,7 @@ class Rewriter:
     """Rebuilds a program in one walk. Subclasses override `visit`.
 
     `visit` gets each op with its operands already replaced, and keeps it, or emits others through `builder`
-    and says with `replace` what its readers should read.
+    and says with `replace` what its users should read.
     """
 
     def __init__(self, program: Program) -> None:
@@ -67,7 +67,7 @@ class Rewriter:
         self.replaced.update(zip(old, new, strict=True))
 
     def retype(self, value: Value, type_: Type) -> Value:
-        """A value of the same name and another type, which later readers get."""
+        """A value of the same name and another type, which later users get."""
         self.replaced[value] = new = value if type_ is value.type else Value(value.name, type_)
         return new
 
@@ -115,13 +115,13 @@ def live_ops(ops: Sequence[Op], live: set[Value], removable: Callable[[Op], bool
             if not effects:
                 continue
         if op.regions:
-            op = _trimmed(op, live, removable)
+            op = _trim_results(op, live, removable)
         live.update(op.operands)
         kept.append(op)
     return tuple(reversed(kept))
 
 
-def _trimmed(op: Op, live: set[Value], removable: Callable[[Op], bool]) -> Op:
+def _trim_results(op: Op, live: set[Value], removable: Callable[[Op], bool]) -> Op:
     """A branch or a loop without the results that nothing reads, not even a later iteration."""
     if not op.operands:  # a function: its callers take all that it yields
         (body,) = op.regions

@@ -1,4 +1,4 @@
-"""Who reads each value, first and last. A value does not point at its readers, so whoever needs them asks here."""
+"""Who reads each value, first and last. A value does not point at its users, so whoever needs them asks here."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from ircli.ir.graph import Block, Op, Value
 
 def readers_of(ops: Iterable[Op]) -> defaultdict[Value, list[Op]]:
     """The ops that read each value, in order. One that reads it twice is there twice."""
-    readers = defaultdict(list)
+    users = defaultdict(list)
     for op in ops:
         for value in op.reads():
-            readers[value].append(op)
-    return readers
+            users[value].append(op)
+    return users
 
 
 def first_reads(ops: Sequence[Op]) -> dict[Value, int]:

@@ -7,6 +7,7 @@ from functools import cache
 
 from ircli.formats.paddle.parsing.dump import Declared, Record, input_name, walk
 from ircli.ir import Attrs, dtypes
+from ircli.ir.attrs import as_tuple
 from ircli.support.errors import InputError, Location
 
 # How the limits of i32 and i64 are printed. They stand for absent bounds, and fill masks.
@@ -18,7 +19,7 @@ def check_digits(records: list[Record], file: str) -> None:
     """Refuses an op that makes integers of a number of more than six digits, its own or a constant operand's."""
     constants: dict[str | None, frozenset[float]] = {None: frozenset()}  # the rounded numbers that each is made of
     for record in walk(records):
-        rounded = _rounded(record.traits.attrs).union(*(constants.get(id_, ()) for id_ in record.operands))
+        rounded = _rounded_numbers(record.traits.attrs).union(*(constants.get(id_, ()) for id_ in record.operands))
         result = record.types[0] if record.types else None
         if rounded and isinstance(result, Declared) and dtypes.is_integer(result.dtype):
             limit = -dtypes.limits(result.dtype)[0] if result.dtype in ("i32", "i64") else math.inf
@@ -30,6 +31,6 @@ def check_digits(records: list[Record], file: str) -> None:
 
 
 @cache
-def _rounded(attrs: Attrs) -> frozenset[float]:
-    numbers = (each for value in attrs.values() for each in (value if isinstance(value, tuple) else (value,)))
+def _rounded_numbers(attrs: Attrs) -> frozenset[float]:
+    numbers = (each for value in attrs.values() for each in as_tuple(value))
     return frozenset(number for number in numbers if isinstance(number, float) and 1e6 <= abs(number) < math.inf)

@@ -19,9 +19,9 @@ _PHASES = {1: "backward", 2: "optimizer"}
 
 
 class Declared(NamedTuple):
-    """A type as the dump states it. A negative size is dynamic, and the layout is only a wish.
+    """A type as the dump states it. A negative size is dynamic, and the layout is only a hint.
 
-    A type that ircli lacks keeps Paddle's spelling as its `dtype`, so that no tensor fits it.
+    A type that ircli lacks keeps Paddle's name as its `dtype`, so that no tensor fits it.
     """
 
     shape: Shape
@@ -35,7 +35,7 @@ class Declared(NamedTuple):
     def fits(self, shape: Shape) -> bool:
         return len(shape) == len(self.shape) and all(own < 0 or own == size for own, size in zip(self.shape, shape))
 
-    def unsized(self) -> Declared:
+    def drop_sizes(self) -> Declared:
         return self._replace(shape=(-1,) * len(self.shape))
 
     def __str__(self) -> str:
@@ -50,11 +50,11 @@ DumpType = Declared | DeclaredVector | None  # None is a result that nobody want
 
 
 @cache
-def unsized(type_: DumpType) -> DumpType:
+def drop_sizes(type_: DumpType) -> DumpType:
     """The type with every size dynamic."""
     if isinstance(type_, DeclaredVector):
-        return DeclaredVector(tuple(element and element.unsized() for element in type_.elements))
-    return type_ and type_.unsized()
+        return DeclaredVector(tuple(element and element.drop_sizes() for element in type_.elements))
+    return type_ and type_.drop_sizes()
 
 
 class Placement(NamedTuple):

@@ -17,7 +17,7 @@ _DTYPES = {"ui8": "u8"}
 _HINT = "give the .json file as paddle.jit.save wrote it"
 
 
-def recognises(text: str) -> bool:
+def is_json(text: str) -> bool:
     return re.match(r'\s*\{\s*"', text) is not None
 
 

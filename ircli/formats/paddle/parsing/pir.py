@@ -1,4 +1,4 @@
-"""Parses PIR as Paddle prints it. Attribute and type text repeats, so each distinct shard is parsed once."""
+"""Parses PIR as Paddle prints it. Attribute and type text repeats, so each distinct text is parsed once."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from ircli.formats.paddle.meshes import Meshes, fitted, wished_layout
+from ircli.formats.paddle.meshes import Meshes, fit_hint, parse_hint
 from ircli.formats.paddle.parsing.digits import LIMITS, check_digits
 from ircli.formats.paddle.parsing.dump import Declared, DeclaredVector, DumpType, Placement, Record, Region, Traits
 from ircli.ir import Layout
@@ -28,7 +28,7 @@ _MAPPING = re.compile(r"dims_mappings:\[((?:-?\d+,?|\[[-\d,]*\],?)*+)\]")
 _PARTIAL = re.compile(r"partial\((\d+),(\w+)\)")
 _OPERAND = re.compile(r"operand\(\d+\):\{([^{}]*)\}")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
-_DUMP_HINT = "give the whole of `str(program)`, as Paddle 3 prints it"
+_DUMP_HINT = "give all of `str(program)`, as Paddle 3 prints it"
 
 
 def parse(text: str, file: str) -> list[Record]:
@@ -161,7 +161,9 @@ class _Parser:
         if found is None:
             return None if text == "<<NULL TYPE>>" else Declared((), text)
         shape = _ints(found[1], "x")
-        return Declared(shape, "bool" if found[2] == "b" else found[2], fitted(self.layout(found[3] or ""), len(shape)))
+        return Declared(
+            shape, "bool" if found[2] == "b" else found[2], fit_hint(self.layout(found[3] or ""), len(shape))
+        )
 
     def _layout(self, text: str) -> Layout | None:
         grid, mapping = _MESH.search(text), _MAPPING.search(text)
@@ -169,7 +171,7 @@ class _Parser:
         if mesh is None or mapping is None:
             return Layout(mesh) if mesh else None
         axes = [_ints(entry.strip("[]")) for entry in re.findall(r"\[[^\]]*\]|-?\d+", mapping[1])]
-        return wished_layout(mesh, axes, [(int(axis), kind) for axis, kind in _PARTIAL.findall(text)])
+        return parse_hint(mesh, axes, [(int(axis), kind) for axis, kind in _PARTIAL.findall(text)])
 
     def _placement(self, text: str) -> Placement:
         grid = _MESH.search(text)
@@ -180,7 +182,7 @@ class _Parser:
 
 def _operands(text: str) -> list[str | None]:
     operands: list[str | None] = []
-    for entry in text.split(", ") if text else ():
+    for entry in text.split(", "):
         entry = entry.rpartition("=")[2]  # a loop labels its operands
         if entry[:1] == "%":
             operands.append(entry[1:])

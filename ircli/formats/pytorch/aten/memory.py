@@ -74,11 +74,11 @@ def written_through(base: Sym, view: View, new: Sym) -> Sym:
     value = view(base).value
     while value is not base.value:
         op = makers[value]
-        new, value = _undone(op, value, new), op.operands[0]
+        new, value = _undo_view(op, value, new), op.operands[0]
     return new
 
 
-def _undone(op: Op, result: Value, new: Sym) -> Sym:
+def _undo_view(op: Op, result: Value, new: Sym) -> Sym:
     old = new.builder.sym(op.operands[0])
     if op.kind is reshape:
         return reshaped(new, old.shape)

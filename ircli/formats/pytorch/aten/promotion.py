@@ -44,13 +44,13 @@ def aligned(*xs: Operand, floats: bool = False) -> list[Operand]:
     """The operands as their common dtype holds them. `floats` is for an operator that makes floats of integers."""
     dtype = common_dtype(*xs, floats=floats)
 
-    def converted(x: Operand) -> Operand:
+    def convert(x: Operand) -> Operand:
         if not isinstance(x, Sym):
             return held(x, dtype)
         rounds = dtype in HALVES and dtypes.is_integer(x.dtype)
         return x.astype(dtype) if rounds or dtypes.promote(x.dtype, dtype) != dtype else x
 
-    return [converted(x) for x in xs]
+    return [convert(x) for x in xs]
 
 
 def scaling(op: Callable[[Operand, Operand], Sym], x: Operand, by: Operand, floats: bool = False) -> Sym:

@@ -80,7 +80,7 @@ class Translator:
             casts = self.autocast and any(results) and dtypes.is_float(call.dtype)
             autocast = partial(_autocast, call.dtype, bool(_NARROWED.match(target))) if casts else None
             built = self._lower(rule, call, self.gradient, autocast)
-            return [Tensor(_checked(x, meta), meta) if x and meta else None for x, meta in zip(built, results)]
+            return [Tensor(_check_type(x, meta), meta) if x and meta else None for x, meta in zip(built, results)]
         except IllFormed as error:
             raise Unsupported(f"with these operands ({error.message})") from None
         except _LOWERING_FAULTS as error:
@@ -90,10 +90,10 @@ class Translator:
         self, rule: Lowering, call: Call, gradient: Gradient, autocast: Callable[[Sym], Sym] | None = None
     ) -> list[Sym | None]:
         def read(tensor: Tensor) -> Sym:
-            x = seen(tensor.read(), gradient)
+            x = read_in_mode(tensor.read(), gradient)
             return autocast(x) if autocast else x
 
-        arguments = {name: _mapped(read, value) for name, value in call.arguments.items()}
+        arguments = {name: _map_tensors(read, value) for name, value in call.arguments.items()}
         if "call" in rule.parameters:
             arguments["call"] = call
         built = rule.function(**arguments)
@@ -124,12 +124,12 @@ class Translator:
         bases = viewed if isinstance(viewed, list) else [viewed] * len(call.results)
         built = enumerate(zip(self._lower(rule, call, gradient), call.results))
         return [
-            Tensor(_checked(x, meta), meta, bases[i], partial(again, i)) if x and meta else None
+            Tensor(_check_type(x, meta), meta, bases[i], partial(again, i)) if x and meta else None
             for i, (x, meta) in built
         ]
 
 
-def seen(x: Sym, gradient: Gradient) -> Sym:
+def read_in_mode(x: Sym, gradient: Gradient) -> Sym:
     """x as an operand in this mode."""
     if isinstance(gradient, str):
         return without_known_gradient(x, gradient)
@@ -141,13 +141,13 @@ def _autocast(dtype: str, narrows: bool, x: Sym) -> Sym:
     return x.astype(dtype) if dtypes.is_float(x.dtype) and (narrows or dtypes.promote(x.dtype, dtype) == dtype) else x
 
 
-def _mapped(read: Callable[[Tensor], Sym], argument: Any) -> Any:
+def _map_tensors(read: Callable[[Tensor], Sym], argument: Any) -> Any:
     if isinstance(argument, list):
         return [read(entry) if isinstance(entry, Tensor) else entry for entry in argument]
     return read(argument) if isinstance(argument, Tensor) else argument
 
 
-def _checked(x: Sym, meta: Meta) -> Sym:
+def _check_type(x: Sym, meta: Meta) -> Sym:
     if x.type.bare is not meta.type:
         raise Unsupported(f"where PyTorch yields {meta.type}, since its lowering yields {x.type.bare}")
     return x

@@ -1,6 +1,6 @@
 """The built-in lowerings, a module per family. Importing this package registers them all."""
 
-from ircli.formats.stablehlo.rules import (
+from ircli.formats.stablehlo.rules import (  # noqa: F401
     arithmetic,
     bits,
     contraction,
@@ -13,8 +13,3 @@ from ircli.formats.stablehlo.rules import (
     sorting,
     windows,
 )
-
-__all__ = [
-    "arithmetic", "bits", "contraction", "control", "dynamic", "functions", "indexing", "reduction", "shape",
-    "sorting", "windows",
-]  # fmt: skip

@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from math import prod
 
 from ircli.formats.stablehlo.registry import Use
-from ircli.formats.stablehlo.rules.arranging import arranged, padded, sliced
+from ircli.formats.stablehlo.rules.arranging import arrange_dims, pad_edges, slice_checked
 from ircli.formats.stablehlo.rules.shape import as_index
 from ircli.ir import IllFormed, Shape, Sym, lookup
 from ircli.ops.elementwise import clip, equal, logical_and, where
@@ -22,7 +22,7 @@ class Addressing:
     """`op` has the dimension numbers under gather's names, and `sizes` is the window's in each operand dimension."""
 
     def __init__(self, op: Use, shape: Shape, indices: Sym, sizes: Shape) -> None:
-        if any(not 0 <= size <= whole for size, whole in zip(sizes, shape, strict=True)):
+        if any(not 0 <= size <= length for size, length in zip(sizes, shape, strict=True)):
             raise IllFormed(f"a window of {list(sizes)} does not fit into {list(shape)}")
         self.builder, self.shape, self.sizes = op.builder, shape, sizes
         vector = op.attrs.get("index_vector_dim", 0)
@@ -36,19 +36,25 @@ class Addressing:
         self.indexed = sorted(dim for dim in started if sizes[dim] < shape[dim])
         self.passing = [dim for dim in range(len(shape)) if dim not in (*self.batching, *self.indexed)]
         self.points = [*points, *(dim for dim in self.indexed if sizes[dim] > 1)]  # the dimensions of the row numbers
+        self.row_count = prod(shape[dim] for dim in self.indexed)
 
-        indices = arranged(as_index(indices), range(indices.ndim), range(max(indices.ndim, vector + 1)))
+        self._split_starts(indices, vector, points, started)
+        self._label_dims(op, points)
+
+    def _split_starts(self, indices: Sym, vector: int, points: list[Hashable], started: Shape) -> None:
+        indices = arrange_dims(as_index(indices), range(indices.ndim), range(max(indices.ndim, vector + 1)))
         if indices.shape[vector] != len(started):
             raise IllFormed(f"an index has {indices.shape[vector]} entries, but addresses {len(started)} dimensions")
         labels = [*points[:vector], "entry", *points[vector:]]
         self.starts = {
-            dim: arranged(sliced(indices, vector, entry, entry + 1), labels, self.points)
+            dim: arrange_dims(slice_checked(indices, vector, entry, entry + 1), labels, self.points)
             for entry, dim in enumerate(started)
         }
-        counts: dict[Hashable, int] = dict([*enumerate(sizes), *zip(labels, indices.shape)])
+        counts: dict[Hashable, int] = dict([*enumerate(self.sizes), *zip(labels, indices.shape)])
         self.counts = tuple(counts[label] for label in self.points)
-        self.row_count = prod(shape[dim] for dim in self.indexed)
 
+    def _label_dims(self, op: Use, points: list[Hashable]) -> None:
+        shape, counts = self.shape, dict(zip(self.points, self.counts))
         dropped = (*op.dims("collapsed_slice_dims", len(shape)), *self.batching)
         window, rest = [dim for dim in range(len(shape)) if dim not in dropped], iter(points)
         placed = dict(zip(op.dims("offset_dims", len(points) + len(window)), window, strict=True))
@@ -63,7 +69,7 @@ class Addressing:
     def rows(self, clamp: bool) -> Sym:
         """The row of each point. Without `clamp`, a window that reaches outside gets rows that do not exist."""
         dtype = "i64" if self.row_count >= 2**31 or any(x.dtype == "i64" for x in self.starts.values()) else "i32"
-        rows, inside = self.builder.filled(0, self.counts, dtype), self.builder.filled(True, (), "bool")
+        rows, inside = self.builder.fill(0, self.counts, dtype), self.builder.fill(True, (), "bool")
         for dim in sorted(self.starts):
             start, size = self.starts[dim].astype(dtype), self.sizes[dim]
             if clamp or len(self.starts) > 1 or size > 1 or dim not in self.indexed:
@@ -74,37 +80,40 @@ class Addressing:
                 rows = rows + self.builder.iota(self.counts, self.points.index(dim), dtype) if size > 1 else rows
         return rows if clamp else where(inside, rows, -1)
 
-    def table(self, x: Sym) -> Sym:
+    def to_table(self, x: Sym) -> Sym:
         """An operand as [*batching, rows, *passing]."""
         for dim in self.passing:
-            x = sliced(x, dim, 0, self.sizes[dim])
+            x = slice_checked(x, dim, 0, self.sizes[dim])
         x = x.transpose((*self.batching, *self.indexed, *self.passing))
         return x.reshape((*x.shape[: len(self.batching)], self.row_count, *(self.sizes[dim] for dim in self.passing)))
 
-    def untabled(self, table: Sym, filler: Sym | float) -> Sym:
-        """The inverse of `table`. What that leaves out is filled, and passing dimensions may have size 1 throughout."""
+    def from_table(self, table: Sym, filler: Sym | float) -> Sym:
+        """The inverse of `to_table`. What that leaves out is filled. Passing dimensions may have size 1 throughout."""
         count, order = len(self.batching), (*self.batching, *self.indexed, *self.passing)
         x = table.reshape((*table.shape[:count], *(self.shape[dim] for dim in self.indexed), *table.shape[count + 1 :]))
-        x = arranged(x, order, range(len(order)))
-        missing = tuple(whole - self.sizes[dim] if dim in self.passing else 0 for dim, whole in enumerate(self.shape))
-        x = x.broadcast_to(whole - more if more else size for size, whole, more in zip(x.shape, self.shape, missing))
-        return padded(x, filler, (0,) * x.ndim, missing)
+        x = arrange_dims(x, order, range(len(order)))
+        missing = tuple(length - self.sizes[dim] if dim in self.passing else 0 for dim, length in enumerate(self.shape))
+        x = x.broadcast_to(length - more if more else size for size, length, more in zip(x.shape, self.shape, missing))
+        return pad_edges(x, filler, (0,) * x.ndim, missing)
 
-    def taken(self, table: Sym, rows: Sym, offset: int | None = None) -> Sym:
+    def take_rows(self, table: Sym, rows: Sym, offset: int | None = None) -> Sym:
         """The rows of a table, as [*points, *passing]."""
         if not self.batching:
             return embedding(table, rows, offset=offset)
-        table = arranged(table, [*self.batching, self.axis_label, *self.passing], self.labels)
-        found = take_along_axis(table, arranged(rows, self.points, self.labels), axis=self.axis, offset=offset)
-        return arranged(found, self.labels, [*self.points, *self.passing])
+        table = arrange_dims(table, [*self.batching, self.axis_label, *self.passing], self.labels)
+        found = take_along_axis(table, arrange_dims(rows, self.points, self.labels), axis=self.axis, offset=offset)
+        return arrange_dims(found, self.labels, [*self.points, *self.passing])
 
-    def combined(self, x: Sym, rows: Sym, reduce: str) -> Sym:
+    def combine_rows(self, x: Sym, rows: Sym, reduce: str) -> Sym:
         """A table whose rows each combine those of x, which is [*points, *passing], that `rows` sends there."""
         if reduce == "sum" and not self.batching:
             return segment_sum(x, rows, size=self.row_count, offset=0)
-        x, rows = arranged(x, [*self.points, *self.passing], self.labels), arranged(rows, self.points, self.labels)
+        x, rows = (
+            arrange_dims(x, [*self.points, *self.passing], self.labels),
+            arrange_dims(rows, self.points, self.labels),
+        )
         kind, attrs = (sum_along_axis, {}) if reduce == "sum" else (reduce_along_axis, {"reduce": reduce})
         x = kind(x, rows, axis=self.axis, size=self.row_count, offset=0, **attrs)
         kept = [*self.batching, self.axis_label, *self.passing]
         others = [dim for dim, label in enumerate(self.labels) if label not in kept and x.shape[dim] != 1]
-        return arranged(lookup(reduce)(x, axis=others, keepdims=True) if others else x, self.labels, kept)
+        return arrange_dims(lookup(reduce)(x, axis=others, keepdims=True) if others else x, self.labels, kept)

@@ -68,8 +68,8 @@ def _(op: Use, low: Sym, x: Sym, high: Sym) -> Sym:
 @lowering("stablehlo.round_nearest_afz", elementwise=True)
 def _(op: Use, x: Sym) -> Sym:
     # Adding a half before rounding down would carry the float just below a half over to 1.
-    whole = ops.floor(magnitude := ops.abs_(x))
-    return sign(x) * ops.where(magnitude - whole >= 0.5, whole + 1.0, whole)
+    floor = ops.floor(magnitude := ops.abs_(x))
+    return sign(x) * ops.where(magnitude - floor >= 0.5, floor + 1.0, floor)
 
 
 lowering("stablehlo.is_finite", elementwise=True)(lambda op, x: ops.abs_(x) < math.inf)
@@ -87,7 +87,7 @@ def _(op: Use, x: Sym, y: Sym) -> Sym:
     return lookup(SPEC["comparisons"][op.attr("comparison_direction")])(x, y)
 
 
-def converted(x: Sym, dtype: str) -> Sym:
+def convert_dtype(x: Sym, dtype: str) -> Sym:
     """As in XLA, a float beyond an integer's range becomes the nearest limit, and NaN becomes 0."""
     if not (dtypes.is_float(x.dtype) and dtypes.is_integer(dtype)):
         return x.astype(dtype)
@@ -106,8 +106,8 @@ def _(op: Use, x: Sym) -> Sym:
     if source == "ui16":
         x = ops.bitwise_and(x.astype("i32"), 0xFFFF)
     if target == "ui16":
-        x = ops.clip(converted(x, "i32"), 0, 0xFFFF) if dtypes.is_float(x.dtype) else x.astype("i32")
-    return converted(x, op.dtype)
+        x = ops.clip(convert_dtype(x, "i32"), 0, 0xFFFF) if dtypes.is_float(x.dtype) else x.astype("i32")
+    return convert_dtype(x, op.dtype)
 
 
 # The bits of the exponent, and those of the mantissa.

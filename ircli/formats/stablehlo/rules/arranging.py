@@ -11,7 +11,7 @@ from ircli.ops.shape import pad, slice_
 Labels = Sequence[Hashable]
 
 
-def arranged(x: Sym, labels: Labels, wanted: Labels) -> Sym:
+def arrange_dims(x: Sym, labels: Labels, wanted: Labels) -> Sym:
     """x, whose dimensions have `labels`, with the `wanted` ones. Those that come or go have size 1."""
     sizes = dict(zip(labels, x.shape, strict=True))
     kept = [label for label in labels if label in wanted]
@@ -24,14 +24,14 @@ def along(ndim: int, axis: int, size: int) -> Shape:
     return tuple(size if dim == axis else 1 for dim in range(ndim))
 
 
-def sliced(x: Sym, axis: int, start: int, stop: int, step: int = 1) -> Sym:
+def slice_checked(x: Sym, axis: int, start: int, stop: int, step: int = 1) -> Sym:
     if not 0 <= start <= stop <= x.shape[axis] or step < 1:
         raise IllFormed(f"{start}:{stop}:{step} is no slice of a dimension of {x.shape[axis]}")
     whole = len(range(start, stop, step)) == x.shape[axis]
     return x if whole else slice_(x, axis=axis, start=start, stop=stop, step=step)
 
 
-def padded(x: Sym, value: Sym | float, low: Shape, high: Shape, interior: Shape | None = None) -> Sym:
+def pad_edges(x: Sym, value: Sym | float, low: Shape, high: Shape, interior: Shape | None = None) -> Sym:
     """As StableHLO pads: a negative width cuts elements off, and `value` may be computed."""
     widths = [(max(before, 0), max(after, 0)) for before, after in zip(low, high, strict=True)]
     between = interior if interior and any(interior) else None
@@ -43,5 +43,5 @@ def padded(x: Sym, value: Sym | float, low: Shape, high: Shape, interior: Shape 
         else:
             x = pad(x, widths=widths, interior=between, value=number)
     for axis, (before, after) in enumerate(zip(low, high)):
-        x = sliced(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
+        x = slice_checked(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
     return x

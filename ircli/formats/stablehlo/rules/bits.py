@@ -14,7 +14,7 @@ def _signed(dtype: str) -> str:
     return f"i{dtypes.bits(dtype)}"
 
 
-def _reinterpreted(x: Sym, dtype: str) -> Sym:
+def _reinterpret_bits(x: Sym, dtype: str) -> Sym:
     if x.dtype == dtype or (dtypes.is_integer(x.dtype) and dtypes.is_integer(dtype)):
         return x.astype(dtype)
     return bitcast(x, source=x.dtype, target=dtype)
@@ -22,7 +22,7 @@ def _reinterpreted(x: Sym, dtype: str) -> Sym:
 
 def total_order(x: Sym) -> Sym:
     """Integers that order floats from -NaN over -0 and +0 to +NaN."""
-    pattern = _reinterpreted(x, _signed(x.dtype))
+    pattern = _reinterpret_bits(x, _signed(x.dtype))
     return ops.where(pattern < 0, ops.bitwise_xor(pattern, dtypes.limits(pattern.dtype)[1]), pattern)
 
 
@@ -30,16 +30,16 @@ def total_order(x: Sym) -> Sym:
 def _(op: Use, x: Sym) -> Sym:
     if dtypes.bits(x.dtype) != dtypes.bits(op.dtype) or "bool" in (x.dtype, op.dtype):
         raise Unsupported("between widths")
-    return _reinterpreted(x, op.dtype)
+    return _reinterpret_bits(x, op.dtype)
 
 
 @lowering("chlo.next_after", elementwise=True)
 def _(op: Use, x: Sym, towards: Sym) -> Sym:
     """Neighbouring floats of one sign have neighbouring bits."""
-    pattern = _reinterpreted(x, _signed(x.dtype))
+    pattern = _reinterpret_bits(x, _signed(x.dtype))
     stepped = ops.where(ops.equal(x < towards, x > 0), pattern + 1, pattern - 1)
-    least = ops.bitwise_and(_reinterpreted(towards, pattern.dtype), dtypes.limits(pattern.dtype)[0]) + 1
-    moved = _reinterpreted(ops.where(ops.equal(x, 0), least, stepped), x.dtype)
+    least = ops.bitwise_and(_reinterpret_bits(towards, pattern.dtype), dtypes.limits(pattern.dtype)[0]) + 1
+    moved = _reinterpret_bits(ops.where(ops.equal(x, 0), least, stepped), x.dtype)
     return ops.where(ops.logical_or(x < towards, x > towards), moved, ops.maximum(x, towards))  # equal, or NaN
 
 
@@ -49,19 +49,19 @@ def _(op: Use, x: Sym, count: Sym) -> Sym:
     return right_shift(x.astype(signed), count.astype(signed)).astype(x.dtype)
 
 
-def _shifted_in_zeros(x: Sym, count: Sym) -> Sym:
+def _shift_in_zeros(x: Sym, count: Sym) -> Sym:
     if x.dtype.startswith("u"):
         return right_shift(x, count)
     halved = ops.bitwise_and(right_shift(x, 1), dtypes.limits(x.dtype)[1])
     return ops.where(ops.equal(count, 0), x, right_shift(halved, count - 1))
 
 
-lowering("stablehlo.shift_right_logical", elementwise=True)(lambda op, x, count: _shifted_in_zeros(x, count))
+lowering("stablehlo.shift_right_logical", elementwise=True)(lambda op, x, count: _shift_in_zeros(x, count))
 
 
 def _every_shift(x: Sym) -> Sym:
     """x shifted right by each count below its width, along a new last dimension."""
-    return _shifted_in_zeros(x.reshape((*x.shape, 1)), x.builder.call(arange, size=dtypes.bits(x.dtype), dtype=x.dtype))
+    return _shift_in_zeros(x.reshape((*x.shape, 1)), x.builder.call(arange, size=dtypes.bits(x.dtype), dtype=x.dtype))
 
 
 lowering("stablehlo.popcnt", elementwise=True)(lambda op, x: ops.bitwise_and(_every_shift(x), 1).sum([x.ndim]))

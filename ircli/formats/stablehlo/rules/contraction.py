@@ -7,8 +7,8 @@ from collections.abc import Callable
 from string import ascii_letters
 
 from ircli.formats.stablehlo.registry import Use, lowering
-from ircli.formats.stablehlo.rules.arithmetic import converted
-from ircli.formats.stablehlo.rules.arranging import arranged, padded
+from ircli.formats.stablehlo.rules.arithmetic import convert_dtype
+from ircli.formats.stablehlo.rules.arranging import arrange_dims, pad_edges
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import IllFormed, Shape, Sym, dtypes
 from ircli.ops.contraction import einsum
@@ -16,20 +16,20 @@ from ircli.ops.convolution import conv, conv_transpose
 from ircli.ops.shape import flip
 
 
-def _accumulated(op: Use, product: Callable[[Sym, Sym], Sym], x: Sym, y: Sym) -> Sym:
+def _accumulate_product(op: Use, product: Callable[[Sym, Sym], Sym], x: Sym, y: Sym) -> Sym:
     """A result that is wider than the operands asks for sums of that width."""
     dtype = dtypes.promote(x.dtype, y.dtype, op.dtype)
     dtype = "i32" if dtype == "bool" else dtype
-    return converted(product(x.astype(dtype), y.astype(dtype)), op.dtype)
+    return convert_dtype(product(x.astype(dtype), y.astype(dtype)), op.dtype)
 
 
 def _einsum(op: Use, x: Sym, y: Sym, equation: str) -> Sym:
-    return _accumulated(op, lambda x, y: einsum(x, y, equation=equation), x, y)
+    return _accumulate_product(op, lambda x, y: einsum(x, y, equation=equation), x, y)
 
 
 @lowering("stablehlo.dot_general")
 def _(op: Use, x: Sym, y: Sym) -> Sym:
-    numbers = op.having(op.attr("dot_dimension_numbers"))
+    numbers = op.with_attrs(op.attr("dot_dimension_numbers"))
     left, right = list(ascii_letters[: x.ndim]), list(ascii_letters[x.ndim : x.ndim + y.ndim])
     shared: dict[str, list[str]] = {"batching": [], "contracting": []}
     for role, letters in shared.items():
@@ -43,10 +43,10 @@ def _(op: Use, x: Sym, y: Sym) -> Sym:
     return _einsum(op, x, y, f"{''.join(left)},{''.join(right)}->{''.join(shared['batching'] + free)}")
 
 
-lowering("stablehlo.dot")(lambda op, x, y: _accumulated(op, Sym.__matmul__, x, y))
+lowering("stablehlo.dot")(lambda op, x, y: _accumulate_product(op, Sym.__matmul__, x, y))
 
 
-def _regrouped(x: Sym, groups: int, transposed: bool = False) -> Sym:
+def _regroup_channels(x: Sym, groups: int, transposed: bool = False) -> Sym:
     """[groups * a, b, ...] as [a, groups * b, ...] or, `transposed`, as [groups * b, a, ...]."""
     a, b, *space = x.shape
     rest = range(3, x.ndim + 1)
@@ -64,40 +64,40 @@ def convolution(op: Use, x: Sym, w: Sym) -> Sym:
         re.findall(r"\w+", order) for order in re.findall(r"(?s)\[.*?\]", op.attr("dimension_numbers"))
     )
     if not (x.type.size and w.type.size) and op.written.result_types[0].static:
-        return op.builder.filled(0, op.shape, op.dtype)
+        return op.builder.fill(0, op.shape, op.dtype)
     if x.ndim > 5:
         raise Unsupported("over more than three dimensions")
     space = [str(dim) for dim in range(max(x.ndim - 2, 1))]  # ircli's has at least one
     ones, zeros = (1,) * len(space), (0, 0) * len(space)
-    x, w = arranged(x, x_dims, ["b", "f", *space]), arranged(w, w_dims, ["o", "i", *space])
+    x, w = arrange_dims(x, x_dims, ["b", "f", *space]), arrange_dims(w, w_dims, ["o", "i", *space])
     # A group of the batch meets one group of output features, just as a group of features does.
     batch_groups = op.attr("batch_group_count")
-    x, groups = _regrouped(x, batch_groups), batch_groups * op.attr("feature_group_count")
+    x, groups = _regroup_channels(x, batch_groups), batch_groups * op.attr("feature_group_count")
     stride, spread, dilation = (op.ints(key, ()) or ones for key in ("window_strides", "lhs_dilation", "rhs_dilation"))
     padding = op.ints("padding", ()) or zeros
     low, high = padding[::2], padding[1::2]
     reversed_ = [bool(flag) for flag in op.ints("window_reversal", ()) or zeros[::2]]
 
-    def flipped(w: Sym, flags: list[bool]) -> Sym:
+    def flip_window(w: Sym, flags: list[bool]) -> Sym:
         axes = [axis for axis, flag in enumerate(flags, 2) if flag and w.shape[axis] > 1]
         return flip(w, axis=axes) if axes else w
 
     def direct(x: Sym, w: Sym) -> Sym:
-        cuts = min(padding) < 0  # `conv` only adds elements
-        before, after = ((0, 0, *(side if cuts else zeros[::2])) for side in (low, high))
-        x = padded(x, 0, before, after, (0, 0, *(step - 1 for step in spread)))
-        widths = 0 if cuts else list(zip(low, high))
-        return conv(x, flipped(w, reversed_), stride=stride, dilation=dilation, padding=widths, groups=groups)
+        crops = min(padding) < 0  # `conv` only adds elements
+        before, after = ((0, 0, *(side if crops else zeros[::2])) for side in (low, high))
+        x = pad_edges(x, 0, before, after, (0, 0, *(step - 1 for step in spread)))
+        widths = 0 if crops else list(zip(low, high))
+        return conv(x, flip_window(w, reversed_), stride=stride, dilation=dilation, padding=widths, groups=groups)
 
     def transposed(x: Sym, w: Sym) -> Sym:
         """Multiplies none of the zeros between the elements of x."""
-        w = _regrouped(flipped(w, [not flag for flag in reversed_]), groups, transposed=True)
+        w = _regroup_channels(flip_window(w, [not flag for flag in reversed_]), groups, transposed=True)
         y = conv_transpose(x, w, stride=spread, dilation=dilation, groups=groups)
 
         def beyond_the_reach(side: Shape) -> Shape:
             return (0, 0, *(width - (k - 1) * d for width, k, d in zip(side, w.shape[2:], dilation, strict=True)))
 
-        return padded(y, 0, beyond_the_reach(low), beyond_the_reach(high))
+        return pad_edges(y, 0, beyond_the_reach(low), beyond_the_reach(high))
 
-    y = _accumulated(op, transposed if spread != ones == stride and x.type.size else direct, x, w)
-    return arranged(y, ["b", "f", *space], y_dims)
+    y = _accumulate_product(op, transposed if spread != ones == stride and x.type.size else direct, x, w)
+    return arrange_dims(y, ["b", "f", *space], y_dims)

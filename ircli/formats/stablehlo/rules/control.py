@@ -12,20 +12,20 @@ from ircli.ops.elementwise import equal, identity, logical_and
 
 lowering("func.call", elementwise=True)(lambda op, *xs: op.converter.call(op.attr("callee"), xs))
 lowering("sdy.named_computation")(lambda op, *xs: op.converter.inline(op.regions[0], xs))
-lowering("stablehlo.map")(lambda op, *xs: op.converter.mapped(op.regions[0], xs))
+lowering("stablehlo.map")(lambda op, *xs: op.converter.map_region(op.regions[0], xs))
 
 
 @lowering("stablehlo.composite")
 def _(op: Use, *xs: Sym) -> Sym | Sequence[Sym]:
     """A lowering under the composite's name comes before its decomposition."""
     if rule := LOWERINGS.get(op.attr("name")):
-        return rule(op.having(op.attrs.get("composite_attributes", {})), *xs)
+        return rule(op.with_attrs(op.attrs.get("composite_attributes", {})), *xs)
     return op.converter.call(op.attr("decomposition"), xs)
 
 
 @lowering("sdy.sharding_constraint", "sdy.reshard")
 def _(op: Use, x: Sym) -> Sym:
-    return op.converter.constrained(x, op.converter.shardings.layout(op.attr("sharding")))
+    return op.converter.constrain(x, op.converter.shardings.layout(op.attr("sharding")))
 
 
 @lowering("@Sharding", "@LayoutConstraint", "@annotate_device_placement", "sdy.propagation_barrier")
@@ -68,7 +68,9 @@ def _(op: Use, *firsts: Sym) -> list[Sym]:
     return state(builder.emit(while_, operands, regions=(_block(op, iteration, args),)))
 
 
-def _chosen(op: Use, condition: Sym, then: Callable[[], list[Sym]], otherwise: Callable[[], list[Sym]]) -> list[Sym]:
+def _emit_branch(
+    op: Use, condition: Sym, then: Callable[[], list[Sym]], otherwise: Callable[[], list[Sym]]
+) -> list[Sym]:
     if condition.number is not None:
         return then() if condition.number else otherwise()
     regions = (_block(op, then), _block(op, otherwise))
@@ -78,7 +80,7 @@ def _chosen(op: Use, condition: Sym, then: Callable[[], list[Sym]], otherwise: C
 @lowering("stablehlo.if")
 def _(op: Use, condition: Sym) -> list[Sym]:
     then, otherwise = op.regions
-    return _chosen(op, condition, lambda: op.converter.inline(then), lambda: op.converter.inline(otherwise))
+    return _emit_branch(op, condition, lambda: op.converter.inline(then), lambda: op.converter.inline(otherwise))
 
 
 @lowering("stablehlo.case")
@@ -90,6 +92,6 @@ def _(op: Use, index: Sym) -> list[Sym]:
             return op.converter.inline(op.regions[first])
         middle = (first + stop) // 2
         early = equal(index, first) if middle - first == 1 else logical_and(index >= first, index < middle)
-        return _chosen(op, early, lambda: among(first, middle), lambda: among(middle, stop))
+        return _emit_branch(op, early, lambda: among(first, middle), lambda: among(middle, stop))
 
     return among(0, len(op.regions))

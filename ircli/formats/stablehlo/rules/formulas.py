@@ -1,34 +1,34 @@
-"""Spells what a small region computes, so that reducers and comparators can be recognised."""
+"""Formats what a small region computes, so that reducers and comparators can be recognised."""
 
 from __future__ import annotations
 
-from ircli.formats.stablehlo.numbers import decoded
+from ircli.formats.stablehlo.numbers import decode_elements
 from ircli.formats.stablehlo.registry import Use
 from ircli.formats.stablehlo.syntax import Region
 
-_LONGEST = 4000  # characters; a value that is read twice is spelled twice
+_LONGEST = 4000  # characters; a value that is read twice is written twice
 
 
 def formulas(use: Use, region: Region) -> list[str]:
     """What the region yields, in terms of its arguments `$0`, `$1`, ...: `select(GT($0,$1),$0,$1)`."""
-    spelled = {name: f"${index}" for index, name in enumerate(region.args)}
-    spelled |= {name: repr(x.number) for name, x in use.converter.captured(region).items()}  # hoisted constants
+    texts = {name: f"${index}" for index, name in enumerate(region.args)}
+    texts |= {name: repr(x.number) for name, x in use.converter.captures(region).items()}  # hoisted constants
     for op in region.ops[:-1]:
         name = op.name.removeprefix("stablehlo.")
         if name == "compare":
-            name = op.attrs["comparison_direction"] + "_TOTAL" * (op.attrs.get("compare_type") == "TOTALORDER")
-        text = f"{name}({','.join(spelled.get(operand, '?') for operand in op.operands)})"
+            name = op.attrs["comparison_direction"] + ("_TOTAL" if op.attrs.get("compare_type") == "TOTALORDER" else "")
+        text = f"{name}({','.join(texts.get(operand, '?') for operand in op.operands)})"
         if name == "constant":
-            text = ",".join(map(repr, decoded(op.attrs["value"])))
+            text = ",".join(map(repr, decode_elements(op.attrs["value"])))
         if len(op.results) == 1 and len(text) < _LONGEST:
-            spelled[op.results[0]] = text
-    return [spelled.get(name, "?") for name in region.ops[-1].operands]
+            texts[op.results[0]] = text
+    return [texts.get(name, "?") for name in region.ops[-1].operands]
 
 
 def combiner(use: Use, region: Region) -> str | None:
     """The name of the commutative op that is all a region of two arguments does."""
-    spelled = formulas(use, region)
+    texts = formulas(use, region)
     for name in ("add", "multiply", "maximum", "minimum", "and", "or"):
-        if spelled in ([f"{name}($0,$1)"], [f"{name}($1,$0)"]):
+        if texts in ([f"{name}($0,$1)"], [f"{name}($1,$0)"]):
             return name
     return None

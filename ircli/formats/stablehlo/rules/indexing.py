@@ -6,7 +6,7 @@ from math import prod
 
 from ircli.formats.stablehlo.registry import Use, lowering
 from ircli.formats.stablehlo.rules.addressing import Addressing
-from ircli.formats.stablehlo.rules.arranging import arranged
+from ircli.formats.stablehlo.rules.arranging import arrange_dims
 from ircli.formats.stablehlo.rules.formulas import formulas
 from ircli.formats.stablehlo.rules.reduction import reduction_of
 from ircli.formats.unsupported import Unsupported
@@ -25,9 +25,9 @@ _COMBINING = {"sum": add, "prod": multiply, "max": maximum, "min": minimum}
 
 @lowering("stablehlo.gather")
 def gather(op: Use, x: Sym, indices: Sym) -> Sym:
-    places = Addressing(op.having(op.attr("dimension_numbers")), x.shape, indices, op.ints("slice_sizes"))
-    found = places.taken(places.table(x), places.rows(clamp=True))
-    return arranged(found, [*places.points, *places.passing], places.window_labels)
+    places = Addressing(op.with_attrs(op.attr("dimension_numbers")), x.shape, indices, op.ints("slice_sizes"))
+    found = places.take_rows(places.to_table(x), places.rows(clamp=True))
+    return arrange_dims(found, [*places.points, *places.passing], places.window_labels)
 
 
 @lowering("stablehlo.scatter")
@@ -39,24 +39,26 @@ def _(op: Use, *operands: Sym) -> list[Sym]:
         return list(xs)
     places = _addressing(op, xs[0], indices, updates[0])
     rows, (region,) = places.rows(clamp=False), op.regions
-    updates = tuple(arranged(u, places.window_labels, [*places.points, *places.passing]) for u in updates)
-    spelled = formulas(op, region)
+    updates = tuple(arrange_dims(u, places.window_labels, [*places.points, *places.passing]) for u in updates)
+    texts = formulas(op, region)
     if reduce := reduction_of(op, region, xs[0].dtype):
-        return [_combined(places, xs[0], updates[0], rows, reduce)]
-    if spelled == ["subtract($0,$1)"]:
-        return [xs[0] - _placed(places, updates[0], rows)]
+        return [_combine_updates(places, xs[0], updates[0], rows, reduce)]
+    if texts == ["subtract($0,$1)"]:
+        return [xs[0] - _place_updates(places, updates[0], rows)]
     if not op.attrs.get("unique_indices") and rows.type.size > 1:
-        if spelled != [f"${count + index}" for index in range(count)]:
+        if texts != [f"${count + index}" for index in range(count)]:
             raise Unsupported("with its own update function and indices that may repeat")
-        rows = _only_the_last(places, rows)
-    ones = op.builder.filled(1, rows.shape + (1,) * len(places.passing), "i32")
-    hit = places.untabled(places.combined(ones, rows, "sum"), 0) > 0
-    news = op.converter.mapped(region, [*xs, *(_placed(places, update, rows) for update in updates)])
+        rows = _keep_last_writers(places, rows)
+    ones = op.builder.fill(1, rows.shape + (1,) * len(places.passing), "i32")
+    hit = places.from_table(places.combine_rows(ones, rows, "sum"), 0) > 0
+    news = op.converter.map_region(region, [*xs, *(_place_updates(places, update, rows) for update in updates)])
     return [where(hit, new, x) for new, x in zip(news, xs, strict=True)]
 
 
 def _addressing(op: Use, x: Sym, indices: Sym, update: Sym) -> Addressing:
-    op = op.having({_AS_IN_GATHER.get(key, key): value for key, value in op.attr("scatter_dimension_numbers").items()})
+    op = op.with_attrs(
+        {_AS_IN_GATHER.get(key, key): value for key, value in op.attr("scatter_dimension_numbers").items()}
+    )
     dropped = op.dims("collapsed_slice_dims", x.ndim) + op.dims("operand_batching_dims", x.ndim)
     window = zip((dim for dim in range(x.ndim) if dim not in dropped), op.dims("offset_dims", update.ndim), strict=True)
     sizes = {dim: update.shape[update_dim] for dim, update_dim in window}
@@ -67,23 +69,23 @@ def _as_numbers(x: Sym) -> Sym:
     return x.astype("u8") if x.dtype == "bool" else x
 
 
-def _placed(places: Addressing, update: Sym, rows: Sym) -> Sym:
+def _place_updates(places: Addressing, update: Sym, rows: Sym) -> Sym:
     """Zeros in the operand's shape, with the updates added."""
-    return places.untabled(places.combined(_as_numbers(update), rows, "sum"), 0).astype(update.dtype)
+    return places.from_table(places.combine_rows(_as_numbers(update), rows, "sum"), 0).astype(update.dtype)
 
 
-def _combined(places: Addressing, x: Sym, update: Sym, rows: Sym, reduce: str) -> Sym:
-    table = places.combined(_as_numbers(update), rows, reduce)
+def _combine_updates(places: Addressing, x: Sym, update: Sym, rows: Sym, reduce: str) -> Sym:
+    table = places.combine_rows(_as_numbers(update), rows, reduce)
     lowest, highest = dtypes.limits(table.dtype)
-    spread = places.untabled(table, {"sum": 0, "prod": 1, "max": lowest, "min": highest}[reduce])
+    spread = places.from_table(table, {"sum": 0, "prod": 1, "max": lowest, "min": highest}[reduce])
     return _COMBINING[reduce](x, spread.astype(x.dtype))
 
 
-def _only_the_last(places: Addressing, rows: Sym) -> Sym:
+def _keep_last_writers(places: Addressing, rows: Sym) -> Sym:
     """The rows, with none for a point that a later one overwrites."""
     builder, column = places.builder, rows.shape + (1,) * len(places.passing)
-    turn = builder.filled(0, rows.shape, "i32" if prod(rows.shape) < 2**31 else "i64")
+    turn = builder.fill(0, rows.shape, "i32" if prod(rows.shape) < 2**31 else "i64")
     for axis, size in enumerate(rows.shape):
         turn = turn * size + builder.iota(rows.shape, axis, turn.dtype)
-    last = places.taken(places.combined(turn.reshape(column), rows, "max"), rows, offset=0)
+    last = places.take_rows(places.combine_rows(turn.reshape(column), rows, "max"), rows, offset=0)
     return where(equal(last.reshape(rows.shape), turn), rows, -1)

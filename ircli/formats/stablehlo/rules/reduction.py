@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ircli.formats.stablehlo.registry import Use, lowering
-from ircli.formats.stablehlo.rules.arranging import sliced
+from ircli.formats.stablehlo.rules.arranging import slice_checked
 from ircli.formats.stablehlo.rules.formulas import combiner, formulas
 from ircli.formats.stablehlo.syntax import Region
 from ircli.ir import Shape, Sym, dtypes, lookup
@@ -24,10 +24,10 @@ def reduction_of(op: Use, reducer: Region, dtype: str) -> str | None:
 @lowering("stablehlo.reduce")
 def _(op: Use, *operands: Sym) -> list[Sym]:
     xs, inits = operands[: len(operands) // 2], operands[len(operands) // 2 :]
-    return reduced(op, op.regions[0], xs, inits, op.dims("dimensions", xs[0].ndim))
+    return reduce_axes(op, op.regions[0], xs, inits, op.dims("dimensions", xs[0].ndim))
 
 
-def reduced(op: Use, reducer: Region, xs: Sequence[Sym], inits: Sequence[Sym], axes: Shape) -> list[Sym]:
+def reduce_axes(op: Use, reducer: Region, xs: Sequence[Sym], inits: Sequence[Sym], axes: Shape) -> list[Sym]:
     x, shape = xs[0], reduced_shape(xs[0].shape, axes, keepdims=False)
     inits = [init.broadcast_to(shape) for init in inits]
     if any(x.shape[axis] == 0 for axis in axes):
@@ -39,16 +39,18 @@ def reduced(op: Use, reducer: Region, xs: Sequence[Sym], inits: Sequence[Sym], a
         xs = [lookup(name)(x, axis=axes)]
     else:
         for axis in axes:
-            xs = _halved_down(op, reducer, xs, axis)
-    return op.converter.mapped(reducer, [*inits, *(x.reshape(shape) for x in xs)])
+            xs = _reduce_pairwise(op, reducer, xs, axis)
+    return op.converter.map_region(reducer, [*inits, *(x.reshape(shape) for x in xs)])
 
 
-def _halved_down(op: Use, reducer: Region, xs: Sequence[Sym], axis: int) -> Sequence[Sym]:
+def _reduce_pairwise(op: Use, reducer: Region, xs: Sequence[Sym], axis: int) -> Sequence[Sym]:
     """Combines neighbours until one element is left, so the reducer need not be commutative."""
     while (size := xs[0].shape[axis]) > 1:
         paired = size - size % 2
-        halves = op.converter.mapped(reducer, [sliced(x, axis, first, paired, 2) for first in (0, 1) for x in xs])
-        xs = [concat(y, sliced(x, axis, paired, size), axis=axis) if size % 2 else y for x, y in zip(xs, halves)]
+        halves = op.converter.map_region(
+            reducer, [slice_checked(x, axis, first, paired, 2) for first in (0, 1) for x in xs]
+        )
+        xs = [concat(y, slice_checked(x, axis, paired, size), axis=axis) if size % 2 else y for x, y in zip(xs, halves)]
     return xs
 
 
@@ -56,11 +58,11 @@ def _extreme_and_position(
     op: Use, reducer: Region, xs: Sequence[Sym], inits: Sequence[Sym], axis: int
 ) -> list[Sym] | None:
     """JAX's argmax and argmin: NaN wins, and so does the first of equals."""
-    (x, positions), spelled = xs, formulas(op, reducer)
+    (x, positions), texts = xs, formulas(op, reducer)
     for direction, extreme, position, end in (("GT", max_, argmax, 0), ("LT", min_, argmin, 1)):
         wins = f"or({direction}($0,$2),NE($0,$0))"
         if (
-            spelled == [f"select({wins},$0,$2)", f"select(or({wins},and(EQ($0,$2),LT($1,$3))),$1,$3)"]
+            texts == [f"select({wins},$0,$2)", f"select(or({wins},and(EQ($0,$2),LT($1,$3))),$1,$3)"]
             and [init.number for init in inits] == [dtypes.limits(x.dtype)[end], 0]
             and op.builder.is_iota(positions, axis)
         ):

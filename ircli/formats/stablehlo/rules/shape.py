@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ircli.formats.stablehlo.numbers import decoded
+from ircli.formats.stablehlo.numbers import decode_elements
 from ircli.formats.stablehlo.registry import Use, lowering
-from ircli.formats.stablehlo.rules.arranging import along, arranged, padded, sliced
+from ircli.formats.stablehlo.rules.arranging import along, arrange_dims, pad_edges, slice_checked
 from ircli.formats.stablehlo.syntax import Dense
 from ircli.ir import IllFormed, Shape, Sym
 from ircli.ops.creation import arange
@@ -18,12 +18,12 @@ def _(op: Use) -> Sym:
     dense = op.attr("value")
     if not isinstance(dense, Dense) or dense.type != op.written.result_types[0]:
         raise IllFormed(f"the value must be dense<...> : {op.written.result_types[0]}")
-    return op.builder.table(decoded(dense), op.shape, op.dtype)
+    return op.builder.table(decode_elements(dense), op.shape, op.dtype)
 
 
 def broadcast_in_dim(op: Use, x: Sym, shape: Shape) -> Sym:
     if x.ndim:
-        x = arranged(x, op.dims("broadcast_dimensions", len(shape)), range(len(shape)))
+        x = arrange_dims(x, op.dims("broadcast_dimensions", len(shape)), range(len(shape)))
     return x.broadcast_to(shape)
 
 
@@ -55,13 +55,13 @@ def _(op: Use, x: Sym) -> Sym:
 def static_slice(op: Use, x: Sym) -> Sym:
     ranges = zip(range(x.ndim), op.ints("start_indices"), op.ints("limit_indices"), op.ints("strides"), strict=True)
     for axis, start, stop, step in ranges:
-        x = sliced(x, axis, start, stop, step)
+        x = slice_checked(x, axis, start, stop, step)
     return x
 
 
 @lowering("stablehlo.pad")
 def static_pad(op: Use, x: Sym, value: Sym) -> Sym:
-    return padded(x, value, op.ints("edge_padding_low"), op.ints("edge_padding_high"), op.ints("interior_padding"))
+    return pad_edges(x, value, op.ints("edge_padding_low"), op.ints("edge_padding_high"), op.ints("interior_padding"))
 
 
 def as_index(x: Sym) -> Sym:
@@ -71,7 +71,7 @@ def as_index(x: Sym) -> Sym:
 
 def _windows(x: Sym, starts: tuple[Sym, ...], sizes: Shape) -> list[tuple[int, Sym, int]]:
     """The axis, start and size wherever a window is smaller than x. It is moved until it lies within x."""
-    if any(size > whole for size, whole in zip(sizes, x.shape, strict=True)):
+    if any(size > length for size, length in zip(sizes, x.shape, strict=True)):
         raise IllFormed(f"a window of {list(sizes)} does not fit into {list(x.shape)}")
     return [
         (axis, clip(as_index(start), 0, x.shape[axis] - size), size)
@@ -84,7 +84,7 @@ def _windows(x: Sym, starts: tuple[Sym, ...], sizes: Shape) -> list[tuple[int, S
 def dynamic_slice(op: Use, x: Sym, *starts: Sym) -> Sym:
     for axis, start, size in _windows(x, starts, op.ints("slice_sizes")):
         if start.number is not None:
-            x = sliced(x, axis, int(start.number), int(start.number) + size)
+            x = slice_checked(x, axis, int(start.number), int(start.number) + size)
         else:
             ids = start if size == 1 else start + op.builder.call(arange, size=size, dtype=start.dtype)
             x = take_along_axis(x, ids.reshape(along(x.ndim, axis, size)), axis=axis)
@@ -93,10 +93,10 @@ def dynamic_slice(op: Use, x: Sym, *starts: Sym) -> Sym:
 
 @lowering("stablehlo.dynamic_update_slice")
 def _(op: Use, x: Sym, update: Sym, *starts: Sym) -> Sym:
-    """Choosing by a mask is linear in both tensors, so sums may stay pending while a loop stacks them."""
+    """Choosing by a mask is linear in both tensors, so sums may stay partial while a loop stacks them."""
     if not update.type.size:
         return x
-    inside = op.builder.filled(True, (), "bool")
+    inside = op.builder.fill(True, (), "bool")
     for axis, start, size in _windows(x, starts, update.shape):
         position = op.builder.iota(along(x.ndim, axis, x.shape[axis]), axis, start.dtype)
         if size == 1:

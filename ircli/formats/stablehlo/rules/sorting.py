@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from ircli.formats.stablehlo.registry import Use, lowering
-from ircli.formats.stablehlo.rules.arranging import sliced
+from ircli.formats.stablehlo.rules.arranging import slice_checked
 from ircli.formats.stablehlo.rules.bits import total_order
 from ircli.formats.stablehlo.rules.formulas import formulas
 from ircli.formats.stablehlo.syntax import Region
@@ -47,18 +47,18 @@ def _order(keys: Sequence[tuple[Sym, bool]], axis: int) -> Sym:
     return order
 
 
-def _taken(op: Use, xs: Sequence[Sym], order: Sym, axis: int) -> list[Sym]:
+def _take_in_order(op: Use, xs: Sequence[Sym], order: Sym, axis: int) -> list[Sym]:
     return [order.astype(x.dtype) if op.builder.is_iota(x, axis) else take_along_axis(x, order, axis=axis) for x in xs]
 
 
 @lowering("stablehlo.sort")
 def _(op: Use, *xs: Sym) -> list[Sym]:
     axis = range(xs[0].ndim)[op.attrs.get("dimension", -1)]
-    return _taken(op, xs, _order(_keys(op, op.regions[0], xs), axis), axis)
+    return _take_in_order(op, xs, _order(_keys(op, op.regions[0], xs), axis), axis)
 
 
 def top_k(x: Sym, k: int) -> list[Sym]:
-    order = sliced(argsort(total_order(x) if dtypes.is_float(x.dtype) else x, descending=True), x.ndim - 1, 0, k)
+    order = slice_checked(argsort(total_order(x) if dtypes.is_float(x.dtype) else x, descending=True), x.ndim - 1, 0, k)
     return [take_along_axis(x, order), order.astype("i32")]
 
 
@@ -71,4 +71,4 @@ def _(op: Use, *operands: Sym) -> list[Sym]:
     """The exact answer meets any target for the recall."""
     xs, config = operands[: len(operands) // 2], op.attr("mhlo.backend_config")
     axis, comparator = config["reduction_dim"], op.converter.function(op.attr("called_computations")[0]).body
-    return _taken(op, xs, sliced(_order(_keys(op, comparator, xs), axis), axis, 0, op.shape[axis]), axis)
+    return _take_in_order(op, xs, slice_checked(_order(_keys(op, comparator, xs), axis), axis, 0, op.shape[axis]), axis)

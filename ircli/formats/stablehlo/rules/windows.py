@@ -6,9 +6,9 @@ from collections.abc import Hashable
 from math import prod
 
 from ircli.formats.stablehlo.registry import Use, lowering
-from ircli.formats.stablehlo.rules.arranging import arranged, padded
+from ircli.formats.stablehlo.rules.arranging import arrange_dims, pad_edges
 from ircli.formats.stablehlo.rules.formulas import formulas
-from ircli.formats.stablehlo.rules.reduction import reduced, reduction_of
+from ircli.formats.stablehlo.rules.reduction import reduce_axes, reduction_of
 from ircli.formats.stablehlo.syntax import Region
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, OpDef, Shape, Sym, dtypes
@@ -21,7 +21,7 @@ from ircli.ops.shape import flip
 
 
 class _Windows:
-    """`unfold` lets two leading dimensions be cut. The first and the last that no window spans take those places."""
+    """`unfold` can shard two leading dimensions. The first and the last that no window spans take those places."""
 
     def __init__(self, op: Use, ndim: int) -> None:
         ones = (1,) * ndim
@@ -42,9 +42,9 @@ class _Windows:
 
     def of(self, x: Sym, filler: Sym | float) -> Sym:
         """[*order, *size]"""
-        x = padded(x, filler, self.low, self.high, tuple(step - 1 for step in self.spread))
+        x = pad_edges(x, filler, self.low, self.high, tuple(step - 1 for step in self.spread))
         size, stride, dilation = map(self.in_space, (self.size, self.stride, self.dilation))
-        return unfold(arranged(x, self.dims, self.order), size=size, stride=stride, dilation=dilation)
+        return unfold(arrange_dims(x, self.dims, self.order), size=size, stride=stride, dilation=dilation)
 
     def running_sum(self, x: Sym) -> Sym | None:
         """If each window reaches from one end of a dimension to its own position."""
@@ -67,8 +67,8 @@ def reduce_window(op: Use, reducer: Region, operands: tuple[Sym, ...]) -> list[S
         return [sums]
     # XLA takes the initial value in once, and passes over the padding.
     unfolded = [windows.of(x, {"sum": 0, "prod": 1}.get(name or "", init)) for x, init in zip(xs, inits)]
-    ys = reduced(op, reducer, unfolded, inits, tuple(range(len(windows.order), unfolded[0].ndim)))
-    return [arranged(y, windows.order, windows.dims) for y in ys]
+    ys = reduce_axes(op, reducer, unfolded, inits, tuple(range(len(windows.order), unfolded[0].ndim)))
+    return [arrange_dims(y, windows.order, windows.dims) for y in ys]
 
 
 lowering("stablehlo.reduce_window")(lambda op, *operands: reduce_window(op, op.regions[0], operands))
@@ -76,7 +76,7 @@ lowering("stablehlo.reduce_window")(lambda op, *operands: reduce_window(op, op.r
 _SELECTORS = {"GE($0,$1)": (max_, 0), "LE($0,$1)": (min_, 1)}
 
 
-def _selected(taps: Sym, inside: Sym, extreme: OpDef, filler: Number) -> Sym:
+def _select_tap(taps: Sym, inside: Sym, extreme: OpDef, filler: Number) -> Sym:
     """The first extreme along the last dimension, among the taps that are `inside` the operand.
 
     XLA walks along a window, and moves on whenever the comparison fails. So it forgets all that precedes a NaN.
@@ -102,13 +102,13 @@ def _(op: Use, x: Sym, source: Sym, init: Sym) -> Sym:
     unfolded = windows.of(x, dtypes.limits(x.dtype)[end])
     positions, taps = unfolded.shape[: len(windows.order)], prod(windows.size)
     flat = unfolded.reshape((*positions, taps))
-    inside = op.builder.filled(True, (), "bool")
+    inside = op.builder.fill(True, (), "bool")
     if any(windows.low + windows.high):
         inside = windows.of(inside.broadcast_to(x.shape), False).reshape(flat.shape)
-    source = arranged(source, windows.dims, [*windows.order, "tap"])
-    placed = sum_along_axis(source, _selected(flat, inside, extreme, dtypes.limits(x.dtype)[end]), size=taps).reshape(
+    source = arrange_dims(source, windows.dims, [*windows.order, "tap"])
+    placed = sum_along_axis(source, _select_tap(flat, inside, extreme, dtypes.limits(x.dtype)[end]), size=taps).reshape(
         unfolded.shape
     )
     space = windows.in_space(tuple(map(sum, zip(x.shape, windows.low, windows.high))))
-    y = arranged(fold(placed, space=space, stride=windows.in_space(windows.stride)), windows.order, windows.dims)
-    return init + padded(y, 0, *(tuple(-width for width in side) for side in (windows.low, windows.high)))
+    y = arrange_dims(fold(placed, space=space, stride=windows.in_space(windows.stride)), windows.order, windows.dims)
+    return init + pad_edges(y, 0, *(tuple(-width for width in side) for side in (windows.low, windows.high)))
