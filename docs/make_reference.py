@@ -15,9 +15,9 @@ def ops_page():
     lines = [NOTE, "# Ops", ""]
     lines += [
         "Operands come before the `;` and attributes after it. `?` marks an optional operand, and `...` any number.",
-        "An operand is a value or a number. Shapes broadcast as in NumPy. Mixed dtypes meet as in PyTorch: a number or",
-        "an integer tensor never widens a float. A *composite* is defined by other ops, and stays whole until a layout",
-        "or a gradient needs its inside. `ircli list ops` prints the same list, with the ops of your plug-ins.",
+        "An operand is a value or a number. Shapes broadcast as in NumPy. Dtypes are promoted as in PyTorch: a number",
+        "or an integer tensor never widens a float. A *composite* is defined by other ops, and is decomposed only when",
+        "a layout or a gradient needs that. `ircli list ops` prints the same list, with the ops of your plug-ins.",
     ]
     families = [family for family in vars(ircli.ops).values() if inspect.ismodule(family)]
     owners = {}
@@ -55,7 +55,7 @@ def passes_page():
             before, _, after = example.partition("\nAfter:\n")
             options = ", ".join(f"`{o}` ({kind}, default {getattr(step, o)})" for o, kind in step.options().items())
             lines += ["", f"## {name}", "", text.strip(), "", *([f"Options: {options}.", ""] if options else [])]
-            lines += ["```", textwrap.dedent(before), "# becomes, in part:", textwrap.dedent(after), "```"]
+            lines += ["```", textwrap.dedent(before), "# becomes:", textwrap.dedent(after), "```"]
     return "\n".join(lines) + "\n"
 
 

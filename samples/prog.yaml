@@ -11,12 +11,12 @@ dims: {batch: 8}               # change it with --dim batch=32
 mesh: {pp: 2, dp: 2, tp: 2}    # ranks 0..7; the last axis varies fastest. Change it with --mesh tp=4
 
 inputs:
-  # `shard` has an entry per dimension: the rows are cut over dp. `at` keeps a value to one stage.
+  # `shard` has an entry per dimension: the rows are sharded over dp. `at` keeps a value to one stage.
   x: {shape: [batch, 16], dtype: f32, shard: [dp, null], at: {pp: 0}}
   target: {shape: [batch, 4], dtype: f32, shard: [dp, null], at: {pp: 1}}
 
 params:
-  # In each stage the first weight is cut by columns and the second by rows,
+  # In each stage the first weight is column-parallel and the second row-parallel,
   # so nothing moves between the two products.
   up0: {shape: [16, 32], shard: [null, tp], at: {pp: 0}}
   down0: {shape: [32, 16], shard: [tp, null], at: {pp: 0}}

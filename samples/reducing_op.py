@@ -23,7 +23,7 @@ def _(x: TensorType, axis: int) -> TensorType:
 
 @sumsq.factors
 def _(y: TensorType, x: TensorType, axis: int) -> Factors:
-    """The result lacks the label of `axis`, so a cut there leaves each rank one term of a sum."""
+    """The result lacks the label of `axis`, so sharding that dimension gives a partial sum."""
     labels = every_dim(x.ndim)
     return Factors([labels], [labels[:axis] + labels[axis + 1 :]], reduction="sum")
 

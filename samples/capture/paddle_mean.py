@@ -1,4 +1,4 @@
-"""A Paddle model whose loss is a mean over a batch that two ranks share: paddle_mean.py BATCH"""
+"""A Paddle model whose loss is a mean over a batch that is sharded over two ranks: paddle_mean.py BATCH"""
 
 import sys
 

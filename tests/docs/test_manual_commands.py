@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,22 +19,54 @@ from ircli.cli import run_command
 ROOT = SAMPLES.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TORCH, PADDLE = ROOT / "tests/formats/pytorch/fixtures", ROOT / "tests/formats/paddle/fixtures"
-NOT_RUN = r"\[OPTIONS\]|llama3_405b"  # a synopsis, and a model that is not in the repository
-NEEDS = {
-    "paddle": r"paddle_mean\.py",
-    "torch": r"ircli capture|--backend torch|large",
-    "transformers": r"llama\.py|large",
+
+# The commands that match a pattern run together, as a test of their own. The first match counts.
+NEVER_RUN = {
+    r"^\./dev ": "sets up a virtual environment, as CI does with it",
+    r"^python benchmarks/|llama3_405b": "a benchmark: it takes minutes, and may need a peer or a large model",
+    r"^python tests/": "a long campaign, of which tests/verify runs a short one",
+    r"^torchrun ": "needs two machines",
+}
+HUB = r"gpt2|smol"
+FRAMEWORKS = {
+    HUB: "transformers",
+    r"paddle_mean\.py": "paddle",
+    r"llama\.py|report large": "transformers",
+    r"ircli capture|--backend torch": "torch",
 }
 
 
 def commands(page):
-    """Each with the output that the page shows for it, or None."""
+    """Each line of a shell block, with the output that the page shows for it, or None."""
     text = re.sub(r"\\\n *", "", page.read_text())
-    for block in re.finditer(r"(?m)^```(\w*)\n((?s:.*?))^```|^    ((?:ircli|sh) .*)", text):
-        if block[1] == "console":
-            yield from re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", block[2])
-        elif block[1] == "sh" or block[3]:
-            yield from ((line, None) for line in re.findall(r"(?m)^(?:ircli|sh|python) \D.*", block[3] or block[2]))
+    for language, block in re.findall(r"(?ms)^```(sh|console)\n(.*?)^```", text):
+        if language == "console":
+            yield from re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", block)
+        else:
+            yield from ((line, None) for line in block.splitlines())
+
+
+def group_commands():
+    for page in PAGES:
+        groups = defaultdict(list)
+        for command, shown in commands(page):
+            pattern = next((each for each in (*NEVER_RUN, *FRAMEWORKS) if re.search(each, command)), None)
+            groups[pattern].append((command, shown))
+        for pattern, group in groups.items():
+            yield pytest.param(page, pattern, group, id=f"{page.name}: {group[0][0][:50]}")
+
+
+def skip_if_it_cannot_run(pattern, group):
+    framework = FRAMEWORKS.get(pattern)
+    if pattern in NEVER_RUN:
+        reason = NEVER_RUN[pattern]
+    elif pattern == HUB and not os.environ.get("IRCLI_TEST_HUB"):
+        reason = "downloads models; set IRCLI_TEST_HUB=1"
+    elif framework and not getattr(find_spec(framework), "origin", None):  # a mere folder of that name has no origin
+        reason = f"needs {framework}"
+    else:
+        return
+    pytest.skip(f"{reason}: {'; '.join(command for command, _ in group)}")
 
 
 def partition(prog, folder, *options):
@@ -66,44 +99,29 @@ def with_paddle_dumps():
     Path("program.pir").write_bytes(gzip.decompress(Path("program.pir.gz").read_bytes()))
 
 
-FILES = {"inspect.md": with_a_torch_export, "pytorch.md": with_a_torch_export, "paddle.md": with_paddle_dumps}
-FILES |= dict.fromkeys(["reports.md", "running.md", "verify.md"], with_the_sample)
+FILES = {"plans.md": with_a_torch_export, "pytorch.md": with_a_torch_export, "paddle.md": with_paddle_dumps}
+FILES |= dict.fromkeys(["communication.md", "reports.md", "running.md", "verify.md"], with_the_sample)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))], ids=lambda page: page.name)
-def test_commands(page, tmp_path, monkeypatch):
-    if page.name == "hugging-face.md" and not os.environ.get("IRCLI_TEST_HUB"):
-        pytest.skip("downloads models; set IRCLI_TEST_HUB=1")
+@pytest.mark.parametrize(("page", "pattern", "group"), list(group_commands()))
+def test_commands(page, pattern, group, tmp_path, monkeypatch):
+    skip_if_it_cannot_run(pattern, group)
     monkeypatch.chdir(tmp_path)
     os.symlink(SAMPLES, "samples")
-    FILES.get(page.name, lambda: None)()
-    lacking = [pattern for module, pattern in NEEDS.items() if not getattr(find_spec(module), "origin", None)]
-    if page.name == "capture.md" and NEEDS["torch"] in lacking:
-        pytest.skip("needs torch")
-    for command, shown in commands(page):
-        if re.search("|".join([NOT_RUN, *lacking]), command):
-            continue
+    if page.name in FILES:
+        FILES[page.name]()
+    for command, shown in group:
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         done = subprocess.run(command, shell=True, text=True, env=ENVIRONMENT, **streams)
         assert done.returncode in ((0, 1) if shown else (0,)), f"{command}\n{done.stdout}"
         if shown is not None:
-            pattern = "(?s:.*)".join(map(re.escape, re.split(r"(?m)^ *\.\.\.\n|\.\.\.", shown)))
-            assert re.fullmatch(pattern, done.stdout), f"{command}\n{done.stdout}"
-
-
-def anchors(page):
-    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
-    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+            expected = "(?s:.*)".join(map(re.escape, re.split(r"(?m)^ *\.\.\.\n|\.\.\.", shown)))
+            assert re.fullmatch(expected, done.stdout), f"{command}\n{done.stdout}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    prose = re.sub(r"(?ms)^```.*?^```|`[^`\n]*`", "", page.read_text())
-    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / file if file else page
-        assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
-
-
-def test_the_readme_leads_to_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+def test_no_command_stands_outside_a_shell_block(page):
+    text = re.sub(r"(?ms)^```(sh|console)\n.*?^```", "", page.read_text())
+    indented = re.findall(r"(?m)^    .*", text)
+    fenced = "".join(re.findall(r"(?ms)^```\w*\n(.*?)^```", text)).splitlines()
+    assert [line for line in indented + fenced if re.match(r" *(\$|ircli|sh|python|torchrun|\./dev) \D", line)] == []

@@ -12,7 +12,8 @@ def examples(page, language):
 
 
 def test_each_yaml_example_converts_to_the_text_beside_it():
-    converted = [write(parse_program(example), origins=False) for example in examples("formats.md", "yaml")]
+    programs = [example for example in examples("formats.md", "yaml") if "ops:" in example]
+    converted = [write(parse_program(example), origins=False) for example in programs]
     assert len(converted) == 3
     assert converted == examples("formats.md", "ir")
 

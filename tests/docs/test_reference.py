@@ -1,5 +1,6 @@
 """The generated pages of the manual are up to date and complete."""
 
+import inspect
 import runpy
 from pathlib import Path
 
@@ -18,6 +19,6 @@ def test_page_is_current(file):
 
 
 def test_every_op_is_in_the_reference():
-    families = [vars(getattr(ircli.ops, name)).values() for name in ircli.ops.__all__]
+    families = [vars(family).values() for family in vars(ircli.ops).values() if inspect.ismodule(family)]
     page = (DOCS / "ops.md").read_text()
     assert not [op for family in families for op in family if isinstance(op, OpDef) and f"`{op.name}(" not in page]
