@@ -1,13 +1,13 @@
-"""All that a release promises to keep, one fact per line. Run this to add what is new to interface.txt."""
+"""The commands, flags, ops, passes, findings and JSON keys that a release keeps, one fact per line.
+
+Run this to add what is new to interface.txt. The Python API is kept by tests/docs, which runs the manual's code.
+"""
 
 import contextlib
-import inspect
 import io
 import json
-import pkgutil
 import re
 import tempfile
-import typing
 from pathlib import Path
 
 import click
@@ -22,60 +22,8 @@ PINNED = Path(__file__).with_name("interface.txt")
 ROOT = Path(__file__).parents[2]
 PROG, TRAIN = str(ROOT / "samples/prog.yaml"), str(ROOT / "samples/train.yaml")
 
-# What the manual names below the top of the package: for plug-ins, and as members of results.
-NAMED = {
-    "ircli.ir": "Factors IllFormed Op OpDef Rewriter Seam Strip Sym TensorType dtypes lookup",
-    "ircli.ir.OpDef": "types factors gradient decomposition local",
-    "ircli.ir.Rewriter": "run visit keep replace stand_at",
-    "ircli.ir.Builder": "emit",
-    "ircli.ir.Sym": "shape ndim dtype reshape broadcast_to transpose astype sum",
-    "ircli.ir.attrs": "AXES AXIS BOOL DTYPE FLOAT INT INTS STRING one_of",
-    "ircli.ir.factors": "every_dim",
-    "ircli.ops.elementwise": "equal log tanh where",
-    "ircli.ops.collectives": "communication",
-    "ircli.formats.pytorch": "lowering",
-    "ircli.formats.stablehlo": "Unsupported lowering",
-    "ircli.runtime": "Backend Job kernel random_inputs run_program simulate",
-    "ircli.runtime.Backend": "upload download cast layout run_ranks simulated",
-    "ircli.Pass": "run",
-    "ircli.RankPass": "run_for",
-    "ircli.Stage": "name program",
-}
-RESULTS = {
-    "Program": (lambda program: program, "name rank world mesh inputs ops outputs walk replace"),
-    "verify_program": (ircli.verify_program, "ok exit_code checks findings conclusion to_json"),
-    "report_cost": (ircli.report_cost, "recv_bytes check_recv check_memory to_html to_json"),
-    "report_partition": (ircli.report_partition, "render"),
-    "diff": (lambda program: ircli.diff(program, program), "equal to_text to_json"),
-    "inspect": (lambda _: ircli.inspect(PROG), "totals patterns unmatched_params unsupported error to_json"),
-    "IrcliError": (lambda _: ircli.InputError(""), "message location hint exit_code"),
-}
 # Below these keys stand the user's own names.
 OPEN_KEYS = ("mesh", "dims", "options", "attrs", "groups", "coordinates", "recv_bytes_by_axis")
-
-
-def callable_facts(name, value):
-    yield name
-    if isinstance(value, type) and issubclass(value, ircli.IrcliError):
-        yield f"{name} exits {value.exit_code}"
-    if not inspect.isfunction(value):
-        return
-    for index, parameter in enumerate(inspect.signature(value).parameters.values()):
-        if unpacked := re.fullmatch(r"Unpack\[(\w+)\]", str(parameter.annotation)):
-            yield from (f"{name}(*, {key}=)" for key in typing.get_type_hints(value.__globals__[unpacked[1]]))
-        elif parameter.kind is parameter.KEYWORD_ONLY:
-            yield f"{name}(*, {parameter.name}{'=' * (parameter.default is not parameter.empty)})"
-        elif parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
-            yield f"{name}({index}: {parameter.name}{'=' * (parameter.default is not parameter.empty)})"
-
-
-def python_facts():
-    for owner, names in {"ircli": " ".join(ircli.__all__), **NAMED}.items():
-        for name in names.split():
-            yield from callable_facts(f"{owner}.{name}", getattr(pkgutil.resolve_name(owner), name))
-    for what, (make, members) in RESULTS.items():
-        result = make(ircli.load(PROG))
-        yield from (f"{what} has {member}" for member in members.split() if hasattr(result, member))
 
 
 def command_facts():
@@ -135,7 +83,7 @@ def named_facts():
 
 
 def facts():
-    return {*python_facts(), *command_facts(), *json_facts(), *named_facts()}
+    return {*command_facts(), *json_facts(), *named_facts()}
 
 
 if __name__ == "__main__":
