@@ -48,7 +48,7 @@ def test_stored_export(family):
 @pytest.mark.parametrize("family", CASES)
 def test_decomposed_export(family, tmp_path):
     pytest.importorskip("torch")
-    from pytorch.make_fixtures import family_fixture
+    from formats.pytorch.make_fixtures import family_fixture
 
     data, answers = family_fixture(family, decomposed=True)
     (tmp_path / "model.pt2").write_bytes(data)

@@ -1,6 +1,6 @@
 """Paddle's ops in terms of ircli's, a module per family. Importing this package declares them all."""
 
-from ircli.formats.paddle.rules import (
+from ircli.formats.paddle.rules import (  # noqa: F401
     activations,
     communication,
     contraction,
@@ -19,8 +19,3 @@ from ircli.formats.paddle.rules import (
     slicing,
     vocabulary,
 )
-
-__all__ = [
-    "activations", "communication", "contraction", "convolution", "creation", "elementwise", "indexing", "losses",
-    "norms", "optimizers", "pooling", "recurrent", "reduction", "resampling", "shape", "slicing", "vocabulary",
-]  # fmt: skip

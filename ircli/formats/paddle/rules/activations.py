@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from ircli.formats.paddle.registry import dim_of, lowers, require
-from ircli.formats.paddle.rules.elementwise import times
-from ircli.formats.paddle.rules.shape import along, channel_dim
+from ircli.formats.paddle.rules.shape import channel_dim
 from ircli.ir import Sym
 from ircli.ops import elementwise as ew
 from ircli.ops import nn
 from ircli.ops.indexing import take_along_axis
+from ircli.ops.lib import elementwise as lib
+from ircli.ops.lib.shapes import align_vector, drop_axes, split_axis
 from ircli.ops.reduction import argmax
-from ircli.ops.shape import resize_dim, split
+from ircli.ops.shape import split
 
 
 @lowers("gelu", "x, g")
@@ -37,40 +38,32 @@ def _log_softmax(x: Sym, *, axis: int = -1) -> Sym:
 
 @lowers("leaky_relu", "x, g")
 def _leaky_relu(x: Sym, *, negative_slope: float) -> Sym:
-    return ew.where(x >= 0, x, x * negative_slope)
+    return lib.leaky_relu(x, negative_slope, zero_is_positive=True)
 
 
 @lowers("prelu", "x, alpha, g")
 def _prelu(x: Sym, alpha: Sym, *, data_format: str, mode: str) -> Sym:
     require(mode in ("all", "channel", "element"), f"mode {mode!r}")
     if mode == "channel":
-        alpha = along(alpha, channel_dim(data_format, x.ndim), x.ndim)
-    return ew.where(x > 0, x, x * alpha.reshape({"all": (), "element": x.shape[1:]}.get(mode, alpha.shape)))
+        alpha = align_vector(alpha, channel_dim(data_format, x.ndim), x.ndim)
+    return lib.leaky_relu(x, alpha.reshape({"all": (), "element": x.shape[1:]}.get(mode, alpha.shape)))
 
 
 @lowers("rrelu")
 def _rrelu(x: Sym, *, lower: float, upper: float, is_test: bool) -> tuple[Sym, None]:
     require(is_test, "random slopes")
-    return ew.where(x >= 0, x, x * ((lower + upper) / 2)), None
-
-
-def _below_zero(x: Sym) -> Sym:
-    return ew.where(x > 0, 0.0, x)
+    return lib.leaky_relu(x, (lower + upper) / 2, zero_is_positive=True), None
 
 
 @lowers("elu", "x, _, g")
-def _elu(x: Sym, *, alpha: float) -> Sym:
-    return ew.where(x > 0, x, times(ew.expm1(_below_zero(x)), alpha))
+@lowers("selu")
+def _elu(x: Sym, *, alpha: float, scale: float = 1) -> Sym:
+    return lib.elu(x, alpha, scale)
 
 
 @lowers("celu", "x, g")
 def _celu(x: Sym, *, alpha: float) -> Sym:
-    return ew.where(x > 0, x, times(ew.expm1(_below_zero(x) / alpha), alpha))
-
-
-@lowers("selu")
-def _selu(x: Sym, *, scale: float, alpha: float) -> Sym:
-    return _elu(x, alpha=alpha) * scale
+    return lib.elu(x, alpha, input_scale=1 / alpha)
 
 
 @lowers("selu_grad")
@@ -78,14 +71,9 @@ def _selu_grad(out: Sym, g: Sym, *, scale: float, alpha: float) -> Sym:
     return g * ew.where(out > 0, scale, out + scale * alpha)
 
 
-def _clamped(x: Sym, low: float, high: float) -> Sym:
-    """Unlike with `clip`, an element that lies on a bound gets no gradient."""
-    return ew.where(x >= high, high, ew.where(x <= low, low, x))
-
-
 @lowers("relu6")
 def _relu6(x: Sym) -> Sym:
-    return _clamped(x, 0.0, 6.0)
+    return lib.hardtanh(x, 0.0, 6.0)
 
 
 @lowers("relu6_grad")
@@ -95,12 +83,12 @@ def _relu6_grad(out: Sym, g: Sym) -> Sym:
 
 @lowers("hardtanh", "x, g")
 def _hardtanh(x: Sym, *, t_min: float, t_max: float) -> Sym:
-    return _clamped(x, t_min, t_max)
+    return lib.hardtanh(x, t_min, t_max)
 
 
 @lowers("hardsigmoid")
 def _hardsigmoid(x: Sym, *, slope: float, offset: float) -> Sym:
-    return _clamped(x * slope + offset, 0.0, 1.0)
+    return lib.hardtanh(x * slope + offset, 0.0, 1.0)
 
 
 @lowers("hardsigmoid_grad")
@@ -110,7 +98,7 @@ def _hardsigmoid_grad(out: Sym, g: Sym, *, slope: float, offset: float) -> Sym:
 
 @lowers("hardswish", "x, g")
 def _hardswish(x: Sym) -> Sym:
-    return x * (_clamped(x + 3.0, 0.0, 6.0) / 6.0)
+    return x * (lib.hardtanh(x + 3.0, 0.0, 6.0) / 6.0)
 
 
 @lowers("hardshrink", "x, g")
@@ -133,21 +121,14 @@ def _thresholded_relu(x: Sym, *, threshold: float, value: float = 0) -> Sym:
     return ew.where(x > threshold, x, value)
 
 
-def softplus(x: Sym) -> Sym:
-    """log(1 + exp(x)), without overflow."""
-    positive = x > 0
-    return ew.where(positive, x, 0.0) + ew.log1p(ew.exp(ew.where(positive, -x, x)))
-
-
 @lowers("softplus", "x, g")
 def _softplus(x: Sym, *, beta: float, threshold: float) -> Sym:
-    scaled = times(x, beta)
-    return ew.where(scaled > threshold, x, times(softplus(scaled), 1 / beta))
+    return lib.softplus(x, beta, min(threshold, lib.LINEAR_SOFTPLUS))
 
 
 @lowers("logsigmoid", "x, g")
 def _logsigmoid(x: Sym) -> Sym:
-    return -softplus(-x)
+    return -lib.softplus(-x)
 
 
 @lowers("mish", "x, g")
@@ -168,6 +149,5 @@ def _stanh(x: Sym, *, scale_a: float, scale_b: float) -> Sym:
 @lowers("maxout", "x, _, g")
 def _maxout(x: Sym, *, groups: int, axis: int) -> Sym:
     dim = dim_of(axis, x.ndim)
-    shape = resize_dim(x.shape, dim, x.shape[dim] // groups)
-    grouped = x.reshape((*shape[: dim + 1], groups, *shape[dim + 1 :]))
-    return take_along_axis(grouped, argmax(grouped, axis=dim + 1, keepdims=True), axis=dim + 1).reshape(shape)
+    grouped = split_axis(x, dim, (-1, groups))
+    return drop_axes(take_along_axis(grouped, argmax(grouped, axis=dim + 1, keepdims=True), axis=dim + 1), [dim + 1])

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ircli.formats.paddle.registry import lowers, require
-from ircli.formats.paddle.rules.elementwise import plus, times
+from ircli.formats.paddle.rules.elementwise import add_term
 from ircli.ir import Sym
 from ircli.ops.attention import attention
 from ircli.ops.contraction import einsum, matmul_equation
+from ircli.ops.lib.elementwise import scale_by
 
 
 @lowers("matmul bmm mv", "x, y, g")
@@ -21,13 +22,13 @@ def matmul(x: Sym, y: Sym, *, transpose_x: bool = False, transpose_y: bool = Fal
 
 @lowers("linear_v2", "x, weight, bias, g")
 def linear(x: Sym, weight: Sym, bias: Sym | None, *, transpose_weight: bool = False) -> Sym:
-    return plus(matmul(x, weight, transpose_y=transpose_weight), bias)
+    return add_term(matmul(x, weight, transpose_y=transpose_weight), bias)
 
 
 @lowers("addmm baddbmm", "start, x, y, g")
 def _addmm(start: Sym, x: Sym, y: Sym, *, beta: float, alpha: float) -> Sym:
     """As in BLAS, a `beta` of 0 leaves `start` unread, NaN and all."""
-    return times(x @ y, alpha) + times(start, beta) if beta else times(x @ y, alpha)
+    return scale_by(x @ y, alpha) + scale_by(start, beta) if beta else scale_by(x @ y, alpha)
 
 
 @lowers("dot", "x, y, g")
@@ -37,7 +38,7 @@ def _dot(x: Sym, y: Sym) -> Sym:
 
 @lowers("bilinear")
 def _bilinear(x: Sym, y: Sym, weight: Sym, bias: Sym | None) -> Sym:
-    return plus(einsum(x, weight, y, equation="bi,oij,bj->bo"), bias)
+    return add_term(einsum(x, weight, y, equation="bi,oij,bj->bo"), bias)
 
 
 @lowers("einsum", "xs, _, g")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from ircli.formats.paddle.registry import Ints, lowers, require
-from ircli.formats.paddle.rules.shape import along, channel_dim, channels_first, in_format
+from ircli.formats.paddle.rules.shape import channel_dim, from_format, to_format
 from ircli.ir import Sym
-from ircli.ops.convolution import conv, conv_transpose, fold, unfold
-from ircli.ops.shape import Pairs, pad, slice_
+from ircli.ops.convolution import conv, conv_transpose
+from ircli.ops.lib import images
+from ircli.ops.lib.shapes import align_vector
+from ircli.ops.shape import Pairs
 
 
 def padding_of(space: Ints, size: Ints, strides: Ints, paddings: Ints, algorithm: str) -> Pairs:
@@ -34,11 +36,11 @@ def _conv(
     groups: int,
     data_format: str,
 ) -> Sym:
-    x = channels_first(x, data_format)
+    x = from_format(x, data_format)
     padding = padding_of(x.shape[2:], w.shape[2:], strides, paddings, padding_algorithm)
     dilation = 1 if padding_algorithm == "SAME" else dilations
-    y = in_format(conv(x, w, stride=strides, dilation=dilation, padding=padding, groups=groups), data_format)
-    return y + along(bias, channel_dim(data_format, y.ndim), y.ndim) if bias else y
+    y = to_format(conv(x, w, stride=strides, dilation=dilation, padding=padding, groups=groups), data_format)
+    return y + align_vector(bias, channel_dim(data_format, y.ndim), y.ndim) if bias else y
 
 
 @lowers("conv2d_transpose depthwise_conv2d_transpose", "x, w, g, output_size")
@@ -56,33 +58,25 @@ def _conv_transpose(
     dilations: Ints,
     data_format: str,
 ) -> Sym:
-    x = channels_first(x, data_format)
+    x = from_format(x, data_format)
     space, size = x.shape[2:], w.shape[2:]
     padding = padding_of(space, size, strides, paddings, padding_algorithm)
     dilation = (1,) * len(size) if padding_algorithm == "SAME" else dilations
     extra = output_padding or (0,)
     if output_size:
         dims = zip(output_size, space, size, strides, dilation, padding, strict=True)
-        extra = tuple(wanted - ((n - 1) * s + (k - 1) * d + 1 - sum(cut)) for wanted, n, k, s, d, cut in dims)
+        extra = tuple(wanted - ((n - 1) * s + (k - 1) * d + 1 - sum(crop)) for wanted, n, k, s, d, crop in dims)
     y = conv_transpose(x, w, stride=strides, dilation=dilation, padding=padding, groups=groups, extra=extra)
-    return in_format(y, data_format)
+    return to_format(y, data_format)
 
 
 @lowers("unfold", "x, g")
 def _unfold(x: Sym, *, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Sym:
     top, left, bottom, right = paddings
-    x = pad(x, widths=[(0, 0), (0, 0), (top, bottom), (left, right)]) if any(paddings) else x
-    windows = unfold(x, size=kernel_sizes, stride=strides, dilation=dilations)
-    n, c, rows, columns, height, width = windows.shape
-    return windows.transpose((0, 1, 4, 5, 2, 3)).reshape((n, c * height * width, rows * columns))
+    return images.im2col(x, kernel_sizes, strides, dilations, [(top, bottom), (left, right)])
 
 
 @lowers("fold", "x, g")
 def _fold(x: Sym, *, output_sizes: Ints, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Sym:
-    space = [size + before + after for size, before, after in zip(output_sizes, paddings[:2], paddings[2:])]
-    positions = [(n - (k - 1) * d - 1) // s + 1 for n, k, s, d in zip(space, kernel_sizes, strides, dilations)]
-    windows = x.reshape((x.shape[0], -1, *kernel_sizes, *positions)).transpose((0, 1, 4, 5, 2, 3))
-    y = fold(windows, space=space, stride=strides, dilation=dilations)
-    for dim, (size, before) in enumerate(zip(output_sizes, paddings), 2):
-        y = y if size == y.shape[dim] else slice_(y, axis=dim, start=before, stop=before + size)
-    return y
+    top, left, bottom, right = paddings
+    return images.col2im(x, output_sizes, kernel_sizes, strides, dilations, [(top, bottom), (left, right)])

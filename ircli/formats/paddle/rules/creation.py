@@ -6,45 +6,43 @@ import math
 
 from ircli.formats.paddle.folding import Constant, Numbers, as_dtype, tensor_of, within_limits
 from ircli.formats.paddle.registry import DType, Ints, lowers, require
-from ircli.formats.paddle.rules.elementwise import plus, times
+from ircli.formats.paddle.rules.elementwise import add_term
 from ircli.ir import Builder, Number, Operand, Sym
 from ircli.ops import elementwise as ew
 from ircli.ops.creation import arange, full
+from ircli.ops.lib import creation as lib
+from ircli.ops.lib.elementwise import scale_by
 
 
-def indices(builder: Builder, size: int) -> Sym:
-    return builder.call(arange, size=size)
-
-
-def _exact(value: Number, dtype: str) -> Number:
+def _convert_number(value: Number, dtype: str) -> Number:
     """The number in `dtype`. Paddle passes it as a float, which rounds the limits of i32 and i64 outwards."""
     return (within_limits if dtype in ("i32", "i64") else as_dtype)(value, dtype)
 
 
-def _filled(builder: Builder, shape: Ints, value: Operand, dtype: str) -> Sym:
+def _fill_shape(builder: Builder, shape: Ints, value: Operand, dtype: str) -> Sym:
     if isinstance(value, Sym):
         return value.astype(dtype).broadcast_to(shape)
-    return builder.call(full, shape=shape, value=_exact(value, dtype), dtype=dtype)
+    return builder.call(full, shape=shape, value=_convert_number(value, dtype), dtype=dtype)
 
 
 @lowers("full")
 def _full(builder: Builder, *, shape: Ints, value: Number, dtype: DType) -> Sym:
-    return _filled(builder, shape, value, dtype or "f32")
+    return _fill_shape(builder, shape, value, dtype or "f32")
 
 
 @lowers("full_", writes={0: 0})
 def _full_into(output: Sym, *, shape: Ints, value: Number, dtype: DType) -> Sym:
-    return _filled(output.builder, shape, value, dtype or output.dtype)
+    return _fill_shape(output.builder, shape, value, dtype or output.dtype)
 
 
 @lowers("full_with_tensor")
 def _full_with_tensor(builder: Builder, value: Operand, shape: Ints, *, dtype: DType) -> Sym:
-    return _filled(builder, shape, value, dtype or "f32")
+    return _fill_shape(builder, shape, value, dtype or "f32")
 
 
 @lowers("full_like fill")
 def _full_like(x: Sym, value: Operand, *, dtype: DType = None) -> Sym:
-    return _filled(x.builder, x.shape, value, dtype or x.dtype)
+    return _fill_shape(x.builder, x.shape, value, dtype or x.dtype)
 
 
 @lowers("full_batch_size_like")
@@ -53,17 +51,17 @@ def _full_batch_size_like(
 ) -> Sym:
     sizes = list(shape)
     sizes[output_dim_idx] = x.shape[input_dim_idx]
-    return _filled(x.builder, tuple(sizes), value, dtype or x.dtype)
+    return _fill_shape(x.builder, tuple(sizes), value, dtype or x.dtype)
 
 
 @lowers("empty")
 def _empty(builder: Builder, shape: Ints, *, dtype: DType) -> Sym:
-    return _filled(builder, shape, 0, dtype or "f32")
+    return _fill_shape(builder, shape, 0, dtype or "f32")
 
 
 @lowers("empty_like")
 def _empty_like(x: Sym, *, dtype: DType = None) -> Sym:
-    return _filled(x.builder, x.shape, 0, dtype or x.dtype)
+    return _fill_shape(x.builder, x.shape, 0, dtype or x.dtype)
 
 
 @lowers("full_int_array")
@@ -73,7 +71,7 @@ def _full_int_array(builder: Builder, *, value: Ints, dtype: DType) -> Sym:
 
 @lowers("assign_value")
 def _assign_value(builder: Builder, *, shape: Ints, dtype: DType, values: Numbers) -> Sym:
-    return tensor_of(builder, (_exact(value, dtype or "f32") for value in values), shape, dtype or "f32")
+    return tensor_of(builder, (_convert_number(value, dtype or "f32") for value in values), shape, dtype or "f32")
 
 
 @lowers("assign_value_", writes={0: 0})
@@ -107,44 +105,30 @@ def _shape_broadcast(x: Sym, y: Sym) -> Sym:
 def _arange(builder: Builder, start: Number, end: Number, step: Number, *, dtype: DType) -> Sym:
     dtype = dtype or "i64"
     steps = builder.call(arange, size=max(math.ceil((end - start) / step), 0), dtype=dtype)
-    return plus(times(steps, as_dtype(step, dtype)), as_dtype(start, dtype))
+    return add_term(scale_by(steps, as_dtype(step, dtype)), as_dtype(start, dtype))
 
 
 @lowers("linspace")
 def _linspace(builder: Builder, start: float, stop: float, number: int, *, dtype: DType) -> Sym:
-    """The second half counts back from `stop`, which decides where integers are cut off."""
     dtype = dtype or "f32"
-    first, last = as_dtype(start, dtype), as_dtype(stop, dtype)
-    step, at = (last - first) / max(number - 1, 1), builder.call(arange, size=number, dtype="f64")
-    return ew.where(at < max(number // 2, 1), at * step + first, (at - (number - 1)) * step + last).astype(dtype)
+    return lib.linspace(builder, as_dtype(start, dtype), as_dtype(stop, dtype), number, dtype)
 
 
 @lowers("eye")
 def _eye(builder: Builder, rows: int, columns: int, *, dtype: DType) -> Sym:
-    return ew.equal(_diagonals(builder, rows, rows if columns < 0 else columns), 0).astype(dtype or "f32")
+    return lib.eye(builder, (rows, rows if columns < 0 else columns), dtype or "f32")
 
 
-def _diagonals(builder: Builder, rows: int, columns: int) -> Sym:
-    """The number of each element's diagonal: positive above the main one."""
-    return indices(builder, columns) - indices(builder, rows).reshape((rows, 1))
-
-
-@lowers("tril", "g")
-def _tril(x: Sym, *, diagonal: int = 0) -> Sym:
-    return ew.where(_diagonals(x.builder, x.shape[-2], x.shape[-1]) <= diagonal, x, as_dtype(0, x.dtype))
-
-
-@lowers("triu", "g")
-def _triu(x: Sym, *, diagonal: int = 0) -> Sym:
-    return ew.where(_diagonals(x.builder, x.shape[-2], x.shape[-1]) >= diagonal, x, as_dtype(0, x.dtype))
+lowers("tril", "g")(lib.tril)
+lowers("triu", "g")(lib.triu)
 
 
 @lowers("one_hot")
 def _one_hot(x: Sym, num_classes: int) -> Sym:
-    return ew.equal(x.reshape((*x.shape, 1)), indices(x.builder, num_classes)).astype("f32")
+    return lib.one_hot(x, num_classes, "f32")
 
 
 @lowers("sequence_mask")
 def _sequence_mask(x: Sym, max_len: int, *, out_dtype: DType) -> Sym:
     require(max_len >= 0, "a length that is only known at run time")
-    return (indices(x.builder, max_len) < x.reshape((*x.shape, 1))).astype(out_dtype or "i64")
+    return (lib.iota(x.builder, (max_len,)) < x.reshape((*x.shape, 1))).astype(out_dtype or "i64")

@@ -2,40 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import reduce
 from math import prod
 
-from ircli.formats.paddle.folding import Constant, as_dtype, tensor_of
+from ircli.formats.paddle.folding import Constant, as_dtype
 from ircli.formats.paddle.registry import dim_of, lowers, require
-from ircli.formats.paddle.rules.creation import indices
-from ircli.formats.paddle.rules.elementwise import times
-from ircli.formats.paddle.rules.shape import along, moved, unstack
+from ircli.formats.paddle.rules.shape import unstack
 from ircli.ir import Sym
 from ircli.ops import elementwise as ew
 from ircli.ops.creation import full
 from ircli.ops.indexing import embedding, segment_sum, sum_along_axis, take_along_axis
-from ircli.ops.reduction import max_
-from ircli.ops.shape import slice_
+from ircli.ops.lib.elementwise import scale_by
+from ircli.ops.lib.indexing import find_last_writers
+from ircli.ops.lib.shapes import align_vector, crop_to, merge_axes, move_axes
 
 
-def _wrapped(ids: Sym, size: int) -> Sym:
+def _wrap_negative(ids: Sym, size: int) -> Sym:
     """Negative indices count from the end."""
     return ids if isinstance(ids, Constant) and min(ids.numbers, default=0) >= 0 else ew.where(ids < 0, ids + size, ids)
 
 
 def _take(x: Sym, ids: Sym, dim: int) -> Sym:
-    rows = embedding(moved(x, dim, 0), ids)
+    rows = embedding(move_axes(x, [dim], [0]), ids)
     count = ids.ndim
     return rows.transpose((*range(count, count + dim), *range(count), *range(count + dim, rows.ndim)))
-
-
-def take_fixed(x: Sym, positions: Sequence[int], dim: int) -> Sym:
-    """The elements at `positions` along `dim`."""
-    if len(positions) == x.shape[dim] and list(positions) == list(range(len(positions))):
-        return x
-    ids = tensor_of(x.builder, positions, (len(positions), *(1,) * (x.ndim - dim - 1)), "i64")
-    return take_along_axis(x, ids.reshape((1,) * dim + ids.shape), axis=dim)
 
 
 @lowers("embedding", "ids, weight, g -> weight", ignores="sparse")
@@ -47,7 +37,7 @@ def _embedding(ids: Sym, weight: Sym, *, padding_idx: int = -1) -> Sym:
 @lowers("index_select", "x, ids, g")
 def _index_select(x: Sym, ids: Sym, *, axis: int = 0) -> Sym:
     dim = dim_of(axis, x.ndim)
-    return _take(x, _wrapped(ids, x.shape[dim]), dim)
+    return _take(x, _wrap_negative(ids, x.shape[dim]), dim)
 
 
 @lowers("gather", "x, ids, g, axis")
@@ -55,59 +45,53 @@ def _gather(x: Sym, ids: Sym, axis: int = 0) -> Sym:
     return _index_select(x, ids.reshape(ids.shape[:1]), axis=axis)
 
 
-def _flattened(x: Sym, ids: Sym) -> tuple[Sym, Sym]:
+def _merge_indexed_dims(x: Sym, ids: Sym) -> tuple[Sym, Sym]:
     """x with the dimensions that each row of `ids` indexes made one, and the indices into that."""
     count = ids.shape[-1]
     if not count:
         return x.reshape((1, *x.shape)), x.builder.call(full, shape=ids.shape[:-1], value=0, dtype=ids.dtype)
     terms = (
-        times(_wrapped(part, x.shape[dim]), prod(x.shape[dim + 1 : count]))
+        scale_by(_wrap_negative(part, x.shape[dim]), prod(x.shape[dim + 1 : count]))
         for dim, part in enumerate(unstack(ids, axis=-1))
     )
-    return x.reshape((prod(x.shape[:count]), *x.shape[count:])), reduce(ew.add, terms)
+    return merge_axes(x, 0, count), reduce(ew.add, terms)
 
 
 @lowers("gather_nd", "x, ids, g")
 def _gather_nd(x: Sym, ids: Sym) -> Sym:
-    return embedding(*_flattened(x, ids))
+    return embedding(*_merge_indexed_dims(x, ids))
 
 
 @lowers("take_along_axis index_sample", "x, ids, g")
 def _take_along_axis(x: Sym, ids: Sym, *, axis: int = 1) -> Sym:
     """Along the other dimensions, fewer indices take the first elements."""
-    for dim, (size, count) in enumerate(zip(x.shape, ids.shape, strict=True)):
-        x = slice_(x, axis=dim, stop=count) if count < size and dim != dim_of(axis, x.ndim) else x
-    return take_along_axis(x, _wrapped(ids, x.shape[axis]), axis=axis)
+    x = crop_to(x, ids.shape, but=dim_of(axis, x.ndim))
+    return take_along_axis(x, _wrap_negative(ids, x.shape[axis]), axis=axis)
 
 
 @lowers("scatter_nd_add", "ids, updates, g -> x, updates")
 def _scatter_nd_add(x: Sym, ids: Sym, updates: Sym) -> Sym:
-    table, rows = _flattened(x, ids)
+    table, rows = _merge_indexed_dims(x, ids)
     return x + segment_sum(updates, rows, size=table.shape[0]).reshape(x.shape)
 
 
 @lowers("index_add", "ids, updates, g -> x, updates")
 def _index_add(x: Sym, ids: Sym, updates: Sym, *, axis: int = 0) -> Sym:
     dim = dim_of(axis, x.ndim)
-    return x + moved(segment_sum(moved(updates, dim, 0), _wrapped(ids, x.shape[dim]), size=x.shape[dim]), 0, dim)
-
-
-def _last_writer(ids: Sym, size: int, dim: int) -> Sym:
-    """For each of `size` places along `dim`, the last position at which `ids` names it, or -1."""
-    hits = ew.equal(ids.reshape((*ids.shape, 1)), indices(ids.builder, size))
-    writers = ew.where(hits, along(indices(ids.builder, ids.shape[dim]), dim, hits.ndim), -1)
-    return moved(max_(writers, axis=dim), ids.ndim - 1, dim)
+    return x + move_axes(
+        segment_sum(move_axes(updates, [dim], [0]), _wrap_negative(ids, x.shape[dim]), size=x.shape[dim]), [0], [dim]
+    )
 
 
 @lowers("scatter")
 def _scatter(x: Sym, ids: Sym, updates: Sym, *, overwrite: bool = True) -> Sym:
     if not ids.type.size:
         return x
-    ids = _wrapped(ids.reshape([ids.type.size]), x.shape[0])
+    ids = _wrap_negative(ids.reshape([ids.type.size]), x.shape[0])
     updates = updates.reshape((ids.shape[0], *x.shape[1:]))
-    last = _last_writer(ids, x.shape[0], 0)
+    last = find_last_writers(ids, 0, x.shape[0])
     new = embedding(updates, ew.maximum(last, 0)) if overwrite else segment_sum(updates, ids, size=x.shape[0])
-    return ew.where(along(last >= 0, 0, x.ndim), new, x)
+    return ew.where(align_vector(last >= 0, 0, x.ndim), new, x)
 
 
 @lowers("scatter_grad", ignores="overwrite")
@@ -124,8 +108,8 @@ def _put_along_axis(x: Sym, ids: Sym, updates: Sym, *, axis: int, reduce: str, i
     dim = dim_of(axis, x.ndim)
     others_agree = all(ids.shape[other] == size for other, size in enumerate(x.shape) if other != dim)
     require(others_agree and updates.shape == ids.shape, "indices that cover only a part of the tensor")
-    ids = _wrapped(ids, x.shape[dim])
-    last = _last_writer(ids, x.shape[dim], dim)
+    ids = _wrap_negative(ids, x.shape[dim])
+    last = find_last_writers(ids, dim, x.shape[dim])
     if reduce == "assign":
         return ew.where(last >= 0, take_along_axis(updates, ew.maximum(last, 0), axis=dim), x)
     kept = x if include_self else ew.where(last >= 0, as_dtype(0, x.dtype), x)

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from ircli.formats.paddle.registry import dim_of, lowers, require
-from ircli.formats.paddle.rules.activations import softplus
-from ircli.formats.paddle.rules.shape import along, moved
 from ircli.ir import Sym
 from ircli.ops import elementwise as ew
 from ircli.ops import nn
 from ircli.ops.creation import arange
-from ircli.ops.indexing import embedding, take_along_axis
-from ircli.ops.reduction import mean, sum_
+from ircli.ops.indexing import take_along_axis
+from ircli.ops.lib.elementwise import softplus
+from ircli.ops.lib.losses import nll_losses, reduce_losses
+from ircli.ops.lib.shapes import align_vector, move_axes
+from ircli.ops.reduction import sum_
 from ircli.ops.shape import resize_dim
-
-
-def _chosen(x: Sym, labels: Sym, counted: Sym, dim: int) -> Sym:
-    """The element of x at each label, with dimension `dim` kept."""
-    return take_along_axis(x, ew.where(counted, labels, 0).reshape(resize_dim(x.shape, dim, 1)), axis=dim)
 
 
 def _bounded_log(chances: Sym) -> Sym:
@@ -33,12 +29,13 @@ def cross_entropy(
     if soft_label:
         loss = -(labels * (nn.log_softmax(x, axis=dim) if use_softmax else _bounded_log(x))).sum([dim], keepdims=True)
     elif use_softmax:
-        logits = moved(x, dim, x.ndim - 1)
+        logits = move_axes(x, [dim], [x.ndim - 1])
         labels = labels.reshape(logits.shape[:-1])
         loss = nn.cross_entropy(logits, labels, ignore_index=ignore_index, reduction="none").reshape(kept)
     else:
         counted = ew.not_equal(labels, ignore_index)
-        loss = ew.where(counted.reshape(kept), -_bounded_log(_chosen(x, labels, counted, dim)), 0.0)
+        chosen = take_along_axis(x, ew.where(counted, labels, 0).reshape(kept), axis=dim)
+        loss = ew.where(counted.reshape(kept), -_bounded_log(chosen), 0.0)
     return nn.softmax(x, axis=dim) if use_softmax else x, loss
 
 
@@ -59,7 +56,7 @@ def cross_entropy_gradient(
     if not soft_label:
         labels = labels.reshape(g.shape)
         g = ew.where(ew.equal(labels, ignore_index), 0.0, g)
-        classes = along(g.builder.call(arange, size=softmax.shape[dim], offset=first_class), dim, softmax.ndim)
+        classes = align_vector(g.builder.call(arange, size=softmax.shape[dim], offset=first_class), dim, softmax.ndim)
         labels = ew.equal(labels, classes).astype(softmax.dtype)
     return (softmax - labels) * g if use_softmax else ew.where(ew.equal(labels, 0), 0.0, -labels / softmax) * g
 
@@ -67,14 +64,8 @@ def cross_entropy_gradient(
 @lowers("nll_loss", "x, labels, weight, _, g")
 def _nll_loss(x: Sym, labels: Sym, weight: Sym | None, *, ignore_index: int, reduction: str) -> tuple[Sym, None]:
     require(reduction in ("none", "sum", "mean"), f"reduction {reduction!r}")
-    counted = ew.not_equal(labels, ignore_index)
-    weights = ew.where(counted, embedding(weight, ew.where(counted, labels, 0)), 0.0) if weight else counted
-    loss = ew.where(counted, -_chosen(x, labels, counted, 1).reshape(labels.shape), 0.0)
-    loss = loss * weights if weight else loss
-    if reduction == "mean":
-        total = sum_(weights).astype(x.dtype)
-        return sum_(loss) / ew.where(ew.equal(total, 0), 1.0, total), None
-    return sum_(loss) if reduction == "sum" else loss, None
+    losses, total = nll_losses(x, labels, weight, ignore_index, axis=1)
+    return reduce_losses(losses, reduction, ew.where(ew.equal(total, 0), 1.0, total)), None
 
 
 @lowers("bce_loss")
@@ -117,18 +108,10 @@ def _huber_loss_grad(residual: Sym, g: Sym, *, delta: float) -> tuple[Sym, Sym]:
 def _kldiv_loss(x: Sym, labels: Sym, *, reduction: str, log_target: bool = False) -> Sym:
     require(reduction in ("none", "sum", "mean", "batchmean"), f"reduction {reduction!r}")
     loss = ew.exp(labels) * (labels - x) if log_target else ew.where(labels <= 0, 0.0, labels * (ew.log(labels) - x))
-    if reduction == "batchmean":
-        return sum_(loss) / float(x.shape[0])
-    return loss if reduction == "none" else (sum_ if reduction == "sum" else mean)(loss)
+    return sum_(loss) / float(x.shape[0]) if reduction == "batchmean" else reduce_losses(loss, reduction)
 
 
-@lowers("label_smooth")
+@lowers("label_smooth", "g")
 def _label_smooth(labels: Sym, prior: Sym | None, *, epsilon: float) -> Sym:
-    return labels * (1 - epsilon) + (
-        prior.reshape(labels.shape[-1:]) * epsilon if prior else epsilon / labels.shape[-1]
-    )
-
-
-@lowers("label_smooth_grad")
-def _label_smooth_grad(g: Sym, *, epsilon: float) -> Sym:
-    return g * (1 - epsilon)
+    spread = prior.reshape(labels.shape[-1:]) * epsilon if prior else epsilon / labels.shape[-1]
+    return labels * (1 - epsilon) + spread

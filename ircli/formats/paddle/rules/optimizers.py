@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ircli.formats.paddle.registry import lowers, require
-from ircli.formats.paddle.rules.elementwise import times
 from ircli.ir import Sym
 from ircli.ops import elementwise as ew
+from ircli.ops.lib.elementwise import scale_by
 from ircli.ops.optimizers import adam, sgd
 from ircli.ops.reduction import sum_
 
@@ -13,11 +13,11 @@ _SPARSE_ONLY = "lazy_mode min_row_size_to_use_multithread"
 _ADAM_WRITES = {0: 0, 1: 3, 2: 4, 3: 5, 4: 6, 5: 7, 6: 8}
 
 
-def _held(param: Sym, master: Sym | None, multi_precision: bool) -> Sym:
+def _stepped_copy(param: Sym, master: Sym | None, multi_precision: bool) -> Sym:
     return master if master and multi_precision else param
 
 
-def _stepped(new: Sym, param: Sym, master: Sym | None, multi_precision: bool) -> tuple[Sym, Sym | None]:
+def _next_copies(new: Sym, param: Sym, master: Sym | None, multi_precision: bool) -> tuple[Sym, Sym | None]:
     """The next parameter and the next master copy."""
     return new.astype(param.dtype), new if master and multi_precision else master
 
@@ -27,7 +27,8 @@ def _stepped(new: Sym, param: Sym, master: Sym | None, multi_precision: bool) ->
 def _sgd(
     param: Sym, lr: Sym, grad: Sym, master: Sym | None, *, multi_precision: bool = False
 ) -> tuple[Sym, Sym | None]:
-    return _stepped(sgd(_held(param, master, multi_precision), grad, lr.reshape(())), param, master, multi_precision)
+    new = sgd(_stepped_copy(param, master, multi_precision), grad, lr.reshape(()))
+    return _next_copies(new, param, master, multi_precision)
 
 
 @lowers("momentum")
@@ -47,12 +48,12 @@ def _momentum(
     rescale_grad: float = 1,
 ) -> tuple[Sym, Sym, Sym | None]:
     require(regularization_method in ("", "l2_decay"), f"regularization {regularization_method!r}")
-    held = _held(param, master, multi_precision)
-    grad = times(grad.astype(velocity.dtype), rescale_grad)
+    held = _stepped_copy(param, master, multi_precision)
+    grad = scale_by(grad.astype(velocity.dtype), rescale_grad)
     grad = grad + held * regularization_coeff if regularization_method else grad
     velocity = (velocity * mu + grad).astype(velocity.dtype)
     new = sgd(held, grad + velocity * mu if use_nesterov else velocity, lr.reshape(()))
-    param, master = _stepped(new, param, master, multi_precision)
+    param, master = _next_copies(new, param, master, multi_precision)
     return param, velocity, master
 
 
@@ -81,8 +82,8 @@ def _adam(
     amsgrad: bool = False,
 ) -> tuple[Sym | None, ...]:
     require(not amsgrad or v_max, "amsgrad but no largest second moment")
-    held, decay = _held(param, master, multi_precision), coeff if with_decay else 0
-    lr, first, second = times(lr.reshape(()), lr_ratio), beta1_power.reshape(()), beta2_power.reshape(())
+    held, decay = _stepped_copy(param, master, multi_precision), coeff if with_decay else 0
+    lr, first, second = scale_by(lr.reshape(()), lr_ratio), beta1_power.reshape(()), beta2_power.reshape(())
     new, next_m, next_v = adam.call(
         [held, grad.astype(m.dtype), m, v, lr, first, second],
         beta1=beta1,
@@ -97,11 +98,9 @@ def _adam(
         direction = next_m / (1.0 - first) / (ew.sqrt(next_max / (1.0 - second)) + epsilon)
         new = sgd(held, direction + held * decay if decay else direction, lr)
     powers = (beta1_power, beta2_power) if use_global_beta_pow else (beta1_power * beta1, beta2_power * beta2)
-    next_param, next_master = _stepped(new, param, master, multi_precision)
-    before, after = (
-        (param, m, v, v_max, beta1_power, beta2_power, master),
-        (next_param, next_m, next_v, next_max, *powers, next_master),
-    )
+    next_param, next_master = _next_copies(new, param, master, multi_precision)
+    before = (param, m, v, v_max, beta1_power, beta2_power, master)
+    after = (next_param, next_m, next_v, next_max, *powers, next_master)
     if skip is None:
         return after
     return tuple(old and new and ew.where(skip.reshape(()), old, new) for old, new in zip(before, after))

@@ -4,68 +4,59 @@ from __future__ import annotations
 
 import math
 
-from ircli.formats.paddle.folding import tensor_of
 from ircli.formats.paddle.registry import Ints, lowers, require
 from ircli.formats.paddle.rules.convolution import padding_of
-from ircli.formats.paddle.rules.creation import indices
-from ircli.formats.paddle.rules.indexing import take_fixed
-from ircli.formats.paddle.rules.shape import along, channels_first, in_format
+from ircli.formats.paddle.rules.shape import from_format, to_format
 from ircli.ir import Sym
 from ircli.ops.convolution import avg_pool, max_pool
 from ircli.ops.elementwise import logical_or, where
-from ircli.ops.reduction import mean
+from ircli.ops.lib.creation import iota
+from ircli.ops.lib.indexing import take_positions
+from ircli.ops.lib.resampling import adaptive_avg_pool, adaptive_windows
+from ircli.ops.lib.shapes import align_vector
 from ircli.ops.shape import Pairs, pad
-from ircli.support.limits import check_table_length
 
 _LOWEST_F32 = -(2.0**128 - 2.0**104)
 
 
-def _adaptive(x: Sym, counts: Ints, largest: bool) -> Sym:
+def _adaptive_max_pool(x: Sym, counts: Ints) -> Sym:
     """Where windows overlap or differ in size, they are first laid side by side, each filled up to one size."""
-    if not largest and set(counts) == {1}:
-        return mean(x, axis=tuple(range(2, x.ndim)), keepdims=True)
     size = []
     for dim, (n, count) in enumerate(zip(x.shape[2:], counts, strict=True), 2):
-        check_table_length(n + count)
-        windows = [range(index * n // count, -(-(index + 1) * n // count)) for index in range(count)]
+        windows = adaptive_windows(n, count)
         width = max(map(len, windows))
-        x = take_fixed(x, [min(window.start + i, window[-1]) for window in windows for i in range(width)], dim)
-        if not largest and any(len(window) < width for window in windows):
-            weights = [(i < len(window)) * width / len(window) for window in windows for i in range(width)]
-            factors = along(tensor_of(x.builder, weights, (len(weights),), x.dtype), dim, x.ndim)
-            x = where(factors > 0, x, 0.0) * factors
+        x = take_positions(x, [min(window.start + i, window[-1]) for window in windows for i in range(width)], dim)
         size.append(width)
-    return (max_pool if largest else avg_pool)(x, size=size)
+    return max_pool(x, size=size)
 
 
-def _with_room(x: Sym, size: Ints, strides: Ints, padding: Pairs, ceil_mode: bool) -> Pairs:
+def _extend_padding(x: Sym, size: Ints, strides: Ints, padding: Pairs, ceil_mode: bool) -> Pairs:
     """The padding that makes room for an incomplete window: the last in `ceil_mode`, or one larger than x."""
     roomy = []
     for n, k, s, (before, after) in zip(x.shape[2:], size, strides, padding, strict=True):
         spare = n + before + after - k
-        steps = int((spare + (s - 1) * ceil_mode) / s)  # Paddle rounds towards zero
+        steps = int((spare + (s - 1 if ceil_mode else 0)) / s)  # Paddle rounds towards zero
         roomy.append((before, after + max(steps * s - spare, 0)))
     return tuple(roomy)
 
 
-def _fixed(x: Sym, size: Ints, strides: Ints, padding: Pairs, exclusive: bool, largest: bool) -> Sym:
+def _pool_fixed(x: Sym, size: Ints, strides: Ints, padding: Pairs, exclusive: bool, largest: bool) -> Sym:
     """Paddle's maximum of padding alone is the lowest f32. Its average is 0, but 0 / 0 right beside x."""
-    y = (
-        max_pool(x, size=size, stride=strides, padding=padding)
-        if largest
-        else _average(x, size, strides, padding, exclusive)
-    )
+    if largest:
+        y = max_pool(x, size=size, stride=strides, padding=padding)
+    else:
+        y = _avg_pool(x, size, strides, padding, exclusive)
     for dim, (k, s, (before, _)) in enumerate(zip(size, strides, padding), 2):
         low, high = 1 - k, x.shape[dim] - 1  # the starts of the windows that reach x
         if not largest:
             low, high = low - 1, high + 1 + (0 if exclusive else before)
         if -before < low or (y.shape[dim] - 1) * s - before > high:
-            starts = along(indices(x.builder, y.shape[dim]) * s - before, dim, y.ndim)
+            starts = align_vector(iota(x.builder, (y.shape[dim],)) * s - before, dim, y.ndim)
             y = where(logical_or(starts < low, starts > high), _LOWEST_F32 if largest else 0.0, y)
     return y
 
 
-def _average(x: Sym, size: Ints, strides: Ints, padding: Pairs, exclusive: bool) -> Sym:
+def _avg_pool(x: Sym, size: Ints, strides: Ints, padding: Pairs, exclusive: bool) -> Sym:
     if not exclusive:  # Paddle then counts as much padding after a dimension as there is before it, and no more
         counted = [(before, min(before, after)) for before, after in padding]
         if tuple(counted) == padding:
@@ -92,13 +83,15 @@ def _pool(
     padding_algorithm: str = "EXPLICIT",
 ) -> Sym:
     require(pooling_type in ("max", "avg"), f"pooling_type {pooling_type!r}")
-    x, largest = channels_first(x, data_format), pooling_type == "max"
+    x, largest = from_format(x, data_format), pooling_type == "max"
     if global_pooling or adaptive:
-        y = _adaptive(x, (1,) * (x.ndim - 2) if global_pooling else kernel_size, largest)
+        counts = (1,) * (x.ndim - 2) if global_pooling else kernel_size
+        y = _adaptive_max_pool(x, counts) if largest else adaptive_avg_pool(x, counts)
     else:
         padding = padding_of(x.shape[2:], kernel_size, strides, paddings, padding_algorithm)
-        y = _fixed(x, kernel_size, strides, _with_room(x, kernel_size, strides, padding, ceil_mode), exclusive, largest)
-    return in_format(y, data_format)
+        padding = _extend_padding(x, kernel_size, strides, padding, ceil_mode)
+        y = _pool_fixed(x, kernel_size, strides, padding, exclusive, largest)
+    return to_format(y, data_format)
 
 
 @lowers("lp_pool2d", "x, _, g", ignores="exclusive pooling_type")
@@ -116,11 +109,11 @@ def _lp_pool(
     norm_type: float,
 ) -> Sym:
     require(not global_pooling and not adaptive and math.isfinite(norm_type), "adaptive windows or an infinite norm")
-    x = channels_first(x, data_format)
+    x = from_format(x, data_format)
     padding = padding_of(x.shape[2:], kernel_size, strides, paddings, padding_algorithm)
-    padding = _with_room(x, kernel_size, strides, padding, ceil_mode)
+    padding = _extend_padding(x, kernel_size, strides, padding, ceil_mode)
     total = avg_pool(x**norm_type, size=kernel_size, stride=strides, padding=padding) * float(math.prod(kernel_size))
-    return in_format(total ** (1 / norm_type), data_format)
+    return to_format(total ** (1 / norm_type), data_format)
 
 
 @lowers("max_pool2d_with_index max_pool3d_with_index", "x, _, g")

@@ -67,7 +67,7 @@ def _rnn(
     is_test: bool,
 ) -> tuple[Sym, None, list[Sym], None]:
     """Time comes first in x. `weights` has the two matrices of every layer and direction, and then their biases."""
-    directions = 1 + is_bidirec
+    directions = 2 if is_bidirec else 1
     require(mode in _CELLS, f"mode {mode!r}")
     require(is_test or not dropout_prob or num_layers == 1, "dropout between layers")
     require(len(weights) == 4 * num_layers * directions, "projections or without biases")

@@ -9,8 +9,9 @@ from ircli.formats.paddle.registry import DType, Ints, dim_of, lowers, require
 from ircli.ir import OpDef, Sym
 from ircli.ops import elementwise as ew
 from ircli.ops import reduction
-from ircli.ops.indexing import argsort, sum_along_axis, take_along_axis
-from ircli.ops.reduction import cumsum, max_, mean, reduced_shape, sum_
+from ircli.ops.indexing import sum_along_axis
+from ircli.ops.lib import reductions as lib
+from ircli.ops.reduction import cumsum, max_, mean, sum_
 from ircli.ops.shape import flip, pad, slice_
 
 
@@ -19,20 +20,20 @@ def _dims(x: Sym, axis: Ints, reduce_all: bool = False) -> Ints:
     return tuple(range(x.ndim)) if reduce_all or not axis or not x.ndim else tuple(dim_of(a, x.ndim) for a in axis)
 
 
-def _plain(kind: OpDef) -> Callable[..., Sym]:
+def _reduction_rule(kind: OpDef) -> Callable[..., Sym]:
     def reduce(x: Sym, axis: Ints = (), *, keepdim: bool = False, reduce_all: bool = False) -> Sym:
         return kind(x, axis=_dims(x, axis, reduce_all), keepdims=keepdim)
 
     return reduce
 
 
-lowers("mean", "x, g, axis")(_plain(mean))
-lowers("mean_all", "x, g")(_plain(mean))
-lowers("prod", "x, out, g, axis")(_plain(reduction.prod_))
-lowers("max", "x, out, g, axis")(_plain(max_))
-lowers("min", "x, out, g, axis")(_plain(reduction.min_))
-lowers("amax", "x, out, g")(_plain(max_))
-lowers("amin", "x, out, g")(_plain(reduction.min_))
+lowers("mean", "x, g, axis")(_reduction_rule(mean))
+lowers("mean_all", "x, g")(_reduction_rule(mean))
+lowers("prod", "x, out, g, axis")(_reduction_rule(reduction.prod_))
+lowers("max", "x, out, g, axis")(_reduction_rule(max_))
+lowers("min", "x, out, g, axis")(_reduction_rule(reduction.min_))
+lowers("amax", "x, out, g")(_reduction_rule(max_))
+lowers("amin", "x, out, g")(_reduction_rule(reduction.min_))
 
 
 @lowers("sum", "x, g, axis")
@@ -53,10 +54,7 @@ def _all(x: Sym, *, axis: Ints = (), keepdim: bool = False) -> Sym:
 
 @lowers("logsumexp", "x, _, g")
 def _logsumexp(x: Sym, *, axis: Ints = (), keepdim: bool = False, reduce_all: bool = False) -> Sym:
-    dims = _dims(x, axis, reduce_all)
-    top = max_(x, axis=dims, keepdims=True)
-    shift = ew.stop_gradient(ew.where(ew.abs_(top) < math.inf, top, 0.0))
-    return (ew.log(ew.exp(x - shift).sum(dims, keepdims=True)) + shift).reshape(reduced_shape(x.shape, dims, keepdim))
+    return lib.logsumexp(x, _dims(x, axis, reduce_all), keepdim)
 
 
 @lowers("squared_l2_norm", "x, g")
@@ -68,18 +66,10 @@ def _norm(x: Sym, order: float, dims: Ints, keepdim: bool) -> Sym:
     if order == 0 or not x.type.size:
         return ew.not_equal(x, 0).astype(x.dtype).sum(dims, keepdim)
     if math.isinf(order):
-        # Each of several extremes gets the whole gradient, through a term that is zero.
-        size = ew.abs_(x)
-        fixed = ew.stop_gradient(size)
-        extreme = (max_ if order > 0 else reduction.min_)(fixed, axis=dims, keepdims=True)
-        ties = ew.where(ew.logical_and(ew.equal(fixed, extreme), fixed < math.inf), size - fixed, 0.0)
-        return (extreme + ties.sum(dims, True)).reshape(reduced_shape(x.shape, dims, keepdim))
+        return lib.find_extreme(max_ if order > 0 else reduction.min_, ew.abs_(x), dims, keepdim)
     if order == 1:
         return ew.abs_(x).sum(dims, keepdim)
-    total = (ew.square(x) if order == 2 else ew.abs_(x) ** order).sum(dims, keepdim)
-    empty = ew.equal(total, 0)  # the root has no gradient at 0, where Paddle's is 0
-    safe = ew.where(empty, 1.0, total)
-    return ew.where(empty, 0.0, ew.sqrt(safe) if order == 2 else safe ** (1 / order))
+    return lib.take_root((ew.square(x) if order == 2 else ew.abs_(x) ** order).sum(dims, keepdim), order)
 
 
 @lowers("p_norm", "x, _, g", ignores="epsilon")
@@ -100,9 +90,7 @@ def _dist(x: Sym, y: Sym, *, p: float) -> Sym:
 
 @lowers("var", "x, g")
 def _var(x: Sym, *, axis: Ints, keepdim: bool, unbiased: bool, correction: float) -> Sym:
-    dims = _dims(x, axis)
-    count = math.prod(x.shape[dim] for dim in dims) - (correction if unbiased else 0)
-    return ew.square(x - mean(x, axis=dims, keepdims=True)).sum(dims, keepdim) / float(max(count, 0))
+    return lib.var_mean(x, _dims(x, axis), keepdim, correction if unbiased else 0)[0]
 
 
 @lowers("std", "x, _, g")
@@ -110,15 +98,15 @@ def _std(x: Sym, *, axis: Ints, keepdim: bool, unbiased: bool, correction: float
     return ew.sqrt(_var(x, axis=axis, keepdim=keepdim, unbiased=unbiased, correction=correction))
 
 
-def _position(kind: OpDef) -> Callable[..., Sym]:
+def _position_rule(kind: OpDef) -> Callable[..., Sym]:
     def find(x: Sym, axis: int, *, keepdims: bool, flatten: bool, dtype: DType) -> Sym:
         return kind(x, axis=_dims(x, (axis,), flatten), keepdims=keepdims).astype(dtype or "i64")
 
     return find
 
 
-lowers("argmax")(_position(reduction.argmax))
-lowers("argmin")(_position(reduction.argmin))
+lowers("argmax")(_position_rule(reduction.argmax))
+lowers("argmin")(_position_rule(reduction.argmin))
 
 
 @lowers("cumsum", "x, g, axis")
@@ -129,26 +117,21 @@ def _cumsum(x: Sym, axis: int, *, flatten: bool, exclusive: bool, reverse: bool)
     dim = 0 if flatten else dim_of(axis, x.ndim)
     x = flip(x, axis=dim) if reverse else x
     if exclusive:
-        x = slice_(pad(x, widths=[(int(other == dim), 0) for other in range(x.ndim)]), axis=dim, stop=-1)
+        x = slice_(pad(x, widths=[(1 if other == dim else 0, 0) for other in range(x.ndim)]), axis=dim, stop=-1)
     sums = cumsum(x, axis=dim)
     return flip(sums, axis=dim) if reverse else sums
 
 
 @lowers("argsort", ignores="stable")
 def _argsort(x: Sym, *, axis: int, descending: bool) -> tuple[Sym, Sym]:
-    if not x.ndim:
-        return x, x.full_like(0).astype("i64")
-    order = argsort(x, axis=axis, descending=descending)
-    return take_along_axis(x, order, axis=axis), order
+    return lib.top_k(x, None, axis, descending)
 
 
 @lowers("topk", ignores="sorted")
 def _topk(x: Sym, k: int, *, axis: int, largest: bool) -> tuple[Sym, Sym]:
-    if not x.ndim:
-        return _argsort(x, axis=axis, descending=largest)
-    require(0 <= k <= x.shape[axis], f"k = {k} of {x.shape[axis]} elements")
-    order = slice_(argsort(x, axis=axis, descending=largest), axis=axis, stop=k)
-    return take_along_axis(x, order, axis=axis), order
+    if x.ndim:
+        require(0 <= k <= x.shape[axis], f"k = {k} of {x.shape[axis]} elements")
+    return lib.top_k(x, k, axis, largest)
 
 
 @lowers("topk_grad", ignores="largest sorted")

@@ -1,50 +1,40 @@
-"""Interpolation. It is separable: along each dimension, a result is a weighted sum of a few fixed elements."""
+"""Interpolation, with the source positions of Paddle's kernels."""
 
 from __future__ import annotations
 
-import math
-from functools import reduce
-
 from ircli.formats.paddle.folding import Numbers, single, tensor_of
 from ircli.formats.paddle.registry import Ints, lowers, require
-from ircli.formats.paddle.rules.indexing import take_fixed
-from ircli.formats.paddle.rules.shape import along, channel_dim
+from ircli.formats.paddle.rules.shape import channel_dim
 from ircli.ir import Sym, dtypes
-from ircli.ops.elementwise import add
+from ircli.ops.lib.indexing import take_slices
+from ircli.ops.lib.resampling import Taps, cubic_taps, linear_taps
+from ircli.ops.lib.shapes import align_vector
 from ircli.support.limits import check_table_length
-
-Taps = list[tuple[int, float]]  # indices and their weights
 
 _METHODS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
 
 
-def _cubic(distance: float) -> float:
-    """Keys' kernel with a = -0.75."""
-    if distance <= 1:
-        return (1.25 * distance - 2.25) * distance**2 + 1
-    return -0.75 * (((distance - 5) * distance + 8) * distance - 4)
-
-
 def _taps(index: int, ratio: float, method: str, align_corners: bool, align_mode: int) -> Taps:
     if method == "nearest":  # f32 rounding decides which element is the nearest
-        return [(int(single(ratio * index) + 0.5 * align_corners), 1.0)]
+        return [(int(single(ratio * index) + (0.5 if align_corners else 0.0)), 1.0)]
     centred = not align_corners and (align_mode == 0 or method == "bicubic")
     source = ratio * (index + 0.5) - 0.5 if centred else ratio * index
-    low = math.floor(source)
-    if method == "bicubic":
-        return [(tap, _cubic(abs(source - tap))) for tap in range(low - 1, low + 3)]
-    return [(low, low + 1 - source), (low + 1, source - low)]
+    return cubic_taps(source) if method == "bicubic" else linear_taps(source)
 
 
-def _resampled(x: Sym, dim: int, taps: list[Taps]) -> Sym:
+def _sum_taps(x: Sym, dim: int, rows: list[Taps]) -> Sym:
+    """A term for each tap that has a weight in some row, in the dtype of x."""
     terms = []
-    for column in zip(*taps):
-        weights = [weight for _, weight in column]
+    for column in zip(*rows):
+        positions, weights = zip(*((min(max(index, 0), x.shape[dim] - 1), weight) for index, weight in column))
         if any(weights):
-            taken = take_fixed(x, [min(max(index, 0), x.shape[dim] - 1) for index, _ in column], dim)
-            factors = along(tensor_of(x.builder, weights, (len(weights),), x.dtype), dim, x.ndim)
+            taken = x
+            if positions != tuple(range(len(rows))) or len(rows) != x.shape[dim]:
+                ids = tensor_of(x.builder, positions, (len(rows), *(1,) * (x.ndim - dim - 1)), "i64")
+                taken = take_slices(x, ids, dim)
+            factors = align_vector(tensor_of(x.builder, weights, (len(rows),), x.dtype), dim, x.ndim)
             terms.append(taken if set(weights) == {1} else taken * factors)
-    return reduce(add, terms)
+    return sum(terms[1:], terms[0])
 
 
 @lowers(" ".join(f"{method}_interp" for method in _METHODS), "x, out_size, size_tensor, scale_tensor, g")
@@ -80,9 +70,6 @@ def _interpolate(
             ratio = (x.shape[dim] - 1) / max(size - 1, 1)
         else:
             ratio = 1 / single(scales[position]) if scales else x.shape[dim] / size
-        taps = [
-            _taps(index, single(ratio), interp_method, align_corners, align_mode)
-            for index in range(check_table_length(size))
-        ]
-        x = _resampled(x, dim, taps)
+        indices = range(check_table_length(size))
+        x = _sum_taps(x, dim, [_taps(i, single(ratio), interp_method, align_corners, align_mode) for i in indices])
     return x

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from math import prod
-
 from ircli.formats.paddle.registry import Ints, dim_of, lowers, require
 from ircli.ir import Sym
 from ircli.ops.elementwise import broadcast
-from ircli.ops.shape import concat, flip, resize_dim, roll, split_sizes
+from ircli.ops.lib import images
+from ircli.ops.lib.shapes import align_vector, infer_sizes, merge_axes, move_axes, repeat_elements, split_axis, tile
+from ircli.ops.shape import concat, flip, roll, split_sizes
 from ircli.support.limits import check_part_count
 
 
@@ -17,35 +17,20 @@ def channel_dim(data_format: str, ndim: int) -> int:
     return ndim - 1 if data_format.endswith("C") else min(1, ndim - 1)
 
 
-def moved(x: Sym, source: int, target: int) -> Sym:
-    """x with dimension `source` at `target`."""
-    order = [dim for dim in range(x.ndim) if dim != source]
-    return x.transpose((*order[:target], source, *order[target:]))
+def from_format(x: Sym, data_format: str) -> Sym:
+    """x with its channels in dimension 1, where ircli's ops have them."""
+    return move_axes(x, [channel_dim(data_format, x.ndim)], [1])
 
 
-def channels_first(x: Sym, data_format: str) -> Sym:
-    return moved(x, channel_dim(data_format, x.ndim), 1)
-
-
-def in_format(x: Sym, data_format: str) -> Sym:
-    """The inverse of `channels_first`."""
-    return moved(x, 1, channel_dim(data_format, x.ndim))
-
-
-def along(vector: Sym, dim: int, ndim: int) -> Sym:
-    """The vector in a shape that broadcasts along `dim` of a tensor of `ndim` dimensions."""
-    return vector.reshape((vector.type.size, *(1,) * (ndim - dim - 1)))
-
-
-def _filled_in(sizes: Ints, total: int) -> Ints:
-    return tuple(total // prod(n for n in sizes if n != -1) if size == -1 else size for size in sizes)
+def to_format(x: Sym, data_format: str) -> Sym:
+    return move_axes(x, [1], [channel_dim(data_format, x.ndim)])
 
 
 @lowers("reshape")
 def _reshape(x: Sym, shape: Ints) -> Sym:
     # A size of 0 copies the operand's, unless the operand is empty.
     sizes = tuple(x.shape[dim] if size == 0 and x.type.size else size for dim, size in enumerate(shape))
-    return x.reshape(_filled_in(sizes, x.type.size))
+    return x.reshape(infer_sizes(sizes, x.type.size))
 
 
 @lowers("reshape_grad flatten_grad squeeze_grad unsqueeze_grad")
@@ -55,8 +40,7 @@ def _reshape_grad(x: Sym, g: Sym, _axis: None) -> Sym:
 
 @lowers("flatten")
 def _flatten(x: Sym, *, start_axis: int, stop_axis: int) -> Sym:
-    start, stop = dim_of(start_axis, x.ndim or 1), dim_of(stop_axis, x.ndim or 1) + 1
-    return x.reshape((*x.shape[:start], prod(x.shape[start:stop]), *x.shape[stop:]))
+    return merge_axes(x, dim_of(start_axis, x.ndim or 1), dim_of(stop_axis, x.ndim or 1) + 1)
 
 
 @lowers("squeeze")
@@ -107,30 +91,17 @@ def _broadcast_tensors(xs: list[Sym]) -> list[Sym]:
 
 @lowers("meshgrid", "xs, g")
 def _meshgrid(xs: list[Sym]) -> list[Sym]:
-    return _broadcast_tensors([along(x, dim, len(xs)) for dim, x in enumerate(xs)])
-
-
-def _repeated(x: Sym, dim: int, count: int, interleaved: bool) -> Sym:
-    if count == 1:
-        return x
-    new = dim + interleaved
-    spread = x.reshape((*x.shape[:new], 1, *x.shape[new:]))
-    return spread.broadcast_to(resize_dim(spread.shape, new, count)).reshape(
-        resize_dim(x.shape, dim, x.shape[dim] * count)
-    )
+    return _broadcast_tensors([align_vector(x, dim, len(xs)) for dim, x in enumerate(xs)])
 
 
 @lowers("tile", "x, g, repeat_times")
 def _tile(x: Sym, repeat_times: Ints) -> Sym:
-    x = x.reshape((1,) * (len(repeat_times) - x.ndim) + x.shape)
-    for dim, count in enumerate(repeat_times, x.ndim - len(repeat_times)):
-        x = _repeated(x, dim, count, interleaved=False)
-    return x
+    return tile(x, repeat_times)
 
 
 @lowers("repeat_interleave", "x, g", ignores="output_size")
 def _repeat_interleave(x: Sym, *, repeats: int, axis: int) -> Sym:
-    return _repeated(x, dim_of(axis, x.ndim), repeats, interleaved=True)
+    return repeat_elements(x, repeats, dim_of(axis, x.ndim))
 
 
 @lowers("concat", "xs, g, axis")
@@ -179,18 +150,12 @@ def _roll(x: Sym, shifts: Ints, *, axis: Ints = ()) -> Sym:
 
 @lowers("pixel_shuffle")
 def _pixel_shuffle(x: Sym, *, upscale_factor: int, data_format: str) -> Sym:
-    x, r = channels_first(x, data_format), upscale_factor
-    n, c, h, w = x.shape
-    blocks = x.reshape((n, c // (r * r), r, r, h, w)).transpose((0, 1, 4, 2, 5, 3))
-    return in_format(blocks.reshape((n, c // (r * r), h * r, w * r)), data_format)
+    return to_format(images.pixel_shuffle(from_format(x, data_format), upscale_factor), data_format)
 
 
 @lowers("pixel_unshuffle")
 def _pixel_unshuffle(x: Sym, *, downscale_factor: int, data_format: str) -> Sym:
-    x, r = channels_first(x, data_format), downscale_factor
-    n, c, h, w = x.shape
-    blocks = x.reshape((n, c, h // r, r, w // r, r)).transpose((0, 1, 3, 5, 2, 4))
-    return in_format(blocks.reshape((n, c * r * r, h // r, w // r)), data_format)
+    return to_format(images.pixel_unshuffle(from_format(x, data_format), downscale_factor), data_format)
 
 
 @lowers("pixel_shuffle_grad")
@@ -206,5 +171,4 @@ def _pixel_unshuffle_grad(g: Sym, *, downscale_factor: int, data_format: str) ->
 @lowers("channel_shuffle", "g")
 def _channel_shuffle(x: Sym, *, groups: int, data_format: str) -> Sym:
     dim = channel_dim(data_format, x.ndim)
-    grouped = x.reshape((*x.shape[:dim], groups, x.shape[dim] // groups, *x.shape[dim + 1 :]))
-    return moved(grouped, dim, dim + 1).reshape(x.shape)
+    return move_axes(split_axis(x, dim, (groups, -1)), [dim], [dim + 1]).reshape(x.shape)

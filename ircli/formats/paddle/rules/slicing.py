@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from ircli.formats.paddle.folding import Numbers, as_dtype, tensor_of
 from ircli.formats.paddle.registry import Ints, dim_of, lowers, require
-from ircli.formats.paddle.rules.indexing import take_fixed
 from ircli.formats.paddle.rules.shape import channel_dim
 from ircli.ir import Number, Sym
 from ircli.ops.elementwise import where
+from ircli.ops.lib.padding import PAD_MODES, pad_or_crop
 from ircli.ops.shape import flip, pad, slice_
-from ircli.support.limits import check_table_length
 
 Region = list[range]  # the indices that are taken along each dimension
 
@@ -25,7 +24,7 @@ def _region(x: Sym, axes: Ints, starts: Ints, ends: Ints, steps: Ints, single: I
     return region
 
 
-def _taken(x: Sym, region: Region) -> Sym:
+def _read_region(x: Sym, region: Region) -> Sym:
     for dim, taken in enumerate(region):
         if taken != range(x.shape[dim]):
             taken = taken or range(0)
@@ -33,7 +32,7 @@ def _taken(x: Sym, region: Region) -> Sym:
     return x
 
 
-def _without(shape: Iterable[int], axes: Ints) -> Ints:
+def _drop_dims(shape: Iterable[int], axes: Ints) -> Ints:
     sizes = tuple(shape)
     dims = {dim_of(axis, len(sizes)) for axis in axes}
     return tuple(size for dim, size in enumerate(sizes) if dim not in dims)
@@ -41,26 +40,26 @@ def _without(shape: Iterable[int], axes: Ints) -> Ints:
 
 @lowers("slice", "x, g, starts, ends", ignores="infer_flags")
 def _slice(x: Sym, starts: Ints, ends: Ints, *, axes: Ints, decrease_axis: Ints = ()) -> Sym:
-    y = _taken(x, _region(x, axes, starts, ends, (1,) * len(axes), decrease_axis))
-    return y.reshape(_without(y.shape, decrease_axis))
+    y = _read_region(x, _region(x, axes, starts, ends, (1,) * len(axes), decrease_axis))
+    return y.reshape(_drop_dims(y.shape, decrease_axis))
 
 
 @lowers("strided_slice", "x, g, starts, ends, strides", ignores="infer_flags")
 def _strided_slice(x: Sym, starts: Ints, ends: Ints, strides: Ints, *, axes: Ints) -> Sym:
-    return _taken(x, _region(x, axes, starts, ends, strides))
+    return _read_region(x, _region(x, axes, starts, ends, strides))
 
 
-def _spread(x: Sym, region: Region, shape: Ints) -> Sym:
-    """The transpose of `_taken`: zeros of `shape`, with x in the region."""
+def _pad_region(x: Sym, region: Region, shape: Ints) -> Sym:
+    """The transpose of `_read_region`: zeros of `shape`, with x in the region."""
     backwards = [dim for dim, taken in enumerate(region) if taken.step < 0]
     widths = [(min(taken), size - max(taken) - 1) for taken, size in zip(region, shape)]
     interior = [abs(taken.step) - 1 for taken in region]
     return pad(flip(x, axis=backwards) if backwards else x, widths=widths, interior=interior if any(interior) else None)
 
 
-def _fitted(value: Sym, region: Region, decrease_axes: Ints, none_axes: Ints) -> Sym:
+def _fit_to_region(value: Sym, region: Region, decrease_axes: Ints, none_axes: Ints) -> Sym:
     """The value, broadcast as Python's indexing sees the region, in the region's own shape."""
-    shape = list(_without(map(len, region), decrease_axes))
+    shape = list(_drop_dims(map(len, region), decrease_axes))
     for axis in none_axes:
         shape.insert(axis - sum(dim < axis for dim in decrease_axes), 1)
     spare = max(value.ndim - len(shape), 0)
@@ -74,9 +73,9 @@ def _set_tensor(
     region = _region(x, axes, starts, ends, steps, decrease_axes)
     if not all(region):
         return x
-    value = _fitted(value, region, decrease_axes, none_axes).astype(x.dtype)
-    inside = _spread(tensor_of(x.builder, [True], (), "bool").broadcast_to(value.shape), region, x.shape)
-    return where(inside, _spread(value, region, x.shape), x)
+    value = _fit_to_region(value, region, decrease_axes, none_axes).astype(x.dtype)
+    inside = _pad_region(tensor_of(x.builder, [True], (), "bool").broadcast_to(value.shape), region, x.shape)
+    return where(inside, _pad_region(value, region, x.shape), x)
 
 
 @lowers("set_value", "g, starts, ends, steps")
@@ -96,35 +95,16 @@ def _set_value(
     return _set_tensor(x, value, starts, ends, steps, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes)
 
 
-def _padded(x: Sym, widths: Sequence[tuple[int, int]], value: Number) -> Sym:
-    """A negative width cuts."""
-    x = _taken(x, [range(max(-before, 0), size + min(after, 0)) for (before, after), size in zip(widths, x.shape)])
-    added = [(max(before, 0), max(after, 0)) for before, after in widths]
-    return pad(x, widths=added, value=as_dtype(value, x.dtype)) if any(map(any, added)) else x
-
-
 @lowers("pad", "x, g, pad_value")
 def _pad(x: Sym, pad_value: Number, *, paddings: Ints) -> Sym:
     require(len(paddings) == 2 * x.ndim, f"{len(paddings)} paddings")
-    return _padded(x, list(zip(paddings[::2], paddings[1::2])), pad_value)
-
-
-_SOURCES = {
-    "reflect": lambda index, size: size - 1 - abs(size - 1 - abs(index)),
-    "replicate": lambda index, size: min(max(index, 0), size - 1),
-    "circular": lambda index, size: index % size,
-}
+    return pad_or_crop(x, list(zip(paddings[::2], paddings[1::2])), value=as_dtype(pad_value, x.dtype))
 
 
 @lowers("pad3d", "x, g, paddings")
 def _pad3d(x: Sym, paddings: Ints, *, mode: str, pad_value: Number, data_format: str) -> Sym:
-    require(x.ndim == 5 and (mode == "constant" or mode in _SOURCES), f"mode {mode!r} in {x.ndim} dimensions")
+    require(x.ndim == 5 and mode in PAD_MODES, f"mode {mode!r} in {x.ndim} dimensions")
     left, right, top, bottom, front, back = paddings
     widths = [(0, 0), (front, back), (top, bottom), (left, right)]
     widths.insert(channel_dim(data_format, 5), (0, 0))
-    if mode == "constant":
-        return _padded(x, widths, pad_value)
-    for dim, ((before, after), size) in enumerate(zip(widths, x.shape)):
-        check_table_length(before + size + after)
-        x = take_fixed(x, [_SOURCES[mode](index, size) for index in range(-before, size + after)], dim)
-    return x
+    return pad_or_crop(x, widths, mode, as_dtype(pad_value, x.dtype) if mode == "constant" else 0)

@@ -6,21 +6,19 @@ import math
 from collections.abc import Callable
 
 from ircli.formats.pytorch.aten.history import detached, is_tracked
-from ircli.formats.pytorch.aten.parts import scaled
-from ircli.formats.pytorch.aten.promotion import HALVES, aligned, common_dtype, held, scaling, widened
+from ircli.formats.pytorch.aten.parts import scale_in_dtype
+from ircli.formats.pytorch.aten.promotion import HALVES, aligned, common_dtype, held, scaling
 from ircli.formats.pytorch.aten.registry import lowering
 from ircli.ir import Number, Operand, Sym, dtypes
 from ircli.ops import elementwise as ops
-from ircli.ops.elementwise import arctan2, equal, exp, expm1, floating, log, log1p, sqrt, where
+from ircli.ops.elementwise import arctan2, equal, floating, log, log1p, sqrt, where
+from ircli.ops.lib.elementwise import FORMULAS, PREDICATES, trunc
+from ircli.ops.nn import upcast_half
 
 
-def formula(*names: str, of: Callable[[Sym], Sym]) -> None:
+def register_formula(*names: str, of: Callable[[Sym], Sym]) -> None:
     """Registers a function of one float, worked out in f32 at least."""
-    lowering(*names)(lambda x: of(widened(x)).astype(floating(x.dtype)))
-
-
-def _cosine_of_arcsine(x: Sym) -> Sym:
-    return sqrt((1.0 - x) * (1.0 + x))
+    lowering(*names)(lambda x: of(upcast_half(x)).astype(floating(x.dtype)))
 
 
 def _asinh(x: Sym) -> Sym:
@@ -32,26 +30,22 @@ def _asinh(x: Sym) -> Sym:
     return mirror * where(far, log(where(far, x * mirror, 1.0)) + math.log(2), exact)
 
 
-formula("reciprocal", of=lambda x: 1.0 / x)
-formula("log2", of=lambda x: log(x) / math.log(2))
-formula("log10", of=lambda x: log(x) / math.log(10))
-formula("exp2", of=lambda x: ops.power(2.0, x))
-formula("tan", of=lambda x: ops.sin(x) / ops.cos(x))
-formula("atan", "arctan", of=lambda x: arctan2(x, 1.0))
-formula("asin", "arcsin", of=lambda x: arctan2(x, _cosine_of_arcsine(x)))
-formula("acos", "arccos", of=lambda x: arctan2(_cosine_of_arcsine(x), x))
-# By half the argument, so that nothing overflows before the result does.
-formula("sinh", of=lambda x: (expm1(x * 0.5) - expm1(x * -0.5)) * 0.5 * (exp(x * 0.5) + exp(x * -0.5)))
-formula("cosh", of=lambda x: ops.square((exp(x * 0.5) + exp(x * -0.5)) * 0.5) * 2.0 - 1.0)
-formula("asinh", "arcsinh", of=_asinh)
-formula("acosh", "arccosh", of=lambda x: log(sqrt((x - 1.0) * 0.5) + sqrt((x + 1.0) * 0.5)) * 2.0)
-formula("atanh", "arctanh", of=lambda x: (log1p(x) - log1p(-x)) * 0.5)
+for _name, _formula in FORMULAS.items():
+    register_formula(_name, of=_formula)
+for _name, _predicate in PREDICATES.items():
+    lowering(_name)(_predicate)
+register_formula("arctan", of=FORMULAS["atan"])
+register_formula("arcsin", of=FORMULAS["asin"])
+register_formula("arccos", of=FORMULAS["acos"])
+register_formula("exp2", of=lambda x: ops.power(2.0, x))
+register_formula("asinh", "arcsinh", of=_asinh)
+register_formula("acosh", "arccosh", of=lambda x: log(sqrt((x - 1.0) * 0.5) + sqrt((x + 1.0) * 0.5)) * 2.0)
+register_formula("atanh", "arctanh", of=lambda x: (log1p(x) - log1p(-x)) * 0.5)
 
-lowering("isnan")(lambda x: ops.not_equal(x, x))
-lowering("isinf")(lambda x: ops.logical_or(equal(x, math.inf), equal(x, -math.inf)))
 lowering("isposinf")(lambda x: equal(x, math.inf))
 lowering("isneginf")(lambda x: equal(x, -math.inf))
-lowering("isfinite")(lambda x: ops.logical_and(x > -math.inf, x < math.inf))
+lowering("trunc", "fix")(trunc)
+lowering("frac")(lambda x: x - trunc(x))
 lowering("mul", "multiply")(lambda x, other: scaling(ops.multiply, x, other))
 lowering("floor_divide")(lambda x, other: scaling(ops.floor_divide, x, other))
 
@@ -109,14 +103,6 @@ def rsub(x: Operand, other: Operand, alpha: Number = 1) -> Sym:
     return sub(other, x, alpha)
 
 
-@lowering("trunc", "fix")
-def trunc(x: Sym) -> Sym:
-    return where(x < 0, ops.ceil(x), ops.floor(x)) if dtypes.is_float(x.dtype) else x
-
-
-lowering("frac")(lambda x: x - trunc(x))
-
-
 @lowering("fmod")
 def fmod(x: Sym, other: Operand) -> Sym:
     """The remainder with the sign of x."""
@@ -136,7 +122,7 @@ def div(x: Sym, other: Operand, rounding_mode: str | None = None) -> Sym:
         return scaling(ops.floor_divide, x, other)
     dtype = common_dtype(x, other)
     if dtype in HALVES and (not isinstance(other, Sym) or other.type.size == 1):
-        quotient = widened(x.astype(dtype)) / (other.astype("f32") if isinstance(other, Sym) else other)
+        quotient = upcast_half(x.astype(dtype)) / (other.astype("f32") if isinstance(other, Sym) else other)
         return trunc(quotient).astype(dtype)
     dividend, divisor = aligned(x, other)
     if dtypes.is_float(dtype):
@@ -158,7 +144,7 @@ def masked_fill(x: Sym, mask: Sym, value: Operand) -> Sym:
 
 @lowering("clamp", "clip", "clamp_min", "clamp_max")
 def clamp(x: Sym, min: Operand | None = None, max: Operand | None = None) -> Sym:
-    """An element that lies on a bound keeps its whole gradient, which `maximum` would halve."""
+    """An element that lies on a bound keeps its full gradient, which `maximum` would halve."""
     if isinstance(min, Sym) and isinstance(max, Sym) and is_tracked(min):
         min = where(equal(*aligned(min, max)), detached(min), min)  # bounds that meet get none from below
     x = x.astype(common_dtype(x, *(bound for bound in (min, max) if bound is not None)))
@@ -169,7 +155,7 @@ def clamp(x: Sym, min: Operand | None = None, max: Operand | None = None) -> Sym
     return x
 
 
-def _fused(function: Callable[..., Sym], *xs: Sym) -> Sym:
+def _apply_fused(function: Callable[..., Sym], *xs: Sym) -> Sym:
     """One kernel, which rounds halves only at its end."""
     dtype = common_dtype(*xs)
     return function(*(x.astype(dtype).astype("f32" if dtype in HALVES else dtype) for x in xs)).astype(dtype)
@@ -177,12 +163,12 @@ def _fused(function: Callable[..., Sym], *xs: Sym) -> Sym:
 
 @lowering("addcmul")
 def addcmul(x: Sym, tensor1: Sym, tensor2: Sym, value: Number = 1) -> Sym:
-    return _fused(lambda x, a, b: x + scaled(a, value) * b, x, tensor1, tensor2)
+    return _apply_fused(lambda x, a, b: x + scale_in_dtype(a, value) * b, x, tensor1, tensor2)
 
 
 @lowering("addcdiv")
 def addcdiv(x: Sym, tensor1: Sym, tensor2: Sym, value: Number = 1) -> Sym:
-    return _fused(lambda x, a, b: x + scaled(a, value) / b, x, tensor1, tensor2)
+    return _apply_fused(lambda x, a, b: x + scale_in_dtype(a, value) / b, x, tensor1, tensor2)
 
 
 @lowering("lerp")
@@ -191,9 +177,11 @@ def lerp(x: Sym, end: Sym, weight: Operand) -> Sym:
 
     def between(a: Sym, b: Sym, w: Operand = weight) -> Sym:
         first, second = a + (b - a) * w, b - (b - a) * (1 - w)
-        return where(ops.abs_(w) < 0.5, first, second) if isinstance(w, Sym) else first if abs(w) < 0.5 else second
+        if isinstance(w, Sym):
+            return where(ops.abs_(w) < 0.5, first, second)
+        return first if abs(w) < 0.5 else second
 
-    return _fused(between, x, end, *([weight] if isinstance(weight, Sym) else []))
+    return _apply_fused(between, x, end, *([weight] if isinstance(weight, Sym) else []))
 
 
 _LARGEST = {

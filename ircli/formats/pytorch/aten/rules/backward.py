@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ircli.formats.pytorch.aten.history import recorder
-from ircli.formats.pytorch.aten.parts import Ints, filled, reshaped, with_axis
-from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
-from ircli.formats.pytorch.aten.rules.convolution import avg_pools, convolution
-from ircli.formats.pytorch.aten.rules.resampling import adaptive_avg_pool
+from ircli.formats.pytorch.aten.parts import filled
+from ircli.formats.pytorch.aten.registry import Unsupported, lowering
+from ircli.formats.pytorch.aten.rules.convolution import avg_pool, convolution
 from ircli.formats.pytorch.aten.rules.views import flatten
 from ircli.ir import Sym
 from ircli.ir.rewriting.gradients import Gradients, accumulate, pull_back
 from ircli.ops.elementwise import equal, where
 from ircli.ops.indexing import segment_sum, sum_along_axis
+from ircli.ops.lib.resampling import adaptive_avg_pool
+from ircli.ops.lib.shapes import Ints, insert_axis, reshape_once
 from ircli.ops.reduction import mean as average
 
 
-def _pulled_back(g: Sym, forward: Callable[[], Sym], *operands: Sym) -> list[Sym | None]:
+def _differentiate(g: Sym, forward: Callable[[], Sym], *operands: Sym) -> list[Sym | None]:
     builder = recorder(g)
     for x in operands:
         builder.makers.pop(x.value, None)  # so that the lowering cannot take a short cut past them
@@ -48,10 +49,10 @@ def convolution_backward(
         return convolution(input, weight, None, stride, padding, dilation, transposed, output_padding, groups)
 
     bias = grad_output.sum([0, *range(2, grad_output.ndim)])
-    return _masked([*_pulled_back(grad_output, forward, input, weight), bias], output_mask)
+    return _keep_wanted([*_differentiate(grad_output, forward, input, weight), bias], output_mask)
 
 
-def _masked(gradients: Sequence[Sym | None], output_mask: Sequence[bool]) -> list[Sym | None]:
+def _keep_wanted(gradients: Sequence[Sym | None], output_mask: Sequence[bool]) -> list[Sym | None]:
     return [gradient if wanted else None for gradient, wanted in zip(gradients, output_mask)]
 
 
@@ -67,12 +68,12 @@ def avg_pool2d_backward(
     divisor_override: int | None,
 ) -> list[Sym | None]:
     settings = (kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
-    return _pulled_back(grad_output, lambda: avg_pools[2](self, *settings)[0], self)
+    return _differentiate(grad_output, lambda: avg_pool(self, *settings, count=2), self)
 
 
 @lowering("_adaptive_avg_pool2d_backward")
-def adaptive_avg_pool2d_backward(grad_output: Sym, self: Sym, *, call: Call) -> list[Sym | None]:
-    return _pulled_back(grad_output, lambda: adaptive_avg_pool(self, grad_output.shape[-2:], call=call), self)
+def adaptive_avg_pool2d_backward(grad_output: Sym, self: Sym) -> list[Sym | None]:
+    return _differentiate(grad_output, lambda: adaptive_avg_pool(self, grad_output.shape[-2:]), self)
 
 
 @lowering("max_pool2d_with_indices_backward")
@@ -88,7 +89,7 @@ def max_pool2d_backward(
 ) -> Sym:
     """`indices` says all that the windows' geometry would."""
     size = self.shape[-2] * self.shape[-1]
-    return reshaped(sum_along_axis(flatten(grad_output, -2), flatten(indices, -2), size=size), self.shape)
+    return reshape_once(sum_along_axis(flatten(grad_output, -2), flatten(indices, -2), size=size), self.shape)
 
 
 @lowering("embedding_dense_backward")
@@ -98,11 +99,11 @@ def embedding_backward(
     if scale_grad_by_freq:
         raise Unsupported("with scale_grad_by_freq")
     if padding_idx >= 0:
-        grad_output = where(with_axis(equal(indices, padding_idx), indices.ndim), 0.0, grad_output)
+        grad_output = where(insert_axis(equal(indices, padding_idx), indices.ndim), 0.0, grad_output)
     return segment_sum(grad_output, indices, size=num_weights)
 
 
-def _through_norm(g: Sym, normal: Sym, rstd: Sym, axes: Ints) -> Sym:
+def _pull_back_norm(g: Sym, normal: Sym, rstd: Sym, axes: Ints) -> Sym:
     """The gradient of x, from that of `normal` = (x - mean) * rstd."""
     over = {"axis": tuple(axes), "keepdims": True}
     return (g - average(g, **over) - normal * average(g * normal, **over)) * rstd
@@ -120,9 +121,9 @@ def layer_norm_backward(
     output_mask: Sequence[bool],
 ) -> list[Sym | None]:
     normal, batch = (input - mean) * rstd, range(input.ndim - len(normalized_shape))
-    x = _through_norm(grad_out * weight if weight else grad_out, normal, rstd, range(len(batch), input.ndim))
+    x = _pull_back_norm(grad_out * weight if weight else grad_out, normal, rstd, range(len(batch), input.ndim))
     affine = [(grad_out * normal).sum(batch), grad_out.sum(batch)]
-    return _masked([x.astype(input.dtype), *(g.astype((weight or input).dtype) for g in affine)], output_mask)
+    return _keep_wanted([x.astype(input.dtype), *(g.astype((weight or input).dtype) for g in affine)], output_mask)
 
 
 @lowering("native_group_norm_backward")
@@ -138,10 +139,10 @@ def group_norm_backward(
     group: int,
     output_mask: Sequence[bool],
 ) -> list[Sym | None]:
-    g, x = (reshaped(each, (N, group, C // group, HxW)) for each in (grad_out, input))
-    mean, rstd = (reshaped(each, (N, group, 1, 1)) for each in (mean, rstd))
+    g, x = (reshape_once(each, (N, group, C // group, HxW)) for each in (grad_out, input))
+    mean, rstd = (reshape_once(each, (N, group, 1, 1)) for each in (mean, rstd))
     weight = weight or filled(x.builder, (C,), 1, x.dtype)
     normal = (x - mean) * rstd
-    x = _through_norm(g * reshaped(weight, (group, C // group, 1)), normal, rstd, (2, 3))
-    affine = [reshaped(each.sum([0, 3]), (C,)).astype(weight.dtype) for each in (g * normal, g)]
-    return _masked([reshaped(x, input.shape).astype(input.dtype), *affine], output_mask)
+    x = _pull_back_norm(g * reshape_once(weight, (group, C // group, 1)), normal, rstd, (2, 3))
+    affine = [reshape_once(each.sum([0, 3]), (C,)).astype(weight.dtype) for each in (g * normal, g)]
+    return _keep_wanted([reshape_once(x, input.shape).astype(input.dtype), *affine], output_mask)

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
-from ircli.formats.pytorch.aten.parts import Ints, filled, iota, moved, reshaped, with_axis, without_axes
+from ircli.formats.pytorch.aten.parts import filled
 from ircli.formats.pytorch.aten.registry import lowering
-from ircli.formats.pytorch.aten.rules.joins import padded
 from ircli.ir import Shape, Sym
 from ircli.ops import convolution as ops
 from ircli.ops.elementwise import floor_divide, maximum, not_equal, remainder, where
+from ircli.ops.lib import images
+from ircli.ops.lib.creation import iota
+from ircli.ops.lib.shapes import Ints, align_vector, drop_axes, insert_axis
 from ircli.ops.reduction import argmax, max_
 from ircli.ops.shape import Pairs, pad
 
 Sizes = int | Ints
 
 
-def _each(values: Sizes, count: int) -> Shape:
+def _per_dim(values: Sizes, count: int) -> Shape:
     return ops.per_dim([values] if isinstance(values, int) else values, count)
 
 
-def _batched(x: Sym, count: int, apply: Callable[[Sym], Sym]) -> Sym:
-    return apply(x) if x.ndim == count + 2 else without_axes(apply(with_axis(x, 0)), [0])
+def _apply_batched(x: Sym, count: int, apply: Callable[[Sym], Sym]) -> Sym:
+    return apply(x) if x.ndim == count + 2 else drop_axes(apply(insert_axis(x, 0)), [0])
 
 
 @lowering("convolution", "conv1d", "conv2d", "conv3d")
@@ -39,28 +42,17 @@ def convolution(
 ) -> Sym:
     count = weight.ndim - 2
     if isinstance(padding, str):
-        lost = [(k - 1) * d if padding == "same" else 0 for k, d in zip(weight.shape[2:], _each(dilation, count))]
+        lost = [(k - 1) * d if padding == "same" else 0 for k, d in zip(weight.shape[2:], _per_dim(dilation, count))]
         widths = [(n // 2, n - n // 2) for n in lost]
     else:
-        widths = [(n, n) for n in _each(padding, count)]
+        widths = [(n, n) for n in _per_dim(padding, count)]
     attrs = {"stride": stride, "padding": widths, "dilation": dilation, "groups": groups}
     op, attrs = (ops.conv_transpose, {**attrs, "extra": output_padding}) if transposed else (ops.conv, attrs)
-    y = _batched(x, count, lambda batch: op(batch, weight, **attrs))
-    return y + reshaped(bias, bias.shape + (1,) * count) if bias else y
+    y = _apply_batched(x, count, lambda batch: op(batch, weight, **attrs))
+    return y + align_vector(bias, 0, count + 1) if bias else y
 
 
-@lowering("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
-def conv_transpose(
-    x: Sym,
-    weight: Sym,
-    bias: Sym | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-) -> Sym:
-    return convolution(x, weight, bias, stride, padding, dilation, True, output_padding, groups)
+lowering("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")(partial(convolution, transposed=True))
 
 
 class _Windows:
@@ -69,7 +61,7 @@ class _Windows:
     def __init__(self, space: Shape, size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil: bool) -> None:
         self.space = space
         self.size, self.stride, self.padding, self.dilation = (
-            _each(values, len(space)) for values in (size, stride or size, padding, dilation)
+            _per_dim(values, len(space)) for values in (size, stride or size, padding, dilation)
         )
         self.overhang = []
         for n, k, s, p, d in zip(space, self.size, self.stride, self.padding, self.dilation):
@@ -78,10 +70,10 @@ class _Windows:
             self.overhang.append(more if ceil and last + more < n + p else 0)
         self.widths: Pairs = tuple((p, p + more) for p, more in zip(self.padding, self.overhang))
 
-    def largest(self, x: Sym) -> Sym:
+    def find_maxima(self, x: Sym) -> Sym:
         return ops.max_pool(x, size=self.size, stride=self.stride, padding=self.widths, dilation=self.dilation)
 
-    def where_largest(self, x: Sym) -> Sym:
+    def locate_maxima(self, x: Sym) -> Sym:
         """As an index into the flattened space."""
         wide = pad(x, widths=[(0, 0), (0, 0), *self.widths], value=-math.inf)
         windows = ops.unfold(wide, size=self.size, stride=self.stride, dilation=self.dilation)
@@ -108,60 +100,48 @@ class _Windows:
         return y / ops.avg_pool(counted, padding=[(0, more) for more in self.overhang], **sliding)
 
 
-Pool = Callable[..., tuple[Sym, ...]]
+def max_pool(
+    x: Sym,
+    kernel_size: Sizes,
+    stride: Sizes = (),
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    count: int,
+) -> tuple[Sym, Sym]:
+    windows = _Windows(x.shape[-count:], kernel_size, stride, padding, dilation, ceil_mode)
+    return _apply_batched(x, count, windows.find_maxima), _apply_batched(x, count, windows.locate_maxima)
 
 
-def _max_pool(count: int) -> Pool:
-    @lowering(f"max_pool{count}d", f"max_pool{count}d_with_indices")
-    def pool(
-        x: Sym, kernel_size: Sizes, stride: Sizes = (), padding: Sizes = 0, dilation: Sizes = 1, ceil_mode: bool = False
-    ) -> tuple[Sym, ...]:
-        windows = _Windows(x.shape[-count:], kernel_size, stride, padding, dilation, ceil_mode)
-        return _batched(x, count, windows.largest), _batched(x, count, windows.where_largest)
-
-    return pool
-
-
-def _avg_pool(count: int) -> Pool:
-    @lowering(f"avg_pool{count}d")
-    def pool(
-        x: Sym,
-        kernel_size: Sizes,
-        stride: Sizes = (),
-        padding: Sizes = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-        divisor_override: int | None = None,
-    ) -> tuple[Sym, ...]:
-        windows = _Windows(x.shape[-count:], kernel_size, stride, padding, 1, ceil_mode)
-        return (_batched(x, count, lambda batch: windows.average(batch, count_include_pad, divisor_override)),)
-
-    return pool
+def avg_pool(
+    x: Sym,
+    kernel_size: Sizes,
+    stride: Sizes = (),
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    *,
+    count: int,
+) -> Sym:
+    windows = _Windows(x.shape[-count:], kernel_size, stride, padding, 1, ceil_mode)
+    return _apply_batched(x, count, lambda batch: windows.average(batch, count_include_pad, divisor_override))
 
 
-max_pools = {count: _max_pool(count) for count in (1, 2, 3)}
-avg_pools = {count: _avg_pool(count) for count in (1, 2, 3)}
+for _count in (1, 2, 3):
+    lowering(f"max_pool{_count}d", f"max_pool{_count}d_with_indices")(partial(max_pool, count=_count))
+    lowering(f"avg_pool{_count}d")(partial(avg_pool, count=_count))
 
 
 @lowering("im2col")
 def im2col(x: Sym, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Sym:
-    def columns(batch: Sym) -> Sym:
-        batch = padded(batch, [n for n in reversed(_each(padding, 2)) for _ in range(2)])
-        windows = moved(ops.unfold(batch, size=kernel_size, stride=stride, dilation=dilation), [2, 3], [4, 5])
-        return reshaped(windows, (batch.shape[0], math.prod(windows.shape[1:4]), math.prod(windows.shape[4:])))
-
-    return _batched(x, 2, columns)
+    widths = [(n, n) for n in _per_dim(padding, 2)]
+    return _apply_batched(x, 2, lambda batch: images.im2col(batch, kernel_size, stride, dilation, widths))
 
 
 @lowering("col2im")
 def col2im(x: Sym, output_size: Ints, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Sym:
-    size, steps, gaps, margins = (_each(values, 2) for values in (kernel_size, stride, dilation, padding))
-    space = [n + 2 * p for n, p in zip(_each(output_size, 2), margins)]
-    positions = [(n - (k - 1) * d - 1) // s + 1 for n, k, s, d in zip(space, size, steps, gaps)]
-
-    def image(batch: Sym) -> Sym:
-        windows = reshaped(batch, (batch.shape[0], batch.shape[1] // math.prod(size), *size, *positions))
-        whole = ops.fold(moved(windows, [2, 3], [4, 5]), space=space, stride=steps, dilation=gaps)
-        return padded(whole, [-n for n in reversed(margins) for _ in range(2)])
-
-    return _batched(x, 1, image)
+    space, size, stride, dilation = (_per_dim(values, 2) for values in (output_size, kernel_size, stride, dilation))
+    widths = [(n, n) for n in _per_dim(padding, 2)]
+    return _apply_batched(x, 1, lambda batch: images.col2im(batch, space, size, stride, dilation, widths))

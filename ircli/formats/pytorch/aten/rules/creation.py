@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from ircli.formats.pytorch.aten.parts import Ints, filled, iota, scaled
+from ircli.formats.pytorch.aten.parts import filled, scale_in_dtype
 from ircli.formats.pytorch.aten.promotion import held
 from ircli.formats.pytorch.aten.registry import Call, lowering
 from ircli.formats.pytorch.aten.rules.views import moves_nothing
 from ircli.ir import Number, Operand, Sym, dtypes
 from ircli.ops import creation
-from ircli.ops.elementwise import equal, where
+from ircli.ops.lib import creation as lib
+from ircli.ops.lib.shapes import Ints
 
 
 @lowering("full")
@@ -16,15 +17,15 @@ def full(size: Ints, fill_value: Number, dtype: str | None = None, *, call: Call
     return filled(call.builder, size, fill_value, dtype or call.dtype)
 
 
-def _filling(name: str, value: Number) -> None:
+def _register_filled(name: str, value: Number) -> None:
     lowering(name)(lambda size, dtype=None, *, call: full(size, value, dtype, call=call))
     lowering(f"new_{name}")(lambda x, size, dtype=None, *, call: full(size, value, dtype, call=call))
     lowering(f"{name}_like")(lambda x, dtype=None, *, call: full(x.shape, value, dtype, call=call))
 
 
-_filling("zeros", 0)
-_filling("ones", 1)
-_filling("empty", 0)  # any contents would do
+_register_filled("zeros", 0)
+_register_filled("ones", 1)
+_register_filled("empty", 0)  # any contents would do
 lowering("empty_strided")(lambda size, stride, dtype=None, *, call: full(size, 0, dtype, call=call))
 lowering("empty_permuted")(lambda size, physical_layout, dtype=None, *, call: full(size, 0, dtype, call=call))
 lowering("new_full")(lambda x, size, fill_value, dtype=None, *, call: full(size, fill_value, dtype, call=call))
@@ -48,36 +49,23 @@ def arange(end: Number, start: Number = 0, step: Number = 1, dtype: str | None =
     if step == 1 and start == int(start):
         return call.builder.call(creation.arange, size=size, offset=int(start), dtype=dtype)
     exact = "f64" if isinstance(start + step, float) else "i64"
-    return (scaled(call.builder.call(creation.arange, size=size, dtype=exact), step) + start).astype(dtype)
+    return (scale_in_dtype(call.builder.call(creation.arange, size=size, dtype=exact), step) + start).astype(dtype)
 
 
 @lowering("linspace.default")
 def linspace(start: Number, end: Number, steps: int, dtype: str | None = None, *, call: Call) -> Sym:
-    """Each half counts from its own end. Integers are cut off first at the ends, and then in between."""
-    dtype, count = dtype or call.dtype, call.builder.call(creation.arange, size=steps, dtype="f64")
-    start, end = held(start, dtype), held(end, dtype)
-    step = (end - start) / max(steps - 1, 1)
-    return where(count < max(steps // 2, 1), count * step + start, end - (steps - 1 - count) * step).astype(dtype)
+    dtype = dtype or call.dtype
+    return lib.linspace(call.builder, held(start, dtype), held(end, dtype), steps, dtype)
 
 
 @lowering("eye")
 def eye(n: int, m: int | None = None, dtype: str | None = None, *, call: Call) -> Sym:
-    shape = (n, n if m is None else m)
-    return equal(iota(call.builder, shape, 0), iota(call.builder, shape, 1)).astype(dtype or call.dtype)
+    return lib.eye(call.builder, (n, n if m is None else m), dtype or call.dtype)
 
 
-def diagonal_number(x: Sym) -> Sym:
-    """Column minus row, for the matrices in the last two dimensions."""
-    return iota(x.builder, x.shape[-2:], 1) - iota(x.builder, x.shape[-2:], 0)
-
-
-lowering("tril")(lambda x, diagonal=0: where(diagonal_number(x) <= diagonal, x, False))
-lowering("triu")(lambda x, diagonal=0: where(diagonal_number(x) >= diagonal, x, False))
-
-
-@lowering("one_hot")
-def one_hot(x: Sym, num_classes: int = -1) -> Sym:
-    return equal(x.reshape((*x.shape, 1)), x.builder.call(creation.arange, size=num_classes)).astype("i64")
+lowering("tril")(lib.tril)
+lowering("triu")(lib.triu)
+lowering("one_hot")(lambda x, num_classes=-1: lib.one_hot(x, num_classes, "i64"))
 
 
 @lowering("copy")

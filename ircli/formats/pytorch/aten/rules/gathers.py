@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 
 from ircli.formats.pytorch.aten.history import before, detached, is_tracked, maker
-from ircli.formats.pytorch.aten.parts import axis_of, iota, moved, reshaped, sliced, taken, with_axis
+from ircli.formats.pytorch.aten.parts import axis_of
 from ircli.formats.pytorch.aten.registry import Unsupported, lowering
 from ircli.formats.pytorch.aten.rules.views import flatten
-from ircli.ir import Shape, Sym, dtypes
+from ircli.ir import Sym, dtypes
 from ircli.ops import indexing as ops
 from ircli.ops.creation import arange
 from ircli.ops.elementwise import broadcast, equal, maximum, not_equal, where
+from ircli.ops.lib.creation import iota
+from ircli.ops.lib.indexing import take_slices
+from ircli.ops.lib.shapes import crop_to, insert_axis, move_axes, reshape_once, slice_axis
 from ircli.ops.shape import reshape
 
 
@@ -25,7 +28,7 @@ def embedding(
     rows = ops.embedding(weight, indices)
     if padding_idx < 0 or not is_tracked(rows):
         return rows
-    return where(with_axis(equal(indices, padding_idx), indices.ndim), detached(rows), rows)
+    return where(insert_axis(equal(indices, padding_idx), indices.ndim), detached(rows), rows)
 
 
 @lowering("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
@@ -44,13 +47,13 @@ def embedding_bag(
     if how == "max":
         raise Unsupported("in max mode")
     rows = embedding(weight, indices, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
-    rows = rows * with_axis(per_sample_weights, 1) if per_sample_weights else rows
-    counted = with_axis(not_equal(indices, padding_idx), 1)
+    rows = rows * insert_axis(per_sample_weights, 1) if per_sample_weights else rows
+    counted = insert_axis(not_equal(indices, padding_idx), 1)
     bag = (iota(weight.builder, counted.shape, 0) >= offsets).sum([1]) - 1
     total = ops.segment_sum(where(counted, rows, 0.0), bag, size=offsets.shape[0])
     if how == "mean":
         total = total / maximum(ops.segment_sum(counted.astype("i64"), bag, size=offsets.shape[0]), 1)
-    return sliced(total, 0, stop=offsets.shape[0] - include_last_offset)
+    return slice_axis(total, 0, stop=-1) if include_last_offset else total
 
 
 @lowering("embedding_bag.padding_idx")
@@ -71,35 +74,29 @@ def padded_embedding_bag(
     return embedding_bag(weight, indices, offsets, *settings, row)
 
 
-def cropped(x: Sym, shape: Shape, but: int | None = None) -> Sym:
-    for axis, size in enumerate(shape):
-        x = x if axis == but else sliced(x, axis, stop=size)
-    return x
-
-
 @lowering("gather")
 def gather(x: Sym, dim: int, index: Sym, sparse_grad: bool = False) -> Sym:
     if sparse_grad:
         raise Unsupported("with a sparse gradient")
-    axis, ids = axis_of(x, dim), reshaped(index, index.shape or (1,))
-    x = cropped(reshaped(x, x.shape or (1,)), ids.shape, but=axis)
-    return reshaped(ops.take_along_axis(x, ids, axis=axis), index.shape)
+    axis, ids = axis_of(x, dim), reshape_once(index, index.shape or (1,))
+    x = crop_to(reshape_once(x, x.shape or (1,)), ids.shape, but=axis)
+    return reshape_once(ops.take_along_axis(x, ids, axis=axis), index.shape)
 
 
 @lowering("take_along_dim")
 def take_along_dim(x: Sym, indices: Sym, dim: int | None = None) -> Sym:
     if dim is None:
         x, indices, dim = flatten(x), flatten(indices), 0
-    return ops.take_along_axis(x, wrapped(indices, x.shape[dim]), axis=dim)
+    return ops.take_along_axis(x, _wrap_negative(indices, x.shape[dim]), axis=dim)
 
 
 @lowering("index_select")
 def index_select(x: Sym, dim: int, index: Sym) -> Sym:
     axis = axis_of(x, dim)
-    return taken(x, index, axis) if axis else ops.embedding(x, flatten(index))
+    return take_slices(x, index, axis) if axis else ops.embedding(x, flatten(index))
 
 
-def wrapped(ids: Sym, size: int) -> Sym:
+def _wrap_negative(ids: Sym, size: int) -> Sym:
     """Negative indices count from the end."""
     counting = maker(before(ids, reshape), arange)
     return ids if counting and counting.attrs["offset"] >= 0 else where(ids < 0, ids + size, ids)
@@ -107,9 +104,9 @@ def wrapped(ids: Sym, size: int) -> Sym:
 
 def flat_index(indices: Sequence[Sym], sizes: Sequence[int]) -> Sym:
     """One index into the dimensions of `sizes`, merged."""
-    flat = wrapped(indices[0], sizes[0])
+    flat = _wrap_negative(indices[0], sizes[0])
     for ids, size in zip(indices[1:], sizes[1:]):
-        flat = flat.astype("i64") * size + wrapped(ids, size)
+        flat = flat.astype("i64") * size + _wrap_negative(ids, size)
     return flat
 
 
@@ -118,12 +115,14 @@ def index_place(axes: Sequence[int]) -> int:
     return axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
 
 
-def _counts_along(ids: Sym, size: int, ndim: int) -> int | None:
-    """The dimension, of `ndim`, along which the indices are just 0 to size - 1."""
-    counting = maker(before(ids, reshape), arange)
-    if counting and (counting.attrs["offset"], counting.attrs["size"]) == (0, size) and size in ids.shape:
-        return ndim - ids.ndim + ids.shape.index(size)
-    return None
+def _find_kept_axes(x: Sym, given: Mapping[int, Sym], ndim: int) -> dict[int, int]:
+    """The axes of x that are indexed by just 0 to size - 1, by the dimension, of `ndim`, along which those run."""
+    kept: dict[int, int] = {}
+    for axis, ids in given.items():
+        size, counting = x.shape[axis], maker(before(ids, reshape), arange)
+        if counting and (counting.attrs["offset"], counting.attrs["size"]) == (0, size) and size in ids.shape:
+            kept.setdefault(ndim - ids.ndim + ids.shape.index(size), axis)
+    return kept
 
 
 @lowering("index", "_unsafe_index")
@@ -132,11 +131,7 @@ def index(x: Sym, indices: Sequence[Sym | None]) -> Sym:
     if any(not dtypes.is_integer(ids.dtype) or ids.dtype == "u8" for ids in given.values()):
         raise Unsupported("with a mask, since the size of the result depends on data")
     shape = broadcast(*(ids.shape for ids in given.values()))
-    kept: dict[int, int] = {}  # the axis of x that each dimension of the indices runs along
-    for axis, ids in given.items():
-        dim = _counts_along(ids, x.shape[axis], len(shape))
-        if dim is not None:
-            kept.setdefault(dim, axis)
+    kept = _find_kept_axes(x, given, len(shape))
     looked_up = [axis for axis in given if axis not in kept.values()]
     others = [axis for axis in range(x.ndim) if axis not in given]
     batch = [x.shape[kept[dim]] if dim in kept else 1 for dim in range(len(shape))]
@@ -146,9 +141,9 @@ def index(x: Sym, indices: Sequence[Sym | None]) -> Sym:
     if looked_up:
         ids = flat_index([given[axis] for axis in looked_up], sizes)
         if kept:
-            ids = reshaped(ids, (*[1] * (len(shape) - ids.ndim), *ids.shape, 1, *[1] * len(rest)))
-            y = ops.take_along_axis(reshaped(y, (*batch, prod(sizes), *rest)), ids, axis=len(shape))
+            ids = reshape_once(ids, (*[1] * (len(shape) - ids.ndim), *ids.shape, 1, *[1] * len(rest)))
+            y = ops.take_along_axis(reshape_once(y, (*batch, prod(sizes), *rest)), ids, axis=len(shape))
         else:
-            y = ops.embedding(reshaped(y, (prod(sizes), *rest)), ids)
+            y = ops.embedding(reshape_once(y, (prod(sizes), *rest)), ids)
     place = index_place(list(given))
-    return moved(reshaped(y, (*shape, *rest)), range(len(shape)), range(place, place + len(shape)))
+    return move_axes(reshape_once(y, (*shape, *rest)), range(len(shape)), range(place, place + len(shape)))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from itertools import product
 
-from ircli.formats.pytorch.aten.parts import reshaped
-from ircli.formats.pytorch.aten.promotion import widened
 from ircli.formats.pytorch.aten.registry import Unsupported, lowering
-from ircli.formats.pytorch.aten.rules.activations import hardtanh
 from ircli.formats.pytorch.aten.rules.views import unbind
 from ircli.ir import Sym
 from ircli.ops.elementwise import abs_, floor, logical_and, remainder, round_, where
 from ircli.ops.indexing import take_along_axis
+from ircli.ops.lib.elementwise import hardtanh
+from ircli.ops.lib.shapes import reshape_once
+from ircli.ops.nn import upcast_half
 
 _MODES = ("bilinear", "nearest", "bicubic")
 _EDGES = ("zeros", "border", "reflection")
@@ -40,12 +40,12 @@ def grid_sampler(x: Sym, grid: Sym, interpolation_mode: int, padding_mode: int, 
     if mode == "bicubic" or x.ndim != 4:
         raise Unsupported("in bicubic mode or in three dimensions")
     batch, channels, height, width = x.shape
-    pixels = reshaped(x, (batch, channels, height * width))
-    points = unbind(reshaped(widened(grid), (batch, 1, grid.shape[1] * grid.shape[2], 2)), -1)
+    pixels = reshape_once(x, (batch, channels, height * width))
+    points = unbind(reshape_once(upcast_half(grid), (batch, 1, grid.shape[1] * grid.shape[2], 2)), -1)
     across, down = (_neighbours(_position(p, n, edge, align_corners), mode) for p, n in zip(points, (width, height)))
     terms = []
     for (column, weight_across), (row, weight_down) in product(across, down):
         inside = logical_and(logical_and(column >= 0, column < width), logical_and(row >= 0, row < height))
         ids = where(inside, row.astype("i64") * width + column.astype("i64"), 0)
         terms.append(where(inside, take_along_axis(pixels, ids, axis=2), 0.0) * (weight_across * weight_down))
-    return reshaped(sum(terms[1:], terms[0]), (batch, channels, *grid.shape[1:3])).astype(x.dtype)
+    return reshape_once(sum(terms[1:], terms[0]), (batch, channels, *grid.shape[1:3])).astype(x.dtype)

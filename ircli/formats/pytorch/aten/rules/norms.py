@@ -5,25 +5,25 @@ from __future__ import annotations
 from math import prod
 
 from ircli.formats.pytorch.aten.history import detached
-from ircli.formats.pytorch.aten.parts import Ints, reshaped
-from ircli.formats.pytorch.aten.promotion import widened
 from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
 from ircli.ir import Sym
-from ircli.ops import nn
 from ircli.ops.elementwise import rsqrt, square
+from ircli.ops.lib import norms as lib
+from ircli.ops.lib.shapes import Ints, align_vector, reshape_once, split_axis
+from ircli.ops.nn import upcast_half
 from ircli.ops.reduction import mean
 
 
 def _moments(x: Sym, axes: Ints) -> tuple[Sym, Sym]:
-    x = widened(x)
+    x = upcast_half(x)
     centre = mean(x, axis=tuple(axes), keepdims=True)
     return centre, mean(square(x - centre), axis=tuple(axes), keepdims=True)
 
 
-def _as_declared(statistics: tuple[Sym, ...], call: Call) -> list[Sym | None]:
+def _fit_to_results(statistics: tuple[Sym, ...], call: Call) -> list[Sym | None]:
     """Their dtypes differ between devices, and they are empty where PyTorch has no use for them."""
     return [
-        reshaped(x, meta.type.shape).astype(meta.type.dtype) if meta and meta.type.size else None
+        reshape_once(x, meta.type.shape).astype(meta.type.dtype) if meta and meta.type.size else None
         for x, meta in zip(statistics, call.results[1:])
     ]
 
@@ -37,9 +37,7 @@ def layer_norm(
     eps: float = 1e-5,
     cudnn_enable: bool = True,
 ) -> Sym:
-    affine = [part for part in (weight, bias) if part] if weight else []
-    y = nn.layer_norm(x, *affine, eps=eps, axis=None if weight else -len(normalized_shape))
-    return (y + bias if bias and not weight else y).astype(x.dtype)
+    return lib.layer_norm(x, weight, bias, eps, -len(normalized_shape))
 
 
 @lowering("native_layer_norm")
@@ -48,28 +46,14 @@ def native_layer_norm(
 ) -> list[Sym | None]:
     y = layer_norm(x, normalized_shape, weight, bias, eps)
     centre, variance = _moments(detached(x), range(-len(normalized_shape), 0))
-    return [y, *_as_declared((centre, rsqrt(variance + eps)), call)]
+    return [y, *_fit_to_results((centre, rsqrt(variance + eps)), call)]
 
 
 @lowering("rms_norm", "_fused_rms_norm")
 def rms_norm(x: Sym, normalized_shape: Ints, weight: Sym | None = None, eps: float | None = None) -> Sym:
     if eps is None:
         eps = 2.0**-52 if x.dtype == "f64" else 2.0**-23
-    y = nn.rms_norm(x, weight, eps=eps) if weight else nn.rms_norm(x, eps=eps, axis=-len(normalized_shape))
-    return y.astype(x.dtype)
-
-
-def _per_channel(part: Sym, x: Sym) -> Sym:
-    return reshaped(part, (x.shape[1], *[1] * (x.ndim - 2)))
-
-
-def _affine(y: Sym, weight: Sym | None, bias: Sym | None) -> Sym:
-    y = y * _per_channel(weight, y) if weight else y
-    return y + _per_channel(bias, y) if bias else y
-
-
-def _in_groups(x: Sym, groups: int) -> Sym:
-    return reshaped(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    return lib.rms_norm(x, weight, eps, -len(normalized_shape))
 
 
 @lowering("group_norm")
@@ -81,8 +65,7 @@ def group_norm(
     eps: float = 1e-5,
     cudnn_enabled: bool = True,
 ) -> Sym:
-    y = nn.layer_norm(_in_groups(x, num_groups), eps=eps, axis=2)
-    return _affine(reshaped(y, x.shape), weight, bias).astype(x.dtype)
+    return lib.group_norm(x, num_groups, weight, bias, eps)
 
 
 @lowering("native_group_norm")
@@ -91,8 +74,8 @@ def native_group_norm(
 ) -> list[Sym | None]:
     """Of all norms, this one alone gives its statistics a gradient."""
     y = group_norm(x, group, weight, bias, eps)
-    centre, variance = _moments(_in_groups(x, group), range(2, x.ndim + 1))
-    return [y, *_as_declared((centre, rsqrt(variance + eps)), call)]
+    centre, variance = _moments(split_axis(x, 1, (group, -1)), range(2, x.ndim + 1))
+    return [y, *_fit_to_results((centre, rsqrt(variance + eps)), call)]
 
 
 @lowering("instance_norm")
@@ -113,7 +96,7 @@ def instance_norm(
         return functional_batch_norm(x, weight, bias, running_mean, running_var, False, momentum, eps, call=call)[0]
     if running_mean or running_var:
         raise Unsupported("while it tracks running statistics")
-    return _affine(nn.layer_norm(x, eps=eps, axis=2), weight, bias).astype(x.dtype)
+    return lib.instance_norm(x, weight, bias, eps)
 
 
 @lowering("_native_batch_norm_legit_functional")
@@ -138,12 +121,14 @@ def functional_batch_norm(
             if old:
                 running[index] = (old * (1 - momentum) + detached(seen).reshape(old.shape) * momentum).astype(old.dtype)
     elif running_mean and running_var:
-        centre, variance = (widened(detached(_per_channel(part, x))) for part in (running_mean, running_var))
+        centre, variance = (
+            upcast_half(detached(align_vector(part, 1, x.ndim))) for part in (running_mean, running_var)
+        )
     else:
         raise Unsupported("in eval mode without running statistics")
     scale = rsqrt(variance + eps)
-    y = _affine((x - centre) * scale, weight, bias).astype(x.dtype)
-    return [y, *(_as_declared((detached(centre), detached(scale)), call) or [None, None]), *running]
+    y = lib.apply_affine((x - centre) * scale, weight, bias).astype(x.dtype)
+    return [y, *(_fit_to_results((detached(centre), detached(scale)), call) or [None, None]), *running]
 
 
 @lowering("batch_norm", "native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training")

@@ -6,17 +6,17 @@ import math
 from collections.abc import Callable, Sequence
 
 from ircli.formats.pytorch.aten.history import before, maker
-from ircli.formats.pytorch.aten.parts import Ints, iota, reshaped, scaled, with_axis
-from ircli.formats.pytorch.aten.promotion import widened
+from ircli.formats.pytorch.aten.parts import scale_in_dtype
 from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
 from ircli.formats.pytorch.aten.rules.activations import dropout, safe_softmax
-from ircli.formats.pytorch.aten.rules.creation import diagonal_number
-from ircli.formats.pytorch.aten.rules.joins import repeat_interleave
 from ircli.ir import Number, Shape, Sym
 from ircli.ops.attention import attention
 from ircli.ops.contraction import einsum, matmul, subscripts
 from ircli.ops.elementwise import broadcast, minimum, where
 from ircli.ops.experts import gather_matmul
+from ircli.ops.lib.creation import diagonal_numbers, iota
+from ircli.ops.lib.shapes import Ints, insert_axis, repeat_elements, reshape_once
+from ircli.ops.nn import upcast_half
 from ircli.ops.shape import reshape, transpose
 
 
@@ -26,7 +26,7 @@ def linear(x: Sym, weight: Sym, bias: Sym | None = None) -> Sym:
     return y + bias if bias else y
 
 
-def _unflattened(x: Sym) -> Shape:
+def _merged_sizes(x: Sym) -> Shape:
     """The sizes that a reshape merged into the first dimension of x."""
     source = before(x, reshape).shape
     prefixes = (source[:n] for n in range(len(source) - 1, 0, -1))
@@ -35,36 +35,36 @@ def _unflattened(x: Sym) -> Shape:
 
 @lowering("mm")
 def mm(x: Sym, mat2: Sym) -> Sym:
-    rows = reshaped(x, (*_unflattened(x), x.shape[1]))
+    rows = reshape_once(x, (*_merged_sizes(x), x.shape[1]))
     y = linear(rows, before(mat2, transpose)) if maker(mat2, transpose) else matmul(rows, mat2)
     return y.reshape((x.shape[0], mat2.shape[1]))
 
 
 @lowering("bmm")
 def bmm(x: Sym, mat2: Sym) -> Sym:
-    batch = next((sizes for sizes in map(_unflattened, (x, mat2)) if len(sizes) > 1), x.shape[:1])
-    y = matmul(*(reshaped(each, (*batch, *each.shape[1:])) for each in (x, mat2)))
+    batch = next((sizes for sizes in map(_merged_sizes, (x, mat2)) if len(sizes) > 1), x.shape[:1])
+    y = matmul(*(reshape_once(each, (*batch, *each.shape[1:])) for each in (x, mat2)))
     return y.reshape((*x.shape[:2], mat2.shape[2]))
 
 
-def _plus(multiply: Callable[[Sym, Sym], Sym], a: Sym, b: Sym, term: Sym, beta: Number, alpha: Number) -> Sym:
+def _add_product(multiply: Callable[[Sym, Sym], Sym], a: Sym, b: Sym, term: Sym, beta: Number, alpha: Number) -> Sym:
     """A part whose factor is 0 is not read, so its NaNs do not show."""
     dtype = a.dtype
     if dtype == "f16" and alpha != 1:  # the factor is there to keep the product in range
-        a, b = widened(a), widened(b)
+        a, b = upcast_half(a), upcast_half(b)
     product = multiply(a, b)
     inner = before(product, reshape) if term.ndim <= 1 else product
-    y = scaled(inner, alpha) if alpha else inner.full_like(0)
-    return (y + scaled(term, beta) if beta else y).astype(dtype).reshape(product.shape)
+    y = scale_in_dtype(inner, alpha) if alpha else inner.full_like(0)
+    return (y + scale_in_dtype(term, beta) if beta else y).astype(dtype).reshape(product.shape)
 
 
-lowering("addmm")(lambda x, mat1, mat2, beta=1, alpha=1: _plus(mm, mat1, mat2, x, beta, alpha))
-lowering("baddbmm")(lambda x, batch1, batch2, beta=1, alpha=1: _plus(bmm, batch1, batch2, x, beta, alpha))
-lowering("addmv")(lambda x, mat, vec, beta=1, alpha=1: _plus(matmul, mat, vec, x, beta, alpha))
+lowering("addmm")(lambda x, mat1, mat2, beta=1, alpha=1: _add_product(mm, mat1, mat2, x, beta, alpha))
+lowering("baddbmm")(lambda x, batch1, batch2, beta=1, alpha=1: _add_product(bmm, batch1, batch2, x, beta, alpha))
+lowering("addmv")(lambda x, mat, vec, beta=1, alpha=1: _add_product(matmul, mat, vec, x, beta, alpha))
 lowering("matmul", "linalg_matmul")(lambda x, other: matmul(x, other))
 lowering("mv")(lambda x, vec: matmul(x, vec))
 lowering("dot")(lambda x, tensor: matmul(x, tensor))
-lowering("outer")(lambda x, vec2: with_axis(x, 1) * vec2)
+lowering("outer")(lambda x, vec2: insert_axis(x, 1) * vec2)
 
 
 def _only_rearranges(call: Call) -> bool:
@@ -91,7 +91,7 @@ def grouped_mm(x: Sym, mat2: Sym | None = None, offs: Sym | None = None, weight:
         raise Unsupported("other than on runs of rows and a stack of matrices")
     group = (iota(x.builder, (x.shape[0], 1), 0) >= offs).sum([1])
     y = gather_matmul(x, matrices, minimum(group, offs.shape[0] - 1))
-    return where(with_axis(group < offs.shape[0], 1), y, 0.0)
+    return where(insert_axis(group < offs.shape[0], 1), y, 0.0)
 
 
 @lowering("scaled_dot_product_attention", "_scaled_dot_product_flash_attention_for_cpu")
@@ -107,27 +107,29 @@ def scaled_dot_product_attention(
 ) -> Sym:
     """`enable_gqa` only permits heads to be shared; the shapes say whether they are."""
     ndim = max(query.ndim, key.ndim, value.ndim)
-    q, k, v = (reshaped(x, (1,) * (max(ndim, 3) - x.ndim) + x.shape) for x in (query, key, value))
+    q, k, v = (reshape_once(x, (1,) * (max(ndim, 3) - x.ndim) + x.shape) for x in (query, key, value))
     batch = broadcast(q.shape[:-3], k.shape[:-3], v.shape[:-3])
     shared = max(k.shape[-3], v.shape[-3])
     q = q.broadcast_to((*batch, max(q.shape[-3], shared), *q.shape[-2:]))
     k, v = (x.broadcast_to((*batch, shared, *x.shape[-2:])) for x in (k, v))
     if q.dtype == "f16":  # PyTorch keeps the scores in f32, where they do not overflow
-        q, k, v = map(widened, (q, k, v))
+        q, k, v = map(upcast_half, (q, k, v))
     if dropout_p:
         y = _attention_with_dropout(q, k, v, attn_mask, dropout_p, is_causal, scale)
     else:
         y = attention(q, k, v, *filter(None, [attn_mask]), scale=scale, causal=is_causal)
-    return reshaped(y, y.shape[-ndim:]).astype(query.dtype)
+    return reshape_once(y, y.shape[-ndim:]).astype(query.dtype)
 
 
 def _attention_with_dropout(
     q: Sym, k: Sym, v: Sym, mask: Sym | None, rate: float, causal: bool, scale: float | None
 ) -> Sym:
-    k, v = (repeat_interleave(x, q.shape[-3] // x.shape[-3], -3) for x in (k, v))
-    scores = widened(einsum(q, k, equation="...qd,...kd->...qk")) * (q.shape[-1] ** -0.5 if scale is None else scale)
+    k, v = (repeat_elements(x, q.shape[-3] // x.shape[-3], x.ndim - 3) for x in (k, v))
+    scores = upcast_half(einsum(q, k, equation="...qd,...kd->...qk")) * (
+        q.shape[-1] ** -0.5 if scale is None else scale
+    )
     if causal:
-        scores = where(diagonal_number(scores) <= 0, scores, -math.inf)
+        scores = where(diagonal_numbers(scores) <= 0, scores, -math.inf)
     if mask:
         scores = where(mask, scores, -math.inf) if mask.dtype == "bool" else scores + mask
     return matmul(dropout(safe_softmax(scores, -1), rate, train=True).astype(v.dtype), v)

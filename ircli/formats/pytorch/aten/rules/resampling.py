@@ -6,56 +6,22 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from ircli.formats.pytorch.aten.history import without_known_gradient
-from ircli.formats.pytorch.aten.parts import Ints, reshaped, taken
-from ircli.formats.pytorch.aten.promotion import single, widened
+from ircli.formats.pytorch.aten.promotion import single
 from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
-from ircli.ir import Sym, dtypes
-from ircli.ops.creation import constant
-from ircli.ops.reduction import mean
-from ircli.ops.shape import resize_dim
+from ircli.ir import Sym
+from ircli.ops.lib import resampling as lib
+from ircli.ops.lib.indexing import take_positions
+from ircli.ops.lib.shapes import Ints
 from ircli.support.limits import check_table_length
 
-Taps = Sequence[tuple[int, float]]  # the indices that one element of a result reads, each with its weight
 Factors = Sequence[float] | None
+_LINEAR = ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d")
 _OTHER_NEIGHBOURS = "at these sizes PyTorch's backward pass picks other neighbours than its forward pass; choose others"
 
 
-def _resampled(x: Sym, axis: int, rows: Sequence[Taps]) -> Sym:
-    count = max(map(len, rows))
-    taps: list[tuple[int, float]] = []
-    for *others, (last, weight) in rows:  # a short row repeats its last tap: a weight of 0 would make NaN of inf
-        taps += [*others, *[(last, weight / (count - len(others)))] * (count - len(others))]
-    ids = [min(max(index, 0), x.shape[axis] - 1) for index, _ in taps]
-    y = taken(x, x.builder.call(constant, values=ids, shape=[len(ids)], dtype="i64"), axis)
-    if count == 1:
-        return y
-    if not dtypes.is_float(x.dtype):
-        raise Unsupported("on integers")
-    y = widened(reshaped(y, (*x.shape[:axis], len(rows), count, *x.shape[axis + 1 :])))
-    shape = (len(rows), count, *[1] * (x.ndim - axis - 1))
-    return (y * x.builder.call(constant, values=[w for _, w in taps], shape=shape, dtype=y.dtype)).sum([axis + 1])
-
-
-def _source(index: int, step: float, align_corners: bool) -> float:
-    return index * step if align_corners else (index + 0.5) * step - 0.5
-
-
-def _linear(index: int, step: float, align_corners: bool) -> Taps:
-    left, t = divmod(max(_source(index, step, align_corners), 0.0), 1)
-    return [(int(left), 1 - t), (int(left) + 1, t)]
-
-
-def _cubic(index: int, step: float, align_corners: bool) -> Taps:
-    """Keys' cubic convolution kernel, with a = -0.75."""
-
-    def weight(d: float) -> float:
-        return (1.25 * d - 2.25) * d * d + 1 if d <= 1 else -0.75 * (d - 1) * (d - 2) ** 2
-
-    left, t = divmod(_source(index, step, align_corners), 1)
-    return [(int(left) + tap, weight(abs(t - tap))) for tap in (-1, 0, 1, 2)]
-
-
-def _resized(x: Sym, output_size: Ints | None, scale_factors: Factors) -> Iterator[tuple[int, int, int, float | None]]:
+def _resized_axes(
+    x: Sym, output_size: Ints | None, scale_factors: Factors
+) -> Iterator[tuple[int, int, int, float | None]]:
     """Each axis that changes, with its old size, its new one, and the factor if one is given."""
     for dim, old in enumerate(x.shape[2:]):
         factor = scale_factors[dim] if scale_factors else None
@@ -66,13 +32,16 @@ def _resized(x: Sym, output_size: Ints | None, scale_factors: Factors) -> Iterat
             raise Unsupported("with a scale factor that leaves a size as it is")  # its kernels disagree there
 
 
-def _interpolation(taps: Callable[[int, float, bool], Taps], *names: str) -> None:
+def _register_interpolation(taps: Callable[[float], lib.Taps], *names: str) -> None:
     @lowering(*(f"{name}.vec" for name in names))
     def _(x: Sym, output_size: Ints | None, scale_factors: Factors, align_corners: bool = False) -> Sym:
         y = x
-        for axis, old, new, factor in _resized(x, output_size, scale_factors):
-            step = (old - 1) / max(new - 1, 1) if align_corners else 1 / factor if factor else old / new
-            y = _resampled(y, axis, [taps(i, step, align_corners) for i in range(new)])
+        for axis, old, new, factor in _resized_axes(x, output_size, scale_factors):
+            if align_corners:
+                sources = [i * ((old - 1) / max(new - 1, 1)) for i in range(new)]
+            else:
+                sources = [(i + 0.5) * (1 / factor if factor else old / new) - 0.5 for i in range(new)]
+            y = lib.resample(y, axis, [taps(source) for source in sources])
         return y.astype(x.dtype)
 
 
@@ -83,52 +52,36 @@ def _takes_short_cuts(call: Call) -> bool:
     return (len(sizes) > 1 and channels_last) or (len(sizes) == 2 and sum(sizes) <= 128)
 
 
-def _nearest(exact: bool, *names: str) -> None:
+def _register_nearest(exact: bool, *names: str) -> None:
     """Rounding can decide which neighbour is the nearest, so this rounds as each of PyTorch's kernels does."""
+    centre = 0.5 if exact else 0.0
 
     def with_short_cuts(old: int, new: int, step: float) -> list[int]:
         if new == 2 * old and not exact:
             return [i // 2 for i in range(new)]
-        return [min(math.floor(single((i + exact / 2) * single(step))), old - 1) for i in range(new)]
+        return [min(math.floor(single((i + centre) * single(step))), old - 1) for i in range(new)]
 
     def plain(old: int, new: int, step: float, rounded: Callable[[float], float]) -> list[int]:
-        places = [rounded(step) * (i + exact / 2) for i in range(new)]
+        places = [rounded(step) * (i + centre) for i in range(new)]
         places = [max(rounded(place - 0.5), 0) + 0.5 if exact else place for place in places]
         return [min(math.floor(single(place)), old - 1) for place in places]
 
     @lowering(*(f"{name}.vec" for name in names))
     def _(x: Sym, output_size: Ints | None, scale_factors: Factors, *, call: Call) -> Sym:
         y = x
-        for axis, old, new, factor in _resized(x, output_size, scale_factors):
+        for axis, old, new, factor in _resized_axes(x, output_size, scale_factors):
             step = 1 / factor if factor else old / new
             ids = backward = with_short_cuts(old, new, step)
             if not _takes_short_cuts(call):
                 ids = plain(old, new, step, float if x.dtype == "f64" else single)
             if ids != backward:
                 y = without_known_gradient(y, _OTHER_NEIGHBOURS)
-            y = _resampled(y, axis, [[(index, 1.0)] for index in ids])
+            y = take_positions(y, ids, axis)
         return y
 
 
-_nearest(False, *(f"upsample_nearest{n}d" for n in (1, 2, 3)))
-_nearest(True, *(f"_upsample_nearest_exact{n}d" for n in (1, 2, 3)))
-_interpolation(_linear, "upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d")
-_interpolation(_cubic, "upsample_bicubic2d")
-
-
-@lowering(*(f"{prefix}adaptive_avg_pool{n}d" for prefix in ("", "_") for n in (1, 2, 3)))
-def adaptive_avg_pool(x: Sym, output_size: Ints, *, call: Call) -> Sym:
-    sizes = dict(enumerate(output_size, x.ndim - len(output_size)))
-    y = mean(x, axis=whole, keepdims=True) if (whole := [axis for axis in sizes if sizes[axis] == 1]) else x
-    for axis, new in sizes.items():
-        old = y.shape[axis]
-        if old % new:
-            check_table_length(old + new)
-            spans = [range(i * old // new, -(-(i + 1) * old // new)) for i in range(new)]
-            y = _resampled(y, axis, [[(index, 1 / len(span)) for index in span] for span in spans])
-        elif old != new:
-            y = mean(
-                reshaped(y, (*resize_dim(y.shape, axis, new)[: axis + 1], old // new, *y.shape[axis + 1 :])),
-                axis=axis + 1,
-            )
-    return y.astype(call.dtype)
+_register_nearest(False, *(f"upsample_nearest{n}d" for n in (1, 2, 3)))
+_register_nearest(True, *(f"_upsample_nearest_exact{n}d" for n in (1, 2, 3)))
+_register_interpolation(lambda at: lib.linear_taps(max(at, 0.0)), *_LINEAR)
+_register_interpolation(lib.cubic_taps, "upsample_bicubic2d")
+lowering(*(f"{prefix}adaptive_avg_pool{n}d" for prefix in ("", "_") for n in (1, 2, 3)))(lib.adaptive_avg_pool)

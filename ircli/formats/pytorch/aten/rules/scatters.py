@@ -9,32 +9,30 @@ from collections.abc import Sequence
 from math import prod
 
 from ircli.formats.pytorch.aten.history import detached, is_tracked
-from ircli.formats.pytorch.aten.parts import axis_of, filled, iota, moved, reshaped, scaled, sliced, slope_only
+from ircli.formats.pytorch.aten.parts import axis_of, filled, scale_in_dtype
 from ircli.formats.pytorch.aten.registry import Unsupported, lowering
 from ircli.formats.pytorch.aten.rules.arithmetic import masked_fill
-from ircli.formats.pytorch.aten.rules.gathers import cropped, flat_index, index_place
+from ircli.formats.pytorch.aten.rules.gathers import flat_index, index_place
 from ircli.formats.pytorch.aten.rules.views import flatten
 from ircli.ir import Number, Operand, Shape, Sym, dtypes
 from ircli.ops.elementwise import broadcast, equal, floor_divide, logical_and, logical_or, maximum, where
 from ircli.ops.indexing import embedding, reduce_along_axis, sum_along_axis, take_along_axis
+from ircli.ops.lib.creation import iota
+from ircli.ops.lib.elementwise import pass_gradient_only
+from ircli.ops.lib.indexing import align_indices, find_last_writers
+from ircli.ops.lib.shapes import crop_to, move_axes, reshape_once, slice_axis
 from ircli.ops.reduction import cumsum
 from ircli.ops.shape import concat, pad, resize_dim
 
 
-def _grown(x: Sym, shape: Shape, axis: int, value: int = 0) -> Sym:
+def _pad_to(x: Sym, shape: Shape, axis: int, value: int = 0) -> Sym:
     """x with `value` after it, up to `shape` in all dimensions but `axis`."""
     widths = [(0, 0 if dim == axis else size - x.shape[dim]) for dim, size in enumerate(shape)]
     return pad(x, widths=widths, value=value) if any(map(any, widths)) else x
 
 
-def _counts(ids: Sym, axis: int, size: int) -> Sym:
+def _count_writes(ids: Sym, axis: int, size: int) -> Sym:
     return sum_along_axis(filled(ids.builder, ids.shape, 1, "i64"), ids, axis=axis, size=size)
-
-
-def _last_writers(ids: Sym, axis: int, size: int) -> Sym:
-    """For each place, the position of the last index that names it; a negative number if none does."""
-    positions = iota(ids.builder, ids.shape, axis).broadcast_to(ids.shape)
-    return reduce_along_axis(positions, ids, reduce="max", axis=axis, size=size)
 
 
 def _put(x: Sym, ids: Sym, new: Sym, axis: int, accumulate: bool = False) -> Sym:
@@ -44,14 +42,14 @@ def _put(x: Sym, ids: Sym, new: Sym, axis: int, accumulate: bool = False) -> Sym
         return x
     if accumulate:
         counted = new.astype("i64") if x.dtype == "bool" else new
-        return x + _grown(sum_along_axis(counted, ids, axis=axis, size=size), x.shape, axis).astype(x.dtype)
-    writers = _last_writers(ids, axis, size)
+        return x + _pad_to(sum_along_axis(counted, ids, axis=axis, size=size), x.shape, axis).astype(x.dtype)
+    writers = find_last_writers(ids, axis, size)
     hit, written = writers >= 0, take_along_axis(new, maximum(writers, 0), axis=axis)
     if is_tracked(new) and ids.shape[axis] > 1:
         overwritten = iota(x.builder, ids.shape, axis) < take_along_axis(writers, ids, axis=axis)
-        written = written + sum_along_axis(slope_only(new, overwritten), ids, axis=axis, size=size)
+        written = written + sum_along_axis(pass_gradient_only(new, overwritten), ids, axis=axis, size=size)
     if resize_dim(written.shape, axis, 0) != resize_dim(x.shape, axis, 0):
-        hit, written = _grown(hit.broadcast_to(written.shape), x.shape, axis), _grown(written, x.shape, axis)
+        hit, written = _pad_to(hit.broadcast_to(written.shape), x.shape, axis), _pad_to(written, x.shape, axis)
     return where(hit, written, x)
 
 
@@ -59,67 +57,60 @@ def _put(x: Sym, ids: Sym, new: Sym, axis: int, accumulate: bool = False) -> Sym
 def scatter(x: Sym, dim: int, index: Sym, src: Sym | None = None, value: Number = 0) -> Sym:
     axis = axis_of(x, dim)
     if src:
-        return _put(x, index, cropped(src, index.shape), axis)
-    return masked_fill(x, _grown(_counts(index, axis, x.shape[axis]), x.shape, axis) > 0, value)
+        return _put(x, index, crop_to(src, index.shape), axis)
+    return masked_fill(x, _pad_to(_count_writes(index, axis, x.shape[axis]), x.shape, axis) > 0, value)
 
 
 @lowering("scatter_add")
 def scatter_add(x: Sym, dim: int, index: Sym, src: Sym) -> Sym:
-    return _put(x, index, cropped(src, index.shape), axis_of(x, dim), accumulate=True)
+    return _put(x, index, crop_to(src, index.shape), axis_of(x, dim), accumulate=True)
 
 
 @lowering("scatter_reduce")
 def scatter_reduce(x: Sym, dim: int, index: Sym, src: Sym, reduce: str, include_self: bool = True) -> Sym:
-    axis, src = axis_of(x, dim), cropped(src, index.shape)
-    counts = _grown(_counts(index, axis, x.shape[axis]), x.shape, axis)
+    axis, src = axis_of(x, dim), crop_to(src, index.shape)
+    counts = _pad_to(_count_writes(index, axis, x.shape[axis]), x.shape, axis)
     stays = logical_or(equal(counts, 0), include_self)
     if reduce in ("sum", "mean"):
         total = scatter_add(where(stays, x, 0), axis, index, src)
         if reduce == "sum":
             return total
-        return (
-            total / (counts + stays)
-            if dtypes.is_float(x.dtype)
-            else floor_divide(total, counts + stays).astype(x.dtype)
-        )
+        divisor = counts + stays
+        return total / divisor if dtypes.is_float(x.dtype) else floor_divide(total, divisor).astype(x.dtype)
     how = reduce.removeprefix("a")
 
-    def reduced(old: Sym, takes_part: Sym) -> Sym:
-        """The old elements are candidates too, so that they share in a tie. The rest go to a spare place."""
+    def reduce_with(old: Sym, takes_part: Sym) -> Sym:
+        """The old elements are candidates too, so that they count in a tie. The rest go to a spare place."""
         spare = x.shape[axis]
         own = where(takes_part, iota(x.builder, x.shape, axis), spare)
-        ids = concat(own, _grown(index, x.shape, axis, spare), axis=axis)
-        candidates = concat(old, _grown(src, x.shape, axis), axis=axis)
-        return sliced(reduce_along_axis(candidates, ids, reduce=how, axis=axis, size=spare + 1), axis, stop=spare)
+        ids = concat(own, _pad_to(index, x.shape, axis, spare), axis=axis)
+        candidates = concat(old, _pad_to(src, x.shape, axis), axis=axis)
+        return slice_axis(reduce_along_axis(candidates, ids, reduce=how, axis=axis, size=spare + 1), axis, stop=spare)
 
-    y = reduced(x, stays)
+    y = reduce_with(x, stays)
     if include_self or how == "prod" or not is_tracked(src):
         return y
-    # PyTorch keeps a tie's share even for an old element that takes no part, and drops it.
-    return reduced(where(stays, x, detached(x)), logical_or(stays, equal(x, y)))
-
-
-def _listed(x: Sym, dim: int, index: Sym) -> tuple[Sym, int]:
-    axis = axis_of(x, dim)
-    return reshaped(index, resize_dim((1,) * x.ndim, axis, index.type.size)), axis
+    # PyTorch counts an old element in a tie even if it takes no part, and drops its gradient.
+    return reduce_with(where(stays, x, detached(x)), logical_or(stays, equal(x, y)))
 
 
 @lowering("index_add")
 def index_add(x: Sym, dim: int, index: Sym, source: Sym, alpha: Number = 1) -> Sym:
-    ids, axis = _listed(x, dim, index)
-    return _put(x, ids, scaled(source, alpha), axis, accumulate=True)
+    axis = axis_of(x, dim)
+    return _put(x, align_indices(index, axis, x.ndim), scale_in_dtype(source, alpha), axis, accumulate=True)
 
 
 @lowering("index_copy")
 def index_copy(x: Sym, dim: int, index: Sym, source: Sym) -> Sym:
-    ids, axis = _listed(x, dim, index)
-    return _put(x, ids, source, axis)
+    axis = axis_of(x, dim)
+    return _put(x, align_indices(index, axis, x.ndim), source, axis)
 
 
 @lowering("index_fill")
 def index_fill(x: Sym, dim: int, index: Sym, value: Operand) -> Sym:
-    ids, axis = _listed(x, dim, flat_index([index], [x.shape[dim]]))
-    return masked_fill(x, _counts(ids, axis, x.shape[axis]) > 0, value)
+    axis = axis_of(x, dim)
+    ids = align_indices(flat_index([index], [x.shape[dim]]), axis, x.ndim)
+    return masked_fill(x, _count_writes(ids, axis, x.shape[axis]) > 0, value)
 
 
 @lowering("index_put", "_unsafe_index_put")
@@ -131,17 +122,17 @@ def index_put(x: Sym, indices: Sequence[Sym | None], values: Sym, accumulate: bo
         trailing = x.ndim - axis - mask.ndim
         if more or prod(values.shape[: max(values.ndim - trailing, 0)]) != 1:
             raise Unsupported("with a mask beside other indices, or with a value for each masked element")
-        values = reshaped(values, values.shape[max(values.ndim - trailing, 0) :])
-        return where(reshaped(mask, mask.shape + (1,) * trailing), x + values if accumulate else values, x)
+        values = reshape_once(values, values.shape[max(values.ndim - trailing, 0) :])
+        return where(reshape_once(mask, mask.shape + (1,) * trailing), x + values if accumulate else values, x)
     axes, shape = list(given), broadcast(*(ids.shape for ids in given.values()))
     sizes, place = [x.shape[axis] for axis in axes], index_place(axes)
     rest = [size for axis, size in enumerate(x.shape) if axis not in given]
     selected = (*rest[:place], *shape, *rest[place:])
-    values = reshaped(values, values.shape[max(values.ndim - len(selected), 0) :]).broadcast_to(selected)
-    values = reshaped(moved(values, range(place, place + len(shape)), range(len(shape))), (prod(shape), *rest))
-    ids = reshaped(flat_index(list(given.values()), sizes), (prod(shape), *[1] * len(rest)))
-    rows = _put(reshaped(moved(x, axes, range(len(axes))), (prod(sizes), *rest)), ids, values, 0, accumulate)
-    return moved(reshaped(rows, (*sizes, *rest)), range(len(axes)), axes)
+    values = reshape_once(values, values.shape[max(values.ndim - len(selected), 0) :]).broadcast_to(selected)
+    values = reshape_once(move_axes(values, range(place, place + len(shape)), range(len(shape))), (prod(shape), *rest))
+    ids = reshape_once(flat_index(list(given.values()), sizes), (prod(shape), *[1] * len(rest)))
+    rows = _put(reshape_once(move_axes(x, axes, range(len(axes))), (prod(sizes), *rest)), ids, values, 0, accumulate)
+    return move_axes(reshape_once(rows, (*sizes, *rest)), range(len(axes)), axes)
 
 
 @lowering("masked_scatter")
@@ -149,7 +140,7 @@ def masked_scatter(x: Sym, mask: Sym, source: Sym) -> Sym:
     if not source.type.size:
         return x
     mask = mask.broadcast_to(broadcast(x.shape, mask.shape))
-    turn = reshaped(maximum(cumsum(flatten(mask), axis=0) - 1, 0), mask.shape)
+    turn = reshape_once(maximum(cumsum(flatten(mask), axis=0) - 1, 0), mask.shape)
     return where(mask, embedding(flatten(source), turn), x)
 
 

@@ -6,25 +6,26 @@ from collections.abc import Sequence
 from math import prod
 
 from ircli.formats.pytorch.aten.history import detached
-from ircli.formats.pytorch.aten.parts import (
-    Dims,
-    Ints,
-    axis_of,
-    filled,
-    iota,
-    moved,
-    reshaped,
-    sliced,
-    taken,
-    with_axis,
-    without_axes,
-)
+from ircli.formats.pytorch.aten.parts import Dims, axes_of, axis_of, filled
 from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
-from ircli.ir import Shape, Sym
+from ircli.ir import Sym
 from ircli.ops import shape as ops
 from ircli.ops.creation import arange
 from ircli.ops.elementwise import broadcast
 from ircli.ops.indexing import embedding
+from ircli.ops.lib.creation import iota
+from ircli.ops.lib.indexing import take_slices
+from ircli.ops.lib.shapes import (
+    Ints,
+    drop_axes,
+    infer_sizes,
+    insert_axis,
+    merge_axes,
+    move_axes,
+    reshape_once,
+    slice_axis,
+    split_axis,
+)
 from ircli.support.limits import check_part_count
 
 
@@ -39,40 +40,34 @@ lowering("contiguous", view=moves_nothing)(lambda x: x)
 lowering("detach", view=True)(detached)
 
 
-def _inferred(sizes: Ints, count: int) -> Shape:
-    return tuple(count // -prod(sizes) if size == -1 else size for size in sizes)
-
-
 @lowering("view", "_unsafe_view", view=True)
 def view(x: Sym, size: Ints) -> Sym:
-    return reshaped(x, _inferred(size, x.type.size))
+    return reshape_once(x, infer_sizes(size, x.type.size))
 
 
 lowering("reshape", view=moves_nothing)(lambda x, shape: view(x, shape))
-lowering("view_as", "reshape_as", view=moves_nothing)(lambda x, other: reshaped(x, other.shape))
+lowering("view_as", "reshape_as", view=moves_nothing)(lambda x, other: reshape_once(x, other.shape))
 
 
 @lowering("flatten", "ravel", view=moves_nothing)
 def flatten(x: Sym, start_dim: int = 0, end_dim: int = -1) -> Sym:
-    start, stop = axis_of(x, start_dim), axis_of(x, end_dim) + 1
-    return reshaped(x, (*x.shape[:start], prod(x.shape[start:stop]), *x.shape[stop:]))
+    return merge_axes(x, axis_of(x, start_dim), axis_of(x, end_dim) + 1)
 
 
 @lowering("unflatten", view=True)
 def unflatten(x: Sym, dim: int, sizes: Ints) -> Sym:
-    axis = axis_of(x, dim)
-    return reshaped(x, (*x.shape[:axis], *_inferred(sizes, x.shape[axis]), *x.shape[axis + 1 :]))
+    return split_axis(x, axis_of(x, dim), sizes)
 
 
 @lowering("unsqueeze", view=True)
 def unsqueeze(x: Sym, dim: int) -> Sym:
-    return with_axis(x, dim % (x.ndim + 1))
+    return insert_axis(x, dim % (x.ndim + 1))
 
 
 @lowering("squeeze", view=True)
 def squeeze(x: Sym, dim: Dims = None) -> Sym:
-    named = range(x.ndim) if dim is None else [axis_of(x, each) for each in ([dim] if isinstance(dim, int) else dim)]
-    return without_axes(x, [axis for axis, size in enumerate(x.shape) if size == 1 and axis in named])
+    named = () if dim == [] else axes_of(x, dim)
+    return drop_axes(x, [axis for axis, size in enumerate(x.shape) if size == 1 and axis in named])
 
 
 @lowering("permute", view=True)
@@ -88,7 +83,9 @@ def transpose(x: Sym, dim0: int, dim1: int) -> Sym:
 
 @lowering("movedim", "moveaxis", view=True)
 def movedim(x: Sym, source: int | Ints, destination: int | Ints) -> Sym:
-    return moved(x, *([axis_of(x, dim) for dim in ([d] if isinstance(d, int) else d)] for d in (source, destination)))
+    return move_axes(
+        x, *([axis_of(x, dim) for dim in ([d] if isinstance(d, int) else d)] for d in (source, destination))
+    )
 
 
 lowering("swapaxes", view=True)(lambda x, axis0, axis1: transpose(x, axis0, axis1))
@@ -99,7 +96,7 @@ lowering("t", "numpy_T", view=True)(lambda x: x.transpose(reversed(range(x.ndim)
 @lowering("expand", "broadcast_to", view=True)
 def expand(x: Sym, size: Ints, implicit: bool = False) -> Sym:
     shape = [x.shape[dim] if n == -1 else n for dim, n in enumerate(size, -len(size))]
-    return reshaped(x, shape) if prod(shape) == x.type.size != 0 else x.broadcast_to(shape)
+    return reshape_once(x, shape) if prod(shape) == x.type.size != 0 else x.broadcast_to(shape)
 
 
 lowering("expand_as", view=True)(lambda x, other: expand(x, other.shape))
@@ -114,12 +111,14 @@ def broadcast_tensors(tensors: Sequence[Sym]) -> list[Sym]:
 def meshgrid(tensors: Sequence[Sym], indexing: str = "ij") -> list[Sym]:
     axes = [1, 0, *range(2, len(tensors))] if indexing == "xy" and len(tensors) > 1 else range(len(tensors))
     ones = (1,) * len(tensors)
-    return broadcast_tensors([reshaped(x, ops.resize_dim(ones, axis, x.type.size)) for x, axis in zip(tensors, axes)])
+    return broadcast_tensors(
+        [reshape_once(x, ops.resize_dim(ones, axis, x.type.size)) for x, axis in zip(tensors, axes)]
+    )
 
 
 @lowering("slice", view=True)
 def slice_(x: Sym, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Sym:
-    return sliced(x, axis_of(x, dim), start, end, step)
+    return slice_axis(x, axis_of(x, dim), start, end, step)
 
 
 @lowering("narrow.default", view=True)
@@ -130,7 +129,7 @@ def narrow(x: Sym, dim: int, start: int, length: int) -> Sym:
 
 @lowering("select", view=True)
 def select(x: Sym, dim: int, index: int) -> Sym:
-    return without_axes(narrow(x, dim, index, 1), [axis_of(x, dim)])
+    return drop_axes(narrow(x, dim, index, 1), [axis_of(x, dim)])
 
 
 @lowering("split_with_sizes", view=True)
@@ -156,7 +155,7 @@ def chunk(x: Sym, chunks: int, dim: int = 0) -> list[Sym]:
 @lowering("tensor_split.sections", view=True)
 def tensor_split(x: Sym, sections: int, dim: int = 0) -> list[Sym]:
     size, longer = divmod(x.shape[dim], sections)
-    return split_with_sizes(x, [size + (part < longer) for part in range(check_part_count(sections))], dim)
+    return split_with_sizes(x, [size + 1 if part < longer else size for part in range(check_part_count(sections))], dim)
 
 
 @lowering("tensor_split.indices", view=True)
@@ -166,18 +165,19 @@ def tensor_split_at(x: Sym, indices: Ints, dim: int = 0) -> list[Sym]:
 
 @lowering("unbind", view=True)
 def unbind(x: Sym, dim: int = 0) -> list[Sym]:
-    return [
-        without_axes(part, [axis_of(x, dim)]) for part in split_with_sizes(x, [1] * check_part_count(x.shape[dim]), dim)
-    ]
+    parts = split_with_sizes(x, [1] * check_part_count(x.shape[dim]), dim)
+    return [drop_axes(part, [axis_of(x, dim)]) for part in parts]
 
 
 @lowering("diagonal", view=True)
 def diagonal(x: Sym, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Sym:
-    x = moved(x, [axis_of(x, dim1), axis_of(x, dim2)], [x.ndim - 2, x.ndim - 1])
+    x = move_axes(x, [axis_of(x, dim1), axis_of(x, dim2)], [x.ndim - 2, x.ndim - 1])
     *batch, rows, columns = x.shape
     row, column = max(-offset, 0), max(offset, 0)
     start, count = row * columns + column, max(min(rows - row, columns - column), 0)
-    return sliced(reshaped(x, (*batch, rows * columns)), len(batch), start, start + count * (columns + 1), columns + 1)
+    return slice_axis(
+        reshape_once(x, (*batch, rows * columns)), len(batch), start, start + count * (columns + 1), columns + 1
+    )
 
 
 @lowering("unfold", view=True)
@@ -185,7 +185,7 @@ def unfold(x: Sym, dimension: int, size: int, step: int) -> Sym:
     axis = axis_of(x, dimension)
     count = (x.shape[axis] - size) // step + 1
     ids = iota(x.builder, (count, size), 0) * step + x.builder.call(arange, size=size)
-    return moved(unflatten(taken(x, ids, axis), axis, (count, size)), [axis + 1], [x.ndim])
+    return move_axes(unflatten(take_slices(x, ids, axis), axis, (count, size)), [axis + 1], [x.ndim])
 
 
 @lowering("as_strided", view=True)
@@ -203,4 +203,4 @@ def as_strided(x: Sym, size: Ints, stride: Ints, storage_offset: int | None = No
     ids = filled(x.builder, (), first, "i64")
     for axis, step in enumerate(stride):
         ids = ids + iota(x.builder, tuple(size), axis) * step
-    return embedding(reshaped(memory, (x.type.size,)), ids)
+    return embedding(reshape_once(memory, (x.type.size,)), ids)
