@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ircli.formats.pytorch.aten.history import is_tracked, recorder
-from ircli.formats.pytorch.aten.parts import reshaped, with_slice
+from ircli.formats.pytorch.aten.parts import with_slice
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Op, Shape, Sym, TensorType, Value
 from ircli.ops.elementwise import stop_gradient
+from ircli.ops.lib.shapes import reshape_once
 from ircli.ops.shape import concat, reshape, slice_, split, transpose
 
 View = Callable[[Sym], Sym]
@@ -81,7 +82,7 @@ def written_through(base: Sym, view: View, new: Sym) -> Sym:
 def _undo_view(op: Op, result: Value, new: Sym) -> Sym:
     old = new.builder.sym(op.operands[0])
     if op.kind is reshape:
-        return reshaped(new, old.shape)
+        return reshape_once(new, old.shape)
     if op.kind is transpose:
         return new.transpose(map(op.attrs["axes"].index, range(old.ndim)))
     if op.kind is slice_:

@@ -60,8 +60,3 @@ def scaling(op: Callable[[Operand, Operand], Sym], x: Operand, by: Operand, floa
         return op(*aligned(x, by, floats=floats))
     x = x.astype(dtype) if isinstance(x, Sym) else held(x, dtype)
     return op(x, by.astype("f32") if isinstance(by, Sym) else by).astype(dtype)
-
-
-def widened(x: Sym) -> Sym:
-    """PyTorch's kernels compute in f32 at least, and round once."""
-    return x.astype(dtypes.promote(x.dtype, "f32"))

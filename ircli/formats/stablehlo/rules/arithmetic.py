@@ -11,6 +11,8 @@ from ircli.formats.stablehlo.syntax import HELD_AS_SIGNED
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym, dtypes, lookup
 from ircli.ops import elementwise as ops
+from ircli.ops.lib.elementwise import PREDICATES
+from ircli.ops.nn import upcast_half
 
 
 def _one_to_one(name: str) -> None:
@@ -72,8 +74,8 @@ def _(op: Use, x: Sym) -> Sym:
     return sign(x) * ops.where(magnitude - floor >= 0.5, floor + 1.0, floor)
 
 
-lowering("stablehlo.is_finite", elementwise=True)(lambda op, x: ops.abs_(x) < math.inf)
-lowering("chlo.is_inf", elementwise=True)(lambda op, x: ops.equal(ops.abs_(x), math.inf))
+lowering("stablehlo.is_finite", elementwise=True)(lambda op, x: PREDICATES["isfinite"](x))
+lowering("chlo.is_inf", elementwise=True)(lambda op, x: PREDICATES["isinf"](x))
 lowering("chlo.is_pos_inf", elementwise=True)(lambda op, x: ops.equal(x, math.inf))
 lowering("chlo.is_neg_inf", elementwise=True)(lambda op, x: ops.equal(x, -math.inf))
 
@@ -92,7 +94,7 @@ def convert_dtype(x: Sym, dtype: str) -> Sym:
     if not (dtypes.is_float(x.dtype) and dtypes.is_integer(dtype)):
         return x.astype(dtype)
     # Both bounds are exact in f32, where the highest integer itself need not be.
-    (lowest, highest), x = dtypes.limits(dtype), x.astype(dtypes.promote(x.dtype, "f32"))
+    (lowest, highest), x = dtypes.limits(dtype), upcast_half(x)
     beyond = float(highest + 1)
     within = ops.where(x < beyond, ops.maximum(x, float(lowest)), 0.0)
     return ops.where(x >= beyond, highest, within.astype(dtype))

@@ -6,7 +6,8 @@ from collections.abc import Hashable, Sequence
 
 from ircli.ir import IllFormed, Shape, Sym
 from ircli.ops.elementwise import where
-from ircli.ops.shape import pad, slice_
+from ircli.ops.lib.shapes import slice_axis
+from ircli.ops.shape import pad
 
 Labels = Sequence[Hashable]
 
@@ -19,20 +20,14 @@ def arrange_dims(x: Sym, labels: Labels, wanted: Labels) -> Sym:
     return x.reshape(sizes.get(label, 1) for label in wanted)
 
 
-def along(ndim: int, axis: int, size: int) -> Shape:
-    """The shape of a line of `size` elements along one of `ndim` dimensions."""
-    return tuple(size if dim == axis else 1 for dim in range(ndim))
-
-
 def slice_checked(x: Sym, axis: int, start: int, stop: int, step: int = 1) -> Sym:
     if not 0 <= start <= stop <= x.shape[axis] or step < 1:
         raise IllFormed(f"{start}:{stop}:{step} is no slice of a dimension of {x.shape[axis]}")
-    whole = len(range(start, stop, step)) == x.shape[axis]
-    return x if whole else slice_(x, axis=axis, start=start, stop=stop, step=step)
+    return slice_axis(x, axis, start, stop, step)
 
 
 def pad_edges(x: Sym, value: Sym | float, low: Shape, high: Shape, interior: Shape | None = None) -> Sym:
-    """As StableHLO pads: a negative width cuts elements off, and `value` may be computed."""
+    """As StableHLO pads: a negative width crops, and `value` may be computed."""
     widths = [(max(before, 0), max(after, 0)) for before, after in zip(low, high, strict=True)]
     between = interior if interior and any(interior) else None
     if between or any(map(any, widths)):

@@ -7,8 +7,10 @@ from collections.abc import Callable
 
 from ircli.formats.stablehlo.registry import lowering
 from ircli.formats.stablehlo.rules.arithmetic import sign
-from ircli.ir import Sym, dtypes
-from ircli.ops.elementwise import abs_, arctan2, cos, equal, exp, expm1, log, log1p, minimum, sin, sqrt, where
+from ircli.ir import Sym
+from ircli.ops.elementwise import abs_, equal, exp, expm1, log, log1p, minimum, sqrt, where
+from ircli.ops.lib.elementwise import FORMULAS
+from ircli.ops.nn import upcast_half
 
 _LARGE = 1e9  # from here on x * x + 1 is x * x, even in f64
 
@@ -32,11 +34,8 @@ def _acosh(x: Sym) -> Sym:
 
 _FORMULAS: dict[str, Callable[[Sym], Sym]] = {
     "stablehlo.cbrt": lambda x: sign(x) * abs_(x) ** (1 / 3),
-    "stablehlo.tan": lambda x: sin(x) / cos(x),
-    "chlo.tan": lambda x: sin(x) / cos(x),
-    "chlo.asin": lambda x: arctan2(x, sqrt((1.0 - x) * (1.0 + x))),
-    "chlo.acos": lambda x: arctan2(sqrt((1.0 - x) * (1.0 + x)), x),
-    "chlo.atan": lambda x: arctan2(x, 1.0),
+    "stablehlo.tan": FORMULAS["tan"],
+    **{f"chlo.{name}": FORMULAS[name] for name in ("tan", "asin", "acos", "atan")},
     "chlo.sinh": _sinh,
     "chlo.cosh": lambda x: exp(x - math.log(2)) + exp(-x - math.log(2)),
     "chlo.asinh": _asinh,
@@ -47,7 +46,7 @@ _FORMULAS: dict[str, Callable[[Sym], Sym]] = {
 
 def _register(name: str, formula: Callable[[Sym], Sym]) -> None:
     # Halves would be rounded after every step.
-    lowering(name, elementwise=True)(lambda op, x: formula(x.astype(dtypes.promote(x.dtype, "f32"))).astype(x.dtype))
+    lowering(name, elementwise=True)(lambda op, x: formula(upcast_half(x)).astype(x.dtype))
 
 
 for _name, _formula in _FORMULAS.items():

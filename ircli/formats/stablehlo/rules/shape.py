@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from ircli.formats.stablehlo.numbers import decode_elements
 from ircli.formats.stablehlo.registry import Use, lowering
-from ircli.formats.stablehlo.rules.arranging import along, arrange_dims, pad_edges, slice_checked
+from ircli.formats.stablehlo.rules.arranging import arrange_dims, pad_edges, slice_checked
 from ircli.formats.stablehlo.syntax import Dense
 from ircli.ir import IllFormed, Shape, Sym
 from ircli.ops.creation import arange
 from ircli.ops.elementwise import clip, equal, logical_and, where
 from ircli.ops.indexing import take_along_axis
-from ircli.ops.shape import concat, flip
+from ircli.ops.lib.shapes import concat_nonempty
+from ircli.ops.shape import flip, resize_dim
 
 
 @lowering("stablehlo.constant", "chlo.constant", "sdy.constant", elementwise=True)
@@ -29,6 +30,7 @@ def broadcast_in_dim(op: Use, x: Sym, shape: Shape) -> Sym:
 
 lowering("stablehlo.iota")(lambda op: op.builder.iota(op.shape, op.attr("iota_dimension"), op.dtype))
 lowering("stablehlo.broadcast")(lambda op, x: x.broadcast_to(op.ints("broadcast_sizes") + x.shape))
+lowering("stablehlo.concatenate")(lambda op, *xs: concat_nonempty(xs, op.attr("dimension")))
 lowering("stablehlo.reshape")(lambda op, x: x.reshape(op.shape))
 lowering("stablehlo.transpose")(lambda op, x: x.transpose(op.dims("permutation", x.ndim)))
 
@@ -36,13 +38,6 @@ lowering("stablehlo.transpose")(lambda op, x: x.transpose(op.dims("permutation",
 @lowering("stablehlo.broadcast_in_dim", elementwise=True)
 def _(op: Use, x: Sym) -> Sym:
     return broadcast_in_dim(op, x, op.shape) if op.shape else x
-
-
-@lowering("stablehlo.concatenate")
-def _(op: Use, *xs: Sym) -> Sym:
-    axis = op.attr("dimension")
-    first, *others = [x for x in xs if x.shape[axis]] or xs[:1]
-    return concat(first, *others, axis=axis) if others else first
 
 
 @lowering("stablehlo.reverse")
@@ -87,7 +82,7 @@ def dynamic_slice(op: Use, x: Sym, *starts: Sym) -> Sym:
             x = slice_checked(x, axis, int(start.number), int(start.number) + size)
         else:
             ids = start if size == 1 else start + op.builder.call(arange, size=size, dtype=start.dtype)
-            x = take_along_axis(x, ids.reshape(along(x.ndim, axis, size)), axis=axis)
+            x = take_along_axis(x, ids.reshape(resize_dim((1,) * x.ndim, axis, size)), axis=axis)
     return x
 
 
@@ -98,7 +93,7 @@ def _(op: Use, x: Sym, update: Sym, *starts: Sym) -> Sym:
         return x
     inside = op.builder.fill(True, (), "bool")
     for axis, start, size in _windows(x, starts, update.shape):
-        position = op.builder.iota(along(x.ndim, axis, x.shape[axis]), axis, start.dtype)
+        position = op.builder.iota(resize_dim((1,) * x.ndim, axis, x.shape[axis]), axis, start.dtype)
         if size == 1:
             inside = logical_and(inside, equal(position, start))
         else:
