@@ -11,7 +11,6 @@ from ircli.formats.stablehlo.syntax import HELD_AS_SIGNED
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym, dtypes, lookup
 from ircli.ops import elementwise as ops
-from ircli.ops.lib.elementwise import PREDICATES
 from ircli.ops.nn import upcast_half
 
 
@@ -74,8 +73,8 @@ def _(op: Use, x: Sym) -> Sym:
     return sign(x) * ops.where(magnitude - floor >= 0.5, floor + 1.0, floor)
 
 
-lowering("stablehlo.is_finite", elementwise=True)(lambda op, x: PREDICATES["isfinite"](x))
-lowering("chlo.is_inf", elementwise=True)(lambda op, x: PREDICATES["isinf"](x))
+lowering("stablehlo.is_finite", elementwise=True)(lambda op, x: ops.abs_(x) < math.inf)
+lowering("chlo.is_inf", elementwise=True)(lambda op, x: ops.equal(ops.abs_(x), math.inf))
 lowering("chlo.is_pos_inf", elementwise=True)(lambda op, x: ops.equal(x, math.inf))
 lowering("chlo.is_neg_inf", elementwise=True)(lambda op, x: ops.equal(x, -math.inf))
 
