@@ -25,8 +25,8 @@ def merge_axes(axes: Iterable[Axis]) -> Axes:
     """Neighbouring parts of one axis put together again."""
     result: list[Axis] = []
     for axis in axes:
-        if result and (whole := result[-1].joined(axis)):
-            result[-1] = whole
+        if result and (merged := result[-1].joined(axis)):
+            result[-1] = merged
         else:
             result.append(axis)
     return tuple(result)
@@ -34,11 +34,11 @@ def merge_axes(axes: Iterable[Axis]) -> Axes:
 
 @cache
 def canonicalize_axes(layout: Layout, shape: Shape) -> Layout:
-    """The plainest closed layout with the same boxes. Open dimensions count as whole."""
+    """The plainest closed layout with the same boxes. Open dimensions count as replicated."""
     dims = []
     for axes, size in zip(layout.cuts or ((),) * len(shape), shape):
         axes = tuple(axis for axis in axes if axis.size > 1)
-        # Cutting in turn differs from cutting once, unless the shards are equal.
+        # Sharding axis by axis differs from sharding once, unless the shards are equal.
         dims.append(axes if size % count_shards(axes) else merge_axes(axes))
     partial: list[tuple[Axis, str]] = []
     for kind in dict.fromkeys(kind for _, kind in layout.partial):
@@ -54,10 +54,12 @@ def refine_axes(layout: Layout, other: Layout, shape: Shape) -> Layout:
 
     def parts(axis: Axis) -> list[Axis]:
         for part in other.axes:
-            for edge in (part.before, part.before * part.size) if part.name == axis.name else ():
+            if part.name != axis.name:
+                continue
+            for edge in (part.before, part.before * part.size):
                 major, inexact = divmod(edge, axis.before)
                 if not inexact and 1 < major < axis.size and axis.size % major == 0:
-                    return [shard for half in axis.split(major) for shard in parts(half)]
+                    return [each for half in axis.split(major) for each in parts(half)]
         return [axis]
 
     dims = tuple(
@@ -69,16 +71,16 @@ def refine_axes(layout: Layout, other: Layout, shape: Shape) -> Layout:
 
 @cache
 def carried_over(layout: Layout, mesh: Mesh) -> Layout:
-    """The likest layout on another mesh: axes correspond by name."""
+    """The closest layout on another mesh: axes correspond by name."""
     if layout.mesh is mesh:
         return layout
     by_name = {axis.name: axis for axis in mesh.axes}
 
     def counterpart(axis: Axis) -> Axis | None:
-        whole = by_name.get(axis.name)
-        if whole is None or axis.size == axis.full_size:
-            return whole
-        return mesh.axis(str(axis)) if whole.size == axis.full_size else None
+        named = by_name.get(axis.name)
+        if named is None or axis.size == axis.full_size:
+            return named
+        return mesh.axis(str(axis)) if named.size == axis.full_size else None
 
     dims = tuple(tuple(found for found in map(counterpart, axes) if found and found.size > 1) for axes in layout.cuts)
     return Layout(mesh, dims)

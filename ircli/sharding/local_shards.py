@@ -11,7 +11,7 @@ from ircli.ir.mesh import count_shards
 
 @cache
 def local_shard(tensor: TensorType, rank: int) -> Shard:
-    """A tensor without a layout, which is what a literal is, is whole on every rank."""
+    """A tensor without a layout, which is what a literal is, is replicated."""
     layout = tensor.layout
     if layout is None:
         return Shard(tensor.shape, full_box(tensor.shape))
@@ -29,12 +29,12 @@ def splits_evenly(dtype: str, axis: Axis) -> bool:
 
 def uneven_axes(tensor: TensorType) -> list[Axis]:
     """The axes of each dimension whose shards differ in length."""
-    cuts = tensor.layout.cuts if tensor.layout else ()
-    return [axis for axes, size in zip(cuts, tensor.shape) if size % count_shards(axes) for axis in axes]
+    dims = tensor.layout.cuts if tensor.layout else ()
+    return [axis for axes, size in zip(dims, tensor.shape) if size % count_shards(axes) for axis in axes]
 
 
-def unequal_terms(source: TensorType, target: TensorType) -> list[Axis]:
-    """As a value is made pending, the axes along which the first rank keeps it and the others fill in."""
+def unequal_term_axes(source: TensorType, target: TensorType) -> list[Axis]:
+    """As a value is made partial, the axes along which the first rank keeps it and the others fill in."""
     before, after = (dict(tensor.layout.partial if tensor.layout else ()) for tensor in (source, target))
     new = ((axis, kind) for axis, kind in after.items() if axis not in before)
     return [axis for axis, kind in new if kind == "prod" or (kind == "sum" and not splits_evenly(target.dtype, axis))]

@@ -1,38 +1,69 @@
-"""Sorts the ranks of a lowered program into classes, by the mesh axes along which they differ only in position."""
+"""Classes of ranks: those that differ only in position, that is in offsets, groups and peers.
+
+Before any rank program is made, a class is the ranks along the mesh axes that no `Asymmetry` of the lowered program
+involves. That is what `partition --distinct` stores. A report may tell less apart, and joins the classes that agree in
+a key: what their asymmetries cost, or the outline of their programs.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
-from ircli.ir import Axis, ClassAxis, Layout, Program, TensorType
+from ircli.ir import Axis, ClassAxis, Layout, Mesh, Program, Shape, TensorType
+from ircli.ir.boxes import extent, volume
 from ircli.ir.rank_classes import RanksDiffer, shifts_between
-from ircli.sharding.local_shards import unequal_terms, uneven_axes
+from ircli.ops.scheduling import call
+from ircli.sharding.local_shards import unequal_term_axes, uneven_axes
 from ircli.sharding.reshard.halo import stitched_over
+from ircli.sharding.reshard.transfers import plan_transfers
 from ircli.support.plugins import is_built_in
+
+Classes = Mapping[int, Sequence[int]]  # all ranks of each class, under the first
+RankKey = Callable[[int], Hashable]
+
+
+class Asymmetry(NamedTuple):
+    """Something that ranks do differently along some `axes`. Ranks with an equal `cost_key` pay the same for it."""
+
+    axes: Sequence[Axis]
+    cost_key: RankKey | None = None
 
 
 def classes_of(lowered: Program, program_of: Callable[[int], Program], alike: bool) -> dict[int, Program]:
     """The first rank of each class, with its program. An axis's shifts are read off the next rank along it.
 
-    An axis along which that next rank is unlike is given up. Unless the passes treat ranks `alike`, all are.
+    An axis along which that next rank differs in more is given up. Unless the passes treat ranks `alike`, all are.
     """
-    axes = uniform_axes(lowered) if alike and program_of(0).rank is not None and not program_of(0).layouts() else []
+    axes = []
+    if alike and program_of(0).rank is not None and not program_of(0).layouts():
+        axes = uniform_axes(lowered, find_asymmetries(lowered))
     while True:
         classes = {}
         try:
-            for rank in ranks_by_class(lowered, axes):
-                first, spreads = program_of(rank), []
+            for rank in group_ranks(lowered, axes):
+                first, class_axes = program_of(rank), []
                 for axis in axes:
                     shifts = shifts_between(first, program_of(rank + axis.stride))
-                    spreads.append(ClassAxis(axis.name, axis.size, axis.stride, shifts))
-                classes[rank] = first.replace(stands_for=tuple(spreads))
+                    class_axes.append(ClassAxis(axis.name, axis.size, axis.stride, shifts))
+                classes[rank] = first.replace(stands_for=tuple(class_axes))
             return classes
         except RanksDiffer:
             axes.remove(axis)
 
 
-def ranks_by_class(lowered: Program, axes: Sequence[Axis]) -> dict[int, Sequence[int]]:
-    """Under the first rank of each class, all that differ from it only along some of the `uniform_axes`."""
+def uniform_axes(lowered: Program, asymmetries: Iterable[Asymmetry]) -> list[Axis]:
+    """The axes along which ranks differ only in position. A mesh that lists its ranks need have none."""
+    mesh = lowered.mesh
+    if lowered.named_meshes() or mesh.grid != tuple(range(lowered.count_ranks())):
+        return []
+    involved = {axis.name for asymmetry in asymmetries for axis in asymmetry.axes}
+    return [axis for axis in mesh.axes if axis.size > 1 and axis.name not in involved]
+
+
+def group_ranks(lowered: Program, axes: Sequence[Axis]) -> Classes:
+    """The classes that span some of the `uniform_axes`."""
     if not axes:
         return {rank: (rank,) for rank in range(lowered.count_ranks())}
     mesh = lowered.mesh
@@ -40,53 +71,80 @@ def ranks_by_class(lowered: Program, axes: Sequence[Axis]) -> dict[int, Sequence
     return {first: mesh.group(axes, first) for first in firsts}
 
 
-def uniform_axes(program: Program) -> list[Axis]:
-    """The axes that no slice fixes, that cut evenly and as a whole, and along which all ranks do their part alike."""
-    mesh = program.mesh
-    if program.named_meshes() or mesh.grid != tuple(range(program.count_ranks())):
-        return []
-    irregular = {axis.name for output in program.outputs for axis, _ in (output.layout or Layout(mesh)).partial}
-    irregular.update(name for tensor in tensors_of(program) for name in _irregular_in(tensor))
-    irregular.update(axis.name for step in steps_in(program, "defer") for axis in unequal_terms(*step))
-    irregular.update(_unknown_positions(program))
-    irregular.update(axis.name for op in program.walk() for axis in stitched_over(op))
-    for source, target in steps_in(program, "exchange"):
+def join_classes(classes: Classes, keys: Sequence[RankKey]) -> Classes:
+    """The classes whose first ranks agree in all keys, as one."""
+    joined: dict[Hashable, list[int]] = {}
+    for first, ranks in classes.items():
+        joined.setdefault(tuple([key(first) for key in keys]), []).extend(ranks)
+    return {ranks[0]: sorted(ranks) for ranks in joined.values()}
+
+
+def outline_of(program: Program) -> Hashable:
+    """A rank's program without what says its position: the same ops on the same shapes have the same outline."""
+    return (
+        tuple([(entry.name, entry.value.type) for entry in program.inputs]),
+        tuple([op.attrs if op.kind is call else op.kind for op in program.walk()]),
+        tuple([value.name for op in program.walk() for value in op.operands + op.results]),
+        tuple([value.type for value in program.values()]),
+        tuple([(output.name, output.value.name) for output in program.outputs]),
+    )
+
+
+def find_asymmetries(lowered: Program) -> Iterator[Asymmetry]:
+    for output in lowered.outputs:
+        if output.layout:
+            yield Asymmetry([axis for axis, _ in output.layout.partial])
+    for tensor in {tensor for type_ in {value.type for value in lowered.values()} for tensor in type_.tensors}:
+        if layout := tensor.layout:
+            yield Asymmetry([layout.mesh.root.axis(name) for name, _ in layout.mesh.at])
+            yield Asymmetry([axis for axis in layout.axes if axis.size != axis.full_size])
+            if uneven := uneven_axes(tensor):
+                yield Asymmetry(uneven, partial(_shard_shape, tensor.shape, layout))
+    for source, target in _reshard_steps(lowered, "mesh.defer"):
+        if target.layout and (unequal := unequal_term_axes(source, target)):
+            yield Asymmetry(unequal, partial(_is_first_along, target.layout.mesh, unequal))
+    for source, target in _reshard_steps(lowered, "mesh.exchange"):
         if source.layout and target.layout:
-            irregular.update(_permuted(source.layout, target.layout))
-    return [axis for axis in mesh.axes if axis.size > 1 and axis.name not in irregular]
+            permuted = _permuted_axes(source.layout, target.layout)
+            yield Asymmetry(permuted, partial(_exchange_load, source.shape, source.layout, target.layout))
+    for mesh, axes in {(op.mesh, axes) for op in lowered.walk() if (axes := stitched_over(op)) and op.mesh}:
+        yield Asymmetry(axes, partial(_index_along, mesh, axes))
+    for op in lowered.walk():
+        if op.kind.local_rule and not is_built_in(op.kind.local_rule):  # it is not known to be linear in the position
+            yield from (Asymmetry(value.layout.axes) for value in op.operands + op.results if value.layout)
 
 
-def tensors_of(program: Program) -> set[TensorType]:
-    return {tensor for type_ in {value.type for value in program.values()} for tensor in type_.tensors}
+def _reshard_steps(lowered: Program, name: str) -> set[tuple[TensorType, TensorType]]:
+    """The source and the target of each such step of the reshard planner."""
+    return {(op.operands[0].tensor, op.results[0].tensor) for op in lowered.walk() if op.kind.name == name}
 
 
-def steps_in(program: Program, kind: str) -> set[tuple[TensorType, TensorType]]:
-    """The source and the target of each step of this kind that the reshard planner has put there."""
-    name = f"mesh.{kind}"
-    return {(op.operands[0].tensor, op.results[0].tensor) for op in program.walk() if op.kind.name == name}
-
-
-def _irregular_in(tensor: TensorType) -> Iterator[str]:
-    if layout := tensor.layout:
-        yield from (name for name, _ in layout.mesh.at)
-        yield from (axis.name for axis in layout.axes if axis.size != axis.full_size)
-        yield from (axis.name for axis in uneven_axes(tensor))
-
-
-def _unknown_positions(program: Program) -> Iterator[str]:
-    """The axes of plug-ins' ops that depend on position. Only a built-in rule is known to be linear in it."""
-    for op in program.walk():
-        if op.kind.local_rule and not is_built_in(op.kind.local_rule):
-            yield from (axis.name for value in op.operands + op.results if value.layout for axis in value.layout.axes)
-
-
-def _permuted(source: Layout, target: Layout) -> set[str]:
-    """An axis may go on cutting as it did, or be one of the last cuts that only one side has."""
-    names: set[str] = set()
+def _permuted_axes(source: Layout, target: Layout) -> list[Axis]:
+    """An axis stays uniform if it shards as it did, or is among the minor ones that only one side has."""
+    permuted: list[Axis] = []
     both = {axis.name for axis in source.axes} & {axis.name for axis in target.axes}
     for old, new in zip(source.cuts, target.cuts):
         short, long = sorted((old, new), key=len)
         if long[: len(short)] != short:
-            names.update(axis.name for axis in old + new)
-        names.update(axis.name for axis in long[len(short) :] if axis.name in both)
-    return names
+            permuted += old + new
+        permuted += [axis for axis in long[len(short) :] if axis.name in both]
+    return permuted
+
+
+def _shard_shape(shape: Shape, layout: Layout, rank: int) -> Hashable:
+    return rank in layout.mesh and extent(layout.box(shape, rank))
+
+
+def _index_along(mesh: Mesh, axes: Sequence[Axis], rank: int) -> Hashable:
+    return rank in mesh and mesh.index(axes, rank)
+
+
+def _is_first_along(mesh: Mesh, axes: Sequence[Axis], rank: int) -> Hashable:
+    return rank in mesh and tuple(mesh.index([axis], rank) == 0 for axis in axes)
+
+
+def _exchange_load(shape: Shape, source: Layout, target: Layout, rank: int) -> Hashable:
+    """Ranks lack different amounts, and of several replicas only some may send."""
+    sends, recvs = plan_transfers(shape, source, target)
+    lacking = sum(volume(part.box) for part in recvs.get(rank, ()) if part.peer != rank)
+    return lacking, any(part.peer != rank for part in sends.get(rank, ()))

@@ -1,4 +1,4 @@
-"""Says, in a user's words, why a value has to change its layout."""
+"""Says in plain words why a value has to change its layout."""
 
 from __future__ import annotations
 
@@ -14,43 +14,46 @@ def fell_back(reason: str) -> bool:
     return _FALLBACK in reason
 
 
-def explain_reshard(value: Value, source: Value, need: Layout, maker: Op | None, reader: Op | Output) -> Origin:
+def explain_reshard(value: Value, source: Value, need: Layout, producer: Op | None, user: Op | Output) -> Origin:
     """The origin of a reshard of `value` from its copy `source`.
 
-    A reduction is attributed to `maker`, the op that left it partial, and anything else to the reader.
+    A reduction is attributed to `producer`, the op that left it partial, and anything else to the user.
     """
     held = source.layout
     assert held is not None
-    if isinstance(reader, Op):
-        who, origin = reader.kind.name, reader.origin
+    if isinstance(user, Op):
+        who, origin = user.kind.name, user.origin
     else:
-        who = f"the {'update of' if reader.update else 'output'} `{reader.name}`"
-        origin = maker.origin if maker else Origin(reader.location)
+        who = f"the {'update of' if user.update else 'output'} `{user.name}`"
+        origin = producer.origin if producer else Origin(user.location)
     completed = [(axis, kind) for axis, kind in held.partial if axis not in dict(need.partial)]
-    if completed:
-        partial = f"a partial {completed[0][1]} over {format_axes(axis for axis, _ in completed)}"
-        if maker is None:
-            return origin._replace(reason=f"`{value.name}` arrives with {partial}, and {who} needs the result")
-        verb = "contracts" if maker.kind.flop_rule else "reduces"
-        reason = f"{maker.kind.name} {verb} a sharded dimension, which leaves {partial}; {who} needs the result"
-        return maker.origin._replace(reason=reason if held.mesh is need.mesh else f"{reason} {_place(need)}")
-    if isinstance(reader, Op) and reader.kind.is_reshard:
-        asks = origin.reason or "the program asks for it"
-        return origin._replace(reason=f"{asks}: `{reader.operands[0].name}` from {held} to {need}")
+    if not completed:
+        return origin._replace(reason=_explain_move(value, held, need, user, who))
+    partial = f"a partial {completed[0][1]} over {format_axes(axis for axis, _ in completed)}"
+    if producer is None:
+        return origin._replace(reason=f"`{value.name}` arrives with {partial}, and {who} needs the result")
+    verb = "contracts" if producer.kind.flop_rule else "reduces"
+    reason = f"{producer.kind.name} {verb} a sharded dimension, which leaves {partial}; {who} needs the result"
+    return producer.origin._replace(reason=reason if held.mesh is need.mesh else f"{reason} {_describe_place(need)}")
+
+
+def _explain_move(value: Value, held: Layout, need: Layout, user: Op | Output, who: str) -> str:
+    if isinstance(user, Op) and user.kind.is_reshard:
+        return f"{user.origin.reason or 'the program asks for it'}: `{user.operands[0].name}` from {held} to {need}"
     if held.mesh is not need.mesh:
-        return origin._replace(reason=f"`{value.name}` is {_place(held)}, but {who} is {_place(need)}")
-    if isinstance(reader, Op) and not reader.regions and not reader.kind.accepts_stacks and value in reader.operands:
-        for dim in lost_dims(rule_of(reader), reader.operands.index(value), held):
+        return f"`{value.name}` is {_describe_place(held)}, but {who} is {_describe_place(need)}"
+    if isinstance(user, Op) and not user.regions and not user.kind.accepts_stacks and value in user.operands:
+        for dim in lost_dims(rule_of(user), user.operands.index(value), held):
             if need.cuts[dim] != held.cuts[dim]:
-                cut = format_axes(held.cuts[dim])
-                return origin._replace(reason=f"{who} {_FALLBACK} of dimension {dim} of `{value.name}`, cut over {cut}")
-    return origin._replace(reason=f"{who} needs `{value.name}` as {_cuts(need)}, but it is {_cuts(held)}")
+                axes = format_axes(held.cuts[dim])
+                return f"{who} {_FALLBACK} of dimension {dim} of `{value.name}`, sharded over {axes}"
+    return f"{who} needs `{value.name}` as {_describe_sharding(need)}, but it is {_describe_sharding(held)}"
 
 
-def _place(layout: Layout) -> str:
+def _describe_place(layout: Layout) -> str:
     return repr(layout.mesh) if layout.mesh.name or layout.mesh.at else "on the whole mesh"
 
 
-def _cuts(layout: Layout) -> str:
+def _describe_sharding(layout: Layout) -> str:
     partial = f", partial over {format_axes(axis for axis, _ in layout.partial)}" if layout.partial else ""
     return f"[{', '.join(format_axes(axes) or '-' for axes in layout.cuts)}]{partial}"

@@ -1,4 +1,4 @@
-"""Keeps a cut along an op's seam: each rank fetches the strips that it lacks, and joins its shard of the results."""
+"""Halo exchange along an op's seam: each rank fetches the strips that it lacks, and joins its shard of the results."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ircli.sharding.axes import merge_axes
 
 
 class Move(NamedTuple):
-    """A strip of the `sender`'s shard that is the next part of the `receiver`'s. Both count along the cut."""
+    """A strip of the `sender`'s shard that is the next part of the `receiver`'s. Both are shard numbers."""
 
     sender: int
     receiver: int
@@ -27,7 +27,7 @@ class Move(NamedTuple):
 
 
 def stitched_over(op: Op) -> Axes:
-    """The axes that cut the seam of an op in a partitioned program."""
+    """The axes that shard the seam of an op in a partitioned program."""
     layout = op.results[0].layout if op.kind.factor_rule and op.results else None
     seam = rule_of(op).seam if layout and layout.axes else None
     return layout.cuts[seam.axis] if layout and seam else ()
@@ -37,17 +37,14 @@ def stitched_over(op: Op) -> Axes:
 def can_stitch(rule: Rule, axes: Axes) -> bool:
     """A shard must show where it lies, so that it can be proved: by a strip of an operand, or by its length."""
     seam = rule.seam
-    if (
-        seam is None
-        or 0 in rule.sizes
-        or count_shards(axes) == 1
-        or axes != merge_axes(axis for axis in axes if axis.size > 1)
-    ):
+    if seam is None or 0 in rule.sizes:
+        return False
+    if count_shards(axes) == 1 or axes != merge_axes(axis for axis in axes if axis.size > 1):
         return False
     for result in range(len(seam.strips)):
         if len(axes) > 1 and seam.length(result) % count_shards(axes):
             return False
-        for span in _shards(seam.length(result), axes):
+        for span in _shard_spans(seam.length(result), axes):
             if {strip.operand for _, strip in seam.within(result, span)} == {None}:
                 return False
     return True
@@ -55,27 +52,28 @@ def can_stitch(rule: Rule, axes: Axes) -> bool:
 
 def moves_of(seam: Seam, axes: Axes, operands: Sequence[TensorType]) -> list[Move]:
     """In the order in which each rank joins them. Along the seam an operand is sharded over `axes`, or replicated."""
-    cut_lengths = [x.shape[seam.axis] if x.layout and x.layout.cuts[seam.axis] else None for x in operands]
-    return _moves(seam, axes, tuple(cut_lengths))
+    lengths = [x.shape[seam.axis] if x.layout and x.layout.cuts[seam.axis] else None for x in operands]
+    return _plan_moves(seam, axes, tuple(lengths))
 
 
 def fetched_bytes(seam: Seam, operands: Sequence[TensorType], result: Layout) -> int:
     """By the rank that lacks most."""
     lacking: Counter[int] = Counter()
     for move in moves_of(seam, result.cuts[seam.axis], operands):
-        lacking[move.receiver] += move.strip.length * (move.sender != move.receiver)
+        if move.sender != move.receiver:
+            lacking[move.receiver] += move.strip.length
     across = prod(size for dim, size in enumerate(result.largest_shard(operands[0].shape)) if dim != seam.axis)
     return max(lacking.values(), default=0) * across * WIDTH[concrete(operands[0].dtype)]
 
 
 @cache
-def _moves(seam: Seam, axes: Axes, cut_lengths: tuple[int | None, ...]) -> list[Move]:
+def _plan_moves(seam: Seam, axes: Axes, lengths: tuple[int | None, ...]) -> list[Move]:
     moves = []
     for result in range(len(seam.strips)):
-        for receiver, span in enumerate(_shards(seam.length(result), axes)):
+        for receiver, span in enumerate(_shard_spans(seam.length(result), axes)):
             for _, strip in seam.within(result, span):
-                length = None if strip.operand is None else cut_lengths[strip.operand]
-                held = [(receiver, strip)] if length is None else _holders(strip, _shards(length, axes))
+                length = None if strip.operand is None else lengths[strip.operand]
+                held = [(receiver, strip)] if length is None else _holders(strip, _shard_spans(length, axes))
                 moves += [Move(sender, receiver, result, part) for sender, part in held]
     return moves
 
@@ -91,7 +89,7 @@ def _holders(strip: Strip, shards: Sequence[Span]) -> Iterator[tuple[int, Strip]
 
 
 @cache
-def _shards(length: int, axes: Axes) -> list[Span]:
+def _shard_spans(length: int, axes: Axes) -> list[Span]:
     spans = [(0, length)]
     for axis in axes:
         spans = [shard_span(span, axis.size, index) for span in spans for index in range(axis.size)]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
-from itertools import product
+from itertools import compress, product
 from math import prod
 from typing import NamedTuple
 
@@ -29,14 +29,14 @@ class Step(NamedTuple):
     layout: Layout
     received: float = 0
     over: Axes = ()
-    dims: tuple[int, ...] = ()  # for an all-to-all: the one that is cut, then the one that is joined
+    dims: tuple[int, ...] = ()  # for an all-to-all: the one that is split, then the one that is joined
     reduce: str = ""
 
 
 Plan = tuple[Step, ...]
 
 
-def received(plan: Plan) -> float:
+def received_elements(plan: Plan) -> float:
     return round(sum(step.received for step in plan), 6)
 
 
@@ -53,15 +53,20 @@ def plan_reshard(shape: Shape, source: Layout, target: Layout) -> Plan:
     )
     complete = Layout(target.mesh, target.dims, kept)
     plans = [
-        (*steps, *_move(shape, steps[-1].layout if steps else source, complete))
-        for steps in _reductions(shape, source, target, kept)
+        (*steps, *_plan_move(shape, steps[-1].layout if steps else source, complete))
+        for steps in _reduction_plans(shape, source, target, kept)
     ]
-    best = min(plans, key=lambda plan: (received(plan), sum(step.received > 0 for step in plan), len(plan)))
+    best = min(plans, key=lambda plan: (received_elements(plan), sum(step.received > 0 for step in plan), len(plan)))
     return best if complete is target else (*best, Step("defer", target))
 
 
-def _shard(layout: Layout, shape: Shape) -> int:
+def _shard_size(layout: Layout, shape: Shape) -> int:
     return prod(layout.largest_shard(shape))
+
+
+def _from_others(layout: Layout, shape: Shape, axes: Axes) -> float:
+    """The elements of a shard that come from other ranks, if all along `axes` give equal parts."""
+    return _shard_size(layout, shape) * (1 - 1 / count_shards(axes))
 
 
 def _with_dim(layout: Layout, dim: int, axes: Axes, partial: Partials | None = None) -> Layout:
@@ -69,58 +74,58 @@ def _with_dim(layout: Layout, dim: int, axes: Axes, partial: Partials | None = N
     return Layout(layout.mesh, dims, layout.partial if partial is None else partial)
 
 
-def _reductions(shape: Shape, source: Layout, target: Layout, kept: Partials) -> Iterator[Plan]:
+def _reduction_plans(shape: Shape, source: Layout, target: Layout, kept: Partials) -> Iterator[Plan]:
     """The ways to complete the reductions that are not `kept`.
 
-    Each axis that the target cuts by may do its cutting early: a free one by a slice, a pending one by a
-    reduce-scatter. A pending axis that the target does not cut by may still scatter, if an exchange follows.
+    Each axis that shards the target may do so early: a free one by a slice, a partial one by a reduce-scatter.
+    A partial axis that does not shard the target may still scatter, if an exchange follows.
     """
-    pending = {axis: kind for axis, kind in source.partial if (axis, kind) not in kept}
-    if not pending:
+    partial = {axis: kind for axis, kind in source.partial if (axis, kind) not in kept}
+    if not partial:
         yield ()
         return
-    cuts = {}
+    dim_of = {}
     if source.mesh.root is target.mesh.root:
         usable = {axis.name for axis in source.mesh.axes}
-        cuts = {
+        dim_of = {
             axis: dim
             for dim, axes in enumerate(target.cuts)
             for axis in axes
-            if axis in pending or (axis.name in usable and is_free(axis, source.axes))
+            if axis in partial or (axis.name in usable and is_free(axis, source.axes))
         }
     shard = source.largest_shard(shape)
-    for axis in pending:
-        if shape and axis not in cuts:
-            cuts[axis] = max(range(len(shape)), key=lambda dim: (shard[dim] % axis.size == 0, dim > 0, shard[dim]))
-    for chosen in product((False, True), repeat=len(cuts)):
-        yield _reduce(shape, source, pending, [cut for cut, early in zip(cuts.items(), chosen) if early])
+    for axis in partial:
+        if shape and axis not in dim_of:
+            dim_of[axis] = max(range(len(shape)), key=lambda dim: (shard[dim] % axis.size == 0, dim > 0, shard[dim]))
+    for chosen in product((False, True), repeat=len(dim_of)):
+        yield _plan_reduction(shape, source, partial, list(compress(dim_of.items(), chosen)))
 
 
-def _reduce(shape: Shape, layout: Layout, pending: dict[Axis, str], early: list[tuple[Axis, int]]) -> Plan:
+def _plan_reduction(shape: Shape, layout: Layout, partial: dict[Axis, str], early: list[tuple[Axis, int]]) -> Plan:
     steps = []
     for axis, dim in early:
-        if axis not in pending:
+        if axis not in partial:
             layout = _with_dim(layout, dim, (*layout.cuts[dim], axis))
             steps = [Step("slice", layout)]
     groups: dict[tuple[int | None, str], Axes] = {}
-    scattered = {axis: dim for axis, dim in early if axis in pending}
-    for axis in (*scattered, *(axis for axis in pending if axis not in scattered)):
-        key = (scattered.get(axis), pending[axis])
+    scattered = {axis: dim for axis, dim in early if axis in partial}
+    for axis in (*scattered, *(axis for axis in partial if axis not in scattered)):
+        key = (scattered.get(axis), partial[axis])
         groups[key] = (*groups.get(key, ()), axis)
     for (along, kind), axes in groups.items():
         n, left = count_shards(axes), tuple(entry for entry in layout.partial if entry[0] not in axes)
         if along is None:
             layout = Layout(layout.mesh, layout.dims, left)
-            steps.append(Step("all_reduce", layout, 2 * (n - 1) / n * _shard(layout, shape), axes, (), kind))
+            steps.append(Step("all_reduce", layout, 2 * (n - 1) / n * _shard_size(layout, shape), axes, (), kind))
         else:
             layout = _with_dim(layout, along, layout.cuts[along] + axes, left)
-            steps.append(Step("reduce_scatter", layout, (n - 1) * _shard(layout, shape), axes, (along,), kind))
+            steps.append(Step("reduce_scatter", layout, (n - 1) * _shard_size(layout, shape), axes, (along,), kind))
     return tuple(steps)
 
 
 @cache
-def _move(shape: Shape, source: Layout, target: Layout) -> Plan:
-    """Between layouts that have the same reductions pending."""
+def _plan_move(shape: Shape, source: Layout, target: Layout) -> Plan:
+    """Between layouts that are partial over the same axes."""
     if source is target:
         return ()
     named = _named_collectives(shape, source, target) if source.mesh is target.mesh else None
@@ -153,12 +158,10 @@ def _named_collectives(shape: Shape, source: Layout, target: Layout) -> Plan | N
             return None
         del leaving[origin]
         layout = _with_dim(_with_dim(layout, origin, target.cuts[origin]), dim, target.cuts[dim])
-        steps.append(
-            Step("all_to_all", layout, _shard(layout, shape) * (1 - 1 / count_shards(axes)), axes, (dim, origin))
-        )
+        steps.append(Step("all_to_all", layout, _from_others(layout, shape, axes), axes, (dim, origin)))
     for dim, axes in leaving.items():
         layout = _with_dim(layout, dim, target.cuts[dim])
-        steps.append(Step("all_gather", layout, _shard(layout, shape) * (1 - 1 / count_shards(axes)), axes, (dim,)))
+        steps.append(Step("all_gather", layout, _from_others(layout, shape, axes), axes, (dim,)))
     return tuple(steps)
 
 
@@ -169,7 +172,7 @@ def _most_lacking(shape: Shape, source: Layout, target: Layout) -> int:
         names = {axis.name for axis in source.axes + target.axes}
         ranks = target.mesh.group([axis for axis in target.mesh.axes if axis.name in names], ranks[0])
     if len(ranks) > _RANKS_TO_ENUMERATE:
-        return _shard(target, shape)
+        return _shard_size(target, shape)
 
     def lacking(rank: int) -> int:
         wanted = target.box(shape, rank)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ircli.ir import Layout, TensorType
 from ircli.ir.dtypes import WIDTH, concrete
-from ircli.sharding.reshard.planner import plan_reshard, received
+from ircli.sharding.reshard.planner import plan_reshard, received_elements
 
 
 class Route(NamedTuple):
@@ -24,7 +24,7 @@ def route(tensor: TensorType, held: Layout, needs: tuple[Layout, ...]) -> Route:
     shape, sources, elements = tensor.shape, dict[Layout, Layout](), 0.0
     for need in sorted(needs, key=lambda need: (need.mesh is not held.mesh, -prod(need.largest_shard(shape)))):
         if need is not held and need not in sources:
-            costs = {source: received(plan_reshard(shape, source, need)) for source in (held, *sources)}
+            costs = {source: received_elements(plan_reshard(shape, source, need)) for source in (held, *sources)}
             sources[need] = min(costs, key=costs.__getitem__)
             elements += costs[sources[need]]
     return Route(sources, round(elements * WIDTH[concrete(tensor.dtype)], 6))

@@ -28,7 +28,7 @@ def plan_transfers(shape: Shape, source: Layout, target: Layout) -> Transfers:
     sends, recvs = defaultdict(list), defaultdict(list)
     senders = source.mesh
     for index, (rank, position) in enumerate(target.mesh.positions.items()):
-        near = _nearest(senders, target.mesh, rank, index)
+        near = _nearest_sender(senders, target.mesh, rank, index)
         corner = near - sum(axis.coordinate(near) * axis.stride for axis in source.axes)
         corner += sum(axis.coordinate(position) * axis.stride for axis, _ in source.partial)
         wanted = target.box(shape, rank)
@@ -40,7 +40,7 @@ def plan_transfers(shape: Shape, source: Layout, target: Layout) -> Transfers:
     return Transfers(dict(sends), dict(recvs))
 
 
-def _nearest(senders: Mesh, receivers: Mesh, rank: int, index: int) -> int:
+def _nearest_sender(senders: Mesh, receivers: Mesh, rank: int, index: int) -> int:
     """The position of the sender that is nearest to receiver number `index`.
 
     Between slices of one mesh it shares every coordinate that it can. That keeps ranks alike along the other axes.
