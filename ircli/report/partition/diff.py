@@ -9,12 +9,11 @@ from ircli.cost.traffic import is_local, loop_note
 from ircli.formats.native.text import Printer
 from ircli.report.alignment import hunks, unified
 from ircli.report.partition.pass_changes import Stage
-from ircli.report.partition.rank_summaries import RankClass
-from ircli.report.partition.report import PartitionReport
+from ircli.report.partition.summary import ClassSummary, PartitionSummary
 from ircli.support.text import escape_controls, format_count, name_ranks
 
 
-def render(report: PartitionReport) -> str:
+def render(report: PartitionSummary) -> str:
     lines = ["# All ranks", *_passes(report.shared, "all")]
     for alike in report.classes:
         lines += [f"# {comment}" for comment in _introduction(report, alike)]
@@ -29,8 +28,8 @@ def _passes(stages: Sequence[Stage], folder: str) -> Iterator[str]:
         yield from changes or [f"# {name} changed nothing"]
 
 
-def _introduction(report: PartitionReport, alike: RankClass) -> Iterator[str]:
-    kept, pruned = alike.kept_and_pruned(report.whole)
+def _introduction(report: PartitionSummary, alike: ClassSummary) -> Iterator[str]:
+    kept, pruned = alike.kept_and_pruned(report.last_shared)
     yield f"{name_ranks(alike.ranks, most=None).capitalize()}, shown for rank {alike.ranks[0]}"
     yield f"keeps {format_count(len(kept), 'op')}, prunes {len(pruned):,}"
     if is_local(alike.program):

@@ -8,15 +8,14 @@ from typing import Any
 from ircli.cost.traffic import Collective, is_local, loop_note
 from ircli.formats.native.text import Printer
 from ircli.ir import Op, Shard
-from ircli.report.partition.pass_changes import Change, line
-from ircli.report.partition.rank_summaries import Member, RankClass, Resized
-from ircli.report.partition.report import PartitionReport
+from ircli.report.partition.pass_changes import Change, format_item
+from ircli.report.partition.summary import ClassSummary, Member, PartitionSummary, Resized
 from ircli.support.errors import Location
 
 Document = dict[str, Any]
 
 
-def render(report: PartitionReport) -> str:
+def render(report: PartitionSummary) -> str:
     document = {
         "program": report.source.name,
         "world": report.source.world,
@@ -27,16 +26,16 @@ def render(report: PartitionReport) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
-def _class(report: PartitionReport, alike: RankClass) -> Document:
-    printer, local = Printer(report.whole), is_local(alike.program)
-    kept, pruned = alike.kept_and_pruned(report.whole)
+def _class(report: PartitionSummary, alike: ClassSummary) -> Document:
+    printer, local = Printer(report.last_shared), is_local(alike.program)
+    kept, pruned = alike.kept_and_pruned(report.last_shared)
     return {
         "ranks": alike.ranks,
         "local": local,
         "recv_bytes": alike.traffic.recv_bytes if local else None,
         "collectives": list(map(_collective, alike.traffic.collectives)),
         "notes": list(map(loop_note, alike.traffic.unknown_loops)),
-        "shapes": list(map(_shape, alike.ports() + alike.values(report.whole))),
+        "shapes": list(map(_shape, alike.ports() + alike.values(report.last_shared))),
         "kept": [_op(printer, op) for op in kept],
         "pruned": [_op(printer, op) for op in pruned],
         "passes": list(map(_change, report.changes(alike))),
@@ -48,9 +47,11 @@ def _change(change: Change) -> Document:
     before, after = Printer(change.before), Printer(change.after)
     return {
         "name": change.name,
-        "added": [line(after, item) for item in change.added],
-        "removed": [line(before, item) for item in change.removed],
-        "changed": [{"before": line(before, was), "after": line(after, now)} for was, now in change.changed],
+        "added": [format_item(after, item) for item in change.added],
+        "removed": [format_item(before, item) for item in change.removed],
+        "changed": [
+            {"before": format_item(before, was), "after": format_item(after, now)} for was, now in change.changed
+        ],
     }
 
 
@@ -80,7 +81,7 @@ def _op(printer: Printer, op: Op) -> Document:
 
 
 def _shape(value: Resized) -> Document:
-    return {"role": value.role, "name": value.name, "global": repr(value.whole), "local": repr(value.local)}
+    return {"role": value.role, "name": value.name, "global": repr(value.global_type), "local": repr(value.local_type)}
 
 
 def _member(member: Member) -> Document:

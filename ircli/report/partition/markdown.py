@@ -1,4 +1,4 @@
-"""The partition report for people to read. Long listings are cut short; the other forms are complete."""
+"""The partition report for people to read. Long listings are truncated; the other forms are complete."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ from ircli.cost.traffic import Collective, is_local, loop_note
 from ircli.formats.native.text import Printer
 from ircli.ir import Op
 from ircli.report.layout_text import describe_mesh, describe_shard
-from ircli.report.partition.pass_changes import Change, line
-from ircli.report.partition.rank_summaries import FIGURES, RankClass, Resized
-from ircli.report.partition.report import PartitionReport
+from ircli.report.partition.pass_changes import Change, format_item
+from ircli.report.partition.summary import FIGURES, ClassSummary, PartitionSummary, Resized
 from ircli.support.text import escape_controls, format_count, format_ranks, name_ranks
 
 T = TypeVar("T")
@@ -20,13 +19,13 @@ _MOST_ROWS = 40
 _MOST_CLASSES = 16
 
 
-def render(report: PartitionReport) -> str:
+def render(report: PartitionSummary) -> str:
     return "\n\n".join(_blocks(report)) + "\n"
 
 
-def _blocks(report: PartitionReport) -> Iterator[str]:
+def _blocks(report: PartitionSummary) -> Iterator[str]:
     source, classes = report.source, report.classes
-    splits = [alike.kept_and_pruned(report.whole) for alike in classes]
+    splits = [alike.kept_and_pruned(report.last_shared) for alike in classes]
     yield f"# Partition of {_code(source.name)}"
     world = format_count(source.world, "rank") + _prose(describe_mesh(source.mesh))
     yield f"{world}. Ranks in one row differ only in position."
@@ -40,8 +39,8 @@ def _blocks(report: PartitionReport) -> Iterator[str]:
     yield from _left_out(len(classes) - _MOST_CLASSES, "more classes of ranks")
 
 
-def _rank(report: PartitionReport, alike: RankClass, kept: Sequence[Op], pruned: Sequence[Op]) -> Iterator[str]:
-    printer = Printer(report.whole)
+def _rank(report: PartitionSummary, alike: ClassSummary, kept: Sequence[Op], pruned: Sequence[Op]) -> Iterator[str]:
+    printer = Printer(report.last_shared)
 
     def op_cells(op: Op) -> list[str]:
         return [_code(printer.line(op)), _code(op.origin.location)]
@@ -53,8 +52,8 @@ def _rank(report: PartitionReport, alike: RankClass, kept: Sequence[Op], pruned:
         yield from _table(header, alike.traffic.collectives, _collective_cells)
         yield from (_prose(f"Note: {loop_note(loop)}.") for loop in alike.traffic.unknown_loops)
         yield "### Shapes"
-        yield from _table(["", "name", "global", "local", "piece"], alike.ports(), _shape_cells)
-        if values := alike.values(report.whole):
+        yield from _table(["", "name", "global", "local", "shard"], alike.ports(), _shape_cells)
+        if values := alike.values(report.last_shared):
             yield from _table(["value", "global", "local"], values, lambda value: _shape_cells(value)[1:4])
     else:
         yield "The passes stopped short of a rank program: shapes are global, and no bytes are counted."
@@ -73,7 +72,7 @@ def _collective_cells(entry: Collective) -> list[str]:
 
 
 def _shape_cells(value: Resized) -> list[str]:
-    return [value.role, *map(_code, (value.name, value.whole, value.local, describe_shard(value.shard)))]
+    return [value.role, *map(_code, (value.name, value.global_type, value.local_type, describe_shard(value.shard)))]
 
 
 def _passes(changes: Sequence[Change], level: str) -> Iterator[str]:
@@ -81,16 +80,15 @@ def _passes(changes: Sequence[Change], level: str) -> Iterator[str]:
     yield from _table(["pass", "added", "removed", "changed"], rows, list)
     for change in changes:
         before, after = Printer(change.before), Printer(change.after)
-        lines = [f"+ {line(after, item)}" for item in change.added[:_MOST_ROWS]]
-        lines += [f"- {line(before, item)}" for item in change.removed[:_MOST_ROWS]]
+        lines = [f"+ {format_item(after, item)}" for item in change.added[:_MOST_ROWS]]
+        lines += [f"- {format_item(before, item)}" for item in change.removed[:_MOST_ROWS]]
         for was, now in change.changed[: _MOST_ROWS // 2]:
-            lines += [f"- {line(before, was)}", f"+ {line(after, now)}"]
+            lines += [f"- {format_item(before, was)}", f"+ {format_item(after, now)}"]
         if lines:
             yield f"{level} {_code(change.name)}"
             yield "\n".join(["```diff", *map(escape_controls, lines), "```"])  # no line starts with a backtick
-            yield from _left_out(
-                len(change.added) + len(change.removed) + 2 * len(change.changed) - len(lines), "more lines"
-            )
+            total = len(change.added) + len(change.removed) + 2 * len(change.changed)
+            yield from _left_out(total - len(lines), "more lines")
 
 
 def _table(header: Sequence[str], entries: Sequence[T], cells: Callable[[T], Sequence[str]]) -> Iterator[str]:
@@ -109,7 +107,7 @@ def _code(value: object) -> str:
     """A code span that nothing inside it can end."""
     text = escape_controls(str(value or ""))
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " * ("`" in text)
+    padding = " " if "`" in text else ""
     return text and f"{fence}{padding}{text}{padding}{fence}"
 
 

@@ -27,7 +27,7 @@ class Change(NamedTuple):
     @staticmethod
     def between(earlier: Stage, later: Stage) -> Change:
         (_, before), (name, after) = earlier, later
-        old, new = ({}, {}) if before is after else (items(before), items(after))
+        old, new = ({}, {}) if before is after else (_index_items(before), _index_items(after))
         added = [item for key, item in new.items() if key not in old]
         removed = [item for key, item in old.items() if key not in new]
         rebuilt = ((old[key], item) for key, item in new.items() if old.get(key, item) is not item)
@@ -35,7 +35,7 @@ class Change(NamedTuple):
         return Change(name, before, after, added, removed, changed)
 
 
-def items(program: Program) -> dict[Hashable, Item]:
+def _index_items(program: Program) -> dict[Hashable, Item]:
     """The inputs, ops and outputs in program order, under keys that last from pass to pass."""
     found: dict[Hashable, Item] = {entry.value.name: entry for entry in program.inputs}
     seen: Counter[Hashable] = Counter()
@@ -60,7 +60,7 @@ def _content(item: Item) -> object:
     return item._asdict() | {"value": (item.value.name, isinstance(item, Input) and item.value.type)}
 
 
-def line(printer: Printer, item: Item) -> str:
+def format_item(printer: Printer, item: Item) -> str:
     if isinstance(item, Op):
         return printer.line(item)
     return (printer.input(item) if isinstance(item, Input) else printer.output(item)).strip()

@@ -7,8 +7,7 @@ from rich.text import Text
 from ircli.cost.traffic import is_local
 from ircli.report.collective_table import group_rows, largest, sort_by_bytes
 from ircli.report.layout_text import describe_mesh, describe_shard
-from ircli.report.partition.rank_summaries import FIGURES, RankClass
-from ircli.report.partition.report import PartitionReport
+from ircli.report.partition.summary import FIGURES, ClassSummary, PartitionSummary
 from ircli.report.terminal import Page
 from ircli.support.text import format_count, format_ranks
 from ircli.support.units import format_bytes
@@ -16,15 +15,16 @@ from ircli.support.units import format_bytes
 _MOST = 6
 
 
-def render_partition(report: PartitionReport) -> Text:
+def render_partition(report: PartitionSummary) -> Text:
     page, classes, source = Page(), report.classes, report.source
     ranks = [rank for alike in classes for rank in alike.ranks]
     if len(ranks) == 1:
         page.heading(f"{source.name}: rank {ranks[0]} of {source.world}{describe_mesh(source.mesh, ranks[0])}")
-        _one_rank(page, report, classes[0])
+        _write_one_rank(page, report, classes[0])
     else:
         page.heading(f"{source.name}: {format_count(len(ranks), 'rank')}{describe_mesh(source.mesh)}")
-        _many_ranks(page, report)
+        cells = [[format_ranks(c.ranks, 4), *c.figures(*c.kept_and_pruned(report.last_shared))] for c in classes]
+        page.table(["ranks", *FIGURES], "<>>>>", cells, 2 * _MOST)
     if not is_local(classes[0].program):
         page.line("  The passes stopped short of a rank program: shapes are global, and no bytes are counted.")
     elif rows := sort_by_bytes(largest(row for alike in classes for row in group_rows(alike.traffic.collectives))):
@@ -33,25 +33,21 @@ def render_partition(report: PartitionReport) -> Text:
     return page.text()
 
 
-def _one_rank(page: Page, report: PartitionReport, share: RankClass) -> None:
-    kept, pruned = share.kept_and_pruned(report.whole)
+def _write_one_rank(page: Page, report: PartitionSummary, alike: ClassSummary) -> None:
+    kept, pruned = alike.kept_and_pruned(report.last_shared)
     text = f"  Keeps {len(kept):,} of {format_count(len(kept) + len(pruned), 'op')}"
     if pruned:
-        elsewhere = sum(op.mesh is not None and share.ranks[0] not in op.mesh for op in pruned)
+        elsewhere = sum(op.mesh is not None and alike.ranks[0] not in op.mesh for op in pruned)
         causes = {"on other ranks": elsewhere, "not needed": len(pruned) - elsewhere}
         text += f" (pruned: {', '.join(f'{count:,} {cause}' for cause, count in causes.items() if count)})"
-    if share.traffic.collectives:
-        talks = format_count(len(share.traffic.collectives), "communication op")
-        text += f", and receives {format_bytes(share.traffic.recv_bytes)} in {talks}"
+    if alike.traffic.collectives:
+        counted = format_count(len(alike.traffic.collectives), "communication op")
+        text += f", and receives {format_bytes(alike.traffic.recv_bytes)} in {counted}"
     page.line(f"{text}.")
-    if ports := share.ports():
+    if ports := alike.ports():
         page.heading("Shapes")
-        cells = [[f"{p.role} {p.name}", repr(p.whole), repr(p.local), describe_shard(p.shard)] for p in ports]
-        page.table(["tensor", "global", "local", "piece"], "<<<<", cells, _MOST)
-
-
-def _many_ranks(page: Page, report: PartitionReport) -> None:
-    cells = [
-        [format_ranks(each.ranks, 4), *each.figures(*each.kept_and_pruned(report.whole))] for each in report.classes
-    ]
-    page.table(["ranks", *FIGURES], "<>>>>", cells, 2 * _MOST)
+        cells = [
+            [f"{role} {name}", repr(global_type), repr(local_type), describe_shard(shard)]
+            for role, name, global_type, local_type, shard in ports
+        ]
+        page.table(["tensor", "global", "local", "shard"], "<<<<", cells, _MOST)
