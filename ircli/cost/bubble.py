@@ -1,4 +1,4 @@
-"""The tasks of a pipelined step, and its bubble: the share of the step for which a rank is idle.
+"""The tasks of a pipelined step, and its bubble: the fraction of the step for which a rank is idle.
 
 For one chunk, forward, input gradient and weight gradient take one unit each, and nothing else takes any time.
 """
@@ -6,7 +6,6 @@ For one chunk, forward, input gradient and weight gradient take one unit each, a
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ircli.analysis.functions import Functions
 from ircli.cost.flops import flops_of
@@ -15,42 +14,35 @@ from ircli.ir import Op, Program, walk
 from ircli.ops.scheduling import call, function
 
 
-class Task(NamedTuple):
-    """`ops` are its places among the program's top-level ops."""
-
-    kind: str
-    micro_batch: int
-    chunk: int
-    ops: range
-
-    @property
-    def units(self) -> int:
-        return 2 if self.kind == "backward" else 1
+def _task_units(program: Program) -> list[int]:
+    """For each top-level op, the length of the task that starts there, if one does."""
+    calls = {index: op.attrs["task"] for index, op in enumerate(program.ops) if op.kind is call and op.attrs["task"]}
+    units = [0] * len(program.ops)
+    for start, kind in (calls or _infer_tasks(program.ops)).items():
+        units[start] = 2 if kind == "backward" else 1
+    return units
 
 
-def tasks_of(program: Program) -> list[Task]:
-    """The calls of a scheduled program, or the tasks that an unscheduled one amounts to."""
-    calls = [(index, op.attrs) for index, op in enumerate(program.ops) if op.kind is call and op.attrs["task"]]
-    tasks = [Task(a["task"], a["micro_batch"] or 0, a["chunk"] or 0, range(index, index + 1)) for index, a in calls]
-    return tasks or _stretches(program.ops)
+def _infer_tasks(ops: Sequence[Op]) -> dict[int, str]:
+    """The start and the kind of each task that an unscheduled program amounts to.
 
-
-def _stretches(ops: Sequence[Op]) -> list[Task]:
-    """A task is a stretch of matrix products. It ends with its phase, or when the rank hands on and takes over."""
-    tasks: list[Task] = []
-    handed_on = took_over = False
+    A task is a stretch of matrix products. It ends with its phase, or when the rank sends and then receives.
+    """
+    tasks: dict[int, str] = {}
+    current = None
+    has_sent = False
     for index, op in enumerate(ops):
         receivers, senders = peers(op) if op.kind.communicates else ((), ())
-        took_over |= handed_on and bool(senders) and not receivers
-        handed_on |= bool(receivers) and not senders
+        if has_sent and senders and not receivers:
+            current = None
+        if receivers and not senders:
+            has_sent = True
         if op.origin.phase == "optimizer" or op.kind is function or not any(map(flops_of, walk([op]))):
             continue
         kind = "forward" if op.origin.phase == "forward" else "backward"
-        if tasks and tasks[-1].kind == kind and not took_over:
-            tasks[-1] = tasks[-1]._replace(ops=range(tasks[-1].ops.start, index + 1))
-        else:
-            tasks.append(Task(kind, 0, 0, range(index, index + 1)))
-        handed_on = took_over = False
+        if kind != current:
+            tasks[index] = current = kind
+        has_sent = False
     return tasks
 
 
@@ -58,10 +50,7 @@ def bubble_of(programs: Sequence[Program], stand_in: StandIn) -> float | None:
     """The largest over the ranks that have tasks, or None if they wait for each other."""
     timeline = Timeline(stand_in)
     for program in programs:
-        durations = [0] * len(program.ops)
-        for task in tasks_of(program):
-            durations[task.ops.start] = task.units
-        timeline.add(program.rank or 0, program.ops, durations, Functions(program))
+        timeline.add(program.rank or 0, program.ops, _task_units(program), Functions(program))
     if (step := timeline.run()) is None:
         return None
     length, lanes = step

@@ -59,23 +59,23 @@ def read_cluster(name: str | os.PathLike[str] | None = None) -> Cluster:
         raise InputError(f"{file!r} is neither a cluster nor a file", hint=hint)
     document = load_settings(file, "cluster", "device: {memory: 80GiB}")
     document.allow(("description", "source", "device", "node", "network"), "a cluster")
-    device = _section(document, "device", memory="80GiB", memory_bandwidth="3.35e12", flops="{bf16: 989e12}")
-    node = _section(document, "node", "latency", devices="8", bandwidth="450e9")
-    network = _section(document, "network", "latency", bandwidth="50e9")
+    device = _read_section(document, "device", memory="80GiB", memory_bandwidth="3.35e12", flops="{bf16: 989e12}")
+    node = _read_section(document, "node", "latency", devices="8", bandwidth="450e9")
+    network = _read_section(document, "network", "latency", bandwidth="50e9")
     return Cluster(
         name=Path(file).stem,
         description=str(document.get("description") or ""),
         source=str(document.get("source") or ""),
-        memory=_size(device, "memory"),
-        memory_bandwidth=_number(device, "memory_bandwidth"),
-        flops=_flops(device),
+        memory=_read_size(device, "memory"),
+        memory_bandwidth=_read_number(device, "memory_bandwidth"),
+        flops=_read_flops(device),
         devices_per_node=as_count(node["devices"], "`devices`", node.where("devices"), least=1),
-        inside=_link(node),
-        between=_link(network),
+        inside=_read_link(node),
+        between=_read_link(network),
     )
 
 
-def _section(document: Table, name: str, *optional: str, **examples: str) -> Table:
+def _read_section(document: Table, name: str, *optional: str, **examples: str) -> Table:
     example = "{" + ", ".join(f"{key}: {value}" for key, value in examples.items()) + "}"
     document.require(name, "a cluster", example)
     section = document.table(name, example)
@@ -85,31 +85,31 @@ def _section(document: Table, name: str, *optional: str, **examples: str) -> Tab
     return section
 
 
-def _number(table: Table, key: str, least: int = 1) -> float:
+def _read_number(table: Table, key: str, least: int = 1) -> float:
     number = 0 if table.get(key) is None else parse_number(table[key])
     if type(number) not in (int, float) or not least <= number <= _LARGEST:
         raise mismatch(f"`{key}`", f"a number from {least} to {_LARGEST:g}", table.get(key), table.where(key))
     return float(number)
 
 
-def _size(table: Table, key: str) -> int:
+def _read_size(table: Table, key: str) -> int:
     with suppress(ValueError):
         if 0 < (size := parse_size(str(parse_count(table[key])))) <= _LARGEST:
             return size
     raise mismatch(f"`{key}`", "a size", table[key], table.where(key), "write it as 80GiB")
 
 
-def _flops(device: Table) -> dict[str, float]:
+def _read_flops(device: Table) -> dict[str, float]:
     table, rates = device.table("flops", "{bf16: 989e12}"), Table()
     if not table:
         raise InputError("`flops` lists no dtype", device.where("flops"), "write it as {bf16: 989e12}")
     for name in table:
         try:
-            rates.add(dtypes.parse(name), _number(table, name), table.where(name))
+            rates.add(dtypes.parse(name), _read_number(table, name), table.where(name))
         except IrcliError as error:
             raise error.at(table.where(name)) from None
     return rates
 
 
-def _link(table: Table) -> Link:
-    return Link(_number(table, "bandwidth"), _number(table, "latency", least=0))
+def _read_link(table: Table) -> Link:
+    return Link(_read_number(table, "bandwidth"), _read_number(table, "latency", least=0))

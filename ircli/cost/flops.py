@@ -13,7 +13,7 @@ def flops_of(op: Op) -> int:
     """A composite without a flop rule counts what it decomposes into."""
     if op.kind.flop_rule:
         return matmul_flops(op)
-    return _inside(op.kind, types_of(op.operands), op.attrs) if op.kind.expansion else 0
+    return _decomposed_flops(op.kind, types_of(op.operands), op.attrs) if op.kind.expansion else 0
 
 
 def model_flops_of(op: Op) -> int:
@@ -32,5 +32,5 @@ def product_dtype(op: Op) -> str:
 
 
 @cache
-def _inside(kind: OpDef, operands: tuple[Type, ...], attrs: Attrs) -> int:
+def _decomposed_flops(kind: OpDef, operands: tuple[Type, ...], attrs: Attrs) -> int:
     return sum(map(flops_of, walk(trace(kind, operands, attrs).ops)))

@@ -1,12 +1,13 @@
 """The memory of one rank over a step, from the lifetimes of its tensors.
 
-Inputs are resident throughout. Any other tensor lives from its op to its last reader, so an op's operands and results
+Inputs are resident throughout. Any other tensor lives from its op to its last use, so an op's operands and results
 are live together. A call holds what its body would, written out in its place.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from ircli.analysis.aliasing import nbytes, viewed_operands, written_in_place
@@ -23,15 +24,15 @@ Split = tuple[int, ...]  # bytes, in the order of ROLES
 
 
 class Tensor(NamedTuple):
-    """`maker` is None for an input."""
+    """`producer` is None for an input."""
 
     value: Value
     role: str
-    maker: Op | None
+    producer: Op | None
 
 
 class Level(NamedTuple):
-    """The memory during one top-level op: at its `highest`, when the share `at` of the op is done, and `after` it."""
+    """The memory during one top-level op: its `highest`, when the fraction `at` of the op is done, and `after` it."""
 
     highest: Split
     at: float
@@ -100,22 +101,22 @@ class _Ledger:
         return buffer
 
     def release(self, buffers: Iterable[_Buffer]) -> None:
-        pending = list(buffers)
-        while pending:
-            buffer = pending.pop()
+        released = list(buffers)
+        while released:
+            buffer = released.pop()
             buffer.holders -= 1
             if not buffer.holders:
                 buffer.died = self.now
                 self.live[buffer.role] -= buffer.nbytes
                 self.total -= buffer.nbytes
-                pending += buffer.keeps
+                released += buffer.keeps
 
     def live_at(self, time: int) -> list[Tensor]:
         return [tensor for buffer, tensor in self.entries if buffer.born <= time <= buffer.died]
 
 
 _Scope = dict[Value, _Buffer]
-_Flight = tuple[Op, list[_Buffer]]
+_InFlight = tuple[Op, list[_Buffer]]
 
 
 class _Walk:
@@ -125,9 +126,9 @@ class _Walk:
         self.roles = Roles(program, self.functions)
         self.in_place = written_in_place(program)
         self.ledger = _Ledger()
-        self.flying: list[_Flight] = []
+        self.in_flight: list[_InFlight] = []
         self.unknown_loops: dict[Op, None] = {}
-        self._trip_counts: TripCounts | None = None
+        self._trip_counts = cache(lambda: TripCounts(program))
         self._last_uses: dict[tuple[int, bool], list[list[Value]]] = {}
 
     def run(self) -> Memory:
@@ -140,9 +141,8 @@ class _Walk:
             start = ledger.now
             ledger.reset_mark()
             self.step(op, dying, scope)
-            levels.append(
-                Level(ledger.mark_split, (ledger.mark_time - start) / (ledger.now - start or 1), ledger.split)
-            )
+            at = (ledger.mark_time - start) / (ledger.now - start or 1)
+            levels.append(Level(ledger.mark_split, at, ledger.split))
             if ledger.mark > sum(peak):
                 peak, peak_time = ledger.mark_split, ledger.mark_time
         return Memory(peak, ledger.live_at(peak_time), inputs, levels, list(self.unknown_loops))
@@ -161,26 +161,26 @@ class _Walk:
         if op.kind is call:
             return self.call(op, dying, scope)
         if op.kind is wait:
-            self.land(op)
+            self.complete(op)
         elif op.regions and op.kind is not function:
             if op.communicates:
-                self.land()
+                self.complete()
             scope.update(zip(op.results, self.loop(op, scope) if op.loops else self.branch(op, scope)))
         else:
             scope.update(zip(op.results, self.results(op, scope)))
             if is_asynchronous(op):
-                self.flying.append((op, _held(op.operands + op.results, scope)))
+                self.in_flight.append((op, _hold_all(op.operands + op.results, scope)))
         self.drop(dying, scope)
 
     def results(self, op: Op, scope: _Scope) -> list[_Buffer]:
         if op.kind is stack_pop:  # one that a loop of unknown length filled may be empty here
             return [_hold(buffer) for buffer in scope[op.operands[0]].keeps] or [_Buffer(), _Buffer()]
         if op.results and isinstance(op.results[0].type, StackType):
-            return [_Buffer(keeps=_held(op.operands, scope))]
+            return [_Buffer(keeps=_hold_all(op.operands, scope))]
         if shared := viewed_operands(op):
             if len(shared) == 1:
-                return _held(shared * len(op.results), scope)
-            return [_Buffer(keeps=_held(shared, scope)) for _ in op.results]
+                return _hold_all(shared * len(op.results), scope)
+            return [_Buffer(keeps=_hold_all(shared, scope)) for _ in op.results]
         roles = [scope[value].role for value in op.operands if value in scope]
         tensors = [Tensor(value, self.roles.of_result(op, value, roles), op) for value in op.results]
         return [_Buffer(t.role) if t.value in self.in_place else self.ledger.allocate(t) for t in tensors]
@@ -188,37 +188,37 @@ class _Walk:
     def drop(self, values: Iterable[Value], scope: _Scope) -> None:
         self.ledger.release([scope.pop(value) for value in values if value in scope])
 
-    def land(self, waiting: Op | None = None) -> None:
+    def complete(self, waiting: Op | None = None) -> None:
         """An asynchronous op holds its operands and its results until it is waited for."""
-        flights, self.flying = self.flying, []
-        for op, buffers in flights:
+        posted, self.in_flight = self.in_flight, []
+        for op, buffers in posted:
             if waiting is None or completes(waiting, op):
                 self.ledger.release(buffers)
             else:
-                self.flying.append((op, buffers))
+                self.in_flight.append((op, buffers))
 
     def call(self, op: Op, dying: Sequence[Value], scope: _Scope) -> None:
         """The caller lets go at once of what it will not read again, so the body can free it along the way."""
         body, reads = self.functions.body(op), self.functions.reads(op)
-        inner = dict(zip([*body.args, *reads[len(op.operands) :]], _held(reads, scope)))
+        inner = dict(zip([*body.args, *reads[len(op.operands) :]], _hold_all(reads, scope)))
         self.drop(dying, scope)
         deaths = self.last_uses(body, owns_all=True)
         self.drop(set(body.args).difference(body.yields, *deaths), inner)
         for inner_op, inner_dying in zip(body.ops, deaths):
             self.step(inner_op, inner_dying, inner)
-        scope.update(zip(op.results, _held(body.yields, inner)))
+        scope.update(zip(op.results, _hold_all(body.yields, inner)))
         self.ledger.release(inner.values())
         self.drop(dying, scope)
 
     def region(self, block: Block, args: Sequence[_Buffer], scope: _Scope) -> list[_Buffer]:
         """Takes over `args`, which live to the end of the block."""
-        outer, self.flying = self.flying, []
+        outer, self.in_flight = self.in_flight, []
         scope.update(zip(block.args, args))
         for op, dying in zip(block.ops, self.last_uses(block)):
             self.step(op, dying, scope)
-        self.land()
-        self.flying = outer
-        yielded = _held(block.yields, scope)
+        self.complete()
+        self.in_flight = outer
+        yielded = _hold_all(block.yields, scope)
         self.drop([*block.args, *(value for op in block.ops for value in op.results)], scope)
         return yielded
 
@@ -234,10 +234,9 @@ class _Walk:
 
     def loop(self, op: Op, scope: _Scope) -> list[_Buffer]:
         """Iterations are followed until one leaves as much as it found, and its stacks as they were."""
-        self._trip_counts = self._trip_counts or TripCounts(self.program)
-        if (trips := self._trip_counts.of(op)) is None:
+        if (trips := self._trip_counts().of(op)) is None:
             self.unknown_loops[op], trips = None, 1
-        condition, *carried = _held(op.operands, scope)
+        condition, *carried = _hold_all(op.operands, scope)
         for _ in range(trips):
             before, previous = (self.ledger.total, _stacks(op, carried)), condition
             condition, *carried = self.region(op.regions[0], carried, scope)
@@ -258,6 +257,6 @@ def _hold(buffer: _Buffer) -> _Buffer:
     return buffer
 
 
-def _held(values: Iterable[Value], scope: _Scope) -> list[_Buffer]:
+def _hold_all(values: Iterable[Value], scope: _Scope) -> list[_Buffer]:
     """A new hold on the buffer of each value. A number has an empty one."""
     return [_hold(scope[value]) if value in scope else _Buffer() for value in values]

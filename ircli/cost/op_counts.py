@@ -58,10 +58,10 @@ class Tally:
                 charges += self._functions[op.attrs["function"]]
             elif op.regions:
                 sides = [self._charges(region.ops) for region in op.regions]
-                dearest = max(sides, key=lambda side: (total_charge(side), len(side)))
-                trips = self._trips(op) if op.loops and dearest else 1
+                costliest = max(sides, key=lambda side: (total_charge(side), len(side)))
+                trips = self._trips(op) if op.loops and costliest else 1
                 for name, side in zip(op.kind.regions, sides):
-                    factor = trips if side is dearest else 0
+                    factor = trips if side is costliest else 0
                     charges += [c._replace(times=c.times * factor, within=(name, *c.within)) for c in side]
             elif (each := self.price(op)) is not None:
                 charges.append(Charge(op, each, 1))

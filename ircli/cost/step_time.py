@@ -41,22 +41,23 @@ class Estimate(NamedTuple):
 
 
 def estimate_step(
-    programs: Sequence[Program], stand_in: StandIn, cluster: Cluster, whole: Program | None
+    programs: Sequence[Program], stand_in: StandIn, cluster: Cluster, lowered: Program | None
 ) -> Estimate | None:
-    """None if the ranks wait for each other. Without `whole`, products that ranks repeat count as the model's."""
+    """None if the ranks wait for each other. Without their `lowered` source, repeated products count as the model's."""
     timeline = Timeline(stand_in)
     for program in programs:
         own = Durations(program, cluster)
         timeline.add(own.rank, program.ops, map(own.of, program.ops), own.functions)
     if (step := timeline.run()) is None:
         return None
-    if whole:
-        ideal = _ideal_time(whole, cluster) / whole.world
+    if lowered:
+        ideal = _ideal_time(lowered, cluster) / lowered.world
     else:
         ideal = sum(_ideal_time(program, cluster) for program in programs) / len(programs)
     busiest = max(programs, key=lambda program: step.lanes[program.rank or 0].busy)
     spending = _spending(busiest, Durations(busiest, cluster), step.length)
-    return Estimate(step.length, step.length and ideal / step.length, step.lanes, busiest.rank or 0, spending)
+    mfu = ideal / step.length if step.length else 0
+    return Estimate(step.length, mfu, step.lanes, busiest.rank or 0, spending)
 
 
 def _ideal_time(program: Program, cluster: Cluster) -> float:

@@ -66,7 +66,7 @@ class Timeline:
         self.exact = stand_in is None
         self.stand_ins = cache(lambda ranks: frozenset(map(stand_in, ranks) if stand_in else ranks))
         self._nodes: list[_Node] = []
-        self._meetings: dict[Hashable, _Node] = {}
+        self._rendezvous: dict[Hashable, _Node] = {}
         self._ranks: dict[int, _Rank] = {}
 
     def add(self, rank: int, ops: Sequence[Op], durations: Iterable[float], functions: Functions) -> None:
@@ -75,7 +75,7 @@ class Timeline:
             state.append(op, duration, functions.reads(op))
 
     def run(self) -> Step | None:
-        """None if the ranks wait for each other in a circle."""
+        """None if the ranks wait for each other in a cycle."""
         try:
             for node in TopologicalSorter({node: node.after for node in self._nodes}).static_order():
                 node.start = max((earlier.end for earlier in node.after), default=0)
@@ -88,11 +88,11 @@ class Timeline:
         self._nodes.append(_Node(duration, after))
         return self._nodes[-1]
 
-    def meeting(self, key: Hashable) -> _Node:
+    def rendezvous(self, key: Hashable) -> _Node:
         """The node that several ranks share."""
-        if key not in self._meetings:
-            self._meetings[key] = self.node()
-        return self._meetings[key]
+        if key not in self._rendezvous:
+            self._rendezvous[key] = self.node()
+        return self._rendezvous[key]
 
 
 class _Rank:
@@ -104,32 +104,33 @@ class _Rank:
         self.last = timeline.node()  # the latest that occupies the rank
         self.growing = False  # whether more work may join `last`
         self.passed: set[_Node] = set()  # those that are over when `last` is
-        self.makers: dict[Value, _Node] = {}
+        self.producers: dict[Value, _Node] = {}
         self.streams: defaultdict[Hashable, list[_Node]] = defaultdict(list)
-        self.met: Counter[Hashable] = Counter()
+        self.counts: Counter[Hashable] = Counter()
         self.slots: list[_Slot] = []
         self.busy: float = 0
 
     def append(self, op: Op, duration: float, reads: Iterable[Value]) -> None:
-        needs = {self.makers[value] for value in reads if value in self.makers}
+        needs = {self.producers[value] for value in reads if value in self.producers}
         if op.kind.communicates and op.kind is not wait:
             self.growing = False
-            node = self.collective(op, duration, needs) if op.kind.is_collective else self.transfer(op, duration, needs)
+            add = self.add_collective if op.kind.is_collective else self.add_transfer
+            node = add(op, duration, needs)
         elif not duration:
-            node = next(iter(needs)) if len(needs) == 1 else self.joined(needs)
+            node = next(iter(needs)) if len(needs) == 1 else self.join(needs)
         else:
-            node = self.computation(duration, needs, alone=op.kind is call)
-        self.makers.update(dict.fromkeys(op.results, node))
+            node = self.add_computation(duration, needs, alone=op.kind is call)
+        self.producers.update(dict.fromkeys(op.results, node))
         taken = duration if node is self.last else 0
         self.slots.append(_Slot(self.last, self.last.duration - taken, taken))
 
-    def joined(self, needs: set[_Node]) -> _Node:
+    def join(self, needs: set[_Node]) -> _Node:
         node = self.timeline.node(0, needs)
         if needs <= self.passed:
             self.passed.add(node)
         return node
 
-    def computation(self, duration: float, needs: set[_Node], alone: bool) -> _Node:
+    def add_computation(self, duration: float, needs: set[_Node], alone: bool) -> _Node:
         if alone or not (self.growing and needs <= self.passed):
             self.occupy(self.timeline.node(), needs)
         self.last.duration += duration
@@ -142,8 +143,8 @@ class _Rank:
         self.passed |= {node, *needs}
         self.last = node
 
-    def collective(self, op: Op, duration: float, needs: set[_Node]) -> _Node:
-        node = self.next_meeting(op, self.timeline.stand_ins(op.attrs["group"]))
+    def add_collective(self, op: Op, duration: float, needs: set[_Node]) -> _Node:
+        node = self.next_rendezvous(op, self.timeline.stand_ins(op.attrs["group"]))
         node.duration = max(node.duration, duration)
         if not duration:
             node.after |= needs
@@ -155,23 +156,23 @@ class _Rank:
             self.busy += duration
         return node
 
-    def transfer(self, op: Op, duration: float, needs: set[_Node]) -> _Node:
+    def add_transfer(self, op: Op, duration: float, needs: set[_Node]) -> _Node:
         """It takes its time at the receiver. A peer that this rank stands for sends when this rank does."""
         receivers, senders = (self.timeline.stand_ins(tuple(side)) for side in peers(op))
         for peer in receivers - {self.rank}:
-            self.next_meeting(op, (self.rank, peer)).after |= needs
+            self.next_rendezvous(op, (self.rank, peer)).after |= needs
         node = self.timeline.node(duration, needs if self.rank in senders else ())
         for peer in senders - {self.rank}:
-            node.after.add(self.next_meeting(op, (peer, self.rank)))
+            node.after.add(self.next_rendezvous(op, (peer, self.rank)))
             if duration:
                 self.queue(node, peer)
         return node
 
-    def next_meeting(self, op: Op, ranks: Hashable) -> _Node:
+    def next_rendezvous(self, op: Op, ranks: Hashable) -> _Node:
         """Ops pair up in order. Stand-ins need not be each other's partners, so theirs must also share an origin."""
         channel = ranks, op.attrs["comm"], self.timeline.exact or op.origin
-        self.met[channel] += 1
-        return self.timeline.meeting((channel, self.met[channel]))
+        self.counts[channel] += 1
+        return self.timeline.rendezvous((channel, self.counts[channel]))
 
     def queue(self, node: _Node, *stream: Hashable) -> None:
         node.after.update(self.streams[stream])

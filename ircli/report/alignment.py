@@ -13,7 +13,7 @@ Pair = tuple[int, int]
 
 
 def align(old: Keys, new: Keys, runs: Sequence[int] = _RUNS) -> list[Pair]:
-    """Rising pairs of indices of equal items. Equal sequences pair up whole; otherwise the match is greedy."""
+    """Rising pairs of indices of equal items. Equal sequences pair up in full; otherwise the match is greedy."""
     pairs: list[Pair] = []
     i = j = 0
     while runs and i < len(old) and j < len(new):
@@ -83,7 +83,7 @@ def _hunk(cluster: Sequence[tuple[range, range]], old: Sequence[str], new: Seque
 
 
 def _span(start: int, stop: int) -> str:
-    return f"{start + (stop > start)},{stop - start}"
+    return f"{start + 1 if stop > start else start},{stop - start}"
 
 
 def unified(old_name: str, new_name: str, found: Sequence[Hunk]) -> list[str]:

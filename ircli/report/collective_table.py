@@ -53,7 +53,7 @@ def without_names(reason: str) -> str:
 
 
 def _cause(reason: str) -> str:
-    """What follows the semicolon names a reader, and the last layer's is not that of the others."""
+    """What follows the semicolon names a user of the value, and the last layer's is not that of the others."""
     return reason.partition("; ")[0]
 
 
@@ -63,15 +63,13 @@ def group_rows(collectives: Iterable[Collective]) -> list[Row]:
     for entry in collectives:
         if entry.times:
             origin = entry.op.origin
-            where = origin.location or origin.place
-            row = Row(
-                entry.op.kind.name, entry.axes, group_label(origin.module), origin.phase, 0, 0, origin.reason, where
-            )
+            module, where = group_label(origin.module), origin.location or origin.place
+            row = Row(entry.op.kind.name, entry.axes, module, origin.phase, 0, 0, origin.reason, where)
             alike.setdefault(row.key, (row, []))[1].append(entry)
-    return [_summed(row, found) for row, found in alike.values()]
+    return [_sum_row(row, found) for row, found in alike.values()]
 
 
-def _summed(row: Row, found: Sequence[Collective]) -> Row:
+def _sum_row(row: Row, found: Sequence[Collective]) -> Row:
     one_reason = len({without_names(entry.op.origin.reason) for entry in found}) == 1
     return row._replace(
         calls=sum(entry.times for entry in found),
@@ -80,7 +78,7 @@ def _summed(row: Row, found: Sequence[Collective]) -> Row:
     )
 
 
-def largest(rows: Iterable[Row]) -> list[Row]:
+def max_over_ranks(rows: Iterable[Row]) -> list[Row]:
     """The rows of several ranks as one table, in which each figure is the largest over the ranks."""
     table: dict[Hashable, Row] = {}
     for row in rows:

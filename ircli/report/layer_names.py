@@ -69,11 +69,11 @@ def module_tree(paths: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
     for path in reversed(paths):
         form = (group_label(_last(path)), *sorted(form_of[child] for child in children[path]))
         form_of[path] = forms.setdefault(form, len(forms))
-    pending = _rows(0, children[None], form_of)
-    while pending:
-        depth, _, alike = row = pending.pop()
+    stack = _rows(0, children[None], form_of)
+    while stack:
+        depth, _, alike = row = stack.pop()
         yield row
-        pending += _rows(depth + 1, [child for path in alike for child in children[path]], form_of)
+        stack += _rows(depth + 1, [child for path in alike for child in children[path]], form_of)
 
 
 def _rows(depth: int, siblings: Sequence[str], form_of: Mapping[str, int]) -> list[tuple[int, str, list[str]]]:

@@ -1,4 +1,4 @@
-"""Sizes, times, meshes and tables as people read them."""
+"""Meshes and shards as people read them."""
 
 from __future__ import annotations
 

@@ -39,13 +39,13 @@ class Page:
 
     def collectives(self, rows: Sequence[Row], most: int | None = None) -> None:
         """Each with its reason. The columns for modules and phases are left out where they would say nothing."""
-        modules = any(row.module for row in rows[:most])
-        phases = any(row.phase != "forward" for row in rows[:most])
+        module = "module" if any(row.module for row in rows[:most]) else ""
+        phase = "phase" if any(row.phase != "forward" for row in rows[:most]) else ""
         cells = [
-            [r.label, f"{r.calls:,}", format_bytes(r.nbytes), r.module, r.phase * phases, r.line, r.reason]
+            [r.label, f"{r.calls:,}", format_bytes(r.nbytes), r.module, r.phase if phase else "", r.line, r.reason]
             for r in rows
         ]
-        self.table(["op", "times", "receives", "module" * modules, "phase" * phases, "line"], "<>><<<", cells, most)
+        self.table(["op", "times", "receives", module, phase, "line"], "<>><<<", cells, most)
 
     def text(self) -> Text:
         return Text("\n").join(self._lines)

@@ -1,4 +1,4 @@
-"""The estimated step as rows of bars, for the terminal and the page to draw."""
+"""The estimated step as the terminal and the page both show it: rows of bars, and where the time goes."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from collections.abc import Hashable
 from math import isclose
 from typing import NamedTuple
 
+from ircli.cost.step_time import Estimate
 from ircli.cost.timeline import Lane
 from ircli.ir import Op, Program
 from ircli.ops.scheduling import call
-from ircli.report.cost.report import CostReport, RankCost
+from ircli.report.cost.summary import CostSummary, RankCost
+from ircli.support.units import format_seconds
 
 # The letter of each kind of bar.
 KINDS = {
@@ -42,9 +44,11 @@ class BarRow(NamedTuple):
     lane: Lane
 
 
-def bar_rows(report: CostReport) -> list[BarRow]:
+def bar_rows(report: CostSummary) -> list[BarRow]:
+    if report.estimate is None:
+        return []
     rows: dict[Hashable, BarRow] = {}
-    for rank, lane in report.estimate.lanes.items() if report.estimate else ():
+    for rank, lane in report.estimate.lanes.items():
         cost = report.costs[rank]
         bars = _bars(cost.program, lane)
         rows.setdefault((bars, cost.figures), BarRow([], bars, cost, lane)).ranks.extend(report.chosen.stages[rank])
@@ -61,6 +65,11 @@ def _bars(program: Program, lane: Lane) -> tuple[Bar, ...]:
                 start = bars.pop().start
             bars.append(Bar(_kind(op), start, end))
     return tuple(bars)
+
+
+def describe_busiest(estimate: Estimate) -> str:
+    spent = (f"{name.replace('_', ' ')} {format_seconds(time)}" for name, time in estimate.spending._asdict().items())
+    return f"Rank {estimate.busiest} is the busiest: {', '.join(spent)}."
 
 
 def _kind(op: Op) -> str:

@@ -1,6 +1,6 @@
-"""Budgets for CI. One that is passed names the rank, and what that rank spends it on.
+"""Budgets for CI. One that is exceeded names the rank, and what that rank spends it on.
 
-One that is not passed holds only if the figure is complete.
+One that is not exceeded holds only if the figure is complete.
 """
 
 from __future__ import annotations
@@ -9,10 +9,12 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ircli.analysis.aliasing import nbytes
-from ircli.cost.memory import Memory, Tensor
-from ircli.cost.memory_roles import ROLES
-from ircli.ir import Op, Value
-from ircli.report.collective_table import Row, group_label, sort_by_bytes
+from ircli.cost.memory import Tensor
+from ircli.cost.op_counts import Tally, total_charge
+from ircli.cost.traffic import is_costed, received_bytes
+from ircli.ir import Op, Program, Value
+from ircli.report.collective_table import group_label, sort_by_bytes
+from ircli.report.cost.summary import CostSummary
 from ircli.support.errors import CheckFailed, Undecided
 from ircli.support.text import align_columns, name_ranks
 from ircli.support.units import format_bytes
@@ -36,41 +38,54 @@ class Budget(NamedTuple):
     def most(self) -> int:
         return max(self.known.values())
 
-    def overspent(self) -> str:
+    def describe_exceeded(self) -> str:
         rank, most, limit = max(sorted(self.known), key=self.known.__getitem__), self.most, self.limit
-        amount = f"{'at least ' * bool(self.doubts)}{most:,} bytes"
+        amount = f"at least {most:,} bytes" if self.doubts else f"{most:,} bytes"
         message = f"rank {rank} {self.verb} {amount}, which is {most - limit:,} over the budget of {limit:,}"
         if others := [other for other, spent in self.known.items() if spent > limit and other != rank]:
             message += f" (also over it: {name_ranks(others)})"
         return "\n  ".join([message, *self.details])
 
-    def undecided(self) -> str:
+    def describe_undecided(self) -> str:
         message = f"cannot tell whether a rank {self.verb} more than the budget of {self.limit:,} bytes"
-        more = len(self.doubts) - _MOST_CULPRITS
-        doubts = [*self.doubts[:_MOST_CULPRITS], *[f"and {more} more"] * (more > 0)]
+        doubts = list(self.doubts[:_MOST_CULPRITS])
+        if more := len(self.doubts) - len(doubts):
+            doubts.append(f"and {more} more")
         return "\n  ".join([f"{message}; {self.most:,} are known, but", *doubts])
 
 
 def check_budgets(budgets: Sequence[Budget]) -> None:
-    """One error names all that are passed, and all that are undecided."""
-    passed = [budget.overspent() for budget in budgets if budget.most > budget.limit]
-    undecided = [budget.undecided() for budget in budgets if budget.most <= budget.limit and budget.doubts]
-    if passed or undecided:
-        raise (CheckFailed if passed else Undecided)("\n".join(passed + undecided))
+    """One error names all that are exceeded, and all that are undecided."""
+    exceeded = [budget.describe_exceeded() for budget in budgets if budget.most > budget.limit]
+    undecided = [budget.describe_undecided() for budget in budgets if budget.most <= budget.limit and budget.doubts]
+    if exceeded or undecided:
+        raise (CheckFailed if exceeded else Undecided)("\n".join(exceeded + undecided))
 
 
-def largest_collectives(rows: Sequence[Row]) -> list[str]:
+def recv_budget(report: CostSummary, limit: int) -> Budget:
+    firsts = {first: _known_recv(cost.program) for first, cost in report.costs.items()}
+    known = {rank: firsts[first] for first, ranks in report.chosen.classes.items() for rank in ranks}
+    rows = report.costs[max(firsts, key=firsts.__getitem__)].rows
     cells = [
         [format_bytes(row.nbytes), f"{row.calls:,} x {row.label}", row.module, row.phase, row.line, row.reason]
         for row in sort_by_bytes(rows)[:_MOST_CULPRITS]
         if row.nbytes
     ]
-    return align_columns(cells, "><<<<<")
+    doubts = [*report.coverage_notes(), *report.recv_doubts]
+    return Budget("receives", limit, dict(sorted(known.items())), doubts, align_columns(cells, "><<<<<"))
 
 
-def largest_tensors(memory: Memory) -> list[str]:
-    split = ", ".join(f"{role} {format_bytes(amount)}" for role, amount in zip(ROLES, memory.split))
-    return [f"at its peak: {split}", *align_columns(tensor_cells(memory.tensors)[:_MOST_CULPRITS], "><<<<<")]
+def _known_recv(program: Program) -> int:
+    tally = Tally(program, lambda op: received_bytes(op, program.rank or 0) if is_costed(op) else None)
+    return round(total_charge(tally.charges))
+
+
+def memory_budget(report: CostSummary, limit: int) -> Budget:
+    known = {rank: figures.peak_memory_bytes for rank, figures in report.by_rank.items()}
+    split = ", ".join(f"{role} {format_bytes(amount)}" for role, amount in report.memory.items())
+    largest = align_columns(tensor_cells(report.fullest.memory.tensors)[:_MOST_CULPRITS], "><<<<<")
+    doubts = [*report.coverage_notes(), *report.memory_doubts]
+    return Budget("holds", limit, known, doubts, [f"at its peak: {split}", *largest])
 
 
 def tensor_cells(tensors: Iterable[Tensor]) -> list[list[str]]:
@@ -85,6 +100,8 @@ def tensor_cells(tensors: Iterable[Tensor]) -> list[list[str]]:
 
 
 def _cells(count: int, value: Value, role: str, op: Op | None) -> list[str]:
-    what = f"{value.name} = {op.kind.name}" if op else group_label(value.name) if count > 1 else value.name
-    where = [group_label(op.origin.module), str(op.origin.location or op.location or "")] if op else ["", ""]
-    return [format_bytes(count * nbytes(value)), f"{count:,} x {value.type}", what, role, *where]
+    size = [format_bytes(count * nbytes(value)), f"{count:,} x {value.type}"]
+    if op is None:
+        return [*size, group_label(value.name) if count > 1 else value.name, role, "", ""]
+    line = str(op.origin.location or op.location or "")
+    return [*size, f"{value.name} = {op.kind.name}", role, group_label(op.origin.module), line]

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from ircli.cost.step_time import ASSUMPTIONS, Estimate
 from ircli.report.collective_table import sort_by_bytes
-from ircli.report.cost.bars import KINDS, Bar, bar_rows
-from ircli.report.cost.report import CostReport
+from ircli.report.cost.bars import KINDS, Bar, bar_rows, describe_busiest
+from ircli.report.cost.summary import CostSummary
 from ircli.report.layout_text import describe_mesh
 from ircli.report.terminal import Page
 from ircli.support.text import format_count, format_ranks
@@ -20,13 +20,11 @@ _COLUMNS = 72
 _MOST_ROWS = 16
 
 
-def render_cost(report: CostReport) -> Text:
+def render_cost(report: CostSummary) -> Text:
     page, source = Page(), report.source
     page.heading(f"{source.name}: {format_count(source.world, 'rank')}{describe_mesh(source.mesh)}")
-    figures = (
-        f"receives at most {format_bytes(report.recv_bytes)}, and does at most {format_flops(report.matmul_flops)}"
-    )
-    page.line(f"  In one run a rank {figures} of matrix products.")
+    received, flops = format_bytes(report.recv_bytes), format_flops(report.matmul_flops)
+    page.line(f"  In one run a rank receives at most {received}, and does at most {flops} of matrix products.")
     split = ", ".join(f"{role} {format_bytes(nbytes)}" for role, nbytes in report.memory.items() if nbytes)
     page.line(f"  It holds at most {format_bytes(report.peak_memory_bytes)}{split and ': '}{split}.")
     if report.bubble:
@@ -34,7 +32,7 @@ def render_cost(report: CostReport) -> Text:
     for note in report.notes:
         page.line(f"  Note: {note}.", "yellow")
     if report.estimate and report.estimate.step_time:
-        _time(page, report, report.estimate)
+        _write_estimate(page, report, report.estimate)
     page.heading("Per rank")
     cells = [
         [format_ranks(ranks), format_bytes(got), format_flops(work), format_bytes(held)]
@@ -50,38 +48,31 @@ def render_cost(report: CostReport) -> Text:
     return page.text()
 
 
-def _time(page: Page, report: CostReport, estimate: Estimate) -> None:
-    page.heading(
-        f"Estimated on {report.cluster.name}: {format_seconds(estimate.step_time)} per step, {estimate.mfu:.1%} MFU"
-    )
+def _write_estimate(page: Page, report: CostSummary, estimate: Estimate) -> None:
+    step = format_seconds(estimate.step_time)
+    page.heading(f"Estimated on {report.cluster.name}: {step} per step, {estimate.mfu:.1%} MFU")
     rows = bar_rows(report)
-    cells = [[format_ranks(row.ranks, 2), _drawn(row.bars, estimate.step_time)] for row in rows]
+    cells = [[format_ranks(row.ranks, 2), _draw_bars(row.bars, estimate.step_time)] for row in rows]
     shown = "".join(drawn for _, drawn in cells[:_MOST_ROWS]).lower()
     legend = [f"{letter} {kind.replace('_', ' ')}" for kind, letter in KINDS.items() if letter.lower() in shown]
-    odd = any((bar.micro_batch or 0) % 2 for row in rows for bar in row.bars)
-    page.table(
-        ["ranks", ", ".join([*legend, ". waiting"]) + "; odd micro-batches in lower case" * odd],
-        "<<",
-        cells,
-        _MOST_ROWS,
-    )
-    spent = ", ".join(
-        f"{name.replace('_', ' ')} {format_seconds(time)}" for name, time in estimate.spending._asdict().items()
-    )
-    page.line(f"  Rank {estimate.busiest} is the busiest: {spent}.")
+    key = ", ".join([*legend, ". waiting"])
+    if any((bar.micro_batch or 0) % 2 for row in rows for bar in row.bars):
+        key += "; odd micro-batches in lower case"
+    page.table(["ranks", key], "<<", cells, _MOST_ROWS)
+    page.line(f"  {describe_busiest(estimate)}")
     page.line("  The estimate assumes that", "dim")
     for assumption in ASSUMPTIONS:
         page.line(f"    {assumption}", "dim")
 
 
-def _drawn(bars: Sequence[Bar], length: float) -> str:
+def _draw_bars(bars: Sequence[Bar], length: float) -> str:
     """Each column shows what fills most of it. Odd micro-batches are in lower case, to tell them apart."""
     filled = [defaultdict(float, {".": 1.0}) for _ in range(_COLUMNS)]
     for bar in bars:
         letter = KINDS[bar.kind].lower() if (bar.micro_batch or 0) % 2 else KINDS[bar.kind]
         start, end = (time / length * _COLUMNS for time in (bar.start, bar.end))
         for column in range(int(start), min(int(end) + 1, _COLUMNS)):
-            share = min(end, column + 1) - max(start, column)
-            filled[column][letter] += share
-            filled[column]["."] -= share
+            covered = min(end, column + 1) - max(start, column)
+            filled[column][letter] += covered
+            filled[column]["."] -= covered
     return "".join(max(column, key=column.__getitem__) for column in filled)

@@ -11,7 +11,7 @@ from ircli.ir import Mesh, Program, Transfer
 from ircli.ir.boxes import format_box
 from ircli.report.alignment import Hunk, hunks
 from ircli.report.collective_table import group_label
-from ircli.report.diff.programs import Difference, Section, on_one_side, paired
+from ircli.report.diff.programs import Difference, Section, on_one_side, pair_programs
 from ircli.report.diff.protocol import Protocol, Step, protocol_of
 from ircli.support.errors import InputError, Location
 
@@ -23,7 +23,7 @@ def diff_communication(
 ) -> Difference:
     """The meshes only name axes. Ranks whose changes differ only in their partners share a section."""
     sections: dict[Hashable, Section] = {}
-    for ranks, old_program, new_program in paired(old, new):
+    for ranks, old_program, new_program in pair_programs(old, new):
         before, after = _protocol(old_program, old_meshes), _protocol(new_program, new_meshes)
         if not before.behaves_as(after):
             hunk, key = _changes(before, after)
@@ -51,16 +51,17 @@ def _changes(old: Protocol, new: Protocol) -> tuple[Hunk, Hashable]:
     if changes:
         shared = tuple((sign, times, use.over, replace(use, details="")) for sign, times, use in changes)
         return Hunk(heading, [f"{sign}{times} x {use}" for sign, times, use in changes]), (heading, shared)
-    sides = [list(map(_spelled_step, side.steps)) for side in (old, new)]
+    sides = [list(map(_format_step, side.steps)) for side in (old, new)]
     heading += ", in another order" if Counter(sides[0]) == Counter(sides[1]) else ", with other waits or conditions"
     lines = [line for hunk in hunks(*sides) for line in hunk.lines]
     return Hunk(heading, lines), (heading, *(line.partition(" bytes each (")[0] for line in lines))
 
 
-def _spelled_step(step: Step) -> str:
+def _format_step(step: Step) -> str:
     if isinstance(step, str):
         return step
-    return f"#{step.number}: " * bool(step.number) + f"{step.collective.times} x {_Use.of(step.collective)}"
+    text = f"{step.collective.times} x {_Use.of(step.collective)}"
+    return f"#{step.number}: {text}" if step.number else text
 
 
 @dataclass(frozen=True)
@@ -82,16 +83,16 @@ class _Use:
         operands = ", ".join(repr(value.type) for value in op.operands)
         what = f"{op.kind.name}({operands})" + (f" -> {entry.tensors}" if op.results else "")
         over = f" over {'*'.join(entry.axes)}" if entry.axes else ""
-        regions = [f"region {name}" for name in entry.within] + ["not counted"] * (not entry.times)
-        where = ", ".join(filter(None, [group_label(origin.module), origin.phase, *regions]))
-        details = ", ".join(f"{key}={_spelled(value)}" for key, value in op.attrs.items() if value not in (None, ()))
+        places = [group_label(origin.module), origin.phase, *(f"region {name}" for name in entry.within)]
+        where = ", ".join(filter(None, places if entry.times else [*places, "not counted"]))
+        details = ", ".join(f"{key}={_format_attr(attr)}" for key, attr in op.attrs.items() if attr not in (None, ()))
         return _Use(what, over, where, round(entry.each), details)
 
 
-def _spelled(value: object) -> str:
+def _format_attr(value: object) -> str:
     if isinstance(value, Transfer):
-        return f"{value.peer}{format_box(value.box)}" + f" of tensor {value.tensor}" * bool(value.tensor)
-    return f"[{', '.join(map(_spelled, value))}]" if isinstance(value, tuple) else str(value)
+        return f"{value.peer}{format_box(value.box)}" + (f" of tensor {value.tensor}" if value.tensor else "")
+    return f"[{', '.join(map(_format_attr, value))}]" if isinstance(value, tuple) else str(value)
 
 
 def _uses(traffic: Traffic) -> Counter[_Use]:

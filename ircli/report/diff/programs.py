@@ -47,7 +47,7 @@ class Difference(NamedTuple):
 def diff_programs(old: Programs, new: Programs) -> Difference:
     """Compares all but source locations, reasons, and the names of intermediate values, groups and the program."""
     sections = []
-    for ranks, before, after in paired(old, new):
+    for ranks, before, after in pair_programs(old, new):
         found = hunks(*comparable_lines(before, after)) if before and after else [on_one_side(ranks[0], bool(before))]
         if found:
             sections.append(Section(ranks, found))
@@ -58,7 +58,7 @@ def on_one_side(rank: int, is_old: bool) -> Hunk:
     return Hunk("only on one side", [f"{'-' if is_old else '+'}the program of rank {rank}"])
 
 
-def paired(old: Programs, new: Programs) -> Iterator[tuple[list[int], Program | None, Program | None]]:
+def pair_programs(old: Programs, new: Programs) -> Iterator[tuple[list[int], Program | None, Program | None]]:
     """Two single programs are compared whatever they are; otherwise each rank meets its like."""
     sides = [[side] if isinstance(side, Program) else side for side in (old, new)]
     if len(sides[0]) == len(sides[1]) == 1:

@@ -57,7 +57,7 @@ def _on_the_wire(step: Step) -> Hashable:
     return op.kind, attrs, step.number, tuple(types_of(op.operands)), tuple(types_of(op.results))
 
 
-class _Flight(NamedTuple):
+class _WorkHandle(NamedTuple):
     """An asynchronous op that has not been waited for. `filling` are its results, and what they are written into."""
 
     number: int
@@ -71,8 +71,8 @@ class _Walk:
         self.collectives = {entry.op: entry for entry in traffic.collectives}
         self.owners = buffer_owners(program)
         self.steps: list[Step] = []
-        self.flying: list[_Flight] = []
-        self.landed: list[int] = []  # waits with no step between them are one step
+        self.in_flight: list[_WorkHandle] = []
+        self.completed: list[int] = []  # waits with no step between them are one step
         self.started = 0
 
     @cached_property
@@ -89,9 +89,9 @@ class _Walk:
         return self.steps
 
     def add(self, *steps: Step) -> None:
-        if self.landed:
-            self.steps.append(f"wait for {', '.join(f'#{number}' for number in sorted(self.landed))}")
-            self.landed = []
+        if self.completed:
+            self.steps.append(f"wait for {', '.join(f'#{number}' for number in sorted(self.completed))}")
+            self.completed = []
         self.steps += steps
 
     def block(self, ops: Iterable[Op], yields: Sequence[Value]) -> None:
@@ -109,43 +109,44 @@ class _Walk:
         self.read(yields)
 
     def post(self, op: Op) -> None:
+        number = 0
         if is_asynchronous(op):
-            self.started += 1
-            self.flying = [*self.flying, _Flight(self.started, op, set(op.results))]
-        self.add(Post(self.collectives[op], self.started * is_asynchronous(op)))
+            self.started = number = self.started + 1
+            self.in_flight = [*self.in_flight, _WorkHandle(number, op, set(op.results))]
+        self.add(Post(self.collectives[op], number))
 
     def wait(self, op: Op) -> None:
-        done = [each.number for each in self.flying if completes(op, each.op) or each.filling & set(op.operands)]
-        self.landed += done
-        self.flying = [each for each in self.flying if each.number not in done]
+        done = [each.number for each in self.in_flight if completes(op, each.op) or each.filling & set(op.operands)]
+        self.completed += done
+        self.in_flight = [each for each in self.in_flight if each.number not in done]
 
     def read(self, values: Sequence[Value]) -> None:
-        for number, _, filling in self.flying:
+        for number, _, filling in self.in_flight:
             if not filling.isdisjoint(values):
                 self.add(f"read the result of #{number} without a wait")
 
     def write(self, op: Op) -> None:
         """To write an asynchronous result is its op's in-place form."""
         buffer = self.owners[op.results[0]]
-        for number, started, filling in self.flying:
+        for number, started, filling in self.in_flight:
             if op.operands[0] in filling:
                 filling.update(op.operands, op.results)
             elif any(self.owners.get(value, value) is buffer for value in (*started.operands, *filling)):
                 self.add(f"overwrite a tensor of #{number} without a wait")
 
     def regions(self, op: Op) -> None:
-        if not any(inner.kind.communicates and (inner.kind is not wait or self.flying) for inner in walk([op])):
+        if not any(inner.kind.communicates and (inner.kind is not wait or self.in_flight) for inner in walk([op])):
             for region in op.regions:
                 self.block(region.ops, region.yields)
             return
         trips = self.trip_counts.of(op) if op.loops else None
         self.add(*(self.conditions.of(op) if trips is None else [f"{op.kind.name}, {format_count(trips, 'trip')}"]))
-        before = self.flying
+        before = self.in_flight
         left = {each.number: each for each in before if op.loops and not trips}  # such a loop may not run at all
         for name, region in zip(op.kind.regions, op.regions):
-            self.flying = before
+            self.in_flight = before
             self.add(f"{name} {{")
             self.block(region.ops, region.yields)
             self.add("}")
-            left |= {each.number: each for each in self.flying}
-        self.flying = list(left.values())
+            left |= {each.number: each for each in self.in_flight}
+        self.in_flight = list(left.values())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 
 from ircli.cost.traffic import is_local
-from ircli.report.collective_table import group_rows, largest, sort_by_bytes
+from ircli.report.collective_table import group_rows, max_over_ranks, sort_by_bytes
 from ircli.report.layout_text import describe_mesh, describe_shard
 from ircli.report.partition.summary import FIGURES, ClassSummary, PartitionSummary
 from ircli.report.terminal import Page
@@ -27,7 +27,9 @@ def render_partition(report: PartitionSummary) -> Text:
         page.table(["ranks", *FIGURES], "<>>>>", cells, 2 * _MOST)
     if not is_local(classes[0].program):
         page.line("  The passes stopped short of a rank program: shapes are global, and no bytes are counted.")
-    elif rows := sort_by_bytes(largest(row for alike in classes for row in group_rows(alike.traffic.collectives))):
+    elif rows := sort_by_bytes(
+        max_over_ranks(row for alike in classes for row in group_rows(alike.traffic.collectives))
+    ):
         page.heading("Communication" if len(ranks) == 1 else "Communication, at most per rank")
         page.collectives(rows, _MOST)
     return page.text()

@@ -11,12 +11,12 @@ from ircli.cost.step_time import ASSUMPTIONS, Estimate
 from ircli.formats.native.text import Printer
 from ircli.ir import Program
 from ircli.report.collective_table import Row, sort_by_bytes
-from ircli.report.cost.bars import KINDS, BarRow, bar_rows
+from ircli.report.cost.bars import KINDS, BarRow, bar_rows, describe_busiest
 from ircli.report.cost.budgets import tensor_cells
 from ircli.report.cost.html import charts
 from ircli.report.cost.html.markup import Content, left_out, table, tag, verbatim
 from ircli.report.cost.html.mesh import traffic_table
-from ircli.report.cost.report import CostReport, RankCost
+from ircli.report.cost.summary import CostSummary, RankCost
 from ircli.report.layout_text import describe_mesh
 from ircli.support.text import format_count, name_ranks
 from ircli.support.units import format_bytes, format_flops, format_seconds
@@ -27,7 +27,7 @@ _MOST_TENSORS = 6
 _NOTHING_FROM_OUTSIDE = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
 
-def render(report: CostReport) -> str:
+def render(report: CostSummary) -> str:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -44,7 +44,7 @@ def _asset(name: str) -> str:
     return (files(__name__) / name).read_text(encoding="utf-8")
 
 
-def _sections(report: CostReport) -> Iterator[Element]:
+def _sections(report: CostSummary) -> Iterator[Element]:
     yield _header(report)
     rows = bar_rows(report)
     shown = rows[:_MOST_CLASSES]
@@ -80,7 +80,7 @@ class _Picker:
         return tag("div", *content, data_panel=index, **({} if index == self.chosen else {"hidden": ""}))
 
 
-def _header(report: CostReport) -> Element:
+def _header(report: CostSummary) -> Element:
     source, estimate, on = report.source, report.estimate, f"{report.cluster.name} estimate"
     figures = [
         (estimate and format_seconds(estimate.step_time), f"step, {on}"),
@@ -92,7 +92,8 @@ def _header(report: CostReport) -> Element:
     ]
     tiles = [tag("div", tag("strong", figure), meaning) for figure, meaning in figures if figure]
     remarks = [f"Note: {note}." for note in report.notes]
-    remarks += [f"Warning{f' in {w.module}' * bool(w.module)}: {w.message}." for w in report.warnings]
+    for lint in report.warnings:
+        remarks.append(f"Warning in {lint.module}: {lint.message}." if lint.module else f"Warning: {lint.message}.")
     return tag(
         "header",
         tag("h1", source.name, tag("span", f"{format_count(source.world, 'rank')}{describe_mesh(source.mesh)}")),
@@ -103,10 +104,7 @@ def _header(report: CostReport) -> Element:
 
 def _schedule(estimate: Estimate, rows: Sequence[BarRow], count: int) -> Element:
     kinds = {bar.kind for row in rows for bar in row.bars}
-    spent = ", ".join(
-        f"{name.replace('_', ' ')} {format_seconds(time)}" for name, time in estimate.spending._asdict().items()
-    )
-    words = f"Rank {estimate.busiest} is the busiest: {spent}. The estimate assumes that {'; '.join(ASSUMPTIONS)}."
+    words = f"{describe_busiest(estimate)} The estimate assumes that {'; '.join(ASSUMPTIONS)}."
     return _section(
         "schedule",
         "Schedule",
@@ -117,7 +115,7 @@ def _schedule(estimate: Estimate, rows: Sequence[BarRow], count: int) -> Element
     )
 
 
-def _memory(report: CostReport, estimate: Estimate, rows: Sequence[BarRow], picker: _Picker) -> Element:
+def _memory(report: CostSummary, estimate: Estimate, rows: Sequence[BarRow], picker: _Picker) -> Element:
     header = ["at the peak", "tensors", "such as", "role", "module", "line"]
     panels = [
         picker.panel(
@@ -130,7 +128,7 @@ def _memory(report: CostReport, estimate: Estimate, rows: Sequence[BarRow], pick
     return _section("memory", "Memory", *panels, beside=[picker.menu(), charts.legend(ROLES)])
 
 
-def _collectives(report: CostReport) -> Element:
+def _collectives(report: CostSummary) -> Element:
     cells: list[list[Content]] = [
         [row.label, f"{row.calls:,}", format_bytes(row.nbytes), row.phase, _cause(row)]
         for row in sort_by_bytes(report.rows)
@@ -143,7 +141,7 @@ def _cause(row: Row) -> Element:
     return tag("div", row.module, tag("span", row.line), tag("p", row.reason), class_="cause")
 
 
-def _programs(report: CostReport, costs: Sequence[RankCost], picker: _Picker) -> Element:
+def _programs(report: CostSummary, costs: Sequence[RankCost], picker: _Picker) -> Element:
     whole = [tag("div", *_listing("The whole program", report.source))] if report.origins else []
     ranks = [picker.panel(i, *_listing(f"Rank {cost.program.rank}", cost.program)) for i, cost in enumerate(costs)]
     return _section("programs", "Programs", tag("div", *whole, *ranks, class_="side-by-side"), beside=[picker.menu()])
@@ -151,9 +149,9 @@ def _programs(report: CostReport, costs: Sequence[RankCost], picker: _Picker) ->
 
 def _listing(title: str, program: Program) -> list[Element]:
     lines = Printer(program).text().splitlines()
-    text = verbatim("pre", "\n".join(_shortened(line) for line in lines[:_MOST_LINES]))
+    text = verbatim("pre", "\n".join(_shorten_line(line) for line in lines[:_MOST_LINES]))
     return [tag("h3", title), text, *left_out(len(lines) - _MOST_LINES, "more lines")]
 
 
-def _shortened(line: str, most: int = 300) -> str:
+def _shorten_line(line: str, most: int = 300) -> str:
     return line if len(line) <= most else f"{line[:most]} ..."

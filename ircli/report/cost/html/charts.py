@@ -31,7 +31,7 @@ def schedule(rows: Sequence[BarRow], length: float) -> Element:
 
 def memory(row: BarRow, length: float, highest: int) -> Element:
     """Areas stacked by role. `highest` is the top of the scale, which all ranks share."""
-    points, bottom = _thinned(_memory_points(row, length), length), _HEADROOM + _MEMORY_HEIGHT
+    points, bottom = _thin_points(_memory_points(row, length), length), _HEADROOM + _MEMORY_HEIGHT
 
     def y(nbytes: float) -> float:
         return bottom - nbytes / (highest or 1) * _MEMORY_HEIGHT
@@ -70,7 +70,8 @@ def _chart(title: str, height: int, length: float, parts: Iterable[Element]) -> 
 def _lane(row: BarRow, length: float, top: int, height: int) -> Element:
     """Bars too thin to point at share one path per kind."""
     first, *others = row.ranks
-    lane = tag("g", _label(f"rank {first}" + f" +{len(others):,}" * bool(others), top + height / 2), class_="lane")
+    name = f"rank {first} +{len(others):,}" if others else f"rank {first}"
+    lane = tag("g", _label(name, top + height / 2), class_="lane")
     lane[0].append(tag("title", name_ranks(row.ranks)))
     thin = defaultdict(list)
     for bar in row.bars:
@@ -78,15 +79,17 @@ def _lane(row: BarRow, length: float, top: int, height: int) -> Element:
         if width < (10 if bar.micro_batch is None else 3):
             thin[bar.kind].append(f"M{x:.2f} {top}h{width:.2f}v{height}H{x:.2f}z")
             continue
-        kind = bar.kind + " call" * (bar.micro_batch is not None) + " odd" * ((bar.chunk or 0) % 2)
-        lane.append(tag("rect", tag("title", _described(bar)), x=x, y=top, width=width, height=height, class_=kind))
+        kind = bar.kind if bar.micro_batch is None else f"{bar.kind} call"
+        if (bar.chunk or 0) % 2:
+            kind += " odd"
+        lane.append(tag("rect", tag("title", _describe_bar(bar)), x=x, y=top, width=width, height=height, class_=kind))
         if bar.micro_batch is not None and width > 2 + 6 * len(str(bar.micro_batch)):
             lane.append(tag("text", str(bar.micro_batch), x=x + width / 2, y=top + height / 2 + 3.5, class_="batch"))
     lane.extend([tag("path", d="".join(outlines), class_=kind) for kind, outlines in thin.items()])
     return lane
 
 
-def _described(bar: Bar) -> str:
+def _describe_bar(bar: Bar) -> str:
     which = "" if bar.micro_batch is None else f", micro-batch {bar.micro_batch}, chunk {bar.chunk or 0}"
     return f"{bar.kind.replace('_', ' ')}{which}: {format_seconds(bar.end - bar.start)}"
 
@@ -101,7 +104,7 @@ def _memory_points(row: BarRow, length: float) -> Iterator[tuple[float, Split]]:
     yield length, before
 
 
-def _thinned(points: Iterable[tuple[float, Split]], length: float) -> list[tuple[float, Split]]:
+def _thin_points(points: Iterable[tuple[float, Split]], length: float) -> list[tuple[float, Split]]:
     """Of each column of pixels, the first, the highest and the last point."""
     columns = (list(column) for _, column in groupby(points, lambda point: int(_x(point[0], length))))
     kept = ((column[0], max(column, key=lambda point: sum(point[1])), column[-1]) for column in columns)

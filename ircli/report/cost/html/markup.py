@@ -14,8 +14,8 @@ MOST_ROWS = 200
 
 def tag(name: str, /, *content: Content, **attributes: str | float) -> Element:
     """In the name of an attribute, `_` stands for `-`, and is dropped at the end: `class_`, `data_panel`."""
-    spelled = {key: f"{value:.1f}" if isinstance(value, float) else str(value) for key, value in attributes.items()}
-    element = Element(name, {key.rstrip("_").replace("_", "-"): value for key, value in spelled.items()})
+    texts = {key: f"{value:.1f}" if isinstance(value, float) else str(value) for key, value in attributes.items()}
+    element = Element(name, {key.rstrip("_").replace("_", "-"): value for key, value in texts.items()})
     for part in content:
         if not isinstance(part, str):
             element.append(part)

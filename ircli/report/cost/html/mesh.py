@@ -7,14 +7,14 @@ from itertools import groupby
 from xml.etree.ElementTree import Element
 
 from ircli.report.cost.html.markup import Content, table, tag
-from ircli.report.cost.report import CostReport
+from ircli.report.cost.summary import CostSummary
 from ircli.support.text import format_count
 from ircli.support.units import format_bytes
 
 _MOST_MEMBERS = 8
 
 
-def traffic_table(report: CostReport) -> Element:
+def traffic_table(report: CostSummary) -> Element:
     source, per_node = report.source, report.cluster.devices_per_node
     names = [(axis.name,) for axis in source.mesh.axes if axis.size > 1] + list(report.by_axes)
     most = max(report.by_axes.values(), default=0) or 1
@@ -28,7 +28,7 @@ def traffic_table(report: CostReport) -> Element:
     return table(["axis", "ranks", "its first group, by node", "spans", "a rank receives", ""], "<><<><", rows)
 
 
-def _first_group(report: CostReport, names: tuple[str, ...]) -> Sequence[int]:
+def _first_group(report: CostSummary, names: tuple[str, ...]) -> Sequence[int]:
     mesh = report.source.mesh
     if names and set(names) <= mesh.sizes.keys():
         return mesh.group([mesh.axis(name) for name in names], mesh.ranks[0])
@@ -38,4 +38,4 @@ def _first_group(report: CostReport, names: tuple[str, ...]) -> Sequence[int]:
 def _members(group: Sequence[int], per_node: int) -> Element:
     nodes = groupby(group[:_MOST_MEMBERS], lambda rank: rank // per_node)
     boxes = [tag("span", *(tag("b", str(rank)) for rank in ranks), class_="node") for _, ranks in nodes]
-    return tag("div", *boxes, "..." * (len(group) > _MOST_MEMBERS), class_="group")
+    return tag("div", *boxes, "..." if len(group) > _MOST_MEMBERS else "", class_="group")

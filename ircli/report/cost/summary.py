@@ -1,0 +1,197 @@
+"""What rank programs cost: bytes received, flops, memory and time. Every form of the report shows these."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from ircli.cost.bubble import bubble_of
+from ircli.cost.cluster import Cluster
+from ircli.cost.flops import flops_of
+from ircli.cost.memory import Memory, memory_of
+from ircli.cost.memory_roles import ROLES
+from ircli.cost.op_counts import Amount, Tally, total_charge
+from ircli.cost.step_time import Estimate, estimate_step
+from ircli.cost.timeline import StandIn
+from ircli.cost.traffic import Traffic, is_costed, is_local, loop_note, meshes_of, traffic_of
+from ircli.ir import Program
+from ircli.ops.opaque import opaque
+from ircli.report.collective_table import Row, group_rows, max_over_ranks
+from ircli.report.cost.lints import Lint, lint_gathers, lint_repeated_products
+from ircli.sharding.representatives import Representatives
+from ircli.support.errors import InputError, Location
+from ircli.support.text import format_count, name_ranks
+from ircli.support.units import format_bytes
+
+
+class Figures(NamedTuple):
+    recv_bytes: int
+    matmul_flops: int
+    peak_memory_bytes: int
+
+
+class RankCost(NamedTuple):
+    program: Program
+    figures: Figures
+    rows: list[Row]
+    memory: Memory
+
+
+class Origins(NamedTuple):
+    """What rank programs were made from: the program as it was read, and the last one that all of them share."""
+
+    source: Program
+    lowered: Program
+    chosen: Representatives
+
+
+class CostSummary:
+    """The figures of rank programs. Each figure that names no rank is the largest over the ranks.
+
+    Only `origins` tell the mesh's axes, the work that is repeated along them, and the ranks that a program stands
+    for. `source` is the whole program, or else the first rank's.
+    """
+
+    def __init__(self, programs: Sequence[Program], cluster: Cluster, origins: Origins | None = None) -> None:
+        self.cluster = cluster
+        self.origins = origins
+        self.source = origins.source if origins else programs[0]
+        self.costs: dict[int, RankCost] = {}
+        self.by_axes: dict[tuple[str, ...], int] = {}
+        self._meshes = meshes_of(self.source) if origins else []
+        self._notes: dict[str, None] = {}
+        self.recv_doubts: dict[str, None] = {}
+        self.memory_doubts: dict[str, None] = {}
+        self._lints: dict[Hashable, Lint] = {}
+        self._products: set[str] = set()
+        for program in sorted(programs, key=lambda program: program.rank or 0):
+            self._add(program)
+        if origins:
+            self._add_lints(lint_repeated_products(origins.lowered, self._products))
+        self.chosen = origins.chosen if origins else Representatives.each(self.costs)
+
+    def _add(self, program: Program) -> None:
+        rank = self._require_new_rank(program)
+        traffic, work = traffic_of(program, self._meshes), Tally(program, lambda op: flops_of(op) or None)
+        memory = memory_of(program)
+        figures = Figures(traffic.recv_bytes, round(total_charge(work.charges)), memory.peak)
+        self.costs[rank] = RankCost(program, figures, group_rows(traffic.collectives), memory)
+        self._add_axes(traffic)
+        self.recv_doubts |= dict.fromkeys(_recv_doubts(traffic))
+        self.memory_doubts |= dict.fromkeys(_memory_doubts(program, memory))
+        self._notes |= dict.fromkeys(map(loop_note, work.unknown_loops))
+        self._products.update(value.name for charge in work.charges for value in charge.op.results)
+        self._add_lints(lint_gathers(program, traffic, self.source))
+
+    def _require_new_rank(self, program: Program) -> int:
+        where = Location(program.source)
+        if program.rank is None or not is_local(program):
+            hint = "give a whole program with passes that end in rank programs, as the pipeline `default` does"
+            raise InputError("only finished rank programs have a cost, and this has global shapes", where, hint)
+        if program.rank in self.costs:
+            raise InputError(f"there are two programs of rank {program.rank}", where, "give each rank once")
+        return program.rank
+
+    def _add_axes(self, traffic: Traffic) -> None:
+        by_axes: defaultdict[tuple[str, ...], Amount] = defaultdict(int)
+        for entry in traffic.collectives:
+            by_axes[entry.axes] += entry.received
+        for axes, amount in by_axes.items():
+            self.by_axes[axes] = max(self.by_axes.get(axes, 0), round(amount))
+
+    def _add_lints(self, found: Iterable[Lint]) -> None:
+        for lint in found:
+            self._lints.setdefault(lint.key, lint)
+
+    @cached_property
+    def by_rank(self) -> dict[int, Figures]:
+        figures = {rank: self.costs[first].figures for first, ranks in self.chosen.classes.items() for rank in ranks}
+        return dict(sorted(figures.items()))
+
+    @property
+    def alike(self) -> dict[Figures, list[int]]:
+        """The ranks that have each set of figures."""
+        ranks: dict[Figures, list[int]] = {}
+        for rank, figures in self.by_rank.items():
+            ranks.setdefault(figures, []).append(rank)
+        return ranks
+
+    @property
+    def rows(self) -> list[Row]:
+        return max_over_ranks(row for cost in self.costs.values() for row in cost.rows)
+
+    @property
+    def recv_bytes(self) -> int:
+        return max(cost.figures.recv_bytes for cost in self.costs.values())
+
+    @property
+    def matmul_flops(self) -> int:
+        return max(cost.figures.matmul_flops for cost in self.costs.values())
+
+    @property
+    def fullest(self) -> RankCost:
+        """The first rank with the highest peak of memory."""
+        return max(self.costs.values(), key=lambda cost: cost.memory.peak)
+
+    @property
+    def peak_memory_bytes(self) -> int:
+        return self.fullest.memory.peak
+
+    @property
+    def memory(self) -> dict[str, int]:
+        """What the peak is made of."""
+        return dict(zip(ROLES, self.fullest.memory.split))
+
+    @cached_property
+    def bubble(self) -> float | None:
+        return bubble_of(*self._simulated())
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        return estimate_step(*self._simulated(), self.cluster, self.origins.lowered if self.origins else None)
+
+    def _simulated(self) -> tuple[list[Program], StandIn]:
+        firsts = {rank: first for first, ranks in self.chosen.stages.items() for rank in ranks}
+        programs = [self.costs[first].program for first in self.chosen.stages]
+        return programs, firsts.__getitem__ if len(programs) < len(firsts) else None
+
+    @property
+    def warnings(self) -> list[Lint]:
+        return list(self._lints.values())
+
+    @property
+    def notes(self) -> list[str]:
+        notes = self.coverage_notes()
+        if len(self.costs) < len(self.by_rank):
+            notes.append(
+                f"the figures come from {len(self.costs):,} of the ranks, one for each class that differs only in "
+                "position; the times come from one rank per stage"
+            )
+        if self.estimate is None:
+            notes.append("the ranks wait for each other, so there are no times; `ircli verify` says where")
+        if self.peak_memory_bytes > self.cluster.memory:
+            notes.append(
+                f"the peak of memory does not fit a device of {self.cluster.name}, {format_bytes(self.cluster.memory)}"
+            )
+        return [*notes, *(self.recv_doubts | self._notes | self.memory_doubts)]
+
+    def coverage_notes(self) -> list[str]:
+        world = max(cost.program.world for cost in self.costs.values())
+        missing = [rank for rank in range(world) if rank not in self.by_rank]
+        covered = f"the figures cover {len(self.by_rank):,} of {format_count(world, 'rank')}"
+        return [f"{covered}, without {name_ranks(missing)}"] if missing else []
+
+
+def _recv_doubts(traffic: Traffic) -> Iterator[str]:
+    yield from map(loop_note, traffic.unknown_loops)
+    for entry in traffic.collectives:
+        if not is_costed(entry.op):
+            yield f"the traffic of the plug-in's op {entry.op.kind.name} is not known, and is counted as its results"
+
+
+def _memory_doubts(program: Program, memory: Memory) -> Iterator[str]:
+    yield from map(loop_note, memory.unknown_loops)
+    if any(op.kind is opaque for op in program.walk()):
+        yield "opaque ops hide their flops, and how long a captured script keeps its tensors"
