@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from ircli.ir import Axis, ClassAxis, Layout, Mesh, Program, Shape, TensorType
@@ -91,6 +92,11 @@ def outline_of(program: Program) -> Hashable:
 
 
 def find_asymmetries(lowered: Program) -> Iterator[Asymmetry]:
+    return chain(_in_layouts(lowered), _in_reshards(lowered), _in_ops(lowered))
+
+
+def _in_layouts(lowered: Program) -> Iterator[Asymmetry]:
+    """Partial outputs, slices of the mesh, parts of axes, and uneven shards."""
     for output in lowered.outputs:
         if output.layout:
             yield Asymmetry([axis for axis, _ in output.layout.partial])
@@ -100,6 +106,10 @@ def find_asymmetries(lowered: Program) -> Iterator[Asymmetry]:
             yield Asymmetry([axis for axis in layout.axes if axis.size != axis.full_size])
             if uneven := uneven_axes(tensor):
                 yield Asymmetry(uneven, partial(_shard_shape, tensor.shape, layout))
+
+
+def _in_reshards(lowered: Program) -> Iterator[Asymmetry]:
+    """Values that only the first rank keeps as they become partial, and exchanges."""
     for source, target in _reshard_steps(lowered, "mesh.defer"):
         if target.layout and (unequal := unequal_term_axes(source, target)):
             yield Asymmetry(unequal, partial(_is_first_along, target.layout.mesh, unequal))
@@ -107,10 +117,14 @@ def find_asymmetries(lowered: Program) -> Iterator[Asymmetry]:
         if source.layout and target.layout:
             permuted = _permuted_axes(source.layout, target.layout)
             yield Asymmetry(permuted, partial(_exchange_load, source.shape, source.layout, target.layout))
+
+
+def _in_ops(lowered: Program) -> Iterator[Asymmetry]:
+    """Halo exchanges, and plug-ins' ops that depend on position. Only a built-in rule is known to be linear in it."""
     for mesh, axes in {(op.mesh, axes) for op in lowered.walk() if (axes := stitched_over(op)) and op.mesh}:
         yield Asymmetry(axes, partial(_index_along, mesh, axes))
     for op in lowered.walk():
-        if op.kind.local_rule and not is_built_in(op.kind.local_rule):  # it is not known to be linear in the position
+        if op.kind.local_rule and not is_built_in(op.kind.local_rule):
             yield from (Asymmetry(value.layout.axes) for value in op.operands + op.results if value.layout)
 
 
