@@ -1,4 +1,4 @@
-"""Runs programs: a whole one on one device, or rank programs together under the strict communication model.
+"""Runs programs: a whole program on one device, or rank programs together under the strict communication model.
 
 The names below are loaded on first use, so that the modules which need no numpy can be imported without it.
 """
@@ -14,16 +14,11 @@ from ircli.runtime.kernels import kernel, kernel_table
 if TYPE_CHECKING:
     from ircli.runtime.inputs.seeded import random_inputs
     from ircli.runtime.interpreter import run_program
-    from ircli.runtime.simulator import Simulation, simulate
+    from ircli.runtime.simulator import simulate
 
-__all__ = ["Backend", "Job", "Simulation", "kernel", "kernel_table", "random_inputs", "run_program", "simulate"]
+__all__ = ["Backend", "Job", "kernel", "kernel_table", "random_inputs", "run_program", "simulate"]
 
-_HOMES = {
-    "run_program": "interpreter",
-    "random_inputs": "inputs.seeded",
-    "Simulation": "simulator",
-    "simulate": "simulator",
-}
+_HOMES = {"run_program": "interpreter", "random_inputs": "inputs.seeded", "simulate": "simulator"}
 
 
 def __getattr__(name: str) -> Any:

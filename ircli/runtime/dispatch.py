@@ -66,7 +66,7 @@ def announce_fallbacks(programs: Sequence[Program], backend: Backend, allowed: b
     seen: set[object] = set()
     for op in (op for program in programs for op in program.walk()):
         try:
-            for use in _borrowed([op], backend, seen):
+            for use in _find_fallbacks([op], backend, seen):
                 missing.setdefault(use, op.location)
         except NoKernel as error:
             raise error.at(op.location) from None
@@ -78,21 +78,16 @@ def announce_fallbacks(programs: Sequence[Program], backend: Backend, allowed: b
         raise NoKernel(f"the {backend.name} backend has no kernel for:{lines}", hint=hint)
 
 
-def _borrowed(ops: Iterable[Op], backend: Backend, seen: set[object]) -> Iterator[str]:
+def _find_fallbacks(ops: Iterable[Op], backend: Backend, seen: set[object]) -> Iterator[str]:
     for op in ops:
         kind, dtype = op.kind, dtype_key(op)
         use = (kind, types_of(op.operands), op.attrs, dtype)
-        if (
-            use in seen
-            or op.regions
-            or kind.forwards
-            or kind.is_reshard
-            or (kind.communicates and not op.kind.is_collective)
-        ):
+        is_transfer = kind.communicates and not kind.is_collective
+        if use in seen or op.regions or kind.forwards or kind.is_reshard or is_transfer:
             continue
         seen.add(use)
         choice = choose_kernel(kind, dtype, backend)
         if choice.kernel is None:
-            yield from _borrowed(walk(trace(*use[:3]).ops), backend, seen)
+            yield from _find_fallbacks(walk(trace(*use[:3]).ops), backend, seen)
         elif choice.borrowed:
             yield f"{kind.name} on {dtype}"

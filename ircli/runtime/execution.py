@@ -55,7 +55,7 @@ def execute(
     given: Mapping[str, Array] = ChainMap[str, Array](*layers)
     found = supplied_inputs(programs, given)
     if seed is not None:
-        given = _with_drawn(programs, found, seed)
+        given = _draw_missing(programs, found, seed)
     if len(programs) == 1 and programs[0].rank is None:
         results = Interpreter(backend=backend).evaluate(programs[0], bind_inputs(programs, given))
     else:
@@ -73,7 +73,7 @@ def execute(
         return stored.save(name_results(programs, results))
 
 
-def _with_drawn(programs: Sequence[Program], given: dict[str, Array], seed: int) -> dict[str, Array]:
+def _draw_missing(programs: Sequence[Program], given: dict[str, Array], seed: int) -> dict[str, Array]:
     """Inputs that have an initial value keep it."""
     initial = {entry.name for program in programs for entry in program.inputs if entry.init is not None}
     for program in programs:

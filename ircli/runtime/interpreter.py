@@ -58,7 +58,7 @@ class Interpreter:
         self._last_uses: dict[Block, list[list[Value]]] = {}
 
     def evaluate(self, program: Program, tensors: Mapping[str, Array]) -> dict[Result, Array]:
-        """The results of a whole program, from the tensors that `bind` gives."""
+        """The results of a whole program, from the tensors that `bind_inputs` gives."""
         if program.rank is not None:
             raise InputError(f"{program.name} is the program of one rank", hint="run it with the other ranks'")
         run = self.start(program, [tensors[entry.name] for entry in program.inputs])
@@ -96,7 +96,7 @@ class Interpreter:
     def run_op(self, op: Op, operands: list[Any], scope: Scope) -> Run[Any]:
         kind = op.kind
         if kind is if_:
-            return (yield from self._run_block(op.regions[0 if self._holds(operands[0]) else 1], (), scope))
+            return (yield from self._run_block(op.regions[0 if self._is_true(operands[0]) else 1], (), scope))
         if kind is while_:
             return (yield from self._run_loop(op, operands, scope))
         types = types_of(op.results)
@@ -113,17 +113,17 @@ class Interpreter:
                 results = yield from self._run_block(plan, operands, {})
             else:
                 results = self._call(plan, operands)
-        return [self._delivered(kind, result, type_) for result, type_ in zip(results, types, strict=True)]
+        return [self._deliver(kind, result, type_) for result, type_ in zip(results, types, strict=True)]
 
     def _run_loop(self, op: Op, operands: list[Any], scope: Scope) -> Run[Any]:
         condition, *carried = operands
         for _ in range(self.max_iterations + 1):
-            if not self._holds(condition):
+            if not self._is_true(condition):
                 return carried
             condition, *carried = yield from self._run_block(op.regions[0], carried, scope)
         raise InputError(f"the loop has not ended after {self.max_iterations} iterations")
 
-    def _holds(self, condition: Tensor) -> bool:
+    def _is_true(self, condition: Tensor) -> bool:
         return bool(self.backend.download(condition).item())
 
     def _plan(self, op: Op) -> _Call | Block:
@@ -133,8 +133,8 @@ class Interpreter:
             return trace(kind, operands, attrs)
         common = literal_dtype(op)
         literals = {place: common for place, type_ in enumerate(operands) if type_.tensors[0].dtype == "float"}
-        held = _widened_attrs(op) if self.widen else attrs
-        return _Call(partial(self._on_host, kernel, operands) if borrowed else kernel, held, literals)
+        held = _widen_attrs(op) if self.widen else attrs
+        return _Call(partial(self._run_on_host, kernel, operands) if borrowed else kernel, held, literals)
 
     def _call(self, call: _Call, operands: list[Any]) -> list[Any]:
         for place, dtype in call.literals.items():
@@ -142,13 +142,13 @@ class Interpreter:
                 operands[place] = np.asarray(dtypes.constant_value(operands[place].item(), dtype), np.float64)
             else:
                 operands[place] = self.backend.cast(operands[place], dtype)
-        return _listed(call.kernel(*operands, **call.attrs))
+        return _as_list(call.kernel(*operands, **call.attrs))
 
-    def _on_host(self, kernel: Kernel, types: Sequence[Type], /, *operands: Tensor, **attrs: Any) -> list[Tensor]:
-        results = _listed(kernel(*to_host(self.backend, operands, types, self.widen), **attrs))
+    def _run_on_host(self, kernel: Kernel, types: Sequence[Type], /, *operands: Tensor, **attrs: Any) -> list[Tensor]:
+        results = _as_list(kernel(*to_host(self.backend, operands, types, self.widen), **attrs))
         return [self.backend.upload(np.asarray(result)) for result in results]
 
-    def _delivered(self, kind: OpDef, result: Any, type_: Type) -> Any:
+    def _deliver(self, kind: OpDef, result: Any, type_: Type) -> Any:
         if not isinstance(type_, TensorType):
             return result
         tensor = self.backend.cast(result, storage_dtype(type_.dtype, self.widen))
@@ -170,7 +170,7 @@ class Interpreter:
         return loaded
 
 
-def _widened_attrs(op: Op) -> Mapping[str, Any]:
+def _widen_attrs(op: Op) -> Mapping[str, Any]:
     """The attributes with which a kernel computes in f64, from constants that have the values of their dtype."""
     dtype = dtype_key(op)
     if not op.operands and dtype in dtypes.HALVES:
@@ -187,7 +187,7 @@ def _widened_attrs(op: Op) -> Mapping[str, Any]:
     return attrs
 
 
-def _listed(results: Any) -> list[Any]:
+def _as_list(results: Any) -> list[Any]:
     return results if isinstance(results, list) else [results]
 
 
@@ -203,6 +203,5 @@ def run_program(
     program: Program, inputs: Mapping[str, Array], *, widen: bool = False, max_iterations: int = MAX_ITERATIONS
 ) -> dict[str, Array]:
     """Runs a whole program on one device, and gives its outputs and updates by their outside names."""
-    return name_results(
-        [program], Interpreter(widen, max_iterations).evaluate(program, bind_inputs([program], inputs, widen))
-    )
+    results = Interpreter(widen, max_iterations).evaluate(program, bind_inputs([program], inputs, widen))
+    return name_results([program], results)

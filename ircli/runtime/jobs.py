@@ -1,4 +1,4 @@
-"""Running rank programs on any backend: dealing out global inputs, and putting the outputs together."""
+"""Running rank programs on any backend: sharding global inputs, and putting the outputs together."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ def make_job(
     for fault in world_faults(programs):
         raise fault
     programs = sorted(programs, key=rank_of)
-    dealer = Sharder(bind_inputs(programs, inputs, widen))
-    return Job(programs, lambda program: [dealer.shard(entry) for entry in program.inputs], timeout)
+    sharder = Sharder(bind_inputs(programs, inputs, widen))
+    return Job(programs, lambda program: [sharder.shard(entry) for entry in program.inputs], timeout)
 
 
 def assemble_results(job: Job, yielded: Sequence[Sequence[Array]]) -> dict[Result, Array]:

@@ -37,8 +37,8 @@ def require_memory_to_run(programs: Sequence[Program]) -> None:
 def memory_to_compare(meaning: Program, ranks: Sequence[Program]) -> int:
     """Both sides run in f64. Inputs and results are held several times over, and kernels need room to work."""
     body = body_of(meaning)
-    whole = _peak(body, _in_f64)
-    working = whole + max(whole, sum(_peak(body_of(program), _in_f64) for program in ranks))
+    single = _peak(body, _in_f64)
+    working = single + max(single, sum(_peak(body_of(program), _in_f64) for program in ranks))
     return 3 * _bytes(body.args, _in_f64) + 4 * _bytes(body.yields, _in_f64) + working
 
 

@@ -9,46 +9,31 @@ import numpy as np
 
 from ircli.comm.matching import Network, Run
 from ircli.ir import Program
-from ircli.ir.ports import Result
 from ircli.runtime.arrays import Array
 from ircli.runtime.backends import Backend, Job, Tensor, find_backend
 from ircli.runtime.inputs.bindings import name_results
 from ircli.runtime.interpreter import Interpreter
 from ircli.runtime.jobs import RankError, assemble_results, make_job
-from ircli.runtime.meter import Meter
 from ircli.runtime.transport import TensorTransport
 from ircli.support.errors import InputError, InternalError
 from ircli.support.limits import MAX_ITERATIONS
 
-__all__ = ["RankError", "Simulation", "high_water_marks", "run_ranks", "run_together", "simulate"]
-
 
 class Simulation(NamedTuple):
-    """`outputs` are global tensors by outside name, and `received[rank]` is the bytes that came from other ranks.
-
-    `results` keeps an output apart from an update of the same name.
-    """
+    """`outputs` are global tensors by outside name, and `received[rank]` is the bytes that came from other ranks."""
 
     outputs: dict[str, Array]
     received: tuple[int, ...]
-    results: dict[Result, Array]
 
 
-def simulate(
-    programs: Sequence[Program],
-    inputs: Mapping[str, Array],
-    *,
-    widen: bool = False,
-    max_iterations: int = MAX_ITERATIONS,
-) -> Simulation:
+def simulate(programs: Sequence[Program], inputs: Mapping[str, Array], *, widen: bool = False) -> Simulation:
     """Hands each rank its shards of the global `inputs`, runs the ranks, and puts their outputs together.
 
     Raises CheckFailed if the ranks do not make a world, do not match, hang, or disagree.
     """
     job = make_job(programs, inputs, widen)
-    yielded, received = run_together(job, find_backend("numpy"), widen, max_iterations)
-    results = assemble_results(job, yielded)
-    return Simulation(name_results(job.programs, results), received, results)
+    yielded, received = run_together(job, find_backend("numpy"), widen)
+    return Simulation(name_results(job.programs, assemble_results(job, yielded)), received)
 
 
 def run_together(
@@ -64,15 +49,8 @@ def run_ranks(job: Job, interpreters: Sequence[Interpreter], widen: bool) -> lis
     return _run(job, interpreters, TensorTransport(find_backend("numpy"), widen))[0]
 
 
-def high_water_marks(programs: Sequence[Program], inputs: Mapping[str, Array]) -> tuple[int, ...]:
-    """Runs the ranks as `simulate` does, and gives the most bytes that each held in live tensors."""
-    meters = [Meter() for _ in programs]
-    run_ranks(make_job(programs, inputs), meters, widen=False)
-    return tuple(meter.peak for meter in meters)
-
-
 def _run(
-    job: Job, interpreters: Sequence[Interpreter], carrier: TensorTransport
+    job: Job, interpreters: Sequence[Interpreter], transport: TensorTransport
 ) -> tuple[list[list[Array]], tuple[int, ...]]:
     def run(rank: int) -> Run[Tensor]:
         try:
@@ -81,9 +59,9 @@ def _run(
             raise RankError(rank, error) from None
 
     ranks = range(len(job.programs))
-    network = Network({rank: run(rank) for rank in ranks}, carrier)
+    network = Network({rank: run(rank) for rank in ranks}, transport)
     with np.errstate(all="ignore"):
         network.advance()
     if network.waiting:
         raise network.standstill() or InternalError("ranks wait, and for no one")
-    return [network.finished[rank] for rank in ranks], tuple(round(carrier.received[rank]) for rank in ranks)
+    return [network.finished[rank] for rank in ranks], tuple(round(transport.received[rank]) for rank in ranks)

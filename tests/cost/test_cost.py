@@ -168,7 +168,7 @@ def test_a_loop_that_counts_back_down_runs_as_often_as_the_first(cli, write):
     assert cli("report", "r.ir", "--json").json["recv_bytes"] == (3 + 3) * 16
 
 
-def test_a_branch_counts_as_its_dearest_side_for_each_figure(cli, write):
+def test_a_branch_counts_as_its_costliest_side_for_each_figure(cli, write):
     body = """
         input x : f32[2, 2]
         input c : bool[]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from cost.meter import high_water_marks
 from distributed_programs import random_program
 from draws import programs
 from hypothesis import given, settings
@@ -8,7 +9,6 @@ from hypothesis import strategies as st
 import ircli
 from ircli.ir.rewriting.calls import inline_calls
 from ircli.runtime import random_inputs
-from ircli.runtime.simulator import high_water_marks
 
 ONE = "rank(0) world(1)"
 
@@ -37,7 +37,7 @@ def predicted(ranks):
         ),
     ],
     ids=[
-        "chain", "two readers", "views", "a slice keeps its base", "declared dtype", "composite", "update",
+        "chain", "two users", "views", "a slice keeps its base", "declared dtype", "composite", "update",
         "collective", "in flight", "branch", "a body frees its argument",
     ],
 )  # fmt: skip

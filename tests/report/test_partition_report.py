@@ -83,7 +83,7 @@ def test_a_collective_stands_with_its_bytes_reason_and_line(report, suffix):
     assert report(suffix, "--all-ranks") == text
 
 
-def test_only_markdown_is_cut_short(report, write):
+def test_only_markdown_is_truncated(report, write):
     ops = [f"v{i + 1} = exp(v{i})" for i in range(100)]
     write("p.ir", "\n".join(["input v0 : f32[4@dp]", *ops, "output v100"]), "mesh(dp=2)")
     markdown = report(".md", "--rank", 0)

@@ -73,7 +73,7 @@ LOOP = """
 """
 
 
-def test_a_loop_fills_a_stack_that_pops_leave_whole():
+def test_a_loop_fills_a_stack_that_pops_leave_intact():
     assert listed(run_program(whole(LOOP), {"n": np.array(5)})) == {"top": 5, "second": 4, "same": 5}
 
 

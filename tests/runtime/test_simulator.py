@@ -78,7 +78,7 @@ def test_an_exchange_pairs_with_sends_and_recvs_in_order():
 
 @pytest.mark.parametrize("dtype", ["f32", "f64", "i32", "u8", "bool"])
 @pytest.mark.parametrize("reduce", ["sum", "avg", "max", "min", "prod"])
-def test_a_pending_input_is_dealt_as_unequal_terms(reduce, dtype):
+def test_a_partial_input_is_split_into_unequal_terms(reduce, dtype):
     def body(rank):
         shard = f"piece[0:6 of 6, 0:6 of 6] term({reduce}, {rank % 3} of 3)"
         return f"input x : {dtype}[6, 6] {shard}; output again = x {shard}; output term{rank} = x"

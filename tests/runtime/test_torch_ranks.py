@@ -30,7 +30,7 @@ LATER = "use_calc_stream=false"
 
 
 def calls(dtype):
-    """Each collective as a member spells it. `x` is [6, 3], `t` a transposed slice, and `u` the member's share."""
+    """Each collective as a member writes it. `x` is [6, 3], `t` a transposed slice, and `u` the member's shard."""
     reductions = REDUCTIONS if dtypes.is_float(dtype) else ["max", "min"] + ["sum", "prod"] * (dtype != "bool")
     for reduce in reductions:
         yield 1, f"all_reduce(t, reduce={reduce}"

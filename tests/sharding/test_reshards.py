@@ -47,7 +47,7 @@ def test_each_rank_receives_exactly_what_it_lacks(rng):
 @pytest.mark.parametrize("kinds", [("sum", "avg"), ("max",), ("min",), ("prod",)])
 @settings(max_examples=40)
 @given(rng=RANDOMS)
-def test_pending_reductions(rng, kinds):
+def test_partial_reductions(rng, kinds):
     simulated(rng, 0.4, kinds)
 
 

@@ -118,7 +118,7 @@ def test_expert_parallelism_sends_tokens_by_all_to_all():
     assert collectives(rank, "backward") == {"all_to_all ep": 2, "all_reduce ep": 1}
 
 
-def test_pending_sums_meet_across_a_complete_addend():
+def test_partial_sums_meet_across_a_complete_addend():
     whole = program(
         """input x : f32[4, 8] whole
         input a : f32[4, 8@tp]
@@ -163,7 +163,7 @@ FUSED = """input x : f32[4, 8, 16] whole
     output y"""
 
 
-def test_halves_of_a_cut_dimension_are_fetched_where_they_are_lacking():
+def test_halves_of_a_sharded_dimension_are_fetched_where_they_are_lacking():
     whole = program(FUSED, "tp=4")
     assert collectives(checked_ranks(whole)[0]) == {"exchange": 2, "all_reduce tp": 1}
     h, y = 4 * 8 * 64 * 4, 4 * 8 * 16 * 4
@@ -179,6 +179,6 @@ def test_interleaved_halves_go_round_by_all_to_all_which_moves_less_than_a_gathe
     assert ircli.verify_program(whole).checks["proof"] == "passed"
 
 
-def test_no_detour_is_taken_if_the_halves_are_wanted_whole():
+def test_no_detour_is_taken_if_the_halves_are_wanted_replicated():
     whole = program(FUSED.replace("output y", "output gate : [-, -, -], up : [-, -, -]"), "tp=4")
     assert collectives(checked_ranks(whole)[0]) == {"all_gather tp": 1}

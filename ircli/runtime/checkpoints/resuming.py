@@ -12,7 +12,13 @@ from ircli.ir.ports import tied_names
 from ircli.runtime.arrays import Array
 from ircli.runtime.checkpoints.store import holdings, load_checkpoint
 from ircli.runtime.inputs.near_misses import require_no_near_miss
-from ircli.runtime.inputs.optimizer_state import DEFAULT_RATE, LEARNING_RATE, learning_rates, names_state, some
+from ircli.runtime.inputs.optimizer_state import (
+    DEFAULT_RATE,
+    LEARNING_RATE,
+    format_names,
+    is_state_name,
+    learning_rates,
+)
 from ircli.support.errors import InputError, Location
 
 
@@ -30,32 +36,42 @@ def resume_inputs(
     rates = [entry for entry in learning_rates(programs) if entry.name in found]
     of_rates = {name for entry in rates for name in tied[entry.name]}
     require_no_near_miss(programs, inputs, besides=found.keys() - of_rates)
-    starts = given | {entry.name for program in programs for entry in program.inputs if entry.init is not None}
-    absent = [name for name in holdings(programs) if name not in found and not (names_state(name) and name in starts)]
-    _require_same_model(stored, found, absent, given, place)
-    updated = {output.name for program in programs for output in program.outputs if output.update}
-    outvoted = {
-        name
-        for entry in rates
-        if entry.name in given or (entry.name not in updated and _is_stated(entry, found, states_rate, place))
-        for name in tied[entry.name]
-    }
-    return {name: x for name, x in found.items() if name not in outvoted}
+    _require_same_model(programs, stored, found, given, place)
+    overridden: set[str] = set()
+    updated = _updated_names(programs)
+    for rate in rates:
+        if rate.name in given or (rate.name not in updated and _is_stated(rate, found, states_rate, place)):
+            overridden.update(tied[rate.name])
+    return {name: x for name, x in found.items() if name not in overridden}
+
+
+def _updated_names(programs: Sequence[Program]) -> set[str]:
+    return {output.name for program in programs for output in program.outputs if output.update}
 
 
 def _require_same_model(
-    stored: Mapping[str, Array], found: Mapping[str, Array], absent: Sequence[str], given: set[str], place: Location
+    programs: Sequence[Program], stored: Mapping[str, Array], found: Mapping[str, Array], given: set[str], at: Location
 ) -> None:
-    """An optimizer's state may go unread. The inputs may add weights, if they hold none of the checkpoint's."""
+    """An optimizer's state may go unread."""
     used = set(map(id, found.values()))
-    unused = [name for name, x in stored.items() if id(x) not in used and not names_state(name)]
-    adds_weights = all(names_state(name) for name in given.intersection(found))
-    lacking = [name for name in absent if not (adds_weights and name in given)]
-    if unused or lacking or not found:
-        faults = [f"it does not hold {some(lacking)}"] * bool(lacking)
-        faults += [f"the program does not read its {some(unused or stored)}"] * bool(unused or not found)
+    unused = [name for name, x in stored.items() if id(x) not in used and not is_state_name(name)]
+    faults = []
+    if lacking := _find_lacking(programs, found, given):
+        faults.append(f"it does not hold {format_names(lacking)}")
+    if unused or not found:
+        faults.append(f"the program does not read its {format_names(unused or stored)}")
+    if faults:
         hint = "resume the program that saved it; to take only the tensors whose names match, give it to --inputs"
-        raise InputError(f"this is a checkpoint of another model: {', and '.join(faults)}", place, hint)
+        raise InputError(f"this is a checkpoint of another model: {', and '.join(faults)}", at, hint)
+
+
+def _find_lacking(programs: Sequence[Program], found: Mapping[str, Array], given: set[str]) -> list[str]:
+    """The inputs may add weights, if they hold none of the checkpoint's. An optimizer's state may start afresh."""
+    starts = given | {entry.name for program in programs for entry in program.inputs if entry.init is not None}
+    supplied = set(filter(is_state_name, starts))
+    if all(map(is_state_name, given.intersection(found))):
+        supplied |= given
+    return [name for name in holdings(programs) if name not in found and name not in supplied]
 
 
 def _is_stated(rate: Input, found: Mapping[str, Array], states_rate: bool | None, place: Location) -> bool:

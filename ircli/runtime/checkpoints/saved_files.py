@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from ircli.formats.tensors import load_tensors
 from ircli.ir import Input, Output, Program
 from ircli.ops.storage import stored_at
@@ -14,7 +16,7 @@ from ircli.support.errors import InputError, IrcliError, Location, suggest
 from ircli.support.files import real_path, write_files
 
 
-def inside(folder: str | Path, path: str) -> Path:
+def path_inside(folder: str | Path, path: str) -> Path:
     """The file at a relative path. Links may not lead out of the folder either."""
     root = Path(os.path.realpath(folder))
     if not Path(os.path.realpath(root / path)).is_relative_to(root):
@@ -23,7 +25,6 @@ def inside(folder: str | Path, path: str) -> Path:
 
 
 def safetensors_bytes(tensors: Mapping[str, Array]) -> bytes:
-    import numpy as np
     from safetensors.numpy import save
 
     return save({name: np.asarray(x, order="C") for name, x in tensors.items()}, {"ircli": "1"})
@@ -34,8 +35,8 @@ class StoredFiles:
 
     def __init__(self, programs: Sequence[Program], folder: str | Path | None) -> None:
         self._folder = folder
-        self._loads = dict(self._located([entry for program in programs for entry in program.inputs]))
-        self._saves = dict(self._located([output for program in programs for output in program.outputs]))
+        self._loads = dict(self._locate([entry for program in programs for entry in program.inputs]))
+        self._saves = dict(self._locate([output for program in programs for output in program.outputs]))
         if folder is not None and not self._loads and not self._saves:
             raise InputError("the program neither loads nor saves a file", hint="leave out --files")
 
@@ -43,13 +44,14 @@ class StoredFiles:
         loaded, saved = ({real_path(file) for file, _ in ports.values()} for ports in (self._loads, self._saves))
         return loaded - saved
 
-    def _located(self, ports: Sequence[Input | Output]) -> Iterator[tuple[str, tuple[Path, str]]]:
+    def _locate(self, ports: Sequence[Input | Output]) -> Iterator[tuple[str, tuple[Path, str]]]:
         for port in ports:
             try:
-                if (place := stored_at(port.name)) and self._folder is None:
+                if not (place := stored_at(port.name)):
+                    continue
+                if self._folder is None:
                     raise InputError(f"the program uses the file {place[0]}", hint="give its folder with --files DIR")
-                if place and self._folder is not None:
-                    yield port.name, (inside(self._folder, place[0]), place[1])
+                yield port.name, (path_inside(self._folder, place[0]), place[1])
             except IrcliError as error:
                 raise error.at(port.location) from None
 

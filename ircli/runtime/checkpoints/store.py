@@ -1,7 +1,7 @@
 """Checkpoints: each rank's shards of the parameters and the state, and an index that says where each shard lies.
 
 A file of shards is named after its content, and the index is replaced last. So at any moment the folder holds one
-whole checkpoint: the old or the new.
+complete checkpoint: the old or the new.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ from ircli.ir import Box, IllFormed, Output, Program, TensorType, dtypes
 from ircli.ir.boxes import extent, fits, full_box, volume
 from ircli.ir.ports import global_type, shard_of, tied_names
 from ircli.runtime.arrays import Array, box_slices, dtype_of
-from ircli.runtime.checkpoints.saved_files import inside, safetensors_bytes
-from ircli.runtime.inputs.optimizer_state import some
+from ircli.runtime.checkpoints.saved_files import path_inside, safetensors_bytes
+from ircli.runtime.inputs.optimizer_state import format_names
 from ircli.support.documents.json import load_json
 from ircli.support.errors import InputError, Location
 from ircli.support.files import os_errors, read_text, real_path, write_files, write_together
@@ -31,7 +31,7 @@ from ircli.support.staging import Access, Turn
 
 INDEX = "checkpoint.json"
 VERSION = 1
-_PIECES = re.compile(r"rank\d+_([0-9a-f]{16})\.safetensors")
+_SHARD_FILE = re.compile(r"rank\d+_([0-9a-f]{16})\.safetensors")
 
 
 def holdings(programs: Sequence[Program]) -> dict[str, dict[Box, int]]:
@@ -40,10 +40,8 @@ def holdings(programs: Sequence[Program]) -> dict[str, dict[Box, int]]:
     read: dict[str, dict[Box, int]] = {}
     tied = tied_names(programs)
     for program in programs:
-        for boxes, ports in (
-            (updated, _updates(program)),
-            (read, [entry for entry in program.inputs if entry.param]),
-        ):
+        params = [entry for entry in program.inputs if entry.param]
+        for boxes, ports in ((updated, _updates(program)), (read, params)):
             for port in ports:
                 name = tied.get(port.name, (port.name,))[0]
                 boxes.setdefault(name, {}).setdefault(shard_of(port).box, program.rank or 0)
@@ -57,7 +55,7 @@ def _digest(data: bytes) -> str:
 def files_of(folder: str | Path) -> list[Path]:
     with os_errors("read", folder):
         paths = sorted(Path(folder).iterdir()) if Path(folder).is_dir() else []
-    return [path for path in paths if path.name == INDEX or _PIECES.fullmatch(path.name)]
+    return [path for path in paths if path.name == INDEX or _SHARD_FILE.fullmatch(path.name)]
 
 
 class Saving:
@@ -71,24 +69,24 @@ class Saving:
         self._replaced = self._index_if_all_is_kept()
 
     def _index_if_all_is_kept(self) -> object:
-        if not inside(self._folder, INDEX).exists():
+        if not path_inside(self._folder, INDEX).exists():
             return None
         ports = [port for each in self._programs for side in (each.inputs, _updates(each)) for port in side]
         types = {name: global_type(port) for port in ports for name in self._tied.get(port.name, (port.name,))}
         kept = {name: types[first] for first in self._held for name in self._tied.get(first, (first,))}
-        with _index(self._folder) as entries:
+        with _read_index(self._folder) as entries:
             lost = [
                 entry["names"][0]
                 for entry in entries
                 if not any(name in kept and _has_room(kept[name], entry) for name in entry["names"])
             ]
         if lost:
-            message = f"saving here would drop {some(lost)}, which the program lacks or holds in another type"
+            message = f"saving here would drop {format_names(lost)}, which the program lacks or holds in another type"
             raise InputError(message, Location(str(self._folder)), "save to another folder")
         return entries
 
     def write(self, tensors: Mapping[str, Array]) -> None:
-        """Cuts the global `tensors` as the programs hold them. A replica is stored once, and nothing stays pending."""
+        """Shards the global `tensors` as the programs do. A replica is stored once, and nothing stays partial."""
         folder = self._folder
         with write_together() as staging, os_errors("write", folder):
             staging.lock(real_path(folder))
@@ -98,15 +96,15 @@ class Saving:
                 raise InputError(message, Location(str(folder)), "run the step again")
             old, written = files_of(folder), set()
             access = Access.of(old) or self._access_of_resumed()
-            described, by_rank = self._cut(tensors)
+            described, by_rank = self._assign_shards(tensors)
             for rank, shards in sorted(by_rank.items()):
                 data = safetensors_bytes({key: tensors[name][box_slices(box)] for key, (name, box) in shards.items()})
                 written.add(file := f"rank{rank}_{_digest(data)}.safetensors")
-                write_files({inside(folder, file): data}, durable=True, access=access)
+                write_files({path_inside(folder, file): data}, durable=True, access=access)
                 for key, (name, box) in shards.items():
                     described[name]["pieces"].append({"file": file, "key": key, "box": box})
             document = json.dumps({"ircli": VERSION, "world": len(self._programs), "tensors": [*described.values()]})
-            write_files({inside(folder, INDEX): document + "\n"}, durable=True, turn=Turn.LAST, access=access)
+            write_files({path_inside(folder, INDEX): document + "\n"}, durable=True, turn=Turn.LAST, access=access)
             for path in old:
                 if path.name not in {INDEX, *written}:
                     staging.remove(real_path(folder) / path.name, Turn.LAST)
@@ -116,14 +114,15 @@ class Saving:
         access = None if self._resume is None else Access.of(files_of(self._resume))
         return access._replace(mode=access.mode | 0o600) if access and ~access.mode & 0o044 else None
 
-    def _cut(
+    def _assign_shards(
         self, tensors: Mapping[str, Array]
     ) -> tuple[dict[str, dict[str, Any]], dict[int, dict[str, tuple[str, Box]]]]:
         described: dict[str, dict[str, Any]] = {}
         by_rank: dict[int, dict[str, tuple[str, Box]]] = {}
         for name, held in self._held.items():
             x = tensors[name]
-            for box, rank in (held if _covers(x, list(held)) else {full_box(x.shape): 0}).items():
+            holders = held if _covers(x, list(held)) else {full_box(x.shape): 0}
+            for box, rank in holders.items():
                 if volume(box):
                     shards = by_rank.setdefault(rank, {})
                     shards[f"{name}:{len(shards)}"] = name, box
@@ -149,9 +148,9 @@ def _covers(x: Array, boxes: Sequence[Box]) -> bool:
 
 
 @contextmanager
-def _index(folder: str | Path) -> Iterator[Sequence[Mapping[str, Any]]]:
+def _read_index(folder: str | Path) -> Iterator[Sequence[Mapping[str, Any]]]:
     """The entry of each tensor. A fault in what they say becomes an InputError."""
-    file = inside(folder, INDEX)
+    file = path_inside(folder, INDEX)
     document = load_json(read_text(file), str(file), "copy the checkpoint again")
     try:
         if document["ircli"] > VERSION:
@@ -165,10 +164,10 @@ def _index(folder: str | Path) -> Iterator[Sequence[Mapping[str, Any]]]:
 
 def load_checkpoint(folder: str | Path) -> dict[str, Array]:
     """The global tensors, under each of their names. They fit any mesh."""
-    with _index(folder) as entries:
+    with _read_index(folder) as entries:
         names = {shard["file"] for entry in entries for shard in entry["pieces"]}
         files = {name: _shards_in(folder, name) for name in sorted(names)}
-        joined = [(entry["names"], _joined(entry, files)) for entry in entries]
+        joined = [(entry["names"], _join_shards(entry, files)) for entry in entries]
         tensors = {name: x for names, x in joined for name in names}
         if len(tensors) != sum(len(names) for names, _ in joined):
             raise ValueError("it holds two tensors of one name")
@@ -176,16 +175,16 @@ def load_checkpoint(folder: str | Path) -> dict[str, Array]:
 
 
 def _shards_in(folder: str | Path, name: str) -> Mapping[str, Array]:
-    if not (match := _PIECES.fullmatch(name)):
+    if not (match := _SHARD_FILE.fullmatch(name)):
         raise ValueError(f"{name!r} is no file of shards")
-    path = inside(folder, name)
+    path = path_inside(folder, name)
     with os_errors("read", path):
         if _digest(path.read_bytes()) != match[1]:
             raise ValueError(f"{name} is not as it was written")
     return load_tensors([path])
 
 
-def _joined(entry: Mapping[str, Any], files: Mapping[str, Mapping[str, Array]]) -> Array:
+def _join_shards(entry: Mapping[str, Any], files: Mapping[str, Mapping[str, Array]]) -> Array:
     names = entry["names"]
     if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
         raise ValueError(f"{names!r} is no list of names")

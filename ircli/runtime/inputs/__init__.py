@@ -1,1 +1,1 @@
-"""The global tensors of a run: given or seeded, cut into shards, and put together again."""
+"""The global tensors of a run: given or seeded, sharded, and put together again."""

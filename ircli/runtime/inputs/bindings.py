@@ -10,7 +10,7 @@ from ircli.ir import Input, Program, dtypes
 from ircli.ir.ports import Result, global_type, tied_names
 from ircli.runtime.arrays import Array, convert_array, make_scalar, storage_dtype
 from ircli.runtime.inputs.near_misses import require_no_near_miss
-from ircli.runtime.inputs.optimizer_state import require_whole_state
+from ircli.runtime.inputs.optimizer_state import require_complete_state
 from ircli.support.errors import InputError, suggest
 
 
@@ -19,18 +19,18 @@ def supplied_inputs(programs: Sequence[Program], given: Mapping[str, Array], wid
 
     Raises InputError for a near miss of a name, and for a part of an optimizer's state.
     """
-    found = _found(programs, given, widen)
+    found = _find_given(programs, given, widen)
     require_no_near_miss(programs, given)
-    require_whole_state(_declared(programs), found)
+    require_complete_state(_declared_inputs(programs), found)
     return found
 
 
-def _found(programs: Sequence[Program], given: Mapping[str, Array], widen: bool) -> dict[str, Array]:
+def _find_given(programs: Sequence[Program], given: Mapping[str, Array], widen: bool) -> dict[str, Array]:
     tied = tied_names(programs)
     found: dict[str, Array] = {}
-    for entry in _declared(programs):
+    for entry in _declared_inputs(programs):
         names = [name for name in tied[entry.name] if name in given]
-        tensors = [_fitted(entry, name, np.asarray(given[name]), widen) for name in names]
+        tensors = [_convert_input(entry, name, np.asarray(given[name]), widen) for name in names]
         for name, tensor in zip(names[1:], tensors[1:]):
             if not np.array_equal(tensor, tensors[0], equal_nan=True):
                 message = f"{names[0]!r} and {name!r} are one tensor, but are given different values"
@@ -42,9 +42,9 @@ def _found(programs: Sequence[Program], given: Mapping[str, Array], widen: bool)
 
 def bind_inputs(programs: Sequence[Program], given: Mapping[str, Array], widen: bool = False) -> dict[str, Array]:
     """The global tensor of every input: the one that is given, or else its initial value."""
-    tensors = _found(programs, given, widen)
+    tensors = _find_given(programs, given, widen)
     missing, defaulted = [], False
-    for entry in _declared(programs):
+    for entry in _declared_inputs(programs):
         if entry.name not in tensors and entry.init is not None:
             defaulted = True
             shape, dtype = global_type(entry).shape, storage_dtype(entry.value.dtype, widen)
@@ -75,7 +75,7 @@ def name_results(programs: Sequence[Program], results: Mapping[Result, Array]) -
     return named
 
 
-def _declared(programs: Sequence[Program]) -> list[Input]:
+def _declared_inputs(programs: Sequence[Program]) -> list[Input]:
     """One input for each outside name; one with an initial value, if there is any."""
     declared: dict[str, Input] = {}
     for entry in (entry for program in programs for entry in program.inputs):
@@ -88,7 +88,7 @@ def _declared(programs: Sequence[Program]) -> list[Input]:
     return list(declared.values())
 
 
-def _fitted(entry: Input, name: str, tensor: Array, widen: bool) -> Array:
+def _convert_input(entry: Input, name: str, tensor: Array, widen: bool) -> Array:
     wanted = global_type(entry)
     if tensor.shape != wanted.shape:
         message = f"input {name!r} needs the shape {list(wanted.shape)}, but is given {list(tensor.shape)}"

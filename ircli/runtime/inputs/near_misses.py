@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ircli.ir import Program
 from ircli.ir.ports import tied_names
-from ircli.runtime.inputs.optimizer_state import names_rate
+from ircli.runtime.inputs.optimizer_state import is_rate_name
 from ircli.support.errors import InputError
 
 _SHORTEST = 5  # characters; shorter names, such as `x` and `y`, are all one slip apart
@@ -40,21 +40,21 @@ class _Index:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._spellings = {_letters(name): name for name in names}
-        self._whole = {name: name for name in names}
+        self._names = {name: name for name in names}
         self._tails = {tail: name for name in names for tail in _tails(name)}
-        self._rate = next(filter(names_rate, names), None)
-        self._shortened: defaultdict[str, list[str]] = defaultdict(list)
+        self._rate = next(filter(is_rate_name, names), None)
+        self._deletions: defaultdict[str, list[str]] = defaultdict(list)
         for name in names:
-            for key in _shortened(name):
-                self._shortened[key].append(name)
+            for key in _deletions(name):
+                self._deletions[key].append(name)
 
     def near(self, name: str) -> str | None:
-        slips = (other for key in _shortened(name) for other in self._shortened.get(key, ()))
+        slips = (other for key in _deletions(name) for other in self._deletions.get(key, ()))
         found: Iterable[str | None] = (
             self._spellings.get(_letters(name)),
             self._tails.get(name),
-            *map(self._whole.get, _tails(name)),
-            self._rate if names_rate(name) else None,
+            *map(self._names.get, _tails(name)),
+            self._rate if is_rate_name(name) else None,
             *(other for other in slips if _numbers(other) == _numbers(name)),  # layer 2 is no misspelt layer 3
         )
         return next(filter(None, found), None)
@@ -73,7 +73,9 @@ def _tails(name: str) -> Iterator[str]:
     return (name[found.end() :] for found in re.finditer("[./]", name))
 
 
-def _shortened(name: str) -> list[str]:
+def _deletions(name: str) -> list[str]:
     """Two names share one of these if a letter is added, dropped, changed or moved."""
+    if len(name) < _SHORTEST:
+        return []
     letters = _letters(name)[:200]
-    return [letters, *(letters[:at] + letters[at + 1 :] for at in range(len(letters)))] * (len(name) >= _SHORTEST)
+    return [letters, *(letters[:at] + letters[at + 1 :] for at in range(len(letters)))]

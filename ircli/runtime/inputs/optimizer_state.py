@@ -20,13 +20,13 @@ _RATE = r"(?i)(?:.*[._/])?(?:lr|learning_?rate)(?:[._]\d+)?"
 _PADDLE_STATE = r".*(?:_(?:moment\d(?:_max)?|velocity|beta\d_pow_acc|master)|^num_(?:good|bad)_steps|^loss_scaling)_\d+"
 
 
-def names_rate(name: str) -> bool:
+def is_rate_name(name: str) -> bool:
     return bool(re.fullmatch(_RATE, name))
 
 
-def names_state(name: str) -> bool:
+def is_state_name(name: str) -> bool:
     """Whether a tensor of this name is an optimizer's, and no part of the model."""
-    return name == STEP or names_rate(name) or any(re.fullmatch(form, name) for form in (_MOMENT, _PADDLE_STATE))
+    return name == STEP or is_rate_name(name) or any(re.fullmatch(form, name) for form in (_MOMENT, _PADDLE_STATE))
 
 
 def learning_rates(programs: Sequence[Program]) -> list[Input]:
@@ -37,21 +37,22 @@ def learning_rates(programs: Sequence[Program]) -> list[Input]:
         entry
         for program in programs
         for entry in program.inputs
-        if entry.value in taken or (names_rate(entry.name) and global_type(entry).size == 1)
+        if entry.value in taken or (is_rate_name(entry.name) and global_type(entry).size == 1)
     ]
 
 
-def require_whole_state(inputs: Iterable[Input], given: Mapping[str, Array]) -> None:
+def require_complete_state(inputs: Iterable[Input], given: Mapping[str, Array]) -> None:
     """A step goes on from all of its optimizer's state, or starts it all afresh. Zeros are a fresh start too."""
     state = [entry for entry in inputs if entry.name == STEP or re.fullmatch(_MOMENT, entry.name)]
     missing = [entry for entry in state if entry.name not in given]
     begun = (entry.name for entry in state if entry.name in given and np.any(given[entry.name] != (entry.init or 0)))
     if missing and (first := next(begun, None)):
-        message = f"only a part of the optimizer's state is given: {first}, but not {some(e.name for e in missing)}"
+        absent = format_names(entry.name for entry in missing)
+        message = f"only a part of the optimizer's state is given: {first}, but not {absent}"
         hint = "supply all of it with --inputs; or none of it, to start the optimizer afresh from the weights"
         raise InputError(message, missing[0].location, hint)
 
 
-def some(names: Iterable[str]) -> str:
+def format_names(names: Iterable[str]) -> str:
     listed = list(names)
-    return ", ".join(listed[:5]) + f" and {len(listed) - 5} more" * (len(listed) > 5)
+    return ", ".join(listed[:5]) + (f" and {len(listed) - 5} more" if len(listed) > 5 else "")

@@ -1,4 +1,4 @@
-"""Partial reductions: dealing a tensor out as terms, and combining terms again."""
+"""Partial reductions: splitting a tensor into terms, and combining terms again."""
 
 from __future__ import annotations
 

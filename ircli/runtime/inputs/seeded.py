@@ -17,7 +17,7 @@ from ircli.runtime.inputs.bindings import supplied_inputs
 # With branches, successive seeds move the inputs about, so that conditions come out both ways.
 _SHIFTS = (0, 1, -1, 0, 4, -4)
 _SCALES = (1, 1, 1, 0.03, 1, 1, 10)
-_IGNORED_SHARE = 0.25
+_IGNORED_FRACTION = 0.25
 
 
 def random_inputs(program: Program, seed: int = 0, given: Mapping[str, Array] | None = None) -> dict[str, Array]:
@@ -40,7 +40,7 @@ def random_inputs(program: Program, seed: int = 0, given: Mapping[str, Array] | 
         if dtype == "bool":
             drawn = rng.random(shape) < (0.75 if global_type(entry).size > 1 else 0.5)
         elif dtypes.is_integer(dtype):
-            drawn = _integers(rng, entry, demand)
+            drawn = _draw_integers(rng, entry, demand)
         elif demand.positive or (global_type(entry).size == 1 and not shift):
             drawn = rng.uniform(0.1, 0.9, shape)  # also serves as a learning rate, or the power of a beta
         else:
@@ -55,18 +55,18 @@ def _weight_scale(shape: Shape) -> float:
     return 1 / sqrt(max(np.prod(shape) / max(shape[0], shape[-1], 1), 1)) if len(shape) > 1 else 0.5
 
 
-def _integers(rng: np.random.Generator, entry: Input, demand: Demand) -> Array:
+def _draw_integers(rng: np.random.Generator, entry: Input, demand: Demand) -> Array:
     type_ = global_type(entry)
     limits = np.iinfo(dtypes.LONG_NAMES[type_.dtype])
     if demand.below is None:  # counts, steps and masks
-        return rng.integers(int(demand.positive or type_.size == 1), 5, type_.shape)
+        return rng.integers(1 if demand.positive or type_.size == 1 else 0, 5, type_.shape)
     bound = max(min(demand.below, limits.max + 1), 1)
     # Evenly spread, so that every shard of a table is reached, and then some repeated, so that gradients add up.
     ids = rng.permutation(((np.arange(type_.size) + rng.random()) * bound / max(type_.size, 1)).astype(np.int64))
     ids = np.where(rng.random(ids.size) < 0.2, rng.permutation(ids), ids)
     markers = [n for n in demand.markers if limits.min <= n and (0 <= n < bound or not demand.unguarded)]
     if markers and ids.size > 1:
-        count = max(int(ids.size * _IGNORED_SHARE), 1)
+        count = max(int(ids.size * _IGNORED_FRACTION), 1)
         # They crowd the front, so that ranks which share a batch count different numbers of labels.
         ids[rng.permutation(max(ids.size // 2, 1))[:count]] = rng.choice(sorted(markers), count)
     return ids.reshape(type_.shape)

@@ -1,4 +1,4 @@
-"""Cutting global tensors into the shards that ranks read, and putting together those that they yield."""
+"""Splitting global tensors into the shards that ranks read, and putting together those that they yield."""
 
 from __future__ import annotations
 
@@ -25,21 +25,20 @@ class Sharder:
         self._terms: dict[str, list[Array]] = {}
 
     def shard(self, entry: Input) -> Array:
-        _, box, pending = shard_of(entry)
+        _, box, partial = shard_of(entry)
         tensor, path = self._tensors[entry.name], entry.name
-        for reduction, term, count in sorted(pending):
+        for reduction, term, count in sorted(partial):
             path += f"/{reduction} of {count}"
             if path not in self._terms:
-                self._terms[path] = split_into_partials(
-                    tensor, reduction, count, np.random.default_rng(crc32(path.encode()))
-                )
+                rng = np.random.default_rng(crc32(path.encode()))
+                self._terms[path] = split_into_partials(tensor, reduction, count, rng)
             tensor = self._terms[path][term]
             path += f"/{term}"
         return np.asarray(tensor[box_slices(box)])
 
 
 def assemble_shards(result: Result, held: Mapping[Holder, Array], slack: float = 0) -> Array:
-    """The global tensor, from shards in which `piece_faults` finds nothing. Replicas must agree, but for `slack`."""
+    """The global tensor, from shards in which `shard_faults` finds nothing. Replicas must agree, but for `slack`."""
     first, sample = next(iter(held.items()))
     tensor = np.zeros(global_type(first.output).shape, sample.dtype)
     filled = np.zeros(tensor.shape, bool)
@@ -48,25 +47,26 @@ def assemble_shards(result: Result, held: Mapping[Holder, Array], slack: float =
         for holder, *replicas in terms.values():
             for replica in replicas:
                 if (place := _disagreement(held[holder], held[replica], slack)) is not None:
-                    raise _differing(result, place, holder, held[holder], replica, held[replica])
-        part = _combined({shard.pending: held[replicas[0]] for shard, replicas in terms.items()})
+                    raise _mismatch_fault(result, place, holder, held[holder], replica, held[replica])
+        part = _complete_reductions({shard.pending: held[replicas[0]] for shard, replicas in terms.items()})
         holder = next(iter(terms.values()))[0]
         box = box_slices(shard_of(holder.output).box)
         before = np.where(filled[box], tensor[box], part)
         if (place := _disagreement(before, part, slack)) is not None:
-            earlier = next(other for other in written if contains(shard_of(other.output).box, _global(holder, place)))
-            raise _differing(result, place, earlier, before, holder, part)
+            index = _global_index(holder, place)
+            earlier = next(other for other in written if contains(shard_of(other.output).box, index))
+            raise _mismatch_fault(result, place, earlier, before, holder, part)
         tensor[box], filled[box] = before, True
         written.append(holder)
     return tensor
 
 
-def _combined(terms: Mapping[tuple[Term, ...], Array]) -> Array:
+def _complete_reductions(terms: Mapping[tuple[Term, ...], Array]) -> Array:
     """Completes the partial reductions one at a time, from the last."""
     while () not in terms:
         groups: dict[tuple[Term, ...], list[Array]] = {}
-        for pending in sorted(terms):
-            groups.setdefault(pending[:-1], []).append(terms[pending])
+        for partial in sorted(terms):
+            groups.setdefault(partial[:-1], []).append(terms[partial])
         reduction = next(iter(terms))[-1].reduce
         terms = {rest: reduce_partials(reduction, group) for rest, group in groups.items()}
     return terms[()]
@@ -81,14 +81,14 @@ def _disagreement(first: Array, second: Array, slack: float) -> tuple[int, ...] 
     return tuple(map(int, np.argwhere(differs)[0])) if differs.any() else None
 
 
-def _global(holder: Holder, place: Sequence[int]) -> list[int]:
+def _global_index(holder: Holder, place: Sequence[int]) -> list[int]:
     return [start + offset for (start, _), offset in zip(shard_of(holder.output).box, place)]
 
 
-def _differing(
+def _mismatch_fault(
     result: Result, place: tuple[int, ...], first: Holder, ours: Array, second: Holder, theirs: Array
 ) -> RankFault:
-    at = f" at {_global(second, place)}" if place else ""
+    at = f" at {_global_index(second, place)}" if place else ""
     values = f"rank {first.rank} has {ours[place].item():.9g} and rank {second.rank} has {theirs[place].item():.9g}"
     hint = "a reduction may be missing, or the output must say which shard or term it is"
     message = f"replicas of {result} differ{at}: {values}"

@@ -1,37 +1,7 @@
 """The numpy kernels, a module per family. Importing this package registers them all."""
 
-from ircli.runtime.numpy_backend import (
-    bitwise,
-    collectives,
-    contraction,
-    control,
-    convolution,
-    creation,
-    device,
-    elementwise,
-    indexing,
-    nn,
-    reduction,
-    routing,
-    scattering,
-    shape,
-    special,
-)
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = [
-    "bitwise",
-    "collectives",
-    "contraction",
-    "control",
-    "convolution",
-    "creation",
-    "device",
-    "elementwise",
-    "indexing",
-    "nn",
-    "reduction",
-    "routing",
-    "scattering",
-    "shape",
-    "special",
-]
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

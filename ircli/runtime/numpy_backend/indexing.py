@@ -1,4 +1,4 @@
-"""Look-ups by index, and their transposes."""
+"""Look-ups by index, and scatters."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from ircli.ops import indexing as ops
 from ircli.ops.shape import resize_dim
 from ircli.runtime.arrays import Array, upcast_array
 from ircli.runtime.kernels import kernel
+from ircli.runtime.numpy_backend.reduction import limits_of
 from ircli.support.errors import InputError
 
 
-def local_ids(ids: Array, size: int, offset: int | None) -> Array:
+def _local_ids(ids: Array, size: int, offset: int | None) -> Array:
     """The indices counted from `offset`. Those that another rank holds become `size`: one past the end."""
     local = ids.astype(np.int64) - (offset or 0)
     outside = (local < 0) | (local >= size)
@@ -29,12 +30,12 @@ def _with_zeros(x: Array, axis: int, offset: int | None) -> Array:
 
 @kernel(ops.embedding)
 def embedding(table: Array, ids: Array, offset: int | None) -> Array:
-    return _with_zeros(table, 0, offset).take(local_ids(ids, len(table), offset), axis=0)
+    return _with_zeros(table, 0, offset).take(_local_ids(ids, len(table), offset), axis=0)
 
 
 @kernel(ops.take_along_axis)
 def take_along_axis(x: Array, ids: Array, axis: int, offset: int | None) -> Array:
-    return np.take_along_axis(_with_zeros(x, axis, offset), local_ids(ids, x.shape[axis], offset), axis)
+    return np.take_along_axis(_with_zeros(x, axis, offset), _local_ids(ids, x.shape[axis], offset), axis)
 
 
 @kernel(ops.segment_sum)
@@ -49,9 +50,21 @@ def sum_along_axis(x: Array, ids: Array, axis: int, size: int, offset: int | Non
     x = upcast_array(x)
     y = np.zeros(resize_dim(x.shape, axis, size + 1), x.dtype)
     coordinates: list[Array] = list(np.indices(x.shape, sparse=True))
-    coordinates[axis] = local_ids(ids, size, offset)
+    coordinates[axis] = _local_ids(ids, size, offset)
     flat = sum(coordinate * prod(y.shape[dim + 1 :]) for dim, coordinate in enumerate(coordinates))
     np.add.at(y.reshape(-1), np.ravel(flat), x.ravel())  # only the one-dimensional form of `at` is quick
+    return y[(slice(None),) * axis + (slice(size),)]
+
+
+@kernel(ops.reduce_along_axis)
+def reduce_along_axis(x: Array, ids: Array, reduce: str, axis: int, size: int, offset: int | None) -> Array:
+    x = upcast_array(x)
+    lowest, highest = limits_of(x)
+    y = np.full(resize_dim(x.shape, axis, size + 1), {"max": lowest, "min": highest, "prod": 1}[reduce], x.dtype)
+    coordinates: list[Array] = list(np.indices(x.shape, sparse=True))
+    coordinates[axis] = _local_ids(ids, size, offset)
+    combine: np.ufunc = {"max": np.maximum, "min": np.minimum, "prod": np.multiply}[reduce]
+    combine.at(y, tuple(coordinates), x)
     return y[(slice(None),) * axis + (slice(size),)]
 
 

@@ -48,23 +48,23 @@ class Torch(Backend):
             return self._join_launched(job, progress)
         gpus = 0 if torch.cuda.is_initialized() else torch.cuda.device_count()  # CUDA does not survive a fork
 
-        def work(rank: int, meeting: Path) -> list[Array]:
+        def work(rank: int, rendezvous: Path) -> list[Array]:
             torch.set_num_threads(1)  # nor does a pool of threads
-            store = dist.FileStore(str(meeting), world)
+            store = dist.FileStore(str(rendezvous), world)
             return self._run(job, progress, rank if gpus >= world else None, store=store, rank=rank, world_size=world)
 
         return run_forked(work, world, progress, job.timeout)
 
-    def _run(self, job: Job, progress: Progress, gpu: int | None, **meeting: Any) -> list[Array]:
+    def _run(self, job: Job, progress: Progress, gpu: int | None, **rendezvous: Any) -> list[Array]:
         """The ranks meet over gloo. They go on with NCCL if every one of them has a `gpu` to itself."""
-        patience = timedelta(seconds=job.timeout + _SLACK)
-        dist.init_process_group("gloo", timeout=patience, **meeting)
+        timeout = timedelta(seconds=job.timeout + _SLACK)
+        dist.init_process_group("gloo", timeout=timeout, **rendezvous)
         lacking = torch.tensor(int(gpu is None or not dist.is_nccl_available()))
         dist.all_reduce(lacking)
         self.device = torch.device("cpu") if lacking else torch.device("cuda", gpu)
         if not lacking:
             torch.cuda.set_device(self.device)
-        yielded = Rank(job, self, self.device, patience).run(partial(progress.reach, dist.get_rank()))
+        yielded = Rank(job, self, self.device, timeout).run(partial(progress.reach, dist.get_rank()))
         progress.finish(dist.get_rank())
         return yielded
 

@@ -6,15 +6,17 @@ import torch
 from torch import Tensor
 
 from ircli.runtime.kernels import Kernel
-from ircli.runtime.torch_backend.tensors import FLOATS, INTEGERS, cast, computable, kernel, promoted
+from ircli.runtime.torch_backend.tensors import FLOATS, INTEGERS, cast, kernel, promote_tensors, upcast_tensor
 
 
 def _in_common_dtype(function: Kernel) -> Kernel:
-    return lambda *xs: function(*promoted(*xs))
+    return lambda *xs: function(*promote_tensors(*xs))
 
 
 def on_floats(function: Kernel) -> Kernel:
-    return lambda *xs, **attrs: function(*(x if x.is_floating_point() else x.double() for x in promoted(*xs)), **attrs)
+    return lambda *xs, **attrs: function(
+        *(x if x.is_floating_point() else x.double() for x in promote_tensors(*xs)), **attrs
+    )
 
 
 def _zero_for_zero(divide: Kernel) -> Kernel:
@@ -42,8 +44,8 @@ kernel("power")(_in_common_dtype(torch.pow))
 kernel("invert")(_in_common_dtype(torch.bitwise_not))
 kernel("identity")(lambda x: x)
 kernel("stop_gradient")(lambda x: x)
-kernel("where")(lambda condition, x, y: torch.where(condition.bool(), *promoted(x, y)))
-kernel("cast")(lambda x, dtype: cast(computable(x), dtype))
+kernel("where")(lambda condition, x, y: torch.where(condition.bool(), *promote_tensors(x, y)))
+kernel("cast")(lambda x, dtype: cast(upcast_tensor(x), dtype))
 
 
 @kernel("sign")

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ircli.ops import indexing as ops
 from ircli.ops.shape import resize_dim
-from ircli.runtime.torch_backend.tensors import computable, kernel
+from ircli.runtime.torch_backend.tensors import kernel, upcast_tensor
 from ircli.support.errors import InputError
 
 
@@ -48,9 +48,9 @@ def segment_sum(x: Tensor, ids: Tensor, size: int, offset: int | None) -> Tensor
 
 @kernel(ops.sum_along_axis)
 def sum_along_axis(x: Tensor, ids: Tensor, axis: int, size: int, offset: int | None) -> Tensor:
-    x = computable(x)
+    x = upcast_tensor(x)
     y = x.new_zeros(resize_dim(tuple(x.shape), axis, size + 1))
     return y.scatter_add_(axis, _local(ids, size, offset).expand(x.shape), x).narrow(axis, 0, size)
 
 
-kernel(ops.argsort)(lambda x, axis, descending: computable(x).argsort(dim=axis, descending=descending, stable=True))
+kernel(ops.argsort)(lambda x, axis, descending: upcast_tensor(x).argsort(dim=axis, descending=descending, stable=True))

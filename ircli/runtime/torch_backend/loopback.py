@@ -117,7 +117,7 @@ def _serve(work: Work, rank: int, folder: Path, progress: Progress, pipe: Connec
     interface = "lo" if sys.platform == "linux" else "lo0"
     os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
     try:
-        pipe.send(work(rank, folder / "meeting"))
+        pipe.send(work(rank, folder / "rendezvous"))
     except IrcliError as error:
         pipe.send(_Failure.of(error))
     except Exception as error:

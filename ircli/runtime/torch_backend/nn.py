@@ -10,7 +10,7 @@ from torch import Tensor
 from ircli.ir import Shape
 from ircli.ops import convolution, elementwise, nn
 from ircli.runtime.torch_backend.elementwise import on_floats
-from ircli.runtime.torch_backend.tensors import FLOATS, computable, kernel
+from ircli.runtime.torch_backend.tensors import FLOATS, kernel, upcast_tensor
 
 kernel(elementwise.gelu, FLOATS)(on_floats(torch.nn.functional.gelu))
 kernel(elementwise.silu, FLOATS)(on_floats(torch.nn.functional.silu))
@@ -28,7 +28,7 @@ def unfold(x: Tensor, size: Shape, stride: Shape, dilation: Shape) -> Tensor:
 
 @kernel(convolution.fold)
 def fold(x: Tensor, space: Shape, stride: Shape, dilation: Shape) -> Tensor:
-    count, x = len(space), computable(x)
+    count, x = len(space), upcast_tensor(x)
     stride, dilation = convolution.per_dim(stride, count), convolution.per_dim(dilation, count)
     y = x.new_zeros((*x.shape[:2], *space))
     for tap in product(*map(range, x.shape[-count:])):
@@ -41,7 +41,7 @@ def _signed(bits: int) -> int:
     return (bits + 2**63) % 2**64 - 2**63
 
 
-def _shifted(bits: Tensor, count: int) -> Tensor:
+def _shift_right(bits: Tensor, count: int) -> Tensor:
     """A shift that brings in zeros: the 64 bits are held in a signed integer."""
     return (bits >> count) & (2 ** (64 - count) - 1)
 
@@ -49,15 +49,15 @@ def _shifted(bits: Tensor, count: int) -> Tensor:
 def _hash(key: Tensor, counter: Tensor) -> Tensor:
     """SplitMix64, bit for bit as the numpy kernel has it."""
     bits = key + (counter.long() + 1) * _signed(0x9E3779B97F4A7C15)
-    bits = (bits ^ _shifted(bits, 30)) * _signed(0xBF58476D1CE4E5B9)
-    bits = (bits ^ _shifted(bits, 27)) * _signed(0x94D049BB133111EB)
-    return bits ^ _shifted(bits, 31)
+    bits = (bits ^ _shift_right(bits, 30)) * _signed(0xBF58476D1CE4E5B9)
+    bits = (bits ^ _shift_right(bits, 27)) * _signed(0x94D049BB133111EB)
+    return bits ^ _shift_right(bits, 31)
 
 
 @kernel(nn.dropout, FLOATS)
 def dropout(x: Tensor, *step: Tensor, rate: float, seed: int, offset: Shape | None, within: Shape | None) -> Tensor:
     zero = flat = torch.zeros((), dtype=torch.int64, device=x.device)
-    for size, start, whole in zip(x.shape, offset or (0,) * x.ndim, within or x.shape):
-        flat = flat[..., None] * whole + torch.arange(start, start + size, device=x.device)
+    for size, start, global_size in zip(x.shape, offset or (0,) * x.ndim, within or x.shape):
+        flat = flat[..., None] * global_size + torch.arange(start, start + size, device=x.device)
     key = _hash(_hash(zero, zero + _signed(seed)), step[0] if step else zero)
-    return torch.where(_shifted(_hash(key, flat), 11) >= int(rate * 2**53), computable(x) / (1 - rate), 0)
+    return torch.where(_shift_right(_hash(key, flat), 11) >= int(rate * 2**53), upcast_tensor(x) / (1 - rate), 0)

@@ -48,6 +48,6 @@ class Progress:
 
         late = sorted(ranks, key=waits)
         lines = "".join(f"\n  rank {rank} is {self.place(rank)[0]}" for rank in late[:_SHOWN])
-        more = f"\n  and {len(late) - _SHOWN} more" * (len(late) > _SHOWN)
+        more = f"\n  and {len(late) - _SHOWN} more" if len(late) > _SHOWN else ""
         message = f"the job has not ended after {seconds:g} s:{lines}{more}"
         return RankFault("timeout", message, late, self.place(late[0])[1], "if it only needs longer, raise --timeout")

@@ -43,7 +43,8 @@ class LostContact(RankFault):
 
 def _communicator(op: Op, world: int) -> _Communicator:
     """Transfers between single peers go through one that spans the world."""
-    return tuple(sorted(op.attrs.get("group", range(world)))), op.attrs["comm"]
+    members = op.attrs["group"] if op.kind.is_collective else range(world)
+    return tuple(sorted(members)), op.attrs["comm"]
 
 
 def _make_groups(programs: Sequence[Program], device: torch.device, timeout: timedelta) -> dict[_Communicator, Any]:
@@ -59,10 +60,10 @@ def _make_groups(programs: Sequence[Program], device: torch.device, timeout: tim
 
 
 class Rank:
-    def __init__(self, job: Job, backend: Backend, device: torch.device, patience: timedelta) -> None:
+    def __init__(self, job: Job, backend: Backend, device: torch.device, timeout: timedelta) -> None:
         self._job, self._backend, self._device = job, backend, device
         self._rank: int = dist.get_rank()
-        self._groups = _make_groups(job.programs, device, patience)
+        self._groups = _make_groups(job.programs, device, timeout)
         self._messages: Counter[tuple[str, int, int | None]] = Counter()
         self._kept: dict[tuple[int | None, int], Tensor] = {}  # what the rank has sent to itself
 
@@ -70,7 +71,7 @@ class Rank:
         """What the rank yields. `watch` is told of each op before it runs."""
         program = self._job.programs[self._rank]
         run = Interpreter(backend=self._backend, watch=watch).start(program, self._job.inputs(program))
-        flying: dict[Op, Callable[[], list[Tensor]]] = {}
+        in_flight: dict[Op, Callable[[], list[Tensor]]] = {}
         results = None
         try:
             with np.errstate(all="ignore"):
@@ -80,9 +81,11 @@ class Rank:
                     except StopIteration as stop:
                         return list(stop.value)
                     if isinstance(op, Start):
-                        flying[op.whole], results = self._post(op.whole, operands), []
+                        in_flight[op.whole], results = self._post(op.whole, operands), []
+                    elif isinstance(op, Finish):
+                        results = in_flight.pop(op.whole)()
                     else:
-                        results = flying.pop(op.whole)() if isinstance(op, Finish) else self._post(op, operands)()
+                        results = self._post(op, operands)()
         except InputError as error:
             raise RankError(self._rank, error) from None
 
@@ -114,16 +117,16 @@ class Rank:
         except RuntimeError as error:
             raise LostContact(PostedOp(self._rank, op), error) from None
 
-    def _handle(self, op: Op) -> Any:
+    def _process_group(self, op: Op) -> Any:
         return self._groups[_communicator(op, len(self._job.programs))]
 
     def _collective(self, op: Op, operands: list[Tensor]) -> Posting:
-        team = Team(self._rank, op.attrs["group"], self._handle(op), self._device)
+        team = Team(self._rank, op.attrs["group"], self._process_group(op), self._device)
         kernel, borrowed = choose_kernel(op.kind, dtype_key(op), self._backend)
         assert kernel is not None, "a collective has no decomposition"
-        return self._on_host(kernel, op, team, operands) if borrowed else kernel(team, *operands, **op.attrs)
+        return self._run_on_host(kernel, op, team, operands) if borrowed else kernel(team, *operands, **op.attrs)
 
-    def _on_host(self, kernel: Kernel, op: Op, team: Team, operands: list[Tensor]) -> Posting:
+    def _run_on_host(self, kernel: Kernel, op: Op, team: Team, operands: list[Tensor]) -> Posting:
         """Every member fetches all operands, and runs the simulator's kernel on them."""
         stacks = yield from all_gather(team, *(x[None] for x in operands), axis=0, sizes=None)
         members = [to_host(self._backend, xs, types_of(op.operands)) for xs in zip(*stacks)]
@@ -143,12 +146,12 @@ class Rank:
             if peer == self._rank:
                 self._kept[comm, number] = buffer
             else:
-                batch.append(dist.P2POp(dist.isend, buffer, peer, self._handle(op), number % 2**31))
+                batch.append(dist.P2POp(dist.isend, buffer, peer, self._process_group(op), number % 2**31))
         for peer, box, tensor in recvs:
             number, kind = self._number("from", peer, comm), (extent(box), DTYPES[op.results[tensor].dtype])
             buffer = torch.empty(nbytes([kind]), dtype=torch.uint8, device=self._device)
             if peer != self._rank:
-                batch.append(dist.P2POp(dist.irecv, buffer, peer, self._handle(op), number % 2**31))
+                batch.append(dist.P2POp(dist.irecv, buffer, peer, self._process_group(op), number % 2**31))
             arriving.append((number, kind, buffer))
         yield dist.batch_isend_irecv(batch) if batch else []
         results = [torch.empty(value.shape, dtype=DTYPES[value.dtype], device=self._device) for value in op.results]

@@ -11,7 +11,7 @@ from ircli.ir import Shape
 from ircli.ops import contraction
 from ircli.ops import reduction as ops
 from ircli.runtime.kernels import Kernel
-from ircli.runtime.torch_backend.tensors import FLOATS, computable, filled, kernel, promoted
+from ircli.runtime.torch_backend.tensors import FLOATS, kernel, make_full, promote_tensors, upcast_tensor
 
 
 def _over_axes(reduce: Kernel) -> Kernel:
@@ -20,12 +20,12 @@ def _over_axes(reduce: Kernel) -> Kernel:
     def reduced(x: Tensor, axis: Shape, keepdims: bool) -> Tensor:
         kept = [dim for dim in range(x.ndim) if dim not in axis]
         flat = x.permute((*kept, *axis)).reshape(*(x.shape[dim] for dim in kept), prod(x.shape[dim] for dim in axis))
-        return reduce(computable(flat)).reshape(ops.reduced_shape(tuple(x.shape), axis, keepdims))
+        return reduce(upcast_tensor(flat)).reshape(ops.reduced_shape(tuple(x.shape), axis, keepdims))
 
     return reduced
 
 
-def limits(x: Tensor) -> tuple[float, float]:
+def _limits(x: Tensor) -> tuple[float, float]:
     if x.is_floating_point():
         return -inf, inf
     return (False, True) if x.dtype is torch.bool else (torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max)
@@ -37,19 +37,21 @@ def _ordered(x: Tensor) -> Tensor:
 
 kernel(ops.sum_)(_over_axes(lambda x: x.sum(-1)))
 kernel(ops.prod_)(_over_axes(lambda x: x.prod(-1)))
-kernel(ops.max_)(_over_axes(lambda x: x.amax(-1) if x.shape[-1] else filled(x.shape[:-1], limits(x)[0], x)))
-kernel(ops.min_)(_over_axes(lambda x: x.amin(-1) if x.shape[-1] else filled(x.shape[:-1], limits(x)[1], x)))
+kernel(ops.max_)(_over_axes(lambda x: x.amax(-1) if x.shape[-1] else make_full(x.shape[:-1], _limits(x)[0], x)))
+kernel(ops.min_)(_over_axes(lambda x: x.amin(-1) if x.shape[-1] else make_full(x.shape[:-1], _limits(x)[1], x)))
 kernel(ops.argmax)(_over_axes(lambda x: _ordered(x).argmax(-1)))
 kernel(ops.argmin)(_over_axes(lambda x: _ordered(x).argmin(-1)))
-kernel(ops.cumsum)(lambda x, axis: computable(x.reshape(-1) if axis is None else x).cumsum(axis or 0))
+kernel(ops.cumsum)(lambda x, axis: upcast_tensor(x.reshape(-1) if axis is None else x).cumsum(axis or 0))
 
 # GPUs do not multiply matrices of integers, so those are left to numpy.
-kernel(contraction.matmul, FLOATS)(lambda x, y: torch.matmul(*promoted(x, y)))
+kernel(contraction.matmul, FLOATS)(lambda x, y: torch.matmul(*promote_tensors(x, y)))
 
 
 @kernel(contraction.einsum, FLOATS)
 def einsum(*xs: Tensor, equation: str) -> Tensor:
     subscripts, result = contraction.subscripts(equation, tuple(x.ndim for x in xs))
     numbers = {letter: number for number, letter in enumerate(dict.fromkeys("".join(subscripts)))}
-    terms = [part for x, letters in zip(promoted(*xs), subscripts) for part in (x, [numbers[c] for c in letters])]
+    terms = [
+        part for x, letters in zip(promote_tensors(*xs), subscripts) for part in (x, [numbers[c] for c in letters])
+    ]
     return torch.einsum(*terms, [numbers[letter] for letter in result])

@@ -10,7 +10,7 @@ from ircli.ir import Number, Shape
 from ircli.ops import creation
 from ircli.ops import shape as ops
 from ircli.runtime.arrays import convert_array, make_scalar, number_to_array
-from ircli.runtime.torch_backend.tensors import from_array, kernel, promoted
+from ircli.runtime.torch_backend.tensors import from_array, kernel, promote_tensors
 
 _HOST = torch.device("cpu")  # the caller moves what a kernel returns to the rank's device
 
@@ -22,7 +22,7 @@ kernel(creation.constant)(
 kernel(ops.reshape)(lambda x, shape: x.reshape(shape))
 kernel(ops.transpose)(lambda x, axes: x.permute(tuple(reversed(range(x.ndim))) if axes is None else axes))
 kernel(ops.broadcast_to)(lambda x, shape: x.expand(shape))
-kernel(ops.concat)(lambda *xs, axis: torch.cat(promoted(*xs), axis))
+kernel(ops.concat)(lambda *xs, axis: torch.cat(promote_tensors(*xs), axis))
 kernel(ops.flip)(lambda x, axis: x.flip(axis))
 
 
@@ -53,11 +53,7 @@ def pad(x: Tensor, widths: ops.Pairs, value: Number, interior: Shape | None) -> 
         stop = before + size + max(size - 1, 0) * between
         shape.append(stop + after)
         places.append(slice(before, stop, between + 1))
-    y = (
-        from_array(number_to_array(value), x.device)
-        .to(x.dtype)
-        .expand(shape)
-        .clone(memory_format=torch.contiguous_format)
-    )
+    fill = from_array(number_to_array(value), x.device).to(x.dtype)
+    y = fill.expand(shape).clone(memory_format=torch.contiguous_format)
     y[tuple(places)] = x
     return y

@@ -45,7 +45,7 @@ def cast(x: Tensor, dtype: str) -> Tensor:
     return x.to(torch.int64) & 0xFFFFFFFF if dtype == "u32" else x.to(DTYPES[dtype])
 
 
-def promoted(*xs: Tensor) -> list[Tensor]:
+def promote_tensors(*xs: Tensor) -> list[Tensor]:
     """The tensors in the dtype that arithmetic on them uses: their common one, but f32 for the halves."""
     dtype = _arithmetic_dtype(*[x.dtype for x in xs])
     return [x.to(dtype) for x in xs]
@@ -57,9 +57,9 @@ def _arithmetic_dtype(*given: torch.dtype) -> torch.dtype:
     return DTYPES["f32" if dtype in HALVES else dtype]
 
 
-def computable(x: Tensor) -> Tensor:
-    return promoted(x)[0]
+def upcast_tensor(x: Tensor) -> Tensor:
+    return promote_tensors(x)[0]
 
 
-def filled(shape: Iterable[int], value: float, like: Tensor) -> Tensor:
+def make_full(shape: Iterable[int], value: float, like: Tensor) -> Tensor:
     return torch.full(tuple(shape), value, dtype=like.dtype, device=like.device)

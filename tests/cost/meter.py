@@ -1,19 +1,21 @@
 """Measures the high-water mark of a rank's live tensors, by watching when the interpreter lets go of each array."""
 
-from __future__ import annotations
-
 import weakref
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ircli.analysis.aliasing import nbytes, viewed_operands, written_in_place
 from ircli.comm.async_ops import Finish, Start
-from ircli.comm.matching import Run
-from ircli.ir import Op, Program, Value
-from ircli.runtime.arrays import Array
-from ircli.runtime.interpreter import Interpreter, Scope
+from ircli.runtime.interpreter import Interpreter
+from ircli.runtime.jobs import make_job
+from ircli.runtime.simulator import run_ranks
+
+
+def high_water_marks(programs, inputs):
+    """Runs the ranks as `simulate` does, and gives the most bytes that each held in live tensors."""
+    meters = [Meter() for _ in programs]
+    run_ranks(make_job(programs, inputs), meters, widen=False)
+    return tuple(meter.peak for meter in meters)
 
 
 class Meter(Interpreter):
@@ -25,36 +27,36 @@ class Meter(Interpreter):
 
     peak = 0
 
-    def start(self, program: Program, inputs: Sequence[Array]) -> Run[Array]:
+    def start(self, program, inputs):
         self._live = self.peak = nbytes(*(entry.value for entry in program.inputs))
         self._in_place = written_in_place(program)
         self._in_kernel = False
-        self._flying: dict[Op, tuple[list[Any], list[Array]]] = {}
+        self._in_flight = {}
         return super().start(program, inputs)
 
-    def run_op(self, op: Op, operands: list[Any], scope: Scope) -> Run[Any]:
+    def run_op(self, op, operands, scope):
         if self._in_kernel or op.regions or op.kind.accepts_stacks:
             return (yield from super().run_op(op, operands, scope))
         self._in_kernel = True
         results = yield from super().run_op(op, [np.asarray(x).view() for x in operands], scope)
         self._in_kernel = False
         if isinstance(op, Start):
-            self._flying[op.whole] = operands, [self._new(np.empty(0), value) for value in op.whole.results]
+            self._in_flight[op.whole] = operands, [self._new(np.empty(0), value) for value in op.whole.results]
             return results
         if isinstance(op, Finish):
-            return [self._watched(x, 0, room) for x, room in zip(results, self._flying.pop(op.whole)[1])]
+            return [self._watch(x, 0, room) for x, room in zip(results, self._in_flight.pop(op.whole)[1])]
         if shared := viewed_operands(op):
             bases = [x for value, x in zip(_elements(op.operands), operands) if value in shared]
-            return [self._watched(x, 0, bases) for x in results]
+            return [self._watch(x, 0, bases) for x in results]
         return [
             self._new(x, value) if isinstance(x, np.ndarray) else x for x, value in zip(results, _elements(op.results))
         ]
 
-    def _new(self, array: Array, value: Value) -> Array:
+    def _new(self, array, value):
         size = 0 if value in self._in_place else nbytes(value) // len(value.type.tensors)
-        return self._watched(array, size)
+        return self._watch(array, size)
 
-    def _watched(self, array: Array, size: int, base: object = None) -> Array:
+    def _watch(self, array, size, base=None):
         """`size` bytes count, and `base` stays alive, for as long as the result does."""
         watched = array.view()
         weakref.finalize(watched, self._free, size, base)
@@ -62,10 +64,10 @@ class Meter(Interpreter):
         self.peak = max(self.peak, self._live)
         return watched
 
-    def _free(self, size: int, base: object) -> None:
+    def _free(self, size, base):
         self._live -= size
 
 
-def _elements(values: Sequence[Value]) -> list[Value]:
+def _elements(values):
     """A vector once for each of its elements, as the interpreter passes it."""
     return [value for value in values for _ in value.type.tensors]
