@@ -14,11 +14,11 @@ from ircli.runtime.kernels import kernel, kernel_table
 if TYPE_CHECKING:
     from ircli.runtime.inputs.seeded import random_inputs
     from ircli.runtime.interpreter import run_program
-    from ircli.runtime.simulator import simulate
+    from ircli.runtime.jobs import simulate
 
 __all__ = ["Backend", "Job", "kernel", "kernel_table", "random_inputs", "run_program", "simulate"]
 
-_HOMES = {"run_program": "interpreter", "random_inputs": "inputs.seeded", "simulate": "simulator"}
+_HOMES = {"run_program": "interpreter", "random_inputs": "inputs.seeded", "simulate": "jobs"}
 
 
 def __getattr__(name: str) -> Any:

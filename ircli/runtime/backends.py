@@ -23,11 +23,24 @@ _BACKENDS: dict[str, type[Backend]] = {}
 
 
 class Job(NamedTuple):
-    """Rank programs in rank order, with a function that gives one's inputs. `timeout` is in seconds."""
+    """Rank programs in rank order, with a function that gives one's inputs. `timeout` is in seconds.
+
+    The `simulator` runs a job in this process, and gives what each rank yields and the bytes that it received.
+    """
 
     programs: Sequence[Program]
     inputs: Callable[[Program], list[Array]]
-    timeout: float = TIMEOUT
+    timeout: float
+    simulator: Callable[[Job, Backend], tuple[list[list[Array]], tuple[int, ...]]]
+
+
+class RankError(InputError):
+    """An error that one rank met as it ran, such as an index out of range."""
+
+    def __init__(self, rank: int, cause: InputError) -> None:
+        super().__init__(f"on rank {rank}, {cause.message}", cause.location, cause.hint)
+        self.rank = rank
+        self.cause = cause
 
 
 class Backend:
@@ -61,9 +74,7 @@ class Backend:
 
     def run_ranks(self, job: Job) -> list[list[Array]] | None:
         """What each rank yields. None says that another process of the job has it."""
-        from ircli.runtime.simulator import run_together
-
-        return run_together(job, self)[0]
+        return job.simulator(job, self)[0]
 
 
 def load_built_in(name: str) -> None:

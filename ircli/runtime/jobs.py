@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,19 +11,19 @@ from ircli.comm.world import rank_of, world_faults
 from ircli.ir import Program
 from ircli.ir.ports import Result, holders_of, shard_faults
 from ircli.runtime.arrays import Array
-from ircli.runtime.backends import TIMEOUT, Job
-from ircli.runtime.inputs.bindings import bind_inputs
+from ircli.runtime.backends import TIMEOUT, Job, RankError, find_backend
+from ircli.runtime.inputs.bindings import bind_inputs, name_results
 from ircli.runtime.inputs.shards import Sharder, assemble_shards
-from ircli.support.errors import InputError
+from ircli.runtime.simulator import run_together
+
+__all__ = ["RankError", "assemble_results", "make_job", "simulate"]
 
 
-class RankError(InputError):
-    """An error that one rank met as it ran, such as an index out of range."""
+class Simulation(NamedTuple):
+    """`outputs` are global tensors by outside name, and `received[rank]` is the bytes that came from other ranks."""
 
-    def __init__(self, rank: int, cause: InputError) -> None:
-        super().__init__(f"on rank {rank}, {cause.message}", cause.location, cause.hint)
-        self.rank = rank
-        self.cause = cause
+    outputs: dict[str, Array]
+    received: tuple[int, ...]
 
 
 def make_job(
@@ -33,7 +34,7 @@ def make_job(
         raise fault
     programs = sorted(programs, key=rank_of)
     sharder = Sharder(bind_inputs(programs, inputs, widen))
-    return Job(programs, lambda program: [sharder.shard(entry) for entry in program.inputs], timeout)
+    return Job(programs, lambda program: [sharder.shard(entry) for entry in program.inputs], timeout, run_together)
 
 
 def assemble_results(job: Job, yielded: Sequence[Sequence[Array]]) -> dict[Result, Array]:
@@ -50,3 +51,13 @@ def assemble_results(job: Job, yielded: Sequence[Sequence[Array]]) -> dict[Resul
         with np.errstate(all="ignore"):
             results[result] = assemble_shards(result, {holder: shards[holder] for holder in holders})
     return results
+
+
+def simulate(programs: Sequence[Program], inputs: Mapping[str, Array], *, widen: bool = False) -> Simulation:
+    """Hands each rank its shards of the global `inputs`, runs the ranks, and puts their outputs together.
+
+    Raises CheckFailed if the ranks do not make a world, do not match, hang, or disagree.
+    """
+    job = make_job(programs, inputs, widen)
+    yielded, received = run_together(job, find_backend("numpy"), widen)
+    return Simulation(name_results(job.programs, assemble_results(job, yielded)), received)

@@ -1,39 +1,18 @@
-"""Runs all rank programs in one process, as they are written."""
+"""Runs the rank programs of a job in one process, as they are written."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from ircli.comm.matching import Network, Run
-from ircli.ir import Program
 from ircli.runtime.arrays import Array
-from ircli.runtime.backends import Backend, Job, Tensor, find_backend
-from ircli.runtime.inputs.bindings import name_results
+from ircli.runtime.backends import Backend, Job, RankError, Tensor, find_backend
 from ircli.runtime.interpreter import Interpreter
-from ircli.runtime.jobs import RankError, assemble_results, make_job
 from ircli.runtime.transport import TensorTransport
 from ircli.support.errors import InputError, InternalError
 from ircli.support.limits import MAX_ITERATIONS
-
-
-class Simulation(NamedTuple):
-    """`outputs` are global tensors by outside name, and `received[rank]` is the bytes that came from other ranks."""
-
-    outputs: dict[str, Array]
-    received: tuple[int, ...]
-
-
-def simulate(programs: Sequence[Program], inputs: Mapping[str, Array], *, widen: bool = False) -> Simulation:
-    """Hands each rank its shards of the global `inputs`, runs the ranks, and puts their outputs together.
-
-    Raises CheckFailed if the ranks do not make a world, do not match, hang, or disagree.
-    """
-    job = make_job(programs, inputs, widen)
-    yielded, received = run_together(job, find_backend("numpy"), widen)
-    return Simulation(name_results(job.programs, assemble_results(job, yielded)), received)
 
 
 def run_together(

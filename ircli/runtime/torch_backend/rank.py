@@ -20,10 +20,9 @@ from ircli.ir.boxes import extent
 from ircli.ir.infer import types_of
 from ircli.ops.collectives import transfers
 from ircli.runtime.arrays import Array, box_slices
-from ircli.runtime.backends import Backend, Job
+from ircli.runtime.backends import Backend, Job, RankError
 from ircli.runtime.dispatch import choose_kernel, dtype_key, to_host
 from ircli.runtime.interpreter import Interpreter
-from ircli.runtime.jobs import RankError
 from ircli.runtime.kernels import Kernel
 from ircli.runtime.torch_backend.collectives import Posting, Team, all_gather
 from ircli.runtime.torch_backend.tensors import DTYPES
