@@ -48,7 +48,7 @@ def record(
     quiet: bool,
 ) -> Capture:
     source = read_bytes(script)
-    framework = framework or _imported_by(source)
+    framework = framework or _guess_framework(source)
     if framework not in _SUBPACKAGES:
         raise InputError(f"cannot capture scripts for {framework!r}", hint=suggest(framework, _SUBPACKAGES))
     if not 1 <= world <= MAX_RANKS:
@@ -63,18 +63,19 @@ def record(
         raise InputError("--fake is for PyTorch scripts", Location(script), "Paddle's are captured without data anyway")
     if not alone:
         require_processes(world, "record it with --fake")
-    _require(framework, script)
+    _require_framework(framework, script)
     job = Job(script, tuple(arguments), _SUBPACKAGES[framework], world, fake)
     recordings = run_ranks(job, chosen, min(os.cpu_count() or 1, 8) if alone else world, timeout, quiet)
     stuck = {rank: recording.stuck for rank, recording in recordings.items() if recording.stuck}
-    return Capture(_files(job, recordings), stuck)
+    return Capture(_collect_files(job, recordings), stuck)
 
 
-def _imported_by(source: bytes) -> str:
+def _guess_framework(source: bytes) -> str:
     """A script that names neither framework may still reach one through its own modules."""
     imports = b" ".join(re.findall(rb"^\s*(?:import [\w., ]+|from \w+)", source, re.MULTILINE))
     named = [name for name in _SUBPACKAGES if re.search(rf"[ ,]{name}\b".encode(), imports)]
-    return next(filter(_is_installed, named or _SUBPACKAGES), [*named, "torch"][0])
+    candidates = named or list(_SUBPACKAGES)
+    return next(filter(_is_installed, candidates), candidates[0])
 
 
 def _is_installed(framework: str) -> bool:
@@ -82,7 +83,7 @@ def _is_installed(framework: str) -> bool:
     return spec is not None and spec.origin is not None  # a mere folder of that name has no origin
 
 
-def _require(framework: str, script: str) -> None:
+def _require_framework(framework: str, script: str) -> None:
     if os.name != "posix":
         raise InputError("capture needs Linux or macOS")
     if not _is_installed(framework):
@@ -90,9 +91,9 @@ def _require(framework: str, script: str) -> None:
         raise InputError(f"{framework} is not installed for {sys.executable}", Location(script), hint)
 
 
-def _files(job: Job, recordings: Mapping[int, Recording]) -> dict[str, str]:
+def _collect_files(job: Job, recordings: Mapping[int, Recording]) -> dict[str, str]:
     if job.framework == "paddle":
-        from ircli.capture.paddle import gathered
+        from ircli.capture.paddle import merge_recordings
 
-        return gathered(recordings)
+        return merge_recordings(recordings)
     return {name: text for recording in recordings.values() for name, text in recording.files.items()}

@@ -45,14 +45,14 @@ class Ask(NamedTuple):
 
 
 class Recording(NamedTuple):
-    """A rank's last word: its files by name, and why it could not reach the end of the script, if it could not."""
+    """A rank's final message: its files by name, and why it could not reach the end of the script, if it could not."""
 
     files: Mapping[str, str]
     stuck: str | None = None
 
 
 class Failure(NamedTuple):
-    """A rank's last word, when it has nothing to show."""
+    """A rank's final message, when it has nothing to show."""
 
     message: str
     location: Location | None = None
@@ -60,7 +60,7 @@ class Failure(NamedTuple):
 
 
 class Link:
-    """A rank's connection. Its last word ends the process without unwinding, so no script can catch that."""
+    """A rank's connection. Its final message ends the process without unwinding, so no script can catch that."""
 
     def __init__(self, rank: int, connection: Connection) -> None:
         self.rank = rank
@@ -82,11 +82,11 @@ class Link:
         messages: list[Any] | None = self._connection.recv()
         return messages
 
-    def end(self, last_word: Recording | Failure) -> NoReturn:
+    def end(self, message: Recording | Failure) -> NoReturn:
         for stream in (sys.stdout, sys.stderr):
             if not stream.closed:
                 stream.flush()
-        self._connection.send(last_word)
+        self._connection.send(message)
         os._exit(0)
 
     def refuse(self, message: str, location: Location | None, hint: str | None = None) -> NoReturn:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def replaces(name: str, owner: object) -> Callable[[F], F]:
+def patch(name: str, owner: object) -> Callable[[F], F]:
     """Puts a function in the place of `name` in a class, or in a module and all that have imported it from there.
 
     The function gets the original as its first argument.

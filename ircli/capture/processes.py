@@ -1,4 +1,4 @@
-"""Runs a process per rank, serves them until each has said its last word, and ends them all whatever happens.
+"""Runs a process per rank, serves them until each has sent its final message, and ends them all whatever happens.
 
 Each is a fresh interpreter, as under a launcher, and leads a process group that also holds whatever it starts.
 """
@@ -16,9 +16,9 @@ from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from ircli.capture.link import Ask, Failure, Job, Post, Recording
-from ircli.capture.mailbox import Mailbox
+from ircli.capture.link import Address, Ask, Failure, Job, Post, Recording
 from ircli.support.errors import CheckFailed, InputError, Location
 
 _PATIENCE = 1.0  # seconds between looks at the processes: what a dead rank started may keep its connection open
@@ -80,9 +80,12 @@ class _Process:
 
 
 class _Server:
+    """Keeps the ranks' messages until they are asked for. All data passes here, so a deadlock is seen, not timed."""
+
     def __init__(self, job: Job, quiet: bool, cleanup: ExitStack) -> None:
         self._job, self._quiet, self._cleanup = job, quiet, cleanup
-        self._mailbox = Mailbox()
+        self._messages: dict[Address, Any] = {}
+        self._waiting: dict[int, Ask] = {}
         self._running: dict[int, _Process] = {}
         self._recordings: dict[int, Recording] = {}
 
@@ -94,7 +97,7 @@ class _Server:
                 self._running[rank] = _Process(self._job, rank, self._quiet)
                 self._cleanup.callback(self._running[rank].end)
             if (left := deadline - time.monotonic()) <= 0:
-                raise self._timed_out(timeout)
+                raise self._describe_timeout(timeout)
             connections: list[Connection] = [process.connection for process in self._running.values()]
             wait(connections, min(left, _PATIENCE))
             for rank in list(self._running):
@@ -109,9 +112,9 @@ class _Server:
         except EOFError:
             raise InputError(f"rank {rank} died: {process.cause_of_death()}", Location(self._job.script)) from None
         if isinstance(message, Post):
-            self._mailbox.keep(message.messages)
+            self._messages.update(message.messages)
         elif isinstance(message, Ask):
-            self._mailbox.waiting[rank] = message
+            self._waiting[rank] = message
         elif isinstance(message, Failure):
             raise InputError(*message)
         elif isinstance(message, Recording):
@@ -120,18 +123,19 @@ class _Server:
 
     def _answer(self) -> None:
         """Only a rank that waits is ever written to, so neither side can block the other."""
-        for rank, messages in self._mailbox.deliveries():
-            self._running[rank].tell(messages)
-        if self._mailbox.waiting.keys() == self._running.keys():
+        for rank, ask in list(self._waiting.items()):
+            if all(address in self._messages for address in ask.addresses):
+                del self._waiting[rank]
+                self._running[rank].tell([self._messages.pop(address) for address in ask.addresses])
+        if self._waiting.keys() == self._running.keys():
             for process in self._running.values():
                 process.tell(None)
-            self._mailbox.waiting.clear()
+            self._waiting.clear()
 
-    def _timed_out(self, seconds: float) -> CheckFailed:
+    def _describe_timeout(self, seconds: float) -> CheckFailed:
         """Ranks that still compute are named first, since the others may only be waiting for them."""
-        waiting = self._mailbox.waiting
-        states = [f"rank {rank} is still at work" for rank in self._running if rank not in waiting]
-        states += [f"rank {rank} waits in {ask.where}" for rank, ask in sorted(waiting.items())]
+        states = [f"rank {rank} is still at work" for rank in self._running if rank not in self._waiting]
+        states += [f"rank {rank} waits in {ask.where}" for rank, ask in sorted(self._waiting.items())]
         lines = "".join(f"\n  {state}" for state in states[:_SHOWN])
         message = f"the script has not ended after {seconds:g} s, and nothing was written:{lines}"
         return CheckFailed(message, Location(self._job.script), "give it fewer steps, or raise --timeout")

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from typing import NoReturn, Protocol
 
 from ircli.capture.link import Failure, Job, Link
-from ircli.capture.places import is_ours, is_users
+from ircli.capture.locations import is_ours, is_users
 from ircli.support.errors import Location
 
 
@@ -24,7 +24,7 @@ class Recorder(Protocol):
     """What `start(job, link)` gives in each framework's subpackage."""
 
     def finish(self) -> NoReturn:
-        """Says the rank's last word, once the script has run to its end."""
+        """Sends the rank's final message, once the script has run to its end."""
 
     def explain(self, error: BaseException) -> str | None:
         """A hint, if it is recording that made the script raise this."""
@@ -46,7 +46,7 @@ def main(descriptor: int, lifeline: int) -> None:
     except BaseException as error:
         if link.inherited:
             raise
-        link.end(_failure(error, job, rank, recorder.explain(error) if recorder else None))
+        link.end(_describe_failure(error, job, rank, recorder.explain(error) if recorder else None))
 
 
 def _end_with_parent(lifeline: int, folder: str) -> None:
@@ -67,7 +67,7 @@ def _run(job: Job) -> None:
     atexit._run_exitfuncs()
 
 
-def _failure(error: BaseException, job: Job, rank: int, hint: str | None) -> Failure:
+def _describe_failure(error: BaseException, job: Job, rank: int, hint: str | None) -> Failure:
     """The script's own traceback, without the frames that run and record it."""
     told = traceback.TracebackException.from_exception(error)
     theirs = [frame for frame in told.stack if not is_ours(frame.filename) and "runpy" not in frame.filename]

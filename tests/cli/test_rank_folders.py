@@ -14,7 +14,7 @@ from helpers import ENVIRONMENT
 import ircli
 from ircli.capture import Capture
 from ircli.capture.link import Recording
-from ircli.capture.paddle import gathered
+from ircli.capture.paddle import merge_recordings
 from ircli.formats import detect
 
 ALL = "partition old.ir --all-ranks -q -o ranks"
@@ -119,7 +119,7 @@ def test_one_rank_joins_only_its_own_partition(do, output):
 def test_a_capture_knows_its_table_of_groups(tmp_path):
     def save(ring):
         files = {"program.pir": "{\n}\n", "rank0.pir": "{\n}\n", "groups.json": f'{{"{ring}": [0]}}'}
-        Capture(gathered({0: Recording(files)}), {}).save(tmp_path)
+        Capture(merge_recordings({0: Recording(files)}), {}).save(tmp_path)
 
     save(1), save(2)
     rewrite(str(tmp_path / "groups.json"), lambda text: text.replace("2", "7"))

@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from ircli.capture.link import Job, Link, Recording
-from ircli.capture.patching import replaces
-from ircli.capture.places import users_line
+from ircli.capture.locations import find_user_line
+from ircli.capture.patching import patch
 from ircli.formats.signature import digest, sign_text
 from ircli.support.errors import Location
 
@@ -32,7 +32,7 @@ def start(job: Job, link: Link) -> _Recorder:
     return _Recorder(job, link)
 
 
-def gathered(recordings: Mapping[int, Recording]) -> dict[str, str]:
+def merge_recordings(recordings: Mapping[int, Recording]) -> dict[str, str]:
     """The folder's files. `c_embedding` makes the whole program differ by rank, and rank 0's is the plain one."""
     files = {name: text for recording in reversed(list(recordings.values())) for name, text in recording.files.items()}
     groups = {rank: json.loads(recording.files[_GROUPS_FILE]) for rank, recording in recordings.items()}
@@ -48,10 +48,10 @@ class _Recorder:
         from paddle.distributed.auto_parallel.static import engine
 
         self._job, self._link, self._whole = job, link, ""
-        replaces("apply_partition_pass", engine)(self._partition)
-        replaces("_parallel_pir", engine.Engine)(self._parallelise)
-        replaces("init_parallel_env", dist)(lambda original, *args, **kwargs: None)
-        replaces("init", dist.fleet)(lambda original, *args, **kwargs: None)
+        patch("apply_partition_pass", engine)(self._partition)
+        patch("_parallel_pir", engine.Engine)(self._parallelise)
+        patch("init_parallel_env", dist)(lambda original, *args, **kwargs: None)
+        patch("init", dist.fleet)(lambda original, *args, **kwargs: None)
 
     def finish(self) -> NoReturn:
         hint = "capture takes a Paddle script that calls `paddle.distributed.to_static`, and then uses its model"
@@ -71,12 +71,12 @@ class _Recorder:
             if getattr(engine._strategy, name).enable:
                 message = f"`strategy.{name}` splits the rank's program into jobs, which capture does not record"
                 hint = "turn it off for the capture: stages that are given by meshes are still recorded"
-                self._link.refuse(message, users_line(), hint)
+                self._link.refuse(message, find_user_line(), hint)
         original(engine, mode)
         rank = self._link.rank
         groups = {group.id: list(map(int, group.ranks)) for group in get_all_process_groups()}
         if (highest := max((member for group in groups.values() for member in group), default=0)) >= self._job.world:
-            self._link.refuse(f"the script's meshes name rank {highest}", users_line(), "raise --world")
+            self._link.refuse(f"the script's meshes name rank {highest}", find_user_line(), "raise --world")
         files = {
             WHOLE_FILE: self._whole,
             f"rank{rank}.pir": str(engine._pir_dense_main_progs[mode]),

@@ -6,6 +6,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -14,7 +15,7 @@ import torch.distributed as dist
 from ircli.capture.link import Address, Link
 from ircli.capture.pytorch.fake import forget
 from ircli.capture.pytorch.functionalize import Memory
-from ircli.capture.pytorch.tensors import packed, type_of, unpacked
+from ircli.capture.pytorch.tensors import pack_tensor, type_of, unpack_tensor
 from ircli.ir import Builder, Op, Sym, Value
 from ircli.ops.collectives import wait
 from ircli.ops.shape import slice_
@@ -35,10 +36,10 @@ class Incoming(NamedTuple):
 
 
 @dataclass(eq=False)
-class Flight:
-    """One call. Each of the `results` of its `ops` fills the tensors beside it, one after the other.
+class Call:
+    """One call to c10d. Each of the `results` of its `ops` fills the tensors beside it, one after the other.
 
-    Both ends of a message must give the same `label`. `land` takes the tensors of each incoming message, flat, and
+    Both ends of a message must give the same `label`. `deliver` takes the tensors of each incoming message, flat, and
     writes the results; without it they are copied to the tensors that they are like.
     """
 
@@ -48,7 +49,7 @@ class Flight:
     outgoing: Sequence[Outgoing]
     incoming: Sequence[Incoming]
     results: Sequence[tuple[Sym, Tensors]]
-    land: Callable[[list[list[torch.Tensor]]], None] | None = None
+    deliver: Callable[[list[list[torch.Tensor]]], None] | None = None
     queues: bool = False  # even if it blocks, it goes behind what is under way on its channel
     addresses: list[Address] = field(default_factory=list)
 
@@ -73,88 +74,86 @@ def fill(tensor: torch.Tensor, elements: torch.Tensor) -> None:
     tensor.data.copy_(elements.view(tensor.shape))
 
 
-class Flights:
+class Transport:
     """Without a `link` no data moves. `stop` ends the rank, and is told why."""
 
     def __init__(self, builder: Builder, memory: Memory, link: Link | None, stop: Callable[[str], NoReturn]) -> None:
         self._builder, self._memory, self._link, self._stop = builder, memory, link, stop
-        self._flying: dict[Flight, None] = {}
+        self._in_flight: dict[Call, None] = {}
         self._counts: Counter[Hashable] = Counter()
 
-    def start(self, flight: Flight) -> None:
-        self._flying[flight] = None
-        for tensor in flight.sent:
-            self._memory.lend(tensor, flight.ops[-1])
-        for result, tensors in flight.results:
+    def start(self, call: Call) -> None:
+        self._in_flight[call] = None
+        for tensor in call.sent:
+            self._memory.lend(tensor, call.ops[-1])
+        for result, tensors in call.results:
             for tensor in tensors:
                 self._memory.expect(tensor, result)
                 if self._link is None:
                     forget(tensor)
         if self._link is not None:
             rank, messages, bodies = self._link.rank, {}, dict[int, list[bytes]]()
-            for peer, tensors in flight.outgoing:
+            for peer, tensors in call.outgoing:
                 if id(tensors) not in bodies:
-                    bodies[id(tensors)] = list(map(packed, tensors))
-                address = self._address("to", rank, peer, flight)
-                messages[address] = flight.label, _sizes(tensors), bodies[id(tensors)]
-            flight.addresses = [self._address("from", peer, rank, flight) for peer, _ in flight.incoming]
+                    bodies[id(tensors)] = list(map(pack_tensor, tensors))
+                address = self._address("to", rank, peer, call)
+                messages[address] = call.label, _sizes(tensors), bodies[id(tensors)]
+            call.addresses = [self._address("from", peer, rank, call) for peer, _ in call.incoming]
             self._link.post(messages)
 
-    def finish(self, flight: Flight) -> None:
-        if flight not in self._flying:
+    def finish(self, call: Call) -> None:
+        if call not in self._in_flight:
             return
-        del self._flying[flight]
-        for tensor in flight.sent:
-            self._memory.release(tensor, flight.ops[-1])
-        self._record_wait(flight)
-        if self._link is not None and flight.incoming:
-            arrived = list(self._receive(self._link, flight))
+        del self._in_flight[call]
+        for tensor in call.sent:
+            self._memory.release(tensor, call.ops[-1])
+        self._record_wait(call)
+        if self._link is not None and call.incoming:
+            arrived = list(self._receive(self._link, call))
             with torch.no_grad():
-                (flight.land or _copier(flight))(arrived)
-        for result, tensors in flight.results:
-            for tensor, contents in zip(tensors, _shards(result, tensors)):
+                (call.deliver or partial(_copy_arrived, call))(arrived)
+        for result, tensors in call.results:
+            for tensor, contents in zip(tensors, _split_result(result, tensors)):
                 self._memory.write(tensor, contents)
 
-    def _address(self, side: str, sender: int, receiver: int, flight: Flight) -> Address:
-        link = side, sender, receiver, flight.channel
+    def _address(self, side: str, sender: int, receiver: int, call: Call) -> Address:
+        link = side, sender, receiver, call.channel
         self._counts[link] += 1
-        return Address(sender, receiver, flight.channel, self._counts[link])
+        return Address(sender, receiver, call.channel, self._counts[link])
 
-    def _receive(self, link: Link, flight: Flight) -> Iterator[list[torch.Tensor]]:
-        messages = link.receive(flight.addresses, str(flight))
+    def _receive(self, link: Link, call: Call) -> Iterator[list[torch.Tensor]]:
+        messages = link.receive(call.addresses, str(call))
         if messages is None:
-            self._stop(f"waits in {flight}")
-        for (peer, like), (label, sizes, bodies) in zip(flight.incoming, messages):
-            if label != flight.label:
-                self._stop(f"is in {flight}, where rank {peer} is in {label}")
+            self._stop(f"waits in {call}")
+        for (peer, like), (label, sizes, bodies) in zip(call.incoming, messages):
+            if label != call.label:
+                self._stop(f"is in {call}, where rank {peer} is in {label}")
             if sizes != _sizes(like):
-                self._stop(f"is in {flight}, where rank {peer} has another size or dtype")
-            yield [unpacked(body, tensor.dtype) for body, tensor in zip(bodies, like)]
+                self._stop(f"is in {call}, where rank {peer} has another size or dtype")
+            yield [unpack_tensor(body, tensor.dtype) for body, tensor in zip(bodies, like)]
 
-    def _record_wait(self, flight: Flight) -> None:
+    def _record_wait(self, call: Call) -> None:
         """An op that is waited for at once is written as a blocking one."""
-        ops, count = self._builder.ops, len(flight.ops)
-        queued = flight.queues and any(other.channel == flight.channel for other in self._flying)
-        if ops[-count:] == flight.ops and not queued:
-            ops[-count:] = [op.replace(attrs=type(op.attrs)(op.attrs, use_calc_stream=None)) for op in flight.ops]
+        ops, count = self._builder.ops, len(call.ops)
+        queued = call.queues and any(other.channel == call.channel for other in self._in_flight)
+        if ops[-count:] == call.ops and not queued:
+            ops[-count:] = [op.replace(attrs=type(op.attrs)(op.attrs, use_calc_stream=None)) for op in call.ops]
         else:
-            awaited: list[Value] = [value for op in flight.ops for value in op.results or op.operands]
+            awaited: list[Value] = [value for op in call.ops for value in op.results or op.operands]
             self._builder.emit(wait, awaited)
 
 
-def _copier(flight: Flight) -> Callable[[list[list[torch.Tensor]]], None]:
-    def land(arrived: list[list[torch.Tensor]]) -> None:
-        for message, tensors in zip(flight.incoming, arrived):
-            for tensor, elements in zip(message.like, tensors):
-                fill(tensor, elements)
-
-    return land
+def _copy_arrived(call: Call, arrived: list[list[torch.Tensor]]) -> None:
+    for message, tensors in zip(call.incoming, arrived):
+        for tensor, elements in zip(message.like, tensors):
+            fill(tensor, elements)
 
 
-def _shards(result: Sym, tensors: Tensors) -> Iterator[Sym]:
-    flat, start = result.reshape([result.type.size]) if len(tensors) > 1 else result, 0
+def _split_result(result: Sym, tensors: Tensors) -> Iterator[Sym]:
+    is_split = len(tensors) > 1
+    flat, start = result.reshape([result.type.size]) if is_split else result, 0
     for type_ in map(type_of, tensors):
-        shard = slice_(flat, axis=0, start=start, stop=start + type_.size) if len(tensors) > 1 else flat
+        shard = slice_(flat, axis=0, start=start, stop=start + type_.size) if is_split else flat
         yield shard.reshape(type_.shape)
         start += type_.size
 

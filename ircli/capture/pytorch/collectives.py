@@ -1,4 +1,4 @@
-"""Each of c10d's operators as a `Flight`: the op that records it, and the messages that carry it out.
+"""Each of c10d's operators as a `Call`: the op that records it, and the messages that carry it out.
 
 In a collective every member sends every member a message, if only an empty one. So all wait for all, and all see
 it if they have entered different ones.
@@ -6,19 +6,20 @@ it if they have entered different ones.
 
 from __future__ import annotations
 
+import functools
 import zlib
 from collections.abc import Callable, Sequence
-from functools import reduce as fold
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
-from ircli.capture.pytorch.async_work import Flight, Incoming, Outgoing, Tensors, fill
+from ircli.capture.pytorch.async_work import Call, Incoming, Outgoing, Tensors, fill
 from ircli.capture.pytorch.functionalize import Memory
 from ircli.capture.pytorch.tensors import type_of
 from ircli.formats.pytorch.aten import Unsupported
-from ircli.ir import Builder, Op, OpDef, Sym, TensorType, Transfer, Value, dtypes
+from ircli.ir import Builder, Op, OpDef, Sym, TensorType, Transfer, dtypes
 from ircli.ir.boxes import full_box
 from ircli.ops import collectives as ops
 from ircli.ops.creation import full
@@ -26,7 +27,7 @@ from ircli.ops.elementwise import identity
 from ircli.ops.shape import concat
 
 _REDUCTIONS = {"SUM": "sum", "AVG": "avg", "PRODUCT": "prod", "MIN": "min", "MAX": "max"}
-_ON_TRUTHS = {"sum": "max", "prod": "min"}
+_ON_BOOLS = {"sum": "max", "prod": "min"}
 _COMBINE = {"sum": torch.add, "avg": torch.add, "prod": torch.mul, "min": torch.minimum, "max": torch.maximum}
 _NOTHING: Tensors = ()
 
@@ -53,71 +54,71 @@ class Collectives:
     def __init__(self, builder: Builder, memory: Memory, group: Group) -> None:
         assert builder.rank is not None
         self._builder, self._memory, self._group = builder, memory, group
-        self._members, self._place = group.members, group.members.index(builder.rank)
+        self._members, self._group_rank = group.members, group.members.index(builder.rank)
 
-    def all_reduce(self, tensors: Tensors, operation: int) -> Flight:
+    def all_reduce(self, tensors: Tensors, operation: int) -> Call:
         reduce = _reduction(operation, tensors)
         op = self._emit(ops.all_reduce, list(map(self._memory.read, tensors)), reduce=reduce)
         own = [tensors] * len(self._members)
-        return self._flight(op, own, own, each(tensors), _reducer(reduce, tensors))
+        return self._make_call(op, own, own, wrap_each(tensors), partial(_reduce_arrived, reduce, tensors))
 
-    def reduce(self, tensor: torch.Tensor, operation: int, root: int) -> Flight:
-        reduce, at_root = _reduction(operation, [tensor]), root == self._place
+    def reduce(self, tensor: torch.Tensor, operation: int, root: int) -> Call:
+        reduce, at_root = _reduction(operation, [tensor]), root == self._group_rank
         op = self._emit(ops.reduce_, [self._memory.read(tensor)], reduce=reduce, root=self._members[root])
-        own, written = [[tensor]] * len(self._members), [tensor] * at_root
-        return self._flight(op, own, own, [written], _reducer(reduce, written))
+        own, written = [[tensor]] * len(self._members), [tensor] if at_root else []
+        return self._make_call(op, own, own, [written], partial(_reduce_arrived, reduce, written))
 
-    def broadcast(self, tensor: torch.Tensor, root: int) -> Flight:
-        at_root = root == self._place
+    def broadcast(self, tensor: torch.Tensor, root: int) -> Call:
+        at_root = root == self._group_rank
         op = self._emit(ops.broadcast, [self._memory.read(tensor, not at_root)], root=self._members[root])
-        sent = [[tensor] * at_root] * len(self._members)
-        return self._flight(op, sent, self._only(root, [tensor]), [[tensor] * (not at_root)])
+        sent = [[tensor] if at_root else []] * len(self._members)
+        return self._make_call(op, sent, self._only_for(root, [tensor]), [[] if at_root else [tensor]])
 
-    def all_gather(self, outputs: Sequence[Tensors], inputs: Tensors) -> Flight:
+    def all_gather(self, outputs: Sequence[Tensors], inputs: Tensors) -> Call:
         """Each input's outputs are a tensor per member, or one for all."""
-        shards = [self._by_member(tensors) for tensors in outputs]
-        sizes = _uneven(shards[0]) if len(inputs) == 1 else None
-        op = self._emit(ops.all_gather, [self._rows(tensor, sizes) for tensor in inputs], sizes=sizes)
-        return self._flight(op, [inputs] * len(self._members), list(zip(*shards)), outputs)
+        shards = [self._split_by_member(tensors) for tensors in outputs]
+        sizes = _uneven_sizes(shards[0]) if len(inputs) == 1 else None
+        op = self._emit(ops.all_gather, [self._read_rows(tensor, sizes) for tensor in inputs], sizes=sizes)
+        return self._make_call(op, [inputs] * len(self._members), list(zip(*shards)), outputs)
 
-    def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], operation: int) -> Flight:
-        reduce, shards = _reduction(operation, outputs), [self._by_member(tensors) for tensors in inputs]
-        sizes = _uneven(shards[0]) if len(inputs) == 1 else None
-        operands = [self._joined(tensors, shard, sizes) for tensors, shard in zip(inputs, outputs)]
+    def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], operation: int) -> Call:
+        reduce, shards = _reduction(operation, outputs), [self._split_by_member(tensors) for tensors in inputs]
+        sizes = _uneven_sizes(shards[0]) if len(inputs) == 1 else None
+        operands = [self._join_shards(tensors, shard, sizes) for tensors, shard in zip(inputs, outputs)]
         op = self._emit(ops.reduce_scatter, operands, reduce=reduce, sizes=sizes)
-        own, written = [outputs] * len(self._members), each(outputs)
-        return self._flight(op, list(zip(*shards)), own, written, _reducer(reduce, outputs))
+        own, written = [outputs] * len(self._members), wrap_each(outputs)
+        return self._make_call(op, list(zip(*shards)), own, written, partial(_reduce_arrived, reduce, outputs))
 
-    def gather(self, outputs: Tensors, tensor: torch.Tensor, root: int) -> Flight:
-        op = self._emit(ops.gather, [self._rows(tensor, None)], root=self._members[root])
-        expected = each(outputs) or [_NOTHING] * len(self._members)
-        return self._flight(op, self._only(root, [tensor]), expected, [outputs])
+    def gather(self, outputs: Tensors, tensor: torch.Tensor, root: int) -> Call:
+        op = self._emit(ops.gather, [self._read_rows(tensor, None)], root=self._members[root])
+        expected = wrap_each(outputs) or [_NOTHING] * len(self._members)
+        return self._make_call(op, self._only_for(root, [tensor]), expected, [outputs])
 
-    def scatter(self, tensor: torch.Tensor, inputs: Tensors, root: int) -> Flight:
-        op = self._emit(ops.scatter, [self._joined(inputs, tensor, None)], root=self._members[root])
-        sent = each(inputs) or [_NOTHING] * len(self._members)
-        return self._flight(op, sent, self._only(root, [tensor]), [[tensor]])
+    def scatter(self, tensor: torch.Tensor, inputs: Tensors, root: int) -> Call:
+        op = self._emit(ops.scatter, [self._join_shards(inputs, tensor, None)], root=self._members[root])
+        sent = wrap_each(inputs) or [_NOTHING] * len(self._members)
+        return self._make_call(op, sent, self._only_for(root, [tensor]), [[tensor]])
 
-    def all_to_all(self, output: torch.Tensor, tensor: torch.Tensor) -> Flight:
-        op = self._emit(ops.all_to_all, [self._rows(tensor, None)])
-        sent, expected = (each(self._by_member([x])) for x in (tensor, output))
-        return self._flight(op, sent, expected, [[output]])
+    def all_to_all(self, output: torch.Tensor, tensor: torch.Tensor) -> Call:
+        op = self._emit(ops.all_to_all, [self._read_rows(tensor, None)])
+        sent, expected = (wrap_each(self._split_by_member([x])) for x in (tensor, output))
+        return self._make_call(op, sent, expected, [[output]])
 
-    def uneven_all_to_all(self, outputs: Tensors, inputs: Tensors) -> Flight:
+    def uneven_all_to_all(self, outputs: Tensors, inputs: Tensors) -> Call:
         """An exchange names only peers. The barrier before it keeps its place among the group's collectives."""
         operands = list(map(self._memory.read, inputs))
-        gate = self._gate()
+        barrier = self._emit_barrier()
         op = self._exchange(list(zip(self._members, operands)), list(zip(self._members, outputs)), "all_to_all")
-        flight = self._flight(op, each(inputs), each(outputs), each(outputs))
-        flight.ops.insert(0, gate)
-        return flight
+        call = self._make_call(op, wrap_each(inputs), wrap_each(outputs), wrap_each(outputs))
+        call.ops.insert(0, barrier)
+        return call
 
-    def barrier(self) -> Flight:
-        op = self._gate()
+    def barrier(self) -> Call:
+        op = self._emit_barrier()
         nothing = [_NOTHING] * len(self._members)
-        return self._flight(op, nothing, nothing, [])
+        return self._make_call(op, nothing, nothing, [])
 
-    def transfers(self, sends: Sequence[Outgoing], recvs: Sequence[Incoming], tag: int) -> Flight:
+    def transfers(self, sends: Sequence[Outgoing], recvs: Sequence[Incoming], tag: int) -> Call:
         """Messages of one tensor each, posted together."""
         sends = [Outgoing(self._members[peer], tensors) for peer, tensors in sends]
         recvs = [Incoming(self._members[peer], tensors) for peer, tensors in recvs]
@@ -130,7 +131,7 @@ class Collectives:
         else:
             op = self._emit(ops.recv, [], [type_of(recvs[0].like[0])], lane=tag, peer=recvs[0].peer)
         results = [(self._builder.sym(value), like) for value, (_, like) in zip(op.results, recvs)]
-        return Flight([op], (self._group.name, tag), "a transfer", sends, recvs, results, queues=self._group.on_nccl)
+        return Call([op], (self._group.name, tag), "a transfer", sends, recvs, results, queues=self._group.on_nccl)
 
     def _emit(
         self,
@@ -141,9 +142,9 @@ class Collectives:
         **attrs: Any,
     ) -> Op:
         attrs |= {"comm": self._group.comm(lane), "use_calc_stream": False}
-        attrs |= {"group": self._members} if kind.is_collective else {}
-        values: list[Value] = [x.value for x in operands]
-        self._builder.emit(kind, values, attrs, types=types)
+        if kind.is_collective:
+            attrs["group"] = self._members
+        self._builder.emit(kind, [x.value for x in operands], attrs, types=types)
         return self._builder.ops[-1]
 
     def _exchange(self, sends: Sequence[tuple[int, Sym]], recvs: Sequence[tuple[int, Any]], lane: object) -> Op:
@@ -152,34 +153,34 @@ class Collectives:
         wanted = [Transfer(peer, full_box(types[index].shape), index) for index, (peer, _) in enumerate(recvs)]
         return self._emit(ops.exchange, [x for _, x in sends], types, lane, sends=sent, recvs=wanted)
 
-    def _gate(self) -> Op:
+    def _emit_barrier(self) -> Op:
         """A barrier with an empty result, by which a wait can name it."""
         return self._emit(ops.barrier, [self._builder.call(full, shape=(0,), value=0, dtype="i32")])
 
-    def _flight(
+    def _make_call(
         self,
         op: Op,
         sent: Sequence[Tensors],
         expected: Sequence[Tensors],
         written: Sequence[Tensors],
-        land: Callable[[Arrived], None] | None = None,
-    ) -> Flight:
+        deliver: Callable[[Arrived], None] | None = None,
+    ) -> Call:
         """`sent` and `expected` go by member, and `written` by result."""
         if not len(sent) == len(expected) == len(self._members):
             raise Unsupported(f"with a list that does not have a tensor for each of its {len(self._members)} members")
         details = [f"{name}={op.attrs[name]}" for name in ("reduce", "root") if name in op.attrs]
-        label = op.kind.name + f"({', '.join(details)})" * bool(details)
+        label = f"{op.kind.name}({', '.join(details)})" if details else op.kind.name
         outgoing, incoming = list(map(Outgoing, self._members, sent)), list(map(Incoming, self._members, expected))
         results = [(self._builder.sym(value), tensors) for value, tensors in zip(op.results, written)]
         for result, tensors in results:
             if tensors and sum(type_of(tensor).size for tensor in tensors) != result.type.size:
                 raise Unsupported(f"with an output that does not hold the {result.type} that arrives")
-        return Flight([op], self._group.name, label, outgoing, incoming, results, land)
+        return Call([op], self._group.name, label, outgoing, incoming, results, deliver)
 
-    def _only(self, place: int, tensors: Tensors) -> list[Tensors]:
-        return [tensors if member == place else _NOTHING for member in range(len(self._members))]
+    def _only_for(self, group_rank: int, tensors: Tensors) -> list[Tensors]:
+        return [tensors if member == group_rank else _NOTHING for member in range(len(self._members))]
 
-    def _by_member(self, tensors: Tensors) -> Tensors:
+    def _split_by_member(self, tensors: Tensors) -> Tensors:
         count = len(self._members)
         if len(tensors) == count:
             return tensors
@@ -187,13 +188,13 @@ class Collectives:
             raise Unsupported(f"with tensors that are not {count} contiguous shards, one for each member")
         return list(tensors[0].view(count, tensors[0].numel() // count))
 
-    def _rows(self, tensor: torch.Tensor, sizes: Sequence[int] | None) -> Sym:
+    def _read_rows(self, tensor: torch.Tensor, sizes: Sequence[int] | None) -> Sym:
         """An operand that is joined along its first dimension. Uneven shards are flat."""
         x = self._memory.read(tensor)
         return x.reshape([x.type.size]) if sizes or not x.ndim else x
 
-    def _joined(self, tensors: Tensors, shard: torch.Tensor, sizes: Sequence[int] | None) -> Sym:
-        """An operand that is cut along its first dimension into tensors like `piece`. No tensors give only its type."""
+    def _join_shards(self, tensors: Tensors, shard: torch.Tensor, sizes: Sequence[int] | None) -> Sym:
+        """An operand whose rows are split into tensors like `shard`. No tensors give only its type."""
         type_ = type_of(shard)
         rows, *rest = type_.shape or (1,)
         shape = [sum(sizes)] if sizes else [rows * len(self._members), *rest]
@@ -204,11 +205,11 @@ class Collectives:
         return joined.reshape(shape)
 
 
-def each(tensors: Tensors) -> list[Tensors]:
+def wrap_each(tensors: Tensors) -> list[Tensors]:
     return [[tensor] for tensor in tensors]
 
 
-def _uneven(shards: Tensors) -> list[int] | None:
+def _uneven_sizes(shards: Tensors) -> list[int] | None:
     sizes = [type_of(shard).size for shard in shards]
     return sizes if len(set(sizes)) > 1 else None
 
@@ -220,13 +221,10 @@ def _reduction(operation: int, tensors: Tensors) -> str:
     reduce, dtype = _REDUCTIONS[name], type_of(tensors[0]).dtype
     if reduce == "avg" and not dtypes.is_float(dtype):
         raise Unsupported(f"with ReduceOp.AVG on {tensors[0].dtype}")
-    return _ON_TRUTHS.get(reduce, reduce) if dtype == "bool" else reduce
+    return _ON_BOOLS.get(reduce, reduce) if dtype == "bool" else reduce
 
 
-def _reducer(reduce: str, outputs: Tensors) -> Callable[[Arrived], None]:
-    def land(arrived: Arrived) -> None:
-        for output, terms in zip(outputs, zip(*arrived)):
-            total = fold(_COMBINE[reduce], terms)
-            fill(output, total / len(terms) if reduce == "avg" else total)
-
-    return land
+def _reduce_arrived(reduce: str, outputs: Tensors, arrived: Arrived) -> None:
+    for output, terms in zip(outputs, zip(*arrived)):
+        total = functools.reduce(_COMBINE[reduce], terms)
+        fill(output, total / len(terms) if reduce == "avg" else total)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ircli.capture.pytorch.functionalize import Memory, unread
-from ircli.capture.pytorch.tensors import DTYPES, Window, has_storage, tensors_in, type_of
+from ircli.capture.pytorch.functionalize import Memory, emit_opaque
+from ircli.capture.pytorch.tensors import DTYPES, Window, has_storage, list_tensors, type_of
 from ircli.formats.pytorch.aten import Meta, Tensor, Translator, Unsupported
 from ircli.ir import Sym
 
@@ -42,7 +42,7 @@ def _meta(tensor: torch.Tensor) -> Meta:
     return Window.of(tensor).meta if has_storage(tensor) else Meta(type_of(tensor), None)
 
 
-def _plain(argument: Any) -> Any:
+def _convert_argument(argument: Any) -> Any:
     """An argument as the `.pt2` reader would have read it."""
     if isinstance(argument, torch.dtype):
         return DTYPES.get(argument, str(argument))
@@ -59,8 +59,8 @@ class Compute:
             return
         operator = _operator(function)
         given = dict(zip(operator.parameters, args)) | dict(kwargs)
-        operands, results = list(tensors_in(list(given.values()))), list(tensors_in(returned))
-        written = list(tensors_in([given.get(name) for name in operator.written]))
+        operands, results = list_tensors(given), list_tensors(returned)
+        written = list_tensors([given.get(name) for name in operator.written])
         storages = {id(tensor.untyped_storage()) for tensor in operands if has_storage(tensor)}
         fresh = [x for x in results if not has_storage(x) or id(x.untyped_storage()) not in storages]
         readable = all(tensor.dtype in DTYPES and has_storage(tensor) for tensor in (*operands, *results))
@@ -73,7 +73,7 @@ class Compute:
     def _record_values(self, operator: _Operator, given: dict[str, Any], made: list[Any], readable: bool) -> None:
         arguments = {name: self._read(value, operator) for name, value in given.items() if name not in operator.outs}
         metas = list(map(_meta, made))
-        for tensor, contents in zip(made, self._lowered(operator.target, arguments, metas, readable)):
+        for tensor, contents in zip(made, self._lower(operator.target, arguments, metas, readable)):
             self._memory.overwrite(tensor, contents)
 
     def _record_views(self, operator: _Operator, given: dict[str, Any], base: Any, views: list[Any]) -> None:
@@ -86,9 +86,8 @@ class Compute:
 
         def view(index: int, contents: Sym) -> Sym:
             if contents.value not in made:
-                made[contents.value] = self._lowered(
-                    operator.target, arguments | {name: Tensor(contents, source)}, metas
-                )
+                viewed = {name: Tensor(contents, source)}
+                made[contents.value] = self._lower(operator.target, arguments | viewed, metas)
             return made[contents.value][index]
 
         for index, tensor in enumerate(views):
@@ -98,10 +97,10 @@ class Compute:
         if isinstance(argument, list | tuple):
             return [self._read(entry, operator) for entry in argument]
         if not isinstance(argument, torch.Tensor):
-            return _plain(argument)
+            return _convert_argument(argument)
         return Tensor(self._memory.read(argument, operator.type_only), _meta(argument))
 
-    def _lowered(self, target: str, arguments: dict[str, Any], metas: list[Meta], readable: bool = True) -> list[Sym]:
+    def _lower(self, target: str, arguments: dict[str, Any], metas: list[Meta], readable: bool = True) -> list[Sym]:
         listed = (value if isinstance(value, list) else [value] for value in arguments.values())
         operands = [entry.read() for entries in listed for entry in entries if isinstance(entry, Tensor)]
         before = len(self._builder.ops)
@@ -113,5 +112,5 @@ class Compute:
             del self._builder.ops[before:]
             built = [None] * len(metas)
         missing = [meta.type for meta, tensor in zip(metas, built) if tensor is None]
-        rest = iter(unread(self._builder, target, operands, missing) if missing else ())
+        rest = iter(emit_opaque(self._builder, target, operands, missing) if missing else ())
         return [tensor.read() if tensor else next(rest) for tensor in built]

@@ -11,13 +11,13 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 
-from ircli.capture.patching import replaces
-from ircli.capture.places import is_users
+from ircli.capture.locations import is_users
+from ircli.capture.patching import patch
 
 _CPU = torch.device("cpu")
 
 
-def _on_cpu(device: Any) -> Any:
+def _move_to_cpu(device: Any) -> Any:
     """A bare number is a CUDA device, wherever a device is expected."""
     is_cuda = isinstance(device, str | torch.device) and str(device).partition(":")[0] == "cuda"
     return _CPU if is_cuda or type(device) is int else device
@@ -29,13 +29,13 @@ class _OnCpu(TorchFunctionMode):  # type: ignore[misc]
         if function is torch.Tensor.cuda or function is torch.Tensor.pin_memory:
             return args[0]
         if function is torch.device and is_users(sys._getframe(1).f_code.co_filename):
-            return _on_cpu(function(*args, **kwargs))  # libraries name CUDA only to ask whether it is in use
+            return _move_to_cpu(function(*args, **kwargs))  # libraries name CUDA only to ask whether it is in use
         if function is torch.Tensor.to and len(args) > 1:
-            args = (args[0], _on_cpu(args[1]), *args[2:])
+            args = (args[0], _move_to_cpu(args[1]), *args[2:])
         elif function is torch._C._nn._parse_to and args:
-            args = (_on_cpu(args[0]), *args[1:])
+            args = (_move_to_cpu(args[0]), *args[1:])
         if "device" in kwargs:
-            kwargs = {**kwargs, "device": _on_cpu(kwargs["device"])}
+            kwargs = {**kwargs, "device": _move_to_cpu(kwargs["device"])}
         if kwargs.get("pin_memory"):
             kwargs = {**kwargs, "pin_memory": False}
         return function(*args, **kwargs)
@@ -44,20 +44,20 @@ class _OnCpu(TorchFunctionMode):  # type: ignore[misc]
 def take_over_devices() -> None:
     _OnCpu().__enter__()
     for name in ("set_device", "synchronize"):
-        replaces(name, torch.cuda)(lambda original, *args, **kwargs: None)
-    replaces("current_device", torch.cuda)(lambda original: 0)
+        patch(name, torch.cuda)(lambda original, *args, **kwargs: None)
+    patch("current_device", torch.cuda)(lambda original: 0)
 
-    @replaces("__init__", torch.autocast)
+    @patch("__init__", torch.autocast)
     def _(original: Any, context: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
-        original(context, str(_on_cpu(device_type)), *args, **kwargs)
+        original(context, str(_move_to_cpu(device_type)), *args, **kwargs)
 
-    replaces("__init__", DeviceContext)(lambda original, context, device: original(context, _on_cpu(device)))
+    patch("__init__", DeviceContext)(lambda original, context, device: original(context, _move_to_cpu(device)))
 
-    @replaces("__init__", DeviceMesh)
+    @patch("__init__", DeviceMesh)
     def _(original: Any, mesh: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
-        original(mesh, str(_on_cpu(device_type)), *args, **kwargs)
+        original(mesh, str(_move_to_cpu(device_type)), *args, **kwargs)
 
-    @replaces("__init__", DistributedDataParallel)
+    @patch("__init__", DistributedDataParallel)
     def _(
         original: Any,
         model: Any,

@@ -14,8 +14,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import dataloader
 
 from ircli.capture.link import Link
-from ircli.capture.patching import replaces
-from ircli.capture.places import users_line
+from ircli.capture.locations import find_user_line
+from ircli.capture.patching import patch
 from ircli.formats.pytorch.aten import Unsupported
 
 HINT = "capture it without --fake, on a smaller model if need be"
@@ -26,7 +26,7 @@ _DECISIONS = ("bool", "index", "int", "float", "eq", "ne", "lt", "le", "gt", "ge
 
 
 def refuse(link: Link) -> NoReturn:
-    link.refuse("the script's path depends on a value that --fake does not have", users_line(), HINT)
+    link.refuse("the script's path depends on a value that --fake does not have", find_user_line(), HINT)
 
 
 def forget(tensor: torch.Tensor) -> None:
@@ -41,17 +41,17 @@ def take_over_data(link: Link) -> None:
     fake_tensor.FakeTensorMode(allow_non_fake_inputs=True).__enter__()
     unknown = _unknown_number(lambda *_: refuse(link))
 
-    @replaces("item", fake_tensor.FakeTensor)
+    @patch("item", fake_tensor.FakeTensor)
     def _(original: Any, tensor: Any) -> Any:
         return unknown if tensor.constant is None else original(tensor)
 
-    @replaces("__init__", DistributedDataParallel)
+    @patch("__init__", DistributedDataParallel)
     def _(*args: Any, **kwargs: Any) -> None:
         message = "DistributedDataParallel agrees on its buckets by data, which --fake does not have"
-        link.refuse(message, users_line(), HINT)
+        link.refuse(message, find_user_line(), HINT)
 
-    replaces("numpy", fake_tensor.FakeTensor)(lambda *_, **__: refuse(link))
-    replaces("swap_tensors", torch.utils)(_swap)
+    patch("numpy", fake_tensor.FakeTensor)(lambda *_, **__: refuse(link))
+    patch("swap_tensors", torch.utils)(_swap)
     _keep_meshes_real()
     _keep_loaders_real()
 
@@ -84,19 +84,19 @@ def _with_data(original: Any, *args: Any, **kwargs: Any) -> Any:
 def _keep_meshes_real() -> None:
     """A mesh holds its ranks in a tensor."""
     mesh = device_mesh.DeviceMesh
-    replaces("init_device_mesh", device_mesh)(_with_data)
+    patch("init_device_mesh", device_mesh)(_with_data)
     for name, member in list(vars(mesh).items()):
         if isinstance(member, FunctionType) and name not in ("__hash__", "__eq__"):
-            replaces(name, mesh)(_with_data)
+            patch(name, mesh)(_with_data)
     mesh.mesh = property(partial(_with_data, mesh.mesh.fget))
 
 
 def _keep_loaders_real() -> None:
     """Samplers draw their indices in tensors. Fake ones cannot cross between processes, so there are no workers."""
 
-    @replaces("_get_iterator", dataloader.DataLoader)
+    @patch("_get_iterator", dataloader.DataLoader)
     def _(original: Any, loader: Any) -> Any:
         loader.num_workers, loader.timeout = 0, 0
         return _with_data(original, loader)
 
-    replaces("__next__", dataloader._BaseDataLoaderIter)(_with_data)
+    patch("__next__", dataloader._BaseDataLoaderIter)(_with_data)

@@ -17,7 +17,7 @@ from ircli.ops.control import assign_out_
 from ircli.ops.opaque import opaque
 
 
-def unread(builder: Builder, target: str, operands: Iterable[Sym], types: Iterable[TensorType]) -> list[Sym]:
+def emit_opaque(builder: Builder, target: str, operands: Iterable[Sym], types: Iterable[TensorType]) -> list[Sym]:
     values = builder.emit(opaque, [x.value for x in operands], {"target": target}, types=list(types))
     return list(map(builder.sym, values))
 
@@ -43,12 +43,12 @@ class Memory:
 
     def read(self, tensor: torch.Tensor, type_only: bool = False) -> Sym:
         if not has_storage(tensor):
-            return unread(self._builder, "data", [], [type_of(tensor)])[0]
+            return emit_opaque(self._builder, "data", [], [type_of(tensor)])[0]
         storage, window = self._storage(tensor), Window.of(tensor)
-        for target, result in () if type_only else storage.arriving.items():
-            if _surely_overlap(window, target):
-                return unread(self._builder, "early read", [result], [window.type])[0]
-        return self._contents(storage, window)
+        for target, result in storage.arriving.items():
+            if not type_only and _surely_overlap(window, target):
+                return emit_opaque(self._builder, "early read", [result], [window.type])[0]
+        return self._read_contents(storage, window)
 
     def write(self, tensor: torch.Tensor, contents: Sym) -> None:
         if has_storage(tensor):
@@ -60,10 +60,12 @@ class Memory:
 
     def overwrite(self, tensor: torch.Tensor, contents: Sym) -> None:
         """A write by the script. One that races with communication stays a write, for `verify` to find."""
-        for op, windows in self._storage(tensor).leaving.items() if has_storage(tensor) else ():
+        if not has_storage(tensor):
+            return
+        for op, windows in self._storage(tensor).leaving.items():
             if any(_surely_overlap(Window.of(tensor), window) for window in windows):
                 operand = self._builder.sym(op.operands[0])
-                assign_out_(*unread(self._builder, "early write", [contents], [operand.type]), operand)
+                assign_out_(*emit_opaque(self._builder, "early write", [contents], [operand.type]), operand)
         self.write(tensor, contents)
 
     def lend(self, tensor: torch.Tensor, op: Op) -> None:
@@ -89,20 +91,20 @@ class Memory:
             storage = self._storages[key] = _Storage()
         return storage
 
-    def _contents(self, storage: _Storage, window: Window) -> Sym:
+    def _read_contents(self, storage: _Storage, window: Window) -> Sym:
         if window not in storage.current:
             stem, self._builder.stem = self._builder.stem, "view"
-            storage.current[window] = self._derived(storage, window)
+            storage.current[window] = self._derive_contents(storage, window)
             self._builder.stem = stem
         return storage.current[window]
 
-    def _derived(self, storage: _Storage, window: Window) -> Sym:
+    def _derive_contents(self, storage: _Storage, window: Window) -> Sym:
         writes = [(written, x) for written, x in storage.written.items() if written.overlaps(window)]
         if writes and _is_reshape(writes[-1][0], window):
             return writes[-1][1].reshape(window.type.shape)
         if view := storage.views.get(window):
-            return view.of(self._contents(storage, view.base))
-        return unread(self._builder, "memory" if writes else "data", [x for _, x in writes], [window.type])[0]
+            return view.of(self._read_contents(storage, view.base))
+        return emit_opaque(self._builder, "memory" if writes else "data", [x for _, x in writes], [window.type])[0]
 
 
 def _surely_overlap(first: Window, second: Window) -> bool:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from math import prod
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from ircli.formats.pytorch.aten import Meta
 from ircli.ir import Shape, TensorType
@@ -28,12 +28,8 @@ def has_storage(tensor: torch.Tensor) -> bool:
     return bool(tensor.layout is torch.strided and not tensor.is_nested)
 
 
-def tensors_in(tree: Any) -> Iterator[torch.Tensor]:
-    if isinstance(tree, torch.Tensor):
-        yield tree
-    elif isinstance(tree, list | tuple):
-        for entry in tree:
-            yield from tensors_in(entry)
+def list_tensors(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 class Window(NamedTuple):
@@ -60,11 +56,11 @@ class Window(NamedTuple):
     @property
     def is_dense(self) -> bool:
         """Whether it shows every element between its ends, once."""
-        return self._in_rows(sorted(zip(self.strides, self.type.shape)))
+        return self._is_packed(sorted(zip(self.strides, self.type.shape)))
 
     @property
     def is_contiguous(self) -> bool:
-        return self._in_rows(list(zip(self.strides, self.type.shape))[::-1])
+        return self._is_packed(list(zip(self.strides, self.type.shape))[::-1])
 
     def overlaps(self, other: Window) -> bool:
         """False only if they share no element."""
@@ -75,7 +71,7 @@ class Window(NamedTuple):
         return self == other or (self.start <= other.start and other.stop <= self.stop and self.is_dense)
 
     @staticmethod
-    def _in_rows(dimensions: list[tuple[int, int]]) -> bool:
+    def _is_packed(dimensions: list[tuple[int, int]]) -> bool:
         expected = 1
         for stride, size in dimensions:
             if size != 1 and stride != expected:
@@ -84,11 +80,11 @@ class Window(NamedTuple):
         return True
 
 
-def packed(tensor: torch.Tensor) -> bytes:
+def pack_tensor(tensor: torch.Tensor) -> bytes:
     flat = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor).view(-1)
     return bytes(flat.view(torch.uint8).numpy())
 
 
-def unpacked(data: bytes, dtype: torch.dtype) -> torch.Tensor:
+def unpack_tensor(data: bytes, dtype: torch.dtype) -> torch.Tensor:
     """The elements, in one dimension."""
     return torch.frombuffer(bytearray(data), dtype=dtype) if data else torch.empty(0, dtype=dtype)

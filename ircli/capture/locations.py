@@ -35,7 +35,7 @@ def callers() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def users_line() -> Location | None:
+def find_user_line() -> Location | None:
     for frame in callers():
         if is_users(file := frame.f_code.co_filename):
             return Location(file.removeprefix(_START), frame.f_lineno)
