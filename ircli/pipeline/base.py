@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
+from inspect import get_annotations
 from typing import Any, ClassVar
 
 from ircli.ir import Program
@@ -12,11 +13,17 @@ from ircli.support.errors import InputError, suggest
 PASSES: dict[str, type[Pass]] = {}
 
 
-def _truth(text: str) -> bool:
+def _parse_bool(text: str) -> bool:
     return {"true": True, "false": False}[text.lower()]
 
 
-_PARSERS: dict[str, Callable[[str], Any]] = {"str": str, "int": int, "float": float, "bool": _truth}
+_PARSERS: dict[str, Callable[[str], Any]] = {"str": str, "int": int, "float": float, "bool": _parse_bool}
+# Annotations are looked up, not evaluated: a pass may annotate its own state with names that only a type checker has.
+_OPTION_TYPES = {
+    annotation: kind.__name__
+    for kind in (str, int, float, bool)
+    for annotation in (kind, kind | None, kind.__name__, str(kind | None))
+}
 
 
 class Pass:
@@ -35,9 +42,7 @@ class Pass:
     def __init__(self, **options: object) -> None:
         known = self.options()
         for option, value in options.items():
-            field = option.replace("-", "_")
-            if field not in known:
-                raise InputError(f"pass {self.name} has no option {option!r}", hint=suggest(option, known))
+            field = self.find_option(option)
             try:
                 setattr(self, field, _PARSERS[known[field]](str(value)))
             except (KeyError, ValueError):
@@ -49,9 +54,17 @@ class Pass:
     @classmethod
     def options(cls) -> Mapping[str, str]:
         """The name of each option, with that of its type."""
-        annotated = (entry for base in reversed(cls.__mro__) for entry in vars(base).get("__annotations__", {}).items())
-        types = {name: getattr(type_, "__name__", str(type_)).removesuffix(" | None") for name, type_ in annotated}
-        return {name: type_ for name, type_ in types.items() if type_ in _PARSERS and name != "name"}
+        kinds = {name: kind for base in reversed(cls.__mro__) for name, kind in get_annotations(base).items()}
+        return {name: _OPTION_TYPES[kind] for name, kind in kinds.items() if kind in _OPTION_TYPES and name != "name"}
+
+    @classmethod
+    def find_option(cls, option: object) -> str:
+        """The attribute that holds an option."""
+        field, known = str(option).replace("-", "_"), cls.options()
+        if field not in known:
+            hint = "annotate it as str, int, float or bool" if hasattr(cls, field) else suggest(option, known)
+            raise InputError(f"pass {cls.name} has no option {option!r}", hint=hint)
+        return field
 
     @classmethod
     def describe(cls) -> str:

@@ -6,10 +6,11 @@ import importlib
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 
 from ircli.pipeline.base import PASSES, Pass
-from ircli.support.decoding import decode
 from ircli.support.documents.located import Table, mismatch, quote_value
 from ircli.support.documents.scalars import parse_count, parse_truth
 from ircli.support.errors import InputError, IrcliError, Location, suggest
@@ -17,12 +18,12 @@ from ircli.support.files import read_bytes
 from ircli.support.plugins import LOADED, load_installed
 
 
-def _folder(package: str) -> Path:
+def _find_folder(package: str) -> Path:
     return Path(importlib.import_module(package).__path__[0])
 
 
 def _built_in_passes() -> list[str]:
-    return [path.stem.replace("_", "-") for path in _folder("ircli.passes").glob("[!_]*.py")]
+    return [path.stem.replace("_", "-") for path in _find_folder("ircli.passes").glob("[!_]*.py")]
 
 
 def all_passes() -> dict[str, type[Pass]]:
@@ -41,42 +42,40 @@ def find_pass(name: str) -> type[Pass]:
     return PASSES[name]
 
 
-def parse_pass(spelling: str) -> Pass:
+def parse_pass(text: str) -> Pass:
     """The pass written as `name` or `name:option=value,option=value`."""
-    name, _, listed = spelling.partition(":")
+    name, _, listed = text.partition(":")
     options = []
     for entry in filter(None, listed.split(",")):
         option, equals, value = entry.partition("=")
         if not equals:
-            raise InputError(f"{entry!r} in {spelling!r} is no option", hint="write pass:option=value,option=value")
+            raise InputError(f"{entry!r} in {text!r} is no option", hint="write pass:option=value,option=value")
         options.append((option.strip(), value.strip()))
-    return _with_options(name.strip(), options)
+    return _make_pass(name.strip(), options)
 
 
-def parse_passes(spelling: str) -> list[Pass]:
+def parse_passes(text: str) -> list[Pass]:
     """One pass or, for the name of a built-in pipeline, all of its passes."""
-    if spelling not in PASSES and spelling in pipeline_files():
-        return read_pipeline(spelling)[1]
-    return [parse_pass(spelling)]
+    if text not in PASSES and text in pipeline_files():
+        return read_pipeline(text)[1]
+    return [parse_pass(text)]
 
 
-def _with_options(name: str, given: Iterable[tuple[object, object]]) -> Pass:
+def _make_pass(name: str, given: Iterable[tuple[object, object]]) -> Pass:
     """A null option is one that is left out."""
     kind, options = find_pass(name), Table()
     types = kind.options()
     for option, value in given:
-        field = str(option).replace("-", "_")
-        if field not in types:
-            raise InputError(f"pass {name} has no option {option!r}", hint=suggest(option, types))
+        field = kind.find_option(option)
         if isinstance(value, list | dict):
             raise mismatch(f"option {option} of pass {name}", "one value", value, None)
-        spell = {"int": parse_count, "bool": parse_truth}.get(types[field])
-        options.add(field, spell(value) if spell else value, None)
+        parse = {"int": parse_count, "bool": parse_truth}.get(types[field])
+        options.add(field, parse(value) if parse else value, None)
     return kind(**{field: value for field, value in options.items() if value is not None})
 
 
 def pipeline_files() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((_folder("ircli.specs") / "pipelines").glob("*.yaml"))}
+    return {path.stem: path for path in sorted((_find_folder("ircli.specs") / "pipelines").glob("*.yaml"))}
 
 
 def read_pipeline(name: str | os.PathLike[str]) -> tuple[str, list[Pass]]:
@@ -94,19 +93,19 @@ def read_pipeline(name: str | os.PathLike[str]) -> tuple[str, list[Pass]]:
     passes = []
     for entry, location in document.list("passes", example).located():
         try:
-            passes += _listed_passes(entry)
+            passes += _read_entry(entry)
         except IrcliError as error:
             raise error.at(location) from None
     return str(document.get("description") or ""), passes
 
 
-def _listed_passes(entry: object) -> list[Pass]:
+def _read_entry(entry: object) -> list[Pass]:
     if isinstance(entry, str):
         return parse_passes(entry)
     if isinstance(entry, Mapping) and len(entry) == 1:
         ((name, options),) = entry.items()
         if isinstance(options, Mapping | None):
-            return [_with_options(str(name), (options or {}).items())]
+            return [_make_pass(str(name), (options or {}).items())]
     raise InputError(f"{quote_value(entry)} is no pass", hint="write `- dce`, or `- backward: {loss: loss}`")
 
 
@@ -116,11 +115,13 @@ def load_plugin(path: str | os.PathLike[str]) -> None:
     name = f"{LOADED}{os.path.abspath(file)}"
     if name in sys.modules:
         return
-    source = decode(read_bytes(file), file)
-    module = sys.modules[name] = type(sys)(name)
-    module.__file__ = file
+    source, loader = read_bytes(file), SourceFileLoader(name, file)
+    spec = spec_from_loader(name, loader)
+    assert spec is not None
+    module = sys.modules[name] = module_from_spec(spec)
     try:
-        exec(compile(source, file, "exec"), vars(module))
+        # As for a script, no bytecode is cached: the cache would miss an edit within one second that keeps the size.
+        exec(loader.source_to_code(source, file), vars(module))
     except Exception as error:
         import traceback
 

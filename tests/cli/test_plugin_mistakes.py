@@ -103,3 +103,53 @@ def test_the_manuals_op_and_pass_work_as_printed(tmp_path):
     text = "program p {\ninput x : f32[2]\ny = multiply(x, x)\noutput y\n}"
     command = [sys.executable, "-m", "ircli", "opt", "-", "--load", "mine.py", "-p", "use-square"]
     assert "= square(x)" in subprocess.run(command, input=text, cwd=tmp_path, capture_output=True, text=True).stdout
+
+
+def load(folder, source, *arguments):
+    (folder / "mine.py").write_bytes(source)
+    command = [sys.executable, "-m", "ircli", "opt", SAMPLES / "prog.yaml", "-o", "out.ir", "--load", "mine.py"]
+    return subprocess.run([*command, *arguments], cwd=folder, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "# coding: latin-1\nprint(ord('é'))\n".encode("latin-1"),
+        "print(ord('é'))\r\n".encode("utf-8-sig"),
+        b"size: int = 0\nprint(__annotations__)\n",
+        b"from __future__ import annotations\nsize: int = 0\nprint(__annotations__)\n",
+    ],
+    ids=["declared encoding", "byte order mark", "annotations", "postponed annotations"],
+)
+def test_a_file_runs_as_python_would_import_it(tmp_path, source):
+    done = load(tmp_path, source)
+    imported = subprocess.run([sys.executable, "-B", "-c", "import mine"], cwd=tmp_path, capture_output=True, text=True)
+    assert imported.stdout and (done.returncode, done.stdout) == (0, imported.stdout), done.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["mine.py", "out.ir"]
+
+
+@pytest.mark.parametrize("source", [b"x = 1\ny = (\n", "x = 1\ny = 'é'\n".encode("latin-1"), b"x = 1\n1 / 0\n"])
+def test_a_file_that_python_refuses_is_refused_at_its_line(tmp_path, source):
+    done = load(tmp_path, source)
+    assert done.returncode == 2 and done.stderr.startswith("error: mine.py:2: cannot load: "), done.stderr
+
+
+OPTIONS = b"""
+import ircli
+class Mine(ircli.Pass):
+    name = "mine"
+    count: int | None = None
+    loud: bool = False
+    names: list[str] = []
+    last: "OnlyForTypeCheckers" = None
+    def run(self, program):
+        print(repr(self.count), repr(self.loud))
+        return program
+"""
+
+
+@pytest.mark.parametrize("first", [b"", b"from __future__ import annotations"])
+def test_options_are_known_by_their_types(tmp_path, first):
+    assert load(tmp_path, first + OPTIONS, "-p", "mine:count=3,loud=yes").stdout == "3 True\n"
+    done = load(tmp_path, first + OPTIONS, "-p", "mine:names=a")
+    assert done.returncode == 2 and "annotate it as str, int, float or bool" in done.stderr
