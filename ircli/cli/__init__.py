@@ -18,7 +18,7 @@ import click
 import ircli
 from ircli.cli.options import examples
 from ircli.cli.streams import prepare_streams, settle_streams
-from ircli.support.errors import InternalError, IrcliError, IrcliWarning, suggest
+from ircli.support.errors import CheckFailed, InternalError, IrcliError, IrcliWarning, Undecided, suggest
 from ircli.support.files import write_together
 from ircli.support.plugin_faults import raised_in_plugin
 from ircli.support.staging import ENDING_SIGNALS
@@ -31,7 +31,7 @@ _COMMANDS = {
 # As a shell reports a process that the signal has ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF, errno.EIO, errno.EAGAIN)
-_VERDICTS = (1, 3)  # a check or a budget has had its say, and its reports are written
+_VERDICTS = (CheckFailed.exit_code, Undecided.exit_code)  # after these, the command's reports are still written
 
 
 class _PipeClosed(Exception):
@@ -91,7 +91,7 @@ def run_command(arguments: Sequence[str] | None = None, finishing: Callable[[], 
         with warnings.catch_warnings(), write_together():
             warnings.simplefilter("default", IrcliWarning)
             warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
-            code = _verdict(arguments)
+            code = _invoke(arguments)
             sys.stdout.flush()
             finishing()
         return code
@@ -124,7 +124,7 @@ def run_command(arguments: Sequence[str] | None = None, finishing: Callable[[], 
         return InternalError.exit_code
 
 
-def _verdict(arguments: Sequence[str] | None) -> int:
+def _invoke(arguments: Sequence[str] | None) -> int:
     try:
         return int(cli.main(arguments, "ircli", standalone_mode=False) or 0)
     except IrcliError as error:

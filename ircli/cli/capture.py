@@ -14,7 +14,7 @@ import ircli
 from ircli.capture import Capture
 from ircli.capture.paddle import WHOLE_FILE
 from ircli.cli.options import console, examples, quiet_option
-from ircli.cli.paths import INPUT
+from ircli.cli.paths import FOLDER, INPUT
 from ircli.formats import IllFormedRank
 from ircli.support.text import escape_for_log
 from ircli.verify import ill_formed_verdict, render_verdict
@@ -22,7 +22,7 @@ from ircli.verify import ill_formed_verdict, render_verdict
 _SHOWN = 8
 
 
-def _ranks(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int] | None:
+def _parse_ranks(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int] | None:
     if text is None:
         return None
     spans = [re.fullmatch(r"([0-9]{1,7})(?:-([0-9]{1,7}))?", part.strip()) for part in text.split(",")]
@@ -39,9 +39,9 @@ def _ranks(context: click.Context, parameter: click.Parameter, text: str | None)
     context_settings={"allow_interspersed_args": False},
 )
 @click.option("--world", type=int, required=True, metavar="N", help="The number of ranks.")
-@click.option("-o", "--output", required=True, type=click.Path(file_okay=False), metavar="DIR", help="Where to write.")
+@click.option("-o", "--output", required=True, type=FOLDER, metavar="DIR", help="Where to write.")
 @click.option("--fake", is_flag=True, help="Record without data or weights, each rank on its own.")
-@click.option("--ranks", callback=_ranks, metavar="0,8-11", help="With --fake, record only these ranks.")
+@click.option("--ranks", callback=_parse_ranks, metavar="0,8-11", help="With --fake, record only these ranks.")
 @click.option("--framework", metavar="torch|paddle", help="By default, the one that the script imports.")
 @click.option(
     "--timeout",
@@ -61,11 +61,11 @@ def command(script: str, arguments: Sequence[str], output: str, quiet: bool, **o
     capture = ircli.capture_script(script, arguments, quiet=quiet, **options)
     capture.save(output)
     if capture.stuck:
-        click.echo(escape_for_log(_hang(capture)), err=True)
+        click.echo(escape_for_log(_describe_hang(capture)), err=True)
     elif not quiet:
-        click.echo(_summary(capture, output, options["world"]), err=True)
+        click.echo(_summarize(capture, output, options["world"]), err=True)
     if _count_ranks(capture) < options["world"]:
-        return int(bool(capture.stuck))
+        return 1 if capture.stuck else 0
     whole = ircli.load(os.path.join(output, WHOLE_FILE)) if WHOLE_FILE in capture.files else None
     try:
         verdict = ircli.verify_ranks(ircli.load_all(output, whole=whole), whole, checks=["structure", "comm"])
@@ -76,20 +76,20 @@ def command(script: str, arguments: Sequence[str], output: str, quiet: bool, **o
     return 1 if capture.stuck else verdict.exit_code
 
 
-def _hang(capture: Capture) -> str:
+def _describe_hang(capture: Capture) -> str:
     lines = [f"\n  rank {rank} {where}" for rank, where in capture.stuck.items()]
-    more = f"\n  and {len(lines) - _SHOWN} more" * (len(lines) > _SHOWN)
+    more = f"\n  and {len(lines) - _SHOWN} more" if len(lines) > _SHOWN else ""
     return f"error: the script hangs, and is recorded up to there:{''.join(lines[:_SHOWN])}{more}"
 
 
 def _count_ranks(capture: Capture) -> int:
-    return sum(name.startswith("rank") for name in capture.files)
+    return len([name for name in capture.files if name.startswith("rank")])
 
 
-def _summary(capture: Capture, output: str, world: int) -> str:
+def _summarize(capture: Capture, output: str, world: int) -> str:
     count = _count_ranks(capture)
     following = ["report", output]
     if count == world and WHOLE_FILE in capture.files:
         following = ["verify", os.path.join(output, WHOLE_FILE), output]
-    unchecked = ", too few to check their communication" * (count < world)
+    unchecked = ", too few to check their communication" if count < world else ""
     return f"captured {count} of {world} ranks{unchecked}; next: ircli {shlex.join(following)}"

@@ -26,7 +26,7 @@ def command(topic: str, as_json: bool, quiet: bool) -> None:
     for column in columns:
         table.add_column(column, overflow="fold")
     for row in rows:
-        table.add_row(*(_cell(row[column]) for column in columns))
+        table.add_row(*(_format_cell(row[column]) for column in columns))
     output = console(stderr=False)
     if not output.is_terminal:
         output.width = 1000  # one row per line, for grep
@@ -35,7 +35,7 @@ def command(topic: str, as_json: bool, quiet: bool) -> None:
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), color=True)
 
 
-def _cell(value: object) -> str:
+def _format_cell(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name}: {entry}" for name, entry in value.items())
     return ", ".join(value) if isinstance(value, list | tuple) else str(value)

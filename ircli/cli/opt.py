@@ -8,7 +8,7 @@ import ircli
 from ircli.cli.options import Passes, Source, examples, format_option, pass_options, quiet_option, source_options
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
 from ircli.formats import form_of
-from ircli.formats.rank_folders import holds_no_edits, write_programs
+from ircli.formats.rank_folders import is_as_written, write_programs
 from ircli.formats.signature import mark_derived
 from ircli.support.files import STANDARD_STREAM
 
@@ -39,6 +39,6 @@ def command(
     programs = source.load_all(prog)
     texts = [ircli.write(ircli.optimize(each, rank=rank, **keywords), form_of(output, form)) for each in programs]
     # Someone's work on a rank program must not come out as a file that `partition` would replace.
-    if programs[0].rank is not None and (keywords["passes"] or not holds_no_edits(prog)):
+    if programs[0].rank is not None and (keywords["passes"] or not is_as_written(prog)):
         texts = [mark_derived(text) for text in texts]
     write_programs(output, "".join(texts))

@@ -16,7 +16,7 @@ from ircli.cli.paths import INPUT
 from ircli.cli.progress import Stopwatch
 from ircli.ir import Program
 from ircli.pipeline import Stage, all_passes, parse_passes, pipeline_files, read_pipeline
-from ircli.support.errors import IrcliWarning, suggest
+from ircli.support.errors import InputError, IrcliWarning, suggest
 from ircli.support.progress import WATCHER
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ Command = Callable[..., Any]
 T = TypeVar("T")
 
 
-def _group(name: str, holder: Any, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def _group_options(name: str, holder: Any, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     """Adds `options`, whose values are the fields of `holder`, to a command as its argument `name`."""
 
     def decorate(command: Command) -> Command:
@@ -42,27 +42,27 @@ def _group(name: str, holder: Any, *options: Callable[[Command], Command]) -> Ca
     return decorate
 
 
-def _size(text: str) -> int:
+def _as_size(text: str) -> int:
     if not (text.strip().isascii() and text.strip().isdigit() and len(text) < 19):
         raise click.BadParameter(f"{text!r} is not a whole number, 0 or more")
     return int(text)
 
 
-def _sizes(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, int]:
+def _as_sizes(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, int]:
     pairs = [entry.partition("=") for text in given for entry in text.split(",")]
     if not all(equals for _, equals, _ in pairs):
         raise click.BadParameter(f"write it as {option.metavar}")
-    return _one_each((name.strip(), _size(size)) for name, _, size in pairs)
+    return _as_mapping((name.strip(), _as_size(size)) for name, _, size in pairs)
 
 
-def _shapes(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, tuple[int, ...]]:
+def _as_shapes(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, tuple[int, ...]]:
     pairs = [text.rpartition("=") for text in given]
     if not all(name for name, _, _ in pairs):
         raise click.BadParameter("write it as x=2,1,28,28")
-    return _one_each((name, tuple(map(_size, sizes.split(","))) if sizes else ()) for name, _, sizes in pairs)
+    return _as_mapping((name, tuple(map(_as_size, sizes.split(","))) if sizes else ()) for name, _, sizes in pairs)
 
 
-def _one_each(pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
+def _as_mapping(pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
     values: dict[str, T] = {}
     for name, value in pairs:
         if values.setdefault(name, value) != value:
@@ -71,11 +71,13 @@ def _one_each(pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
 
 
 def _load_plugins(ctx: click.Context, option: click.Parameter, files: Sequence[str]) -> None:
-    for file in () if ctx.resilient_parsing else files:  # completing a word runs no code
+    if ctx.resilient_parsing:  # completing a word runs no code
+        return
+    for file in files:
         ircli.load_plugin(file)
 
 
-def completing(names: Callable[[], Iterable[str]]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+def complete_from(names: Callable[[], Iterable[str]]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     return lambda ctx, option, begun: [name for name in names() if name.startswith(begun)]
 
 
@@ -122,14 +124,16 @@ class Source(NamedTuple):
         return ircli.load_all(path, inputs=inputs, **self._asdict())
 
 
-source_options = _group(
+source_options = _group_options(
     "source",
     Source,
     click.option("--plan", multiple=True, type=INPUT, metavar="FILE", help="How to distribute it. Later files win."),
     click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Set one key of the plan."),
-    click.option("--mesh", multiple=True, metavar="dp=2,tp=4", callback=_sizes, help="Resize or supply the mesh."),
-    click.option("--dim", "dims", multiple=True, metavar="batch=8", callback=_sizes, help="Set a named size."),
-    click.option("--shape", "shapes", multiple=True, metavar="x=2,28", callback=_shapes, help="Fix a dynamic input."),
+    click.option("--mesh", multiple=True, metavar="dp=2,tp=4", callback=_as_sizes, help="Resize or supply the mesh."),
+    click.option("--dim", "dims", multiple=True, metavar="batch=8", callback=_as_sizes, help="Set a named size."),
+    click.option(
+        "--shape", "shapes", multiple=True, metavar="x=2,28", callback=_as_shapes, help="Fix a dynamic input."
+    ),
     load_option,
 )
 
@@ -146,41 +150,37 @@ class Passes(NamedTuple):
         """For `ircli.optimize` and `ircli.partition`."""
         if self.pipeline and self.listed:
             raise click.UsageError("give --pipeline or -p, not both; -p also takes a built-in pipeline's name")
-        name = self.pipeline or (None if self.listed else default)
-        passes = read_pipeline(name)[1] if name else [step for each in self.listed for step in parse_passes(each)]
+        passes = [step for each in self.listed for step in parse_passes(each)]
+        if not self.listed and (name := self.pipeline or default):
+            _, passes = read_pipeline(name)
         if not passes and (self.print_after or self.verify_each):
             self._replace(pipeline=None).refuse_if_given("none is chosen with -p or --pipeline")
         names = {step.name for step in passes}
         for wanted in self.print_after:
             if wanted != "all" and wanted not in names:
-                raise ircli.InputError(f"--print-after {wanted}: no such pass is run", hint=suggest(wanted, names))
-        return {
-            "passes": passes,
-            "verify_each": self.verify_each,
-            "observer": self._print if self.print_after else None,
-        }
+                raise InputError(f"--print-after {wanted}: no such pass is run", hint=suggest(wanted, names))
+        observer = self._print if self.print_after else None
+        return {"passes": passes, "verify_each": self.verify_each, "observer": observer}
 
     def refuse_if_given(self, reason: str) -> None:
         """For where no pass runs. `reason` says why, as in "these are rank programs"."""
         for option, given in zip(("--pipeline", "-p", "--print-after", "--verify-each"), self, strict=True):
             if given:
-                raise ircli.InputError(
-                    f"{option} can take no effect, since no pass runs: {reason}", hint="leave it out"
-                )
+                raise InputError(f"{option} can take no effect, since no pass runs: {reason}", hint="leave it out")
 
     def _print(self, stage: Stage) -> None:
         if "all" in self.print_after or stage.name in self.print_after:
             click.echo(f"# after {stage.name}\n{ircli.write(stage.program, 'text')}", err=True)
 
 
-pass_options = _group(
+pass_options = _group_options(
     "passes",
     Passes,
     click.option(
         "--pipeline",
         type=INPUT,
         metavar="NAME|FILE",
-        shell_complete=completing(pipeline_files),
+        shell_complete=complete_from(pipeline_files),
         help="The passes to run (see `ircli list pipelines`).",
     ),
     click.option(
@@ -189,21 +189,21 @@ pass_options = _group(
         "listed",
         multiple=True,
         metavar="PASS[:OPTION=VALUE,...]",
-        shell_complete=completing(all_passes),
+        shell_complete=complete_from(all_passes),
         help="A pass, or a built-in pipeline, to run; repeat it.",
     ),
     click.option(
         "--print-after",
         multiple=True,
         metavar="PASS|all",
-        shell_complete=completing(all_passes),
+        shell_complete=complete_from(all_passes),
         help="Print the IR to standard error after a pass.",
     ),
     click.option("--verify-each", is_flag=True, help="Check the IR after every pass."),
 )
 
 
-def _stopwatch(ctx: click.Context) -> Stopwatch:
+def _get_stopwatch(ctx: click.Context) -> Stopwatch:
     if "stopwatch" not in ctx.meta:
         token = WATCHER.set(ctx.meta.setdefault("stopwatch", Stopwatch()))
         ctx.call_on_close(lambda: WATCHER.reset(token))
@@ -214,13 +214,13 @@ def _stopwatch(ctx: click.Context) -> Stopwatch:
 def _silence(ctx: click.Context, option: click.Parameter, quiet: bool) -> bool:
     if quiet:
         warnings.simplefilter("ignore", IrcliWarning)
-    _stopwatch(ctx).shows_bar = not quiet and sys.stderr.isatty()
+    _get_stopwatch(ctx).shows_bar = not quiet and sys.stderr.isatty()
     return quiet
 
 
 def _time(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
     if wanted and not ctx.resilient_parsing:
-        ctx.call_on_close(_stopwatch(ctx).print_timings)
+        ctx.call_on_close(_get_stopwatch(ctx).print_timings)
 
 
 class _Quiet(click.Option):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from ircli.formats import form_of, member_writers
 from ircli.formats.rank_folders import REPORT_FILE, write_programs, write_ranks, write_report
 from ircli.formats.signature import sign_text
 from ircli.ir.rank_classes import SMALL_WORLD
+from ircli.pipeline import Stage
 from ircli.report.partition.report import PartitionReport
 from ircli.support.files import STANDARD_STREAM, Content, real_path, write_files
 from ircli.support.progress import report_progress
@@ -68,40 +69,32 @@ def command(
     quiet: bool,
 ) -> None:
     """Write a rank's pruned program, and report what changed."""
-    if all_ranks + distinct + (rank is not None) != 1:
-        raise click.UsageError("give one of --rank R, --all-ranks and --distinct")
-    if report_file and not report_file.lower().endswith(_REPORT_SUFFIXES):
-        raise click.BadParameter(f"its suffix must be one of {', '.join(_REPORT_SUFFIXES)}", param_hint="--report")
+    _check_usage([all_ranks, distinct, rank is not None], report_file)
     spare_inputs(programs=True)
-    folder = _names_folder(output, rank is None)
-    form = (form or "text") if folder else form_of(output, form)
+    folder = _is_folder(output, rank is None)
+    form = form_of(None if folder else output, form)
     keywords = passes.keywords()
-    report, program = PartitionReport(), source.load(prog)
+    program = source.load(prog)
     by_class = distinct or (all_ranks and program.count_ranks() > SMALL_WORLD)
     runs = ircli.partition_stages(program, None if rank is None else [rank], distinct=by_class, **keywords)
-    writers: dict[int, Callable[[], str]] = {}
-    for index, stages in enumerate(runs):
-        result = stages[-1].program
-        number = result.rank or (index if rank is None else rank)
-        report.add(number, stages)
-        expand = all_ranks and result.stands_for
-        writers |= member_writers(result, form) if expand else {number: partial(ircli.write, result, form)}
-    files: dict[str, Content] = {f"rank{number}.{_SUFFIXES[form]}": writers[number] for number in sorted(writers)}
+    report, writers = _collect_ranks(runs, rank, form, expand=all_ranks)
+    files: dict[str, Content] = {f"rank{number}.{_SUFFIXES[form]}": write for number, write in writers.items()}
     if folder:
-        files[REPORT_FILE] = sign_text(report.render(".md") + f"\n{_BY_CLASS}\n" * by_class + "\n<!-- ", " -->\n")
+        note = f"\n{_BY_CLASS}\n" if by_class else ""
+        files[REPORT_FILE] = sign_text(f"{report.render('.md')}{note}\n<!-- ", " -->\n")
         spare_inputs((os.path.join(output, name) for name in files), programs=True)
-    if report_file and folder and real_path(report_file) == real_path(Path(output, REPORT_FILE)):
-        write_files({report_file: files.pop(REPORT_FILE)})
-    elif report_file:
-        write_files({report_file: report.render(Path(report_file).suffix.lower())})
+    if report_file:
+        is_folders_own = folder and real_path(report_file) == real_path(Path(output, REPORT_FILE))
+        suffix = Path(report_file).suffix.lower()
+        write_files({report_file: files.pop(REPORT_FILE) if is_folders_own else report.render(suffix)})
     if folder and rank is None:
         with report_progress("write", len(writers)):
             write_ranks(output, files)
     else:
         file = os.path.join(output, next(iter(files))) if folder else output
-        text = "".join(writers[number]() for number in sorted(writers))
-        write_programs(file, text, partial(_first_stale, program, keywords["passes"]))
-        if folder and REPORT_FILE in files:
+        text = "".join(write() for write in writers.values())
+        write_programs(file, text, partial(_find_stale_rank, program, keywords["passes"]))
+        if REPORT_FILE in files:
             write_report(output, files[REPORT_FILE])
     if not quiet:
         report.print_summary(console())
@@ -109,14 +102,37 @@ def command(
             click.echo(f"\n{_BY_CLASS}", err=True)
 
 
-def _names_folder(output: str, all_ranks: bool) -> bool:
+def _check_usage(rank_choices: list[bool], report_file: str | None) -> None:
+    if rank_choices.count(True) != 1:
+        raise click.UsageError("give one of --rank R, --all-ranks and --distinct")
+    if report_file and not report_file.lower().endswith(_REPORT_SUFFIXES):
+        raise click.BadParameter(f"its suffix must be one of {', '.join(_REPORT_SUFFIXES)}", param_hint="--report")
+
+
+def _collect_ranks(
+    runs: Iterable[list[Stage]], rank: int | None, form: str, expand: bool
+) -> tuple[PartitionReport, dict[int, Callable[[], str]]]:
+    """The report, and what writes each rank, in order. With `expand`, a class of ranks gives all its members."""
+    report, writers = PartitionReport(), dict[int, Callable[[], str]]()
+    for index, stages in enumerate(runs, rank or 0):
+        result = stages[-1].program
+        number = result.rank or index
+        report.add(number, stages)
+        if expand and result.stands_for:
+            writers |= member_writers(result, form)
+        else:
+            writers[number] = partial(ircli.write, result, form)
+    return report, dict(sorted(writers.items()))
+
+
+def _is_folder(output: str, all_ranks: bool) -> bool:
     if os.path.isdir(output) or output.endswith(os.sep):
         return True
     is_stream = output == STANDARD_STREAM or re.search(r"\.(ir|ya?ml)(\.gz)?$|^/dev/", output.lower())
     return all_ranks and not is_stream
 
 
-def _first_stale(program: ircli.Program, passes: Sequence[ircli.Pass], files: Mapping[Path, int]) -> Path | None:
+def _find_stale_rank(program: ircli.Program, passes: Sequence[ircli.Pass], files: Mapping[Path, int]) -> Path | None:
     """The first of these ranks' files that does not hold what this partition gives its rank."""
     if beyond := [path for path, rank in files.items() if rank >= program.count_ranks()]:
         return beyond[0]

@@ -19,7 +19,7 @@ from ircli.support.files import STANDARD_STREAM, overwrites_input
 _READ_BESIDE = re.compile(r"groups\.json|checkpoint\.json|rank\d+_\w+\.safetensors").fullmatch
 
 
-class _Noted(click.Path):
+class _NotedPath(click.Path):
     """Checks nothing, since whoever opens the file says what is wrong with it."""
 
     def __init__(self, role: str) -> None:
@@ -34,7 +34,8 @@ class _Noted(click.Path):
         return value
 
 
-INPUT, OUTPUT = _Noted("inputs"), _Noted("outputs")
+INPUT, OUTPUT = _NotedPath("inputs"), _NotedPath("outputs")
+FOLDER = click.Path(file_okay=False)
 
 
 def spare_inputs(also_written: Iterable[str] = (), successor: str | None = None, *, programs: bool = False) -> None:
@@ -46,26 +47,26 @@ def spare_inputs(also_written: Iterable[str] = (), successor: str | None = None,
     outputs = [path for path in noted.get("outputs", ()) if path != STANDARD_STREAM and not path.startswith("/dev/")]
     if len(set(map(os.path.realpath, outputs))) < len(outputs):
         raise InputError("two outputs have this one name", Location(outputs[-1]), "give each its own")
-    inputs = {_identity(path) for given in noted.get("inputs", ()) for path in _files_at(given)} - {None}
+    inputs = {_identify_file(path) for given in noted.get("inputs", ()) for path in _list_files(given)} - {None}
     for path in (*outputs, *also_written):
-        if path != successor and _identity(path) in inputs:
+        if path != successor and _identify_file(path) in inputs:
             raise overwrites_input(path)
         if not programs and RANK_PROGRAM_FILE.fullmatch(os.path.basename(path)):
             require_unedited(Path(path))
 
 
-def same_file(first: str, second: str) -> bool:
-    return _identity(first) is not None and _identity(first) == _identity(second)
+def is_same_file(first: str, second: str) -> bool:
+    return _identify_file(first) is not None and _identify_file(first) == _identify_file(second)
 
 
-def _files_at(path: str) -> Iterator[str | int]:
+def _list_files(path: str) -> Iterator[str | int]:
     yield 0 if path == STANDARD_STREAM else path
     with suppress(OSError):
         names = os.listdir(path)
         yield from (os.path.join(path, name) for name in names if RANK_FILE.fullmatch(name) or _READ_BESIDE(name))
 
 
-def _identity(path: str | int) -> tuple[int, int] | None:
+def _identify_file(path: str | int) -> tuple[int, int] | None:
     """What a regular file has in common with all links to it."""
     with suppress(OSError):
         found = os.stat(path)

@@ -40,8 +40,8 @@ class Stopwatch:
         self._draw()
 
     def advance(self) -> None:
-        for each in [each for each in self._open if each.steps][-1:]:
-            each.done += 1
+        if counted := self._find_counted():
+            counted.done += 1
         if perf_counter() - self._drawn > _REDRAW:
             self._draw()
 
@@ -52,11 +52,14 @@ class Stopwatch:
             self._bar.stop()
             self._bar = None
 
+    def _find_counted(self) -> _Activity | None:
+        return next((each for each in reversed(self._open) if each.steps), None)
+
     def _draw(self) -> None:
         self._drawn = perf_counter()
         if not self.shows_bar or not self._open or self._drawn - self._start < PATIENCE:
             return
-        counted = ([each for each in self._open if each.steps] or self._open)[-1]
+        counted = self._find_counted() or self._open[-1]
         if self._bar is None:
             from rich.console import Console
             from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn

@@ -23,7 +23,7 @@ from ircli.support.text import escape_controls
 from ircli.support.units import parse_size
 
 
-def _size(ctx: click.Context, option: click.Parameter, given: str | None) -> int | None:
+def _as_size(ctx: click.Context, option: click.Parameter, given: str | None) -> int | None:
     try:
         return None if given is None else parse_size(given)
     except ValueError:
@@ -42,8 +42,10 @@ def _size(ctx: click.Context, option: click.Parameter, given: str | None) -> int
 @click.option("--cluster", type=INPUT, metavar="NAME|FILE", help="What times are estimated for; h100 by default.")
 @json_option
 @click.option("--html", type=OUTPUT, metavar="FILE", help="Also write the report as a page that works offline.")
-@click.option("--max-memory", metavar="SIZE", callback=_size, help="Exit 1 if a rank holds more: 80GiB.")
-@click.option("--max-recv", metavar="SIZE", callback=_size, help="Exit 1 if a rank receives more: 512, 64KiB, 1.5GB.")
+@click.option("--max-memory", metavar="SIZE", callback=_as_size, help="Exit 1 if a rank holds more: 80GiB.")
+@click.option(
+    "--max-recv", metavar="SIZE", callback=_as_size, help="Exit 1 if a rank receives more: 512, 64KiB, 1.5GB."
+)
 @source_options
 @pass_options
 @quiet_option

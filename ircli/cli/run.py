@@ -12,10 +12,9 @@ import numpy as np
 
 import ircli
 from ircli.cli.options import Source, examples, inputs_option, quiet_option, source_options
-from ircli.cli.paths import INPUT, OUTPUT, same_file, spare_inputs
+from ircli.cli.paths import FOLDER, INPUT, OUTPUT, is_same_file, spare_inputs
+from ircli.formats.dropout_masks import DROPOUTS
 from ircli.ir.ports import tied_names
-from ircli.ops.nn import dropout
-from ircli.ops.scheduling import mesh_dropout
 from ircli.ops.storage import PORT
 from ircli.runtime.arrays import Array
 from ircli.runtime.backends import TIMEOUT, find_backend
@@ -46,23 +45,10 @@ _SHOWN = 20
     help=f"End the processes of a job that takes longer (default {TIMEOUT:g}).",
 )
 @click.option(
-    "--resume",
-    type=click.Path(file_okay=False),
-    metavar="DIR",
-    help="Take parameters and state from this checkpoint, whatever its mesh.",
+    "--resume", type=FOLDER, metavar="DIR", help="Take parameters and state from this checkpoint, whatever its mesh."
 )
-@click.option(
-    "--save",
-    type=click.Path(file_okay=False),
-    metavar="DIR",
-    help="Write the new parameters and state as a checkpoint.",
-)
-@click.option(
-    "--files",
-    type=click.Path(file_okay=False),
-    metavar="DIR",
-    help="The folder of the paths in save_combine and load_combine.",
-)
+@click.option("--save", type=FOLDER, metavar="DIR", help="Write the new parameters and state as a checkpoint.")
+@click.option("--files", type=FOLDER, metavar="DIR", help="The folder of the paths in save_combine and load_combine.")
 @click.option(
     "--whole", type=INPUT, metavar="PROG", help="The whole program, for rank programs that do not name their shards."
 )
@@ -78,10 +64,10 @@ def command(
     **options: Any,
 ) -> None:
     """Run a whole program on one device, or rank programs: simulated, or as real processes."""
-    continued = output if output and any(same_file(output, file) for file in inputs) else None
+    continued = output if output and any(is_same_file(output, file) for file in inputs) else None
     spare_inputs(successor=continued)
     files = [path for path in inputs if not os.path.isdir(path)]
-    programs = source.load_all(target, files) if whole is None else _placed(target, source.load(whole, files))
+    programs = _load_completed_ranks(target, source.load(whole, files)) if whole else source.load_all(target, files)
     layers: list[Any] = [ircli.load_tensors(path) if path in files else load_checkpoint(path) for path in inputs]
     tensors = ChainMap[str, Array](*reversed(layers))
     _refuse_idle_options(programs, tensors, options)
@@ -92,13 +78,15 @@ def command(
             raise overwrites_input(continued, f" without its tensor {lost[0]!r}")
         ircli.save_tensors(output, results)
     if not quiet:
-        for name, array in list(results.items())[:_SHOWN]:
-            values = np.array2string(array.ravel(), precision=6, threshold=6, edgeitems=2, max_line_width=200)
-            click.echo(
-                escape_for_log(f"{escape_controls(name)} : {array.dtype}{list(array.shape)} = {values}"), err=True
-            )
-        if len(results) > _SHOWN:
-            click.echo(f"... and {len(results) - _SHOWN} more", err=True)
+        _print_results(results)
+
+
+def _print_results(results: Mapping[str, Array]) -> None:
+    for name, array in list(results.items())[:_SHOWN]:
+        values = np.array2string(array.ravel(), precision=6, threshold=6, edgeitems=2, max_line_width=200)
+        click.echo(escape_for_log(f"{escape_controls(name)} : {array.dtype}{list(array.shape)} = {values}"), err=True)
+    if len(results) > _SHOWN:
+        click.echo(f"... and {len(results) - _SHOWN} more", err=True)
 
 
 def _refuse_idle_options(
@@ -109,19 +97,22 @@ def _refuse_idle_options(
     timed = click.get_current_context().get_parameter_source("timeout") is not click.core.ParameterSource.DEFAULT
     if timed and (programs[0].rank is None or find_backend(options["backend"]).simulated):
         raise click.UsageError("--timeout has no effect here: it ends the processes of RANKS with --backend torch")
-    if options["seed"] is None:
-        return
+    if options["seed"] is not None:
+        _refuse_idle_seed(programs, given, resumes=options["resume"] is not None)
+
+
+def _refuse_idle_seed(programs: Sequence[ircli.Program], given: Mapping[str, Array], resumes: bool) -> None:
     entries = [e for each in programs for e in each.inputs if e.init is None and not e.name.startswith(PORT)]
     if not entries:
         raise click.UsageError("--seed has no effect: the program has no input to draw")
     # One command line may serve steps that lack inputs and steps that lack none. But it never seeds a mask.
-    tied, resumes = tied_names(programs), options["resume"] is not None
+    tied = tied_names(programs)
     is_given = all((e.param and resumes) or any(name in given for name in tied[e.name]) for e in entries)
-    if is_given and any(op.kind in (dropout, mesh_dropout) for each in programs for op in each.walk()):
+    if is_given and any(op.kind in DROPOUTS for each in programs for op in each.walk()):
         raise click.UsageError("--seed has no effect: every input is given, and a dropout has a `seed` of its own")
 
 
-def _placed(target: str, whole: ircli.Program) -> list[ircli.Program]:
+def _load_completed_ranks(target: str, whole: ircli.Program) -> list[ircli.Program]:
     ranks = ircli.load_all(target, whole=whole)
     if whole.rank is not None or ranks[0].rank is None:
         raise click.UsageError("--whole takes a whole program, and goes with rank programs")

@@ -28,12 +28,12 @@ def prepare_streams() -> None:
             os.dup2(os.open(os.devnull, flags), number)
             os.set_inheritable(number, True)
     if sys.stdout is sys.__stdout__:
-        sys.stdout = _text(io.FileIO(1, "w", closefd=False), sys.stdout)
+        sys.stdout = _wrap_as_text(io.FileIO(1, "w", closefd=False), sys.stdout)
     if sys.stderr is sys.__stderr__:
-        sys.stderr = _text(_Messages(2, "w", closefd=False), sys.stderr)
+        sys.stderr = _wrap_as_text(_Messages(2, "w", closefd=False), sys.stderr)
 
 
-def _text(raw: io.FileIO, old: Any) -> io.TextIOWrapper:
+def _wrap_as_text(raw: io.FileIO, old: Any) -> io.TextIOWrapper:
     """Buffered even under `python -u`, since only a buffer goes on after a write that was cut short."""
     encoding = old.encoding if old else None
     return io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=True)

@@ -28,9 +28,11 @@ from ircli.verify import CHECKS, Verdict, ill_formed_verdict, render_verdict, to
 from ircli.verify.verdict import OF_VALUES
 
 
-def _checks(ctx: click.Context, option: click.Parameter, given: str | None) -> list[str] | None:
-    names = None if given is None else [name.strip() for name in given.split(",")]
-    for name in names or ():
+def _parse_checks(ctx: click.Context, option: click.Parameter, given: str | None) -> list[str] | None:
+    if given is None:
+        return None
+    names = [name.strip() for name in given.split(",")]
+    for name in names:
         if name not in CHECKS:
             raise click.BadParameter(f"unknown check {name!r}; {suggest(name, CHECKS)}")
     return names
@@ -47,7 +49,7 @@ def _checks(ctx: click.Context, option: click.Parameter, given: str | None) -> l
 @click.argument("first", type=INPUT, metavar="[PROG]", default=STANDARD_STREAM)
 @click.argument("second", type=INPUT, metavar="[RANKS]", required=False)
 @click.option(
-    "--checks", callback=_checks, metavar=",".join(CHECKS), help="The checks to run; by default, all that can."
+    "--checks", callback=_parse_checks, metavar=",".join(CHECKS), help="The checks to run; by default, all that can."
 )
 @inputs_option
 @json_option
@@ -79,7 +81,7 @@ def command(
     """
     spare_inputs()
     try:
-        verdict = _verdict(first, second, checks, inputs, source, passes, witness)
+        verdict = _run_checks(first, second, checks, inputs, source, passes, witness)
     except IllFormedRank as error:
         verdict = ill_formed_verdict(error)
     if witness and verdict.witness is not None:
@@ -88,14 +90,16 @@ def command(
         write_files({junit: to_junit(verdict)})
     if as_json:
         print_json(verdict.to_json())
+    if github is None:
+        github = os.environ.get("GITHUB_ACTIONS") == "true"
     if not quiet or verdict.exit_code:
         console().print(render_verdict(verdict), soft_wrap=True)
-        if os.environ.get("GITHUB_ACTIONS") == "true" if github is None else github:
+        if github:
             click.echo(to_annotations(verdict, os.environ.get("GITHUB_WORKSPACE", ".")), nl=False, err=True)
     return verdict.exit_code
 
 
-def _verdict(
+def _run_checks(
     first: str,
     second: str | None,
     checks: list[str] | None,

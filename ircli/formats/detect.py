@@ -10,9 +10,9 @@ from typing import NamedTuple
 from ircli.formats.native.assembler import assemble
 from ircli.formats.native.text.parser import Parser
 from ircli.formats.options import ReadOptions
-from ircli.formats.rank_folders import RANK_FILE, one_set_of_ranks
+from ircli.formats.rank_folders import RANK_FILE, guard_reading
 from ircli.ir import ONE_RANK, Mesh, Program
-from ircli.support.decoding import decode_loosely, plain_lines, strip_paste_marks, without_stray_bytes
+from ircli.support.decoding import decode_loosely, normalize_lines, refuse_stray_bytes, strip_paste_marks
 from ircli.support.errors import InputError, Location
 from ircli.support.files import STANDARD_STREAM, display_name, os_errors, read_bytes
 
@@ -52,7 +52,9 @@ def read_all(path: str | Path, options: ReadOptions) -> list[Program]:
         is_archive = str(path) != STANDARD_STREAM and _is_zip_file(Path(path))
     if is_archive:  # read where it lies, since nearly all of it is weights
         return [_PYTORCH.read(Path(path), str(path), options)]
-    return _read_folder(Path(path), options) if is_folder else parse_all(read_bytes(path), display_name(path), options)
+    if is_folder:
+        return _read_folder(Path(path), options)
+    return parse_all(read_bytes(path), display_name(path), options)
 
 
 def _is_zip_file(path: Path) -> bool:
@@ -62,7 +64,7 @@ def _is_zip_file(path: Path) -> bool:
         return file.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
 
 
-def _foreign_form(text: str) -> Foreign | None:
+def _find_foreign_form(text: str) -> Foreign | None:
     return next((form for form in (_STABLEHLO, _PADDLE, _PADDLE_JSON) if re.match(form.start, text)), None)
 
 
@@ -70,10 +72,10 @@ def _may_be_log(text: str) -> bool:
     """A quick test, which spares the common files a search line by line."""
     if not re.search(r"[{][^\S\n]*+[\n\x1b]", text):
         return False
-    if foreign := _foreign_form(text):
+    if foreign := _find_foreign_form(text):
         if re.match(r"\s*(?:\}|#\w+ = )", text.rstrip().rpartition("\n")[2]):
             return False
-        # A log is cut by its lines, which mean nothing in MLIR.
+        # A log is searched by its lines, which mean nothing in MLIR.
         return not (foreign is _STABLEHLO and import_module(f"{foreign.module}.parser").is_whole(text))
     return not re.match(r"(?:\s++|#.*+)*+(?:ircli \d|program .*\{)", text)  # people write this form: no line may go
 
@@ -81,13 +83,14 @@ def _may_be_log(text: str) -> bool:
 def parse_all(content: str | bytes, file: str, options: ReadOptions) -> list[Program]:
     if isinstance(content, bytes) and content.startswith(_ZIP_MAGIC):
         return [_PYTORCH.read(content, file, options)]
-    text = strip_paste_marks(decode_loosely(content, file) if isinstance(content, bytes) else plain_lines(content))
+    text = decode_loosely(content, file) if isinstance(content, bytes) else normalize_lines(content)
+    text = strip_paste_marks(text)
     if _may_be_log(text):
         from ircli.formats.logs import extract_from_log
 
         text = extract_from_log(text, file)
-    text = without_stray_bytes(text, file)
-    if foreign := _foreign_form(text):
+    text = refuse_stray_bytes(text, file)
+    if foreign := _find_foreign_form(text):
         return [foreign.read(text, file, options)]
     if re.match(_TEXT_FORM, text):
         drafts = Parser(file).programs(text)
@@ -105,11 +108,11 @@ def parse_all(content: str | bytes, file: str, options: ReadOptions) -> list[Pro
 
 
 def _read_folder(folder: Path, options: ReadOptions) -> list[Program]:
-    with one_set_of_ranks(folder):
-        return [_read_rank(path, rank, options) for rank, path in sorted(_rank_files(folder).items())]
+    with guard_reading(folder):
+        return [_read_rank(path, rank, options) for rank, path in sorted(_list_rank_files(folder).items())]
 
 
-def _rank_files(folder: Path) -> dict[int, Path]:
+def _list_rank_files(folder: Path) -> dict[int, Path]:
     with os_errors("read", folder):
         paths = sorted(folder.iterdir())
     files: dict[int, Path] = {}
@@ -126,8 +129,11 @@ def _rank_files(folder: Path) -> dict[int, Path]:
 
 def _read_rank(path: Path, rank: int, options: ReadOptions) -> Program:
     program, *others = parse_all(read_bytes(path), str(path), options)
-    if others or program.rank != rank:
-        held = "several programs" if others else "a whole program" if program.rank is None else f"rank {program.rank}"
-        hint = "each rank<N>.* file holds one program, which states `rank` N and `world`; Paddle's need groups.json"
-        raise InputError(f"this file is named for rank {rank}, but holds {held}", Location(str(path)), hint)
-    return program
+    if others:
+        held = "several programs"
+    elif program.rank != rank:
+        held = "a whole program" if program.rank is None else f"rank {program.rank}"
+    else:
+        return program
+    hint = "each rank<N>.* file holds one program, which states `rank` N and `world`; Paddle's need groups.json"
+    raise InputError(f"this file is named for rank {rank}, but holds {held}", Location(str(path)), hint)

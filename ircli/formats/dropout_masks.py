@@ -1,6 +1,6 @@
 """Gives each dropout of a whole program its own mask, as the program is read.
 
-The op itself is a function of its seed and its step. Once both are spelled out, every pass, backend and check agrees
+The op itself is a function of its seed and its step. Once both are explicit, every pass, backend and check agrees
 on the mask, and a rank program means what it says.
 """
 
@@ -26,16 +26,17 @@ def assign_seeds(program: Program, seedless: Collection[Op]) -> Program:
     pass, all stay 0; and those that a file traces to one source line are one draw, such as a value and its mask.
     """
     if any(kind.declared_at and kind.expansion for kind in REGISTRY.values()):
-        opener = _Opener(program, seedless)
-        program, seedless = opener.run(), opener.seedless
+        decomposer = _DropoutDecomposer(program, seedless)
+        program, seedless = decomposer.run(), decomposer.seedless
     if not seedless or any(op.kind is mesh_dropout or op.origin.phase != "forward" for op in seedless):
         return program
     named = {op.attrs["seed"] for op in program.walk() if op.kind in DROPOUTS and op not in seedless}
     free, drawn = (seed for seed in count() if seed not in named), dict[object, int]()
 
-    def seeded(op: Op) -> Op:
+    def assign_seed(op: Op) -> Op:
         if op.regions:
-            return op.replace(regions=tuple(each._replace(ops=tuple(map(seeded, each.ops))) for each in op.regions))
+            regions = (region._replace(ops=tuple(map(assign_seed, region.ops))) for region in op.regions)
+            return op.replace(regions=tuple(regions))
         if op not in seedless:
             return op
         draw = (op.origin.written_at and op.origin.location) or op
@@ -43,10 +44,10 @@ def assign_seeds(program: Program, seedless: Collection[Op]) -> Program:
             drawn[draw] = next(free)
         return op.replace(attrs=Attrs(op.attrs | {"seed": drawn[draw]}))
 
-    return program.replace(ops=tuple(map(seeded, program.ops)))
+    return program.replace(ops=tuple(map(assign_seed, program.ops)))
 
 
-class _Opener(Rewriter):
+class _DropoutDecomposer(Rewriter):
     """Decomposes a plug-in's composites that hold a dropout, so that each use can get a seed and a step of its own."""
 
     def __init__(self, program: Program, seedless: Collection[Op]) -> None:
@@ -82,7 +83,7 @@ def add_iteration_steps(program: Program) -> Program:
     _find_unchanging(program.ops, [], {}, unchanging)
     if not unchanging or any(op.origin.phase != "forward" for op in unchanging):
         return program
-    return _Counter(program, unchanging).run()
+    return _IterationCounter(program, unchanging).run()
 
 
 def _find_unchanging(
@@ -104,7 +105,7 @@ def _find_unchanging(
             changes_with.update(dict.fromkeys(op.results, loops_of(op.reads())))
 
 
-class _Counter(Rewriter):
+class _IterationCounter(Rewriter):
     def __init__(self, program: Program, unchanging: dict[Op, list[Op]]) -> None:
         super().__init__(program)
         self.unchanging = unchanging
@@ -113,7 +114,7 @@ class _Counter(Rewriter):
 
     def visit(self, op: Op) -> None:
         if op in self.counted:
-            return self.count(op)
+            return self.add_counter(op)
         if op in self.unchanging:
             x, *step = op.operands
             builder = self.stand_at(op)
@@ -123,7 +124,7 @@ class _Counter(Rewriter):
             op = op.replace(operands=(x, *step), needs=op.needs and (op.needs[0], None))
         self.keep(op)
 
-    def count(self, loop: Op) -> None:
+    def add_counter(self, loop: Op) -> None:
         builder = self.builder
         self.counts[loop] = arg = builder.value(TensorType((), "i64"), "iteration")
         body = self.visit_block(loop.regions[0])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from ircli.formats.signature import DERIVED, SIGNATURE, digest, is_unedited, without_digests
+from ircli.formats.signature import DERIVED, SIGNATURE, digest, is_unedited, strip_digests
 from ircli.support.decoding import decode_loosely
 from ircli.support.errors import InputError, Location, warn
 from ircli.support.files import Content, is_stream, os_errors, read_bytes, real_path, write_files, write_together
@@ -54,7 +54,7 @@ def write_ranks(folder: str | Path, files: Mapping[str, Content]) -> None:
 def write_report(folder: str | Path, report: Content) -> None:
     """Another's file of that name stays. So does an edited report, which must not pass for that of the new ranks."""
     path = Path(folder, REPORT_FILE)
-    if (old := _text(path)) and SIGNATURE not in old:
+    if (old := _read_text(path)) and SIGNATURE not in old:
         warn("ircli did not write this file, so it stays; get the report with --report FILE", Location(str(path)))
     else:
         require_unedited(path, report)
@@ -80,11 +80,11 @@ def write_programs(path: str | Path, text: str, first_stale: FirstStale | None =
 
 def require_unedited(path: Path, new: Content | None = None, signatures: tuple[str, ...] = (SIGNATURE,)) -> None:
     """Raises InputError if replacing the file by `new`, or removing it, could lose someone's work."""
-    old = _text(path)
+    old = _read_text(path)
     if is_unedited(old, signatures):
         return
     text = new() if callable(new) else new
-    if isinstance(text, str) and old in (text, without_digests(text)):
+    if isinstance(text, str) and old in (text, strip_digests(text)):
         return
     if f"{SIGNATURE}, digest" in old:
         cause = "this file was edited since ircli wrote it"
@@ -95,25 +95,25 @@ def require_unedited(path: Path, new: Content | None = None, signatures: tuple[s
     raise InputError(f"{cause}, so it is neither replaced nor removed", Location(str(path)), _MOVE_IT)
 
 
-def holds_no_edits(path: str | Path) -> bool:
+def is_as_written(path: str | Path) -> bool:
     """Whether a file, or every rank's file in a folder, is known to be as ircli wrote it."""
     if Path(path).is_dir():
-        return all(holds_no_edits(each) for each in Path(path).iterdir() if RANK_FILE.fullmatch(each.name))
-    return not is_stream(path) and is_unedited(_text(Path(path)))
+        return all(is_as_written(each) for each in Path(path).iterdir() if RANK_FILE.fullmatch(each.name))
+    return not is_stream(path) and is_unedited(_read_text(Path(path)))
 
 
 @contextmanager
-def one_set_of_ranks(path: Path) -> Iterator[None]:
+def guard_reading(path: Path) -> Iterator[None]:
     """Around the reading of a folder: refuses one that a writer has left half done, or changes meanwhile."""
-    before = _versions(path)
+    before = _list_inodes(path)
     try:
         yield
     finally:
-        if _versions(path) != before:
+        if _list_inodes(path) != before:
             raise InputError("this folder was written while it was read", Location(str(path)), "try again")
 
 
-def _versions(path: Path) -> dict[str, int]:
+def _list_inodes(path: Path) -> dict[str, int]:
     with os_errors("read", path), os.scandir(path) as entries:
         files = {entry.name: entry.inode() for entry in entries}
     if _UNFINISHED in files:
@@ -122,24 +122,24 @@ def _versions(path: Path) -> dict[str, int]:
     return {name: inode for name, inode in files.items() if RANK_FILE.fullmatch(name)}
 
 
-def _text(path: Path) -> str:
-    """A file's text, whatever line ends and encoding a checkout or a shell gave it."""
+def _read_text(path: Path) -> str:
+    """A file's text, whatever line ends and encoding a checkout or a shell gave it. A binary file is no error."""
     if not path.exists():
         return ""
     if not path.is_file():
         raise InputError("this is no plain file", Location(str(path)), _MOVE_IT)
-    return decode_loosely(read_bytes(path), str(path))
+    return decode_loosely(read_bytes(path), str(path), errors="replace")
 
 
 def _holds_ranks(path: Path) -> bool:
-    text = _text(path)
+    text = _read_text(path)
     return SIGNATURE in text or all(re.search(_STATES % {"key": key}, text) for key in ("rank", "world"))
 
 
 def _is_vouched_for(table: Path, beside: list[Path]) -> bool:
     """JSON has no comments, so the programs beside it hold its digest."""
-    wanted = digest(_text(table))
-    return any(wanted in _text(path) for path in beside)
+    wanted = digest(_read_text(table))
+    return any(wanted in _read_text(path) for path in beside)
 
 
 def _require_current(folder: Path, rank: int, first_stale: FirstStale) -> None:
@@ -147,8 +147,8 @@ def _require_current(folder: Path, rank: int, first_stale: FirstStale) -> None:
     others = {}
     for path in sorted(folder.iterdir()):
         if (named := RANK_PROGRAM_FILE.fullmatch(path.name)) and int(named[1]) != rank:
-            text = _text(path)
-            if SIGNATURE in text and (text == without_digests(text) or is_unedited(text)):
+            text = _read_text(path)
+            if SIGNATURE in text and (text == strip_digests(text) or is_unedited(text)):
                 others[path] = int(named[1])
     if others and (stale := first_stale(others)):
         message = f"this is a rank of another partition, and would be read along with the new rank {rank}"

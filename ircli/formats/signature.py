@@ -27,7 +27,7 @@ def mark_derived(program: str) -> str:
     return sign_text(program[: found.start()], program[found.end() :], DERIVED) if found else program
 
 
-def without_digests(text: str) -> str:
+def strip_digests(text: str) -> str:
     """`text` as release 0915b38 would have signed it."""
     return re.sub(f"{_SIGNED}(?:; that of .*)?", SIGNATURE, text)
 
@@ -35,10 +35,10 @@ def without_digests(text: str) -> str:
 def is_unedited(text: str, signatures: tuple[str, ...] = (SIGNATURE,)) -> bool:
     """Whether `text`, or each program in it, is as it was signed."""
 
-    def holds(part: str) -> bool:
+    def matches_digest(part: str) -> bool:
         found = re.search(_SIGNED, part)
         if not found or found[1] not in signatures:
             return False
         return digest(part[: found.end(1)] + part[found.end() :]) == found[2]
 
-    return holds(text) or all(map(holds, filter(None, re.split(_PROGRAM_START, text))))
+    return matches_digest(text) or all(map(matches_digest, filter(None, re.split(_PROGRAM_START, text))))

@@ -57,15 +57,15 @@ class _LazyTensors(Mapping[str, Array]):
 
 def load_tensors(paths: Iterable[str | Path]) -> Mapping[str, Array]:
     """The tensors of all files by name, each read when first asked for. Later files win."""
-    return _LazyTensors(_index(paths))
+    return _LazyTensors(_index_files(paths))
 
 
 def tensor_shapes(paths: Iterable[str | Path]) -> dict[str, Shape]:
     """The shapes of what `load_tensors` gives, from the files' headers."""
-    return {name: stored.shape() for name, stored in _index(paths).items()}
+    return {name: stored.shape() for name, stored in _index_files(paths).items()}
 
 
-def _index(paths: Iterable[str | Path]) -> dict[str, _Stored]:
+def _index_files(paths: Iterable[str | Path]) -> dict[str, _Stored]:
     index: dict[str, _Stored] = {}
     for path in map(Path, paths):
         with os_errors("read", path), path.open("rb") as file:
@@ -73,11 +73,11 @@ def _index(paths: Iterable[str | Path]) -> dict[str, _Stored]:
         unpacked = read_bytes(path) if head.startswith(b"\x1f\x8b\x08") and head[4:] != _SAFETENSORS else None
         head = head if unpacked is None else unpacked[:9]
         if head[4:] == _SAFETENSORS:
-            index |= _safetensors(path, unpacked)
+            index |= _index_safetensors(path, unpacked)
         elif head.startswith(b"PK"):
-            index |= _npz(path, unpacked)
+            index |= _index_npz(path, unpacked)
         elif head.startswith(b"\0\0\0\0"):
-            index |= _pdiparams(path, unpacked)
+            index |= _index_pdiparams(path, unpacked)
         else:
             hint = "save tensors by name, for example with numpy.savez(file, x=x)"
             raise InputError("this is no .npz, .safetensors, .pt2 or .pdiparams file", Location(str(path)), hint)
@@ -94,11 +94,11 @@ def _reading(path: Path, what: str, *faults: type[Exception]) -> Iterator[None]:
             raise InputError(f"cannot read {what}: {error!s:.200}", Location(str(path)), hint) from None
 
 
-def _npz(path: Path, unpacked: bytes | None) -> dict[str, _Stored]:
+def _index_npz(path: Path, unpacked: bytes | None) -> dict[str, _Stored]:
     with _reading(path, "the archive", *_NPZ_FAULTS):
         archive = open_archive(unpacked or path)  # it closes itself when the last tensor's reader is gone
     if any(member.endswith("/archive_format") for member in archive.namelist()):
-        return _pt2(path, unpacked)
+        return _index_pt2(path, unpacked)
 
     def shape(name: str) -> Shape:
         with _reading(path, repr(name), *_NPZ_FAULTS), archive.open(name + ".npy") as file:
@@ -128,7 +128,7 @@ def _npz(path: Path, unpacked: bytes | None) -> dict[str, _Stored]:
     return {name: _Stored(partial(shape, name), partial(read, name)) for name in names}
 
 
-def _safetensors(path: Path, unpacked: bytes | None) -> dict[str, _Stored]:
+def _index_safetensors(path: Path, unpacked: bytes | None) -> dict[str, _Stored]:
     from safetensors import SafetensorError, safe_open
 
     with _reading(path, "the header", SafetensorError, MemoryError), _on_disk(path, unpacked) as stored:
@@ -164,8 +164,8 @@ def _on_disk(path: Path, unpacked: bytes | None) -> Iterator[Path]:
         yield Path(folder, "unpacked")
 
 
-def _pt2(path: Path, unpacked: bytes | None) -> dict[str, _Stored]:
-    from ircli.formats.pytorch.archive import Archive, Stored
+def _index_pt2(path: Path, unpacked: bytes | None) -> dict[str, _Stored]:
+    from ircli.formats.pytorch.archive import Archive
     from ircli.formats.pytorch.weights import read_weight
 
     archive = Archive(unpacked or path, str(path))
@@ -173,21 +173,14 @@ def _pt2(path: Path, unpacked: bytes | None) -> dict[str, _Stored]:
         places = archive.tensors()
     read = cache(lambda place: read_weight(archive, place, numpy_dtype(place.dtype)))  # tied names share one array
 
-    def stored(place: Stored) -> _Stored:
-        return _Stored(lambda: place.shape, partial(read, place))
-
-    return {name: stored(place) for name, place in places.items()}
+    return {name: _Stored(partial(tuple, place.shape), partial(read, place)) for name, place in places.items()}
 
 
-def _pdiparams(path: Path, unpacked: bytes | None) -> dict[str, _Stored]:
+def _index_pdiparams(path: Path, unpacked: bytes | None) -> dict[str, _Stored]:
     from ircli.formats.paddle.params import read_params
 
     params = read_params(path, unpacked)
-
-    def shape(name: str) -> Shape:
-        return tuple(params[name].shape)
-
-    return {name: _Stored(partial(shape, name), partial(params.__getitem__, name)) for name in params}
+    return {name: _Stored(partial(tuple, array.shape), partial(np.asarray, array)) for name, array in params.items()}
 
 
 def save_tensors(path: str | Path, tensors: Mapping[str, Array]) -> None:
@@ -198,10 +191,10 @@ def save_tensors(path: str | Path, tensors: Mapping[str, Array]) -> None:
 
         write_files({path: save(arrays)})
     else:
-        write_files({path: _npz_bytes(arrays)})
+        write_files({path: _encode_npz(arrays)})
 
 
-def _npz_bytes(arrays: Mapping[str, Array]) -> bytes:
+def _encode_npz(arrays: Mapping[str, Array]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():

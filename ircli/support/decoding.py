@@ -2,70 +2,44 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 
 from ircli.support.errors import InputError, Location
 
-# The longer marks come first, since UTF-32's begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_NO_TEXT = "[\0\udc80-\udcff]"  # a stray byte b stands in the text as the surrogate 0xdc00 + b
+_STRAY = "\udc80-\udcff"  # a byte b that is not UTF-8 stands in the text as the surrogate 0xdc00 + b
 _QUOTED = r""""(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 _HINT = "check that this is the right file, and save it as UTF-8"
 
 
 def decode(data: bytes, file: str) -> str:
     """UTF-8, UTF-16 or UTF-32 as text whose lines end in a line feed."""
-    return without_stray_bytes(decode_loosely(data, file), file)
+    return refuse_stray_bytes(decode_loosely(data, file), file)
 
 
-def decode_loosely(data: bytes, file: str) -> str:
-    """As `decode`, but bytes that are no UTF-8 stay, for the part of the text that holds them may be of no use."""
-    encoding = _encoding(data)
+def decode_loosely(data: bytes, file: str, errors: str = "surrogateescape") -> str:
+    """As `decode`, but bytes that are not UTF-8 stay, since the part of the text that holds them may be of no use."""
     try:
-        return plain_lines(data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "strict"))
+        return normalize_lines(data.decode(json.detect_encoding(data), errors))
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding).count("\n") + 1
-        raise InputError(f"this {encoding.upper()} text is damaged or cut short", Location(file, line), _HINT) from None
+        location = Location(file, data.count(b"\n", 0, error.start) + 1)
+        raise InputError("this is a binary file, or text that is damaged or cut short", location, _HINT) from None
 
 
-def _encoding(data: bytes) -> str:
-    marked = next((encoding for mark, encoding in _MARKS.items() if data.startswith(mark)), None)
-    if marked or b"\0" not in data[:2]:
-        return marked or "utf-8"
-    if re.match(rb"(?:[\t\n\r -~]\0){4}", data):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(?:\0[\t\n\r -~]){4}", data) else "utf-8"
-
-
-def plain_lines(text: str) -> str:
+def normalize_lines(text: str) -> str:
     """`text` without byte order marks, and with line feeds for its line ends. Joined files have several marks."""
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").replace("\n\ufeff", "\n")
 
 
-def without_stray_bytes(text: str, file: str) -> str:
-    """A legacy code page does no harm in a comment. Anywhere else, which letter a byte means would be a guess."""
+def refuse_stray_bytes(text: str, file: str) -> str:
+    """A comment in a legacy code page is emptied. Anywhere else, which letter a byte means would be a guess."""
     if text.isascii() and "\0" not in text:
         return text
-    if "\0" in text:
-        location = Location(file, text.count("\n", 0, text.index("\0")) + 1)
-        raise InputError("this is a binary file, not text: it has the byte 0x00", location, _HINT)
-    if not re.search(_NO_TEXT, text):
-        return text
-    lines = text.split("\n")
-    for index, line in enumerate(lines):
-        if stray := re.search(_NO_TEXT, line):
-            comment = re.match(r"""(?:[^"'#]*\s)?#""", line[: stray.start()])
-            if not comment:
-                message = f"this is not UTF-8 text: it has the byte {ord(stray[0]) - 0xDC00:#04x}"
-                raise InputError(message, Location(file, index + 1), _HINT)
-            lines[index] = comment[0]
-    return "\n".join(lines)
+    text = re.sub(rf"""(?m)^((?:[^"'#\n]*[^\S\n])?#).*[{_STRAY}].*""", r"\1", text)
+    if stray := re.search(f"[\0{_STRAY}]", text):
+        location = Location(file, text.count("\n", 0, stray.start()) + 1)
+        raise InputError(f"this is not UTF-8 text: it has the byte {ord(stray[0]) & 0xFF:#04x}", location, _HINT)
+    return text
 
 
 def strip_paste_marks(text: str) -> str:

@@ -40,10 +40,10 @@ class IrcliError(Exception):
     def __str__(self) -> str:
         place = f"{self.location}: " if self.location else ""
         text = place + self.message + (f"\n  hint: {self.hint}" if self.hint else "")
-        return "\n".join(map(_shortened, text.split("\n")))
+        return "\n".join(map(_shorten_line, text.split("\n")))
 
 
-def _shortened(line: str) -> str:
+def _shorten_line(line: str) -> str:
     """A message quotes its input, in which one name or number may be of any length."""
     return line if len(line) <= 2 * _KEPT else f"{line[:_KEPT]} ... {line[-_KEPT:]}"
 

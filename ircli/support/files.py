@@ -49,12 +49,12 @@ def os_errors(action: str, path: str | Path) -> Iterator[None]:
         elif error.errno == errno.EBADF:
             cause = f"it is not open to {action}"
         elif isinstance(error, FileNotFoundError) and action == "read":
-            cause, hint = "there is no such file", _near_file(Path(path))
+            cause, hint = "there is no such file", _suggest_file(Path(path))
         place = "<stdout>" if action == "write" and str(path) == STANDARD_STREAM else display_name(path)
         raise InputError(f"cannot {action} this: {cause}", Location(place), hint) from None
 
 
-def _near_file(path: Path) -> str:
+def _suggest_file(path: Path) -> str:
     from difflib import get_close_matches
 
     with suppress(OSError):
@@ -70,24 +70,24 @@ def read_bytes(path: str | Path) -> bytes:
         if str(path) == STANDARD_STREAM:
             if sys.stdin is None or sys.stdin.isatty():
                 raise InputError("nothing is piped into standard input", hint="name a file, or pipe a program in")
-            data = _within_limit(sys.stdin.buffer, file)
+            data = _read_within_limit(sys.stdin.buffer, file)
         else:
             with open(path, "rb") as stream:
                 _require_size(os.fstat(stream.fileno()).st_size, file)
-                data = _within_limit(stream, file)
+                data = _read_within_limit(stream, file)
     if not data.startswith(_GZIP_MAGIC):
         return data
     import gzip
     import zlib
 
     try:
-        return _within_limit(gzip.GzipFile(fileobj=io.BytesIO(data)), file)
+        return _read_within_limit(gzip.GzipFile(fileobj=io.BytesIO(data)), file)
     except (OSError, EOFError, zlib.error) as error:
         hint = "copy or compress the file again"
         raise InputError(f"the gzip data is damaged: {error}", Location(file), hint) from None
 
 
-def _within_limit(stream: IO[bytes] | io.BufferedIOBase, file: str) -> bytes:
+def _read_within_limit(stream: IO[bytes] | io.BufferedIOBase, file: str) -> bytes:
     content = io.BytesIO()
     while chunk := stream.read(1 << 20):
         _require_size(content.tell() + len(chunk), file)
@@ -132,7 +132,7 @@ def write_together(*, apart: bool = False) -> Iterator[Staging]:
 def write_files(
     files: Mapping[PathLike, Content], durable: bool = False, *, turn: Turn = Turn.NEXT, access: Access | None = None
 ) -> None:
-    """Writes every file, or leaves all as they were. Inside `together`, which holds each command, they show at its end.
+    """Writes every file, or leaves all as they were. Inside `write_together`, they show at its end.
 
     Missing folders are made, and a name that ends in `.gz` is compressed. `-`, devices and pipes are written at once.
     With `durable`, the content is on the disk before the name is. `access` is for the files that replace none.
@@ -148,10 +148,10 @@ def write_files(
                     raise InputError("two outputs have this one name", Location(str(path)), "give each its own")
                 if target in staging.read:
                     raise overwrites_input(path)
-                staging.put(target, _encoded(path, content), durable, turn, access)
+                staging.put(target, _encode(path, content), durable, turn, access)
         for path in streams:
             with os_errors("write", path):
-                _write_stream(path, _encoded(path, files[path]))
+                _write_stream(path, _encode(path, files[path]))
 
 
 def overwrites_input(path: str | Path, loss: str = "") -> InputError:
@@ -163,7 +163,7 @@ def real_path(path: str | Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _encoded(path: str | Path, content: Content) -> bytes:
+def _encode(path: str | Path, content: Content) -> bytes:
     content = content() if callable(content) else content
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     if not str(path).lower().endswith(".gz"):

@@ -51,7 +51,8 @@ def check_parameters(
     except (TypeError, ValueError):  # a compiled function may state none
         return
     by_keyword = dict.fromkeys(keywords)
-    for count in range(sum(not operand.endswith("?") for operand in operands), len(operands) + 1):
+    required = [operand for operand in operands if not operand.endswith("?")]
+    for count in range(len(required), len(operands) + 1):
         with suppress(TypeError):
             declared.bind(*first, *operands[:count], **by_keyword)
             return

@@ -69,10 +69,10 @@ class Staging:
         """The file keeps the access of the one that it replaces; `access` is for a new one."""
         if target.exists() and not os.access(target, os.W_OK):
             raise PermissionError("the file is read-only")
-        new = self._temporary(target.parent)
+        new = self._name_temporary(target.parent)
         if access := Access.of([target]) or access:
             new.touch(0o600, exist_ok=False)
-            mode = _adopt(new, access)
+            mode = _adopt_access(new, access)
             new.chmod(mode | stat.S_IWUSR)
         new.write_bytes(data)
         if access:
@@ -80,24 +80,24 @@ class Staging:
         if durable:
             _flush(new)
         self.written.add(target)
-        self._changes.append(_Change(turn, target, new, self._temporary(target.parent), durable))
+        self._changes.append(_Change(turn, target, new, self._name_temporary(target.parent), durable))
 
     def remove(self, target: Path, turn: Turn) -> None:
-        self._changes.append(_Change(turn, target, None, self._temporary(target.parent)))
+        self._changes.append(_Change(turn, target, None, self._name_temporary(target.parent)))
 
     def lock(self, folder: Path) -> None:
         """Waits for any other writer that has locked the folder, and keeps the next one out until `close`."""
         self._enter(folder)
         if folder not in self._locked:
-            self._cleanup.enter_context(_held(folder / ".ircli-lock.tmp", wait=True))
+            self._cleanup.enter_context(_hold_lock(folder / ".ircli-lock.tmp", wait=True))
             self._locked.add(folder)
 
     def commit(self) -> None:
         """If a change fails, the earlier ones are undone, and the error's `filename` is its target."""
-        with _uninterrupted(), ExitStack() as undo:
+        with _defer_signals(), ExitStack() as undo:
             for change in sorted(self._changes, key=lambda change: change.turn):
                 try:
-                    _make(change, undo)
+                    _make_change(change, undo)
                 except OSError as error:
                     error.filename = str(change.target)
                     raise
@@ -110,7 +110,7 @@ class Staging:
     def __bool__(self) -> bool:
         return bool(self._changes)
 
-    def _temporary(self, folder: Path) -> Path:
+    def _name_temporary(self, folder: Path) -> Path:
         self._enter(folder)
         path = folder / f"{self._writer}-{next(self._numbers)}.tmp"
         self._cleanup.callback(_try, os.unlink, path)
@@ -123,11 +123,11 @@ class Staging:
             self._cleanup.callback(_try, os.rmdir, missing)  # which leaves one that has come to hold a file
             missing.mkdir(exist_ok=True)
         _clear_leftovers(folder)
-        self._cleanup.enter_context(_held(folder / f"{self._writer}.tmp", wait=True))
+        self._cleanup.enter_context(_hold_lock(folder / f"{self._writer}.tmp", wait=True))
         self._entered.add(folder)
 
 
-def _make(change: _Change, undo: ExitStack) -> None:
+def _make_change(change: _Change, undo: ExitStack) -> None:
     _, target, new, old, durable = change
     existed = os.path.lexists(target)
     if new:
@@ -148,7 +148,7 @@ def _try(call: Callable[..., object], *arguments: object) -> None:
         call(*arguments)
 
 
-def _adopt(path: Path, access: Access) -> int:
+def _adopt_access(path: Path, access: Access) -> int:
     """Gives the file its owner and group, as far as this user may. Returns the mode that is safe then."""
     mode = access.mode
     if os.name == "posix":
@@ -169,7 +169,7 @@ def _flush(path: Path) -> None:
 
 
 @contextmanager
-def _held(path: Path, wait: bool) -> Iterator[bool]:
+def _hold_lock(path: Path, wait: bool) -> Iterator[bool]:
     """Locks a file that is there only while it is held. False if another holds it, or the system has no locks."""
     if os.name != "posix":
         yield False
@@ -203,13 +203,14 @@ def _clear_leftovers(folder: Path) -> None:
             if name.startswith(".ircli-") and (found := re.fullmatch(_TEMPORARY, name)):
                 by_writer.setdefault(found[1], []).append(name)
     for writer, names in by_writer.items():
-        with suppress(OSError), _held(folder / f"{writer}.tmp", wait=False) as is_dead:
-            for name in set(names) - {f"{writer}.tmp"} if is_dead else ():
-                _try(os.unlink, folder / name)
+        with suppress(OSError), _hold_lock(folder / f"{writer}.tmp", wait=False) as is_dead:
+            if is_dead:
+                for name in set(names) - {f"{writer}.tmp"}:
+                    _try(os.unlink, folder / name)
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
+def _defer_signals() -> Iterator[None]:
     """Holds Ctrl-C and its like back until the end. A mask would not, since another thread could take the signal."""
     import signal
 

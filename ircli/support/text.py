@@ -1,4 +1,4 @@
-"""How every message and report spells counts, ranks, and names from a user's file."""
+"""How every message and report formats counts, ranks, and names from a user's file."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _CI_COMMAND = r"(?m)^ *:(?=:)|##(?=\w*\[)"
 
 
 def format_count(count: int, noun: str, ending: str = "s") -> str:
-    return f"{count:,} {noun}{ending * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
 def format_ranks(ranks: Iterable[int], most: int | None = 6) -> str:
@@ -24,7 +24,7 @@ def format_ranks(ranks: Iterable[int], most: int | None = 6) -> str:
 
 def name_ranks(ranks: Sequence[int], most: int | None = 6) -> str:
     """`rank 2`, `ranks 0-3`."""
-    return f"rank{'s' * (len(ranks) != 1)} {format_ranks(ranks, most)}"
+    return f"rank{'' if len(ranks) == 1 else 's'} {format_ranks(ranks, most)}"
 
 
 def format_group(members: Sequence[int]) -> str:
@@ -61,10 +61,10 @@ def quote_string(text: str) -> str:
     """`text` in double quotes and on one line, with escapes that the text form and YAML read alike."""
     if text.isprintable() and '"' not in text and "\\" not in text:
         return f'"{text}"'
-    return f'"{"".join(map(_escaped, text))}"'
+    return f'"{"".join(map(_escape_character, text))}"'
 
 
-def _escaped(character: str) -> str:
+def _escape_character(character: str) -> str:
     if character in _ESCAPES or character.isprintable():
         return _ESCAPES.get(character, character)
     code = ord(character)

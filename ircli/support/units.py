@@ -13,13 +13,13 @@ def format_bytes(count: int) -> str:
 
 
 def parse_size(text: str) -> int:
-    """The whole bytes in `512`, `64KiB` or `1.5GB`. Raises ValueError for anything else."""
+    """The bytes in `512`, `64KiB` or `1.5GB`, rounded down. Raises ValueError for anything else."""
     found = re.fullmatch(r"(?ai)\s*(\d+)(?:\.(\d+))?\s*(?:([kmgtp])(i?)b|b?)\s*", text)
     if found is None:
         raise ValueError(text)
-    whole, decimals, prefix, binary = found.groups("")
+    digits, decimals, prefix, binary = found.groups("")
     unit: int = (1024 if binary else 1000) ** " KMGTP".index(prefix.upper())
-    return int(int(whole + decimals) * unit // 10 ** len(decimals))
+    return int(int(digits + decimals) * unit // 10 ** len(decimals))
 
 
 def format_flops(count: int) -> str:

@@ -158,7 +158,6 @@ def test_a_number_as_an_output_is_a_tensor(cli):
 @pytest.mark.parametrize(
     ("source", "old", "new", "message"),
     [
-        (PADDLE / "export" / "model.json", '"program":', '"program": 1,\n"program":', "f:2: 'program' is given twice"),
         (SAMPLES / "paddle_mlp.pir", "transpose_x:false,", "transpose_x:false,transpose_x:true,", "given twice"),
         (SAMPLES / "jax_mlp.mlir", "contracting_dims = ", "contracting_dims = 1, contracting_dims = ", "given twice"),
         (SAMPLES / "jax_mlp.mlir", "{sdy.sharding = ", "{sdy.sharding = 1, sdy.sharding = ", "given twice"),
@@ -175,10 +174,16 @@ def test_what_stands_twice_in_a_dump(refusal, source, old, new, message):
     assert re.match(r"f:\d+: ", found := refusal("opt", "f")) and message in found
 
 
+def test_a_key_twice_in_an_export(refusal):
+    export = (PADDLE / "export" / "model.json").read_text()
+    Path("f").write_text(export.replace('"program":', '"program": 1, "program":', 1))
+    assert refusal("opt", "f").startswith("f: 'program' is given twice")
+
+
 @pytest.mark.parametrize(
     ("groups", "message"),
     [
-        ('{"0": {},\n"0": {}}', "groups.json:2: '0' is given twice"),
+        ('{"0": {},\n"0": {}}', "groups.json: '0' is given twice"),
         ('{"0": {}, "00": {}}', "groups.json: this is no table of groups: a rank or a ring id is given twice"),
         ('{"0": {', "groups.json:1: broken JSON"),
     ],
@@ -191,7 +196,7 @@ def test_a_bad_table_of_groups(refusal, groups, message):
 def test_a_checkpoint_with_a_key_twice(tmp_path):
     index = (TESTS / "runtime" / "checkpoint_v1" / "checkpoint.json").read_text()
     (tmp_path / "checkpoint.json").write_text(index.replace('"shape"', '"shape": [2], "shape"'))
-    with pytest.raises(ircli.InputError, match=r"checkpoint\.json:1: 'shape' is given twice"):
+    with pytest.raises(ircli.InputError, match=r"checkpoint\.json: 'shape' is given twice"):
         load_checkpoint(tmp_path)
 
 

@@ -166,7 +166,7 @@ def test_a_step_that_another_run_saved_meanwhile_is_not_lost(do, monkeypatch):
         shutil.copytree("other", "ck", dirs_exist_ok=True)
         return tensors
 
-    monkeypatch.setattr(execution, "resumed", overtaken)
+    monkeypatch.setattr(execution, "resume_inputs", overtaken)
     assert "another run has saved" in do("run p.ir --resume ck --save ck", exits=2).err
     assert load_checkpoint("ck")["w"][0] == -1.25
 

@@ -30,6 +30,7 @@ ENCODINGS = {
     "utf-32": lambda text: text.encode("utf-32"),
     "gzip": lambda text: gzip.compress(text.encode("utf-16")),
     "code page in a comment": lambda text: f"# café\n{text}".encode("cp1252"),
+    "mark, and code page in a comment": lambda text: codecs.BOM_UTF8 + f"# café\n{text}".encode("cp1252"),
     "fence": lambda text: f"```text\n{text}```\n".encode(),
     "no-break spaces": lambda text: text.replace("\n  ", "\n\xa0\xa0").encode(),
     "no last line end": lambda text: text.rstrip().encode(),
@@ -57,7 +58,7 @@ def uncommented(name):
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("sample", ["prog.yaml", *DUMPS])
 def test_programs(cli, sample, encoding):
-    if encoding.startswith("code page") and sample.endswith(".mlir"):
+    if "code page" in encoding and sample.endswith(".mlir"):
         Path(sample).write_bytes(ENCODINGS[encoding]((SAMPLES / sample).read_text() + "done\n"))  # as a log
     else:
         Path(sample).write_bytes(ENCODINGS[encoding]((SAMPLES / sample).read_text()))
@@ -133,14 +134,24 @@ def test_a_comment_is_no_log_and_text_after_a_written_program_is_refused(cli):
     ("content", "message"),
     [
         ("name: a\ninputs: {é: {shape: []}}\n".encode("cp1252"), "bad:2: this is not UTF-8 text: it has the byte 0xe9"),
-        (b"\x7fELF\2\1\1\0\0", "bad:1: this is a binary file"),
-        ("name: a\nops: []\n".encode("utf-16")[:-1], "bad:2: this UTF-16 text is damaged or cut short"),
+        (b"\x7fELF\2\1\1\0\0", "bad:1: this is not UTF-8 text: it has the byte 0x00"),
+        (b"\0\0\0\0\7\1\1\1", "bad:1: this is a binary file"),
+        (
+            "name: a\nops: []\n".encode("utf-16")[:-1],
+            "bad:2: this is a binary file, or text that is damaged",
+        ),
         (b"", "bad: there is no program here"),
     ],
 )
 def test_bytes_that_would_be_a_guess(cli, content, message):
     Path("bad").write_bytes(content)
     assert message in cli("opt", "bad", exits=2).err
+
+
+def test_an_output_may_replace_a_binary_file(cli):
+    Path("out").write_bytes(b"\0\0\0\0\7\1\1\1")
+    cli("opt", SAMPLES / "prog.yaml", "-o", "out")
+    cli("diff", "out", SAMPLES / "prog.yaml")
 
 
 @pytest.mark.parametrize("form", ["text", "yaml"])

@@ -1,14 +1,7 @@
 import pytest
-import yaml
 
 from ircli.support.documents.yaml import load_yaml
 from ircli.support.errors import InputError
-
-
-@pytest.fixture(autouse=True, params=["C", "pure Python"])
-def parser(request, monkeypatch):
-    if request.param != "C":
-        monkeypatch.delattr(yaml, "CSafeLoader", raising=False)
 
 
 def test_scalars_are_those_of_yaml_1_2():

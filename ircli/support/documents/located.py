@@ -15,7 +15,7 @@ class _Located:
     _places: dict[Any, Location | None] | None = None  # only for entries that are not at `location`
 
     def where(self, key: object) -> Location | None:
-        """The line of an entry, or of the whole if there is no such entry."""
+        """The line of an entry, or of the container if there is no such entry."""
         return self._places.get(key, self.location) if self._places else self.location
 
     def _place(self, key: object, location: Location | None) -> None:
@@ -98,7 +98,9 @@ def locate_data(value: Any, location: Location) -> Any:
 
 def quote_value(value: object) -> str:
     """A value as a message quotes it."""
-    text = "null" if value is None else str(value).lower() if isinstance(value, bool) else repr(value)
+    if value is None:
+        return "null"
+    text = str(value).lower() if isinstance(value, bool) else repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
@@ -141,7 +143,7 @@ def as_flag(value: object, what: str, location: Location | None) -> bool:
 
 
 def whole_number(text: str, location: Location | None, base: int = 10) -> int:
-    """The integer that `text` spells."""
+    """The integer that `text` stands for."""
     if len(text) > 100 or (number := int(text, base)) not in WHOLE_NUMBERS:
         hint = "whole numbers are signed, and have 64 bits"
         raise InputError(f"the number {quote_value(text)} is too large", location, hint)

@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from ircli.support.documents.json import as_yaml
+from ircli.support.documents.json import convert_to_yaml
 from ircli.support.documents.located import Items, Table, as_table, mismatch, whole_number
 from ircli.support.documents.version import check_version
 from ircli.support.errors import InputError, Location
@@ -63,8 +63,9 @@ def load_settings(path: str | Path, what: str, example: str) -> Table:
 
 def load_yaml_stream(text: str, file: str) -> list[tuple[Any, Location]]:
     """The documents in `text` that are not empty, each with its first line."""
+    source = convert_to_yaml(text) if re.match(r'\s*\{\s*"', text) else text
     try:
-        return list(_Loader(as_yaml(text) if re.match(r'\s*\{\s*"', text) else text, file).documents())
+        return list(_Loader(source, file).read_documents())
     except yaml.MarkedYAMLError as error:
         if comment := re.search(r"(?m)^[ \t]*/[/*]", text):
             location = Location(file, text.count("\n", 0, comment.start()) + 1)
@@ -87,7 +88,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, file: str, last_line: int) -> Inp
     return InputError(message, Location(file, line), hint)
 
 
-def _plain_scalar(text: str, location: Location) -> Any:
+def _parse_scalar(text: str, location: Location) -> Any:
     if text in _WORDS:
         return _WORDS[text]
     number = _NUMBER.fullmatch(text)
@@ -100,7 +101,7 @@ def _plain_scalar(text: str, location: Location) -> Any:
 
 class _Loader:
     def __init__(self, text: str, file: str) -> None:
-        self.next_event: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text).get_event
+        self.next_event: Any = yaml.CSafeLoader(text).get_event
         self.location = Location(file, 0)
         self.scalars: dict[str, Any] = {}
         self.anchors: dict[str, tuple[Any, int, int]] = {}  # the value, how many values it holds, and its height
@@ -108,12 +109,12 @@ class _Loader:
         self.deepest = 0
         self.budget = MAX_ALIASED_VALUES + 10 * len(text)
 
-    def documents(self) -> Iterator[tuple[Any, Location]]:
+    def read_documents(self) -> Iterator[tuple[Any, Location]]:
         while not isinstance(event := self.next_event(), yaml.StreamEndEvent):
             if isinstance(event, yaml.NodeEvent):
                 self.anchors.clear()
                 location = self.locate(event)
-                if (document := self.value(event, location, 0)) is not None:
+                if (document := self.read_value(event, location, 0)) is not None:
                     yield document, location
 
     def locate(self, event: Any) -> Location:
@@ -123,81 +124,81 @@ class _Loader:
             self.location = Location(self.location.file, line)
         return self.location
 
-    def value(self, event: Any, location: Location, depth: int) -> Any:
+    def read_value(self, event: Any, location: Location, depth: int) -> Any:
         if type(event) is yaml.AliasEvent:
-            return self.alias(str(event.anchor), location, depth)
+            return self.read_alias(str(event.anchor), location, depth)
         if event.anchor is None:
-            return self.node(event, location, depth)
+            return self.read_node(event, location, depth)
         count, deepest, self.deepest = self.count, self.deepest, depth
         self.anchors.pop(event.anchor, None)
-        value = self.node(event, location, depth)
+        value = self.read_node(event, location, depth)
         self.anchors[event.anchor] = (value, self.count - count, self.deepest - depth)
         self.deepest = max(self.deepest, deepest)
         return value
 
-    def node(self, event: Any, location: Location, depth: int) -> Any:
+    def read_node(self, event: Any, location: Location, depth: int) -> Any:
         self.count += 1
         if type(event) is yaml.ScalarEvent:
             text = event.value
             if event.tag is not None:
-                return self.tagged(event.tag, text, location)
+                return self.read_tagged(event.tag, text, location)
             if event.style:
                 return text
             if text not in self.scalars:
-                self.scalars[text] = _plain_scalar(text, location)
+                self.scalars[text] = _parse_scalar(text, location)
             return self.scalars[text]
         if event.tag not in (None, "!", _CORE + "map", _CORE + "seq"):
             raise InputError(f"the YAML tag {event.tag} is not read", location, "write plain data, without the tag")
-        self.reach(depth + 1, location)
-        read = self.mapping if type(event) is yaml.MappingStartEvent else self.sequence
+        self.check_depth(depth + 1, location)
+        read = self.read_mapping if type(event) is yaml.MappingStartEvent else self.read_sequence
         return read(location, depth + 1)
 
-    def tagged(self, tag: str, text: str, location: Location) -> Any:
+    def read_tagged(self, tag: str, text: str, location: Location) -> Any:
         if tag in ("!", _CORE + "str"):
             return text
-        value, wanted = _plain_scalar(text, location), _SCALAR_TAGS.get(tag)
+        value, wanted = _parse_scalar(text, location), _SCALAR_TAGS.get(tag)
         if wanted is float and type(value) is int:
             return float(value)
         if type(value) is not wanted:
             raise InputError(f"{text!r} cannot be read with the YAML tag {tag}", location, "leave the tag out")
         return value
 
-    def reach(self, depth: int, location: Location) -> None:
+    def check_depth(self, depth: int, location: Location) -> None:
         if depth > self.deepest:
             self.deepest = depth
             if depth > MAX_YAML_DEPTH:
                 raise InputError(f"YAML is nested more than {MAX_YAML_DEPTH} deep", location, "check the brackets")
 
-    def alias(self, anchor: str, location: Location, depth: int) -> Any:
+    def read_alias(self, anchor: str, location: Location, depth: int) -> Any:
         if anchor not in self.anchors:
             hint = f"write &{anchor} on an earlier, complete value, or quote text that starts with *"
             raise InputError(f"the alias *{anchor} has no anchor", location, hint)
         value, count, height = self.anchors[anchor]
-        self.reach(depth + height, location)
+        self.check_depth(depth + height, location)
         self.count += count
         self.budget -= count
         if self.budget < 0:
             raise InputError("aliases repeat too much data", location, "do not nest aliases within aliases")
         return value
 
-    def sequence(self, location: Location, depth: int) -> Items:
+    def read_sequence(self, location: Location, depth: int) -> Items:
         items = Items(location)
         while type(event := self.next_event()) is not yaml.SequenceEndEvent:
             place = self.locate(event)
-            items.add(self.value(event, place, depth), place)
+            items.add(self.read_value(event, place, depth), place)
         return items
 
-    def mapping(self, location: Location, depth: int) -> Table:
+    def read_mapping(self, location: Location, depth: int) -> Table:
         table = Table(location)
         merged: set[Any] = set()
         while type(event := self.next_event()) is not yaml.MappingEndEvent:
             place = self.locate(event)
-            key = self.value(event, place, depth)
+            key = self.read_value(event, place, depth)
             if isinstance(key, list | dict):
                 raise mismatch("a key", "a name", key, place, "check the brackets, or put the key in quotes")
             merges = key == "<<" and type(event) is yaml.ScalarEvent and not event.style
             event = self.next_event()
-            value = self.value(event, self.locate(event), depth)
+            value = self.read_value(event, self.locate(event), depth)
             if merges:
                 merged |= _merge(table, value, place)
             elif key in merged:
