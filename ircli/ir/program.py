@@ -116,7 +116,7 @@ class Program(NamedTuple):
     stands_for: tuple[ClassAxis, ...] = ()
 
     def replace(self, **changes: Any) -> Program:
-        if isinstance(changes.get("plan"), dict):
+        if isinstance(changes.get("plan"), dict):  # goes once test_own_backward.py uses `Plan.of`
             changes["plan"] = Plan.of(changes["plan"])
         return self._replace(**changes)
 
@@ -159,14 +159,3 @@ class Program(NamedTuple):
     def count_ranks(self) -> int:
         """The size of the world. In a whole program that is as far as its meshes reach."""
         return max(self.world, *(max(mesh.grid) + 1 for mesh in (self.mesh, *self.named_meshes())))
-
-
-def _new(cls: Any, *args: Any, **keywords: Any) -> Any:
-    """Some tests still give the plan as a dict. This, and its twin in `replace`, go once they use `Plan.of`."""
-    if isinstance(keywords.get("plan"), dict):
-        keywords["plan"] = Plan.of(keywords["plan"])
-    return _generated_new(cls, *args, **keywords)
-
-
-_generated_new: Any = Program.__new__
-Program.__new__ = _new  # type: ignore[assignment]
