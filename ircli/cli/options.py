@@ -44,7 +44,7 @@ def _group_options(name: str, holder: Any, *options: Callable[[Command], Command
 
 def _as_size(text: str) -> int:
     if not (text.strip().isascii() and text.strip().isdigit() and len(text) < 19):
-        raise click.BadParameter(f"{text!r} is not a whole number, 0 or more")
+        raise click.BadParameter(f"{text!r} is not an integer, 0 or more")
     return int(text)
 
 

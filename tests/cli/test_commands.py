@@ -96,7 +96,7 @@ def test_a_size_cannot_be_changed_once_passes_have_used_it(cli):
         (["--rank", 0, "--pipeline", "defualt"], "did you mean 'default'"),
         (["--rank", 0, "--pipeline", "bad.yaml"], "bad.yaml:3: unknown pass 'dec'"),
         (["--rank", 0, "--print-after", "overlap"], "no such pass is run"),
-        (["--rank", 0, "--mesh", "tp=two"], "'two' is not a whole number"),
+        (["--rank", 0, "--mesh", "tp=two"], "'two' is not an integer"),
         (["--rank", 0, "--dim", "bach=2"], "did you mean 'batch'"),
         (["--rank", 0, "--report", "r.txt"], ".md, .json, .diff"),
         (["--rank", 0, "--load", "bad.py"], "bad.py:2: cannot load: NameError"),

@@ -201,7 +201,7 @@ def test_an_error_names_the_file_that_has_the_key(merged, first, second, locatio
         ("stages: {axis: qq}", "unknown mesh axis"),
         ("stages: {axis: pp, starts: [layers.2]}", "matches no module"),
         ("train: {loss: los}", "did you mean 'loss'"),
-        ("train: {micro_batches: 0}", "`train.micro_batches` must be a whole number, 1 or more"),
+        ("train: {micro_batches: 0}", "`train.micro_batches` must be an integer, 1 or more"),
         ("train: {schedule: zero_bubble}", "did you mean 'zero-bubble'"),
         ("train: {precision: i8}", "cannot be 'i8'"),
         ("train: {clip_norm: .nan}", "above 0"),

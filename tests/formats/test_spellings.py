@@ -154,7 +154,7 @@ X = "mesh: {dp: 2}\ninputs: {x: {shape: [4, 2]}, ids: {shape: [4], dtype: i64}}\
         (X + "ops: [{op: EXP, in: [x]}]", "did you mean 'exp'"),
         ('{\n"ops": [],\n"name": "p",\n// note: none\n"outputs": []}', "such comments"),
         (X + "dims: {'8': 4}", "'8' cannot name a size"),
-        (X + "train: {micro_batches: 2.5}", "must be a whole number"),
+        (X + "train: {micro_batches: 2.5}", "must be an integer"),
     ],
 )
 def test_what_is_ambiguous_is_refused_with_its_cause(text, cause):

@@ -124,14 +124,14 @@ def as_name(value: object, what: str, location: Location | None) -> str:
 def as_count(value: object, what: str, location: Location | None, least: int = 0) -> int:
     count = parse_count(value)
     if type(count) is not int or count < least:
-        raise mismatch(what, f"a whole number, {least} or more", value, location)
+        raise mismatch(what, f"an integer, {least} or more", value, location)
     return count
 
 
 def as_counts(value: object, what: str, location: Location | None) -> tuple[int, ...]:
     counts = tuple(map(parse_count, value)) if isinstance(value, list) else None
     if counts is None or any(type(count) is not int or count < 0 for count in counts):
-        raise mismatch(what, "a list of whole numbers, 0 or more", value, location)
+        raise mismatch(what, "a list of integers, 0 or more", value, location)
     return counts
 
 
@@ -145,6 +145,6 @@ def as_flag(value: object, what: str, location: Location | None) -> bool:
 def whole_number(text: str, location: Location | None, base: int = 10) -> int:
     """The integer that `text` stands for."""
     if len(text) > 100 or (number := int(text, base)) not in WHOLE_NUMBERS:
-        hint = "whole numbers are signed, and have 64 bits"
+        hint = "integers are signed, and have 64 bits"
         raise InputError(f"the number {quote_value(text)} is too large", location, hint)
     return number

@@ -12,7 +12,7 @@ VERSION = 1
 def check_version(version: object, location: Location | None) -> None:
     version = parse_count(version)
     if type(version) is not int or version < 1:
-        raise mismatch("the format version", "a whole number", version, location, f"this ircli writes {VERSION}")
+        raise mismatch("the format version", "an integer", version, location, f"this ircli writes {VERSION}")
     if version > VERSION:
         message = f"this file has format version {version}, which is newer than this ircli reads ({VERSION})"
         raise InputError(message, location, "upgrade ircli")
