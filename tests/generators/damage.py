@@ -9,6 +9,9 @@ import warnings
 import zlib
 from collections import Counter
 from itertools import islice
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1]))  # when run as a script, for the helpers in tests/
 
 import numpy as np
 from distributed_programs import random_program

@@ -18,6 +18,8 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).parents[1]))  # when run as a script, for the helpers in tests/
+
 from fuzzing_seeds import TARGETS
 from mutations import mutated
 

@@ -1,9 +1,11 @@
 """ircli's own partitions of random programs are proved, and no damaged one is proved unless it is still right."""
 
 import re
+import subprocess
+import sys
 
+import damage
 import pytest
-from damage import campaign, judge_mutants
 from distributed_programs import random_program
 from helpers import REGRESSIONS, program
 
@@ -13,8 +15,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::ircli.support.errors.IrcliWarni
 
 
 def test_whenever_the_proof_passes_the_simulation_agrees():
-    counts = campaign(48, random_program, control=0.35, train=0.25)
+    counts = damage.campaign(48, random_program, control=0.35, train=0.25)
     assert counts["passed"], "no damaged program was proved, so none was simulated"
+
+
+def test_a_campaign_runs_as_a_script():
+    done = subprocess.run([sys.executable, damage.__file__, "1", "5"], capture_output=True, text=True)
+    assert done.returncode == 0 and " cases, up to seed " in done.stdout, done.stderr
 
 
 def test_a_wrong_condition_on_a_rank_that_yields_nothing_is_not_proved():
@@ -84,4 +91,4 @@ def test_an_unread_op_that_may_stop_its_rank_is_not_proved(extra):
 
 
 def test_one_value_summed_twice_in_different_shardings_is_proved():
-    assert judge_mutants(ircli.load(REGRESSIONS / "summed_in_two_layouts.ir"))
+    assert damage.judge_mutants(ircli.load(REGRESSIONS / "summed_in_two_layouts.ir"))
