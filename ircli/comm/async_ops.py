@@ -18,23 +18,23 @@ _NO_COMM = wait.bind({}, 0)
 
 
 class Start(Op):
-    """Posts the op `whole`, and yields nothing."""
+    """Posts `op`, and yields nothing."""
 
-    __slots__ = ("whole",)
+    __slots__ = ("op",)
 
-    def __init__(self, whole: Op) -> None:
-        super().__init__(whole.kind, whole.operands, (), whole.attrs, whole.origin)
-        self.whole = whole
+    def __init__(self, op: Op) -> None:
+        super().__init__(op.kind, op.operands, (), op.attrs, op.origin)
+        self.op = op
 
 
 class Finish(Op):
-    """Waits for the op `whole`, and yields its results."""
+    """Waits for `op`, and yields its results."""
 
-    __slots__ = ("whole",)
+    __slots__ = ("op",)
 
-    def __init__(self, whole: Op) -> None:
-        super().__init__(wait, (), whole.results, _NO_COMM, whole.origin)
-        self.whole = whole
+    def __init__(self, op: Op) -> None:
+        super().__init__(wait, (), op.results, _NO_COMM, op.origin)
+        self.op = op
 
 
 def body_of(program: Program, keep_calls: bool = False) -> Block:
@@ -52,51 +52,51 @@ def _split_asynchronous(program: Program, body: Block) -> Block:
     if not any(op.kind is wait or is_asynchronous(op) for op in walk(body.ops)):
         return body
     rank = program.rank or 0
-    pending = _check_reads(body, {}, rank)
+    unready = _check_reads(body, {}, rank)
     for output in program.outputs:
-        _check_read([output.value], pending, rank, f"output {output.name!r}", output.location)
+        _check_read([output.value], unready, rank, f"output {output.name!r}", output.location)
     return _split(body)
 
 
 def _split(block: Block) -> Block:
     ops: list[Op] = []
-    flying: list[Op] = []
+    in_progress: list[Op] = []
     for op in block.ops:
         if op.kind is wait:
-            ops += [Finish(started) for started in flying if completes(op, started)]
-            flying = [started for started in flying if not completes(op, started)]
+            ops += [Finish(started) for started in in_progress if completes(op, started)]
+            in_progress = [started for started in in_progress if not completes(op, started)]
         elif is_asynchronous(op):
             ops.append(Start(op))
-            flying.append(op)
+            in_progress.append(op)
         elif op.regions and op.communicates:
-            ops += [*map(Finish, flying), op.replace(regions=tuple(map(_split, op.regions)))]
-            flying = []
+            ops += [*map(Finish, in_progress), op.replace(regions=tuple(map(_split, op.regions)))]
+            in_progress = []
         else:
             ops.append(op)
-    return block._replace(ops=(*ops, *map(Finish, flying)))
+    return block._replace(ops=(*ops, *map(Finish, in_progress)))
 
 
 def _check_reads(block: Block, outer: dict[Value, Op], rank: int) -> dict[Value, Op]:
     """Gives the results that may still be unready after the block, each with its op."""
-    pending = dict(outer)
+    unready = dict(outer)
     for op in block.ops:
         if op.kind is wait:
-            pending = {value: started for value, started in pending.items() if not completes(op, started)}
+            unready = {value: started for value, started in unready.items() if not completes(op, started)}
             continue
-        _check_read(op.operands, pending, rank, op.kind.name, op.location)
-        after = [_check_reads(region, pending, rank) for region in op.regions]
+        _check_read(op.operands, unready, rank, op.kind.name, op.location)
+        after = [_check_reads(region, unready, rank) for region in op.regions]
         for region, left in zip(op.regions, after):
             _check_read(region.yields, left, rank, f"the end of {op.kind.name}", op.location)
         if after and not op.loops:  # a loop may not run at all
-            pending = {value: started for value, started in pending.items() if any(value in left for left in after)}
+            unready = {value: started for value, started in unready.items() if any(value in left for left in after)}
         if is_asynchronous(op):
-            pending.update(dict.fromkeys(op.results, op))
-    return pending
+            unready.update(dict.fromkeys(op.results, op))
+    return unready
 
 
-def _check_read(values: Iterable[Value], pending: dict[Value, Op], rank: int, reader: str, at: Location | None) -> None:
+def _check_read(values: Iterable[Value], unready: dict[Value, Op], rank: int, user: str, at: Location | None) -> None:
     for value in values:
-        if value in pending:
-            op = pending[value]
-            message = f"on rank {rank}, {reader} reads {value.name} while {PostedOp(rank, op)} may still be writing it"
+        if value in unready:
+            op = unready[value]
+            message = f"on rank {rank}, {user} reads {value.name} while {PostedOp(rank, op)} may still be writing it"
             raise RankFault("read-before-wait", message, [rank], at or op.location, f"put wait({value.name}) before it")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
 
 from ircli.comm.posted import PostedOp
 from ircli.support.errors import RankFault
@@ -19,7 +20,7 @@ def find_deadlock(
             message = f"rank {rank} waits in {post} for {name_ranks(gone)}, where no op is left to meet it"
             hint = "an op is missing there, or is one too many here"
             return RankFault(code, message, [rank, *gone], post.op.location, hint)
-    cycle = _cycle(awaited)
+    cycle = _find_cycle(awaited)
     if not cycle:
         return None
     steps = zip(cycle, [*cycle[1:], cycle[0]])
@@ -31,18 +32,12 @@ def find_deadlock(
     return RankFault("deadlock", f"ranks wait in a cycle:{lines}", cycle, posts[cycle[0]].op.location, hint)
 
 
-def _cycle(edges: Mapping[int, Sequence[int]]) -> list[int]:
-    """Some cycle of the graph, found depth first; empty if there is none."""
-    done: set[int] = set()
-    for root in edges:
-        path = {root: iter(edges[root])}
-        while path:
-            node = next(reversed(path))
-            successor = next((peer for peer in path[node] if peer in edges and peer not in done), None)
-            if successor is None:
-                done.add(path.popitem()[0])
-            elif successor in path:
-                return list(path)[list(path).index(successor) :]
-            else:
-                path[successor] = iter(edges[successor])
+def _find_cycle(edges: Mapping[int, Sequence[int]]) -> list[int]:
+    """Some cycle of the graph, from its lowest node on; empty if there is none."""
+    try:
+        TopologicalSorter(edges).prepare()
+    except CycleError as error:
+        cycle: list[int] = error.args[1][:0:-1]  # graphlib lists it against the edges, and closes it
+        start = cycle.index(min(cycle))
+        return cycle[start:] + cycle[:start]
     return []

@@ -53,8 +53,8 @@ def communicator(rank: int, op: Op) -> Hashable:
     return frozenset(group or [rank, *partners(op)]), op.attrs["comm"], group is None
 
 
-class _Flight(Generic[T]):
-    """An op that has been posted. It is done once it has `results`."""
+class _Work(Generic[T]):
+    """The work handle of a posted op. It is done once it has `results`."""
 
     __slots__ = ("ahead", "behind", "inbox", "operands", "post", "results", "unmatched")
 
@@ -64,8 +64,8 @@ class _Flight(Generic[T]):
         self.results: list[T] | None = None
         self.inbox: list[list[Message[T]]] = [[] for _ in post.op.results]
         self.unmatched: Counter[int] = Counter()  # transfers, by peer
-        self.ahead: _Flight[T] | None = None  # on its stream, and not done
-        self.behind: _Flight[T] | None = None
+        self.ahead: _Work[T] | None = None  # on its stream, and not done
+        self.behind: _Work[T] | None = None
 
 
 _Link = tuple[int, int, int | None]  # sender, receiver and comm
@@ -74,19 +74,19 @@ _Link = tuple[int, int, int | None]  # sender, receiver and comm
 class Network(Generic[T]):
     """Runs ranks together. One that yields an op with regions stays `waiting` until the caller resumes it."""
 
-    def __init__(self, runs: Mapping[int, Run[T]], carrier: Transport[T]) -> None:
+    def __init__(self, runs: Mapping[int, Run[T]], transport: Transport[T]) -> None:
         self.waiting: dict[int, PostedOp] = {}
         self.finished: dict[int, list[T]] = {}
         self._runs = runs
-        self._carrier = carrier
+        self._transport = transport
         self._ready: deque[tuple[int, list[T] | None]] = deque((rank, None) for rank in runs)
-        self._blocking: dict[int, _Flight[T]] = {}
-        self._started: dict[PostedOp, _Flight[T]] = {}
-        self._last_on_stream: dict[tuple[int, Hashable], _Flight[T]] = {}
-        self._arrived: defaultdict[Hashable, dict[int, deque[_Flight[T]]]] = defaultdict(dict)
-        self._sends: defaultdict[_Link, deque[tuple[_Flight[T], Transfer]]] = defaultdict(deque)
-        self._recvs: defaultdict[_Link, deque[tuple[_Flight[T], Transfer]]] = defaultdict(deque)
-        self._stirred: deque[_Link] = deque()
+        self._blocking: dict[int, _Work[T]] = {}
+        self._started: dict[PostedOp, _Work[T]] = {}
+        self._last_on_stream: dict[tuple[int, Hashable], _Work[T]] = {}
+        self._arrived: defaultdict[Hashable, dict[int, deque[_Work[T]]]] = defaultdict(dict)
+        self._sends: defaultdict[_Link, deque[tuple[_Work[T], Transfer]]] = defaultdict(deque)
+        self._recvs: defaultdict[_Link, deque[tuple[_Work[T], Transfer]]] = defaultdict(deque)
+        self._woken: deque[_Link] = deque()
 
     def advance(self) -> None:
         """Runs until no rank can move. Raises RankFault if ops meet that do not match."""
@@ -101,11 +101,11 @@ class Network(Generic[T]):
             if op.regions:
                 self.waiting[rank] = PostedOp(rank, op)
             elif isinstance(op, Start):
-                post = PostedOp(rank, op.whole)
+                post = PostedOp(rank, op.op)
                 self._started[post] = self._launch(post, operands)
                 self._ready.append((rank, []))
             elif isinstance(op, Finish):
-                self._block(self._started.pop(PostedOp(rank, op.whole)))
+                self._block(self._started.pop(PostedOp(rank, op.op)))
             else:
                 self._block(self._launch(PostedOp(rank, op), operands))
 
@@ -115,12 +115,12 @@ class Network(Generic[T]):
 
     def awaited(self, rank: int) -> list[int]:
         """The ranks that a rank in a communication op still waits for."""
-        flight = self._blocking[rank]
-        while flight.ahead:
-            flight = flight.ahead
-        op = flight.post.op
+        work = self._blocking[rank]
+        while work.ahead:
+            work = work.ahead
+        op = work.post.op
         if not op.kind.is_collective:
-            return list(flight.unmatched)
+            return list(work.unmatched)
         arrived = self._arrived[communicator(rank, op)]
         return [member for member in op.attrs["group"] if member not in arrived]
 
@@ -129,71 +129,71 @@ class Network(Generic[T]):
         posts = {rank: self.waiting[rank] for rank in sorted(self._blocking)}
         return find_deadlock(posts, {rank: self.awaited(rank) for rank in posts}, self.finished)
 
-    def _block(self, flight: _Flight[T]) -> None:
-        rank = flight.post.rank
-        if flight.results is None:
-            self.waiting[rank], self._blocking[rank] = flight.post, flight
+    def _block(self, work: _Work[T]) -> None:
+        rank = work.post.rank
+        if work.results is None:
+            self.waiting[rank], self._blocking[rank] = work.post, work
         else:
-            self._ready.append((rank, flight.results))
+            self._ready.append((rank, work.results))
 
-    def _land(self, flight: _Flight[T], results: list[T]) -> None:
-        rank = flight.post.rank
-        flight.results, flight.operands, flight.inbox = results, [], []
-        if self._blocking.get(rank) is flight:
+    def _complete(self, work: _Work[T], results: list[T]) -> None:
+        rank = work.post.rank
+        work.results, work.operands, work.inbox = results, [], []
+        if self._blocking.get(rank) is work:
             del self._blocking[rank]
             self.resume(rank, results)
-        if flight.behind:
-            flight.behind.ahead = None
-            self._stir(flight.behind)
+        if work.behind:
+            work.behind.ahead = None
+            self._wake_links(work.behind)
 
-    def _launch(self, post: PostedOp, operands: list[T]) -> _Flight[T]:
-        flight = _Flight(post, operands)
+    def _launch(self, post: PostedOp, operands: list[T]) -> _Work[T]:
+        work = _Work(post, operands)
         if post.op.kind.is_collective:
-            self._join(flight)
+            self._join(work)
         else:
-            self._post_transfers(flight)
-        return flight
+            self._post_transfers(work)
+        return work
 
-    def _join(self, flight: _Flight[T]) -> None:
+    def _join(self, work: _Work[T]) -> None:
         """The members' collectives on one communicator meet in order, which also keeps its stream in order."""
-        rank, op = flight.post
+        rank, op = work.post
         arrived = self._arrived[communicator(rank, op)]
-        arrived.setdefault(rank, deque()).append(flight)
+        arrived.setdefault(rank, deque()).append(work)
         if len(arrived) < len(op.attrs["group"]):
             return
-        flights = [arrived[member].popleft() for member in op.attrs["group"]]
+        works = [arrived[member].popleft() for member in op.attrs["group"]]
         for member in [member for member, queue in arrived.items() if not queue]:
             del arrived[member]
-        posts = [met.post for met in flights]
+        posts = [met.post for met in works]
         check_collective(posts)
-        results = self._carrier.collective(posts, [met.operands for met in flights])
-        for met, own in zip(flights, results, strict=True):
-            self._land(met, own)
+        results = self._transport.collective(posts, [met.operands for met in works])
+        for met, own in zip(works, results, strict=True):
+            self._complete(met, own)
 
-    def _post_transfers(self, flight: _Flight[T]) -> None:
-        rank, op = flight.post
+    def _post_transfers(self, work: _Work[T]) -> None:
+        rank, op = work.post
         sends, recvs = transfers(op)
         if not sends and not recvs:
-            return self._deliver(flight)
+            return self._deliver(work)
         if is_asynchronous(op):
             stream = rank, communicator(rank, op)
-            last, self._last_on_stream[stream] = self._last_on_stream.get(stream), flight
+            last, self._last_on_stream[stream] = self._last_on_stream.get(stream), work
             if last and last.results is None:
-                flight.ahead, last.behind = last, flight
-        flight.unmatched.update(transfer.peer for transfer in (*sends, *recvs))
+                work.ahead, last.behind = last, work
+        work.unmatched.update(transfer.peer for transfer in (*sends, *recvs))
         for transfer in sends:
-            self._sends[rank, transfer.peer, op.attrs["comm"]].append((flight, transfer))
+            self._sends[rank, transfer.peer, op.attrs["comm"]].append((work, transfer))
         for transfer in recvs:
-            self._recvs[transfer.peer, rank, op.attrs["comm"]].append((flight, transfer))
-        self._stir(flight)
-        while self._stirred:
-            self._match(self._stirred.popleft())
+            self._recvs[transfer.peer, rank, op.attrs["comm"]].append((work, transfer))
+        self._wake_links(work)
+        while self._woken:
+            self._match(self._woken.popleft())
 
-    def _stir(self, flight: _Flight[T]) -> None:
-        """Notes the links on which the flight may now find its other halves."""
-        rank, comm = flight.post.rank, flight.post.op.attrs["comm"]
-        for peer in flight.unmatched:
-            self._stirred += (rank, peer, comm), (peer, rank, comm)
+    def _wake_links(self, work: _Work[T]) -> None:
+        """Notes the links on which the work may now find its other halves."""
+        rank, comm = work.post.rank, work.post.op.attrs["comm"]
+        for peer in work.unmatched:
+            self._woken += (rank, peer, comm), (peer, rank, comm)
 
     def _match(self, link: _Link) -> None:
         sends, recvs = self._sends[link], self._recvs[link]
@@ -202,13 +202,13 @@ class Network(Generic[T]):
             check_message(sender.post, sent, receiver.post, wanted)
             tensor, shape = sender.operands[sent.tensor], sender.post.op.operands[sent.tensor].shape
             receiver.inbox[wanted.tensor].append(Message(sender.post.rank, tensor, shape, sent.box, wanted.box))
-            for flight, peer in ((sender, sent.peer), (receiver, wanted.peer)):
-                flight.unmatched[peer] -= 1
-                if not flight.unmatched[peer]:
-                    del flight.unmatched[peer]
-                if not flight.unmatched:
-                    self._deliver(flight)
+            for work, peer in ((sender, sent.peer), (receiver, wanted.peer)):
+                work.unmatched[peer] -= 1
+                if not work.unmatched[peer]:
+                    del work.unmatched[peer]
+                if not work.unmatched:
+                    self._deliver(work)
 
-    def _deliver(self, flight: _Flight[T]) -> None:
-        filled = zip(flight.post.op.results, flight.inbox)
-        self._land(flight, [self._carrier.assemble(flight.post, result, messages) for result, messages in filled])
+    def _deliver(self, work: _Work[T]) -> None:
+        filled = zip(work.post.op.results, work.inbox)
+        self._complete(work, [self._transport.assemble(work.post, result, messages) for result, messages in filled])

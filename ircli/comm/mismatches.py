@@ -22,8 +22,8 @@ def _mismatch(code: str, what: str, *sides: tuple[PostedOp, str]) -> RankFault:
 def _type_mismatch(first: PostedOp, ours: Sequence[Type], second: PostedOp, theirs: Sequence[Type]) -> RankFault:
     same_shapes = [t.tensors[0].shape for t in ours] == [t.tensors[0].shape for t in theirs]
     what = "dtype" if same_shapes else "size"
-    spelled = (", ".join(map(repr, types)) or "no tensor" for types in (ours, theirs))
-    return _mismatch(f"{what}-mismatch", what, *zip((first, second), spelled))
+    shown = (", ".join(map(repr, types)) or "no tensor" for types in (ours, theirs))
+    return _mismatch(f"{what}-mismatch", what, *zip((first, second), shown))
 
 
 _ATTRIBUTE_CODES = {
@@ -51,12 +51,14 @@ def check_collective(posts: Sequence[PostedOp]) -> None:
         uneven = "sizes" in first.op.attrs and types_of(other.op.results) == results
         if types_of(other.op.operands) != operands and not uneven:
             raise _type_mismatch(first, operands, other, types_of(other.op.operands))
-        for name in () if other.op.attrs is first.op.attrs else first.op.attrs:
+        if other.op.attrs is first.op.attrs:
+            continue
+        for name in first.op.attrs:
             values = [_attribute(post, name) for post in (first, other)]
             if values[0] != values[1]:
-                spelled = (f"{name}={format_group(v)}" if isinstance(v, tuple) else f"{name}={v}" for v in values)
+                shown = (f"{name}={format_group(v)}" if isinstance(v, tuple) else f"{name}={v}" for v in values)
                 code = _ATTRIBUTE_CODES.get(name, "attribute-mismatch")
-                raise _mismatch(code, "group order" if name == "group" else name, *zip((first, other), spelled))
+                raise _mismatch(code, "group order" if name == "group" else name, *zip((first, other), shown))
 
 
 def check_message(sender: PostedOp, sent: Transfer, receiver: PostedOp, wanted: Transfer) -> None:

@@ -27,17 +27,17 @@ def world_faults(programs: Sequence[Program]) -> Iterator[RankFault]:
     """Every rank is there once, names only ranks that exist, and holds nothing that is still distributed."""
     if not programs:
         yield RankFault("missing-rank", "there are no rank programs", [], None)
-    elif whole := [program for program in programs if program.rank is None]:
-        message = f"{whole[0].name} is a whole program, where a rank program is needed"
-        yield RankFault("not-a-rank", message, [], file_of(whole[0]), "give it `rank` and `world`, or partition it")
+    elif unranked := [program for program in programs if program.rank is None]:
+        message = f"{unranked[0].name} is a whole program, where a rank program is needed"
+        yield RankFault("not-a-rank", message, [], file_of(unranked[0]), "give it `rank` and `world`, or partition it")
     else:
-        yield from _roll_call(programs)
+        yield from _missing_or_duplicate_ranks(programs)
         for program in programs:
             yield from unknown_rank_faults(program)
-            yield from _leftovers(program)
+            yield from _distributed_leftovers(program)
 
 
-def _roll_call(programs: Sequence[Program]) -> Iterator[RankFault]:
+def _missing_or_duplicate_ranks(programs: Sequence[Program]) -> Iterator[RankFault]:
     first, world = programs[0], programs[0].world
     if other := next((program for program in programs if program.world != world), None):
         message = f"rank {first.rank} is one of {world} ranks, but rank {other.rank} is one of {other.world}"
@@ -67,7 +67,7 @@ def unknown_rank_faults(program: Program) -> Iterator[RankFault]:
             yield RankFault("unknown-rank", message, [rank], file_of(program))
 
 
-def _leftovers(program: Program) -> Iterator[RankFault]:
+def _distributed_leftovers(program: Program) -> Iterator[RankFault]:
     rank, hint = rank_of(program), "a rank program has local shapes and explicit communication"
     for op in program.walk():
         if op.kind.is_reshard or op.kind is remote:

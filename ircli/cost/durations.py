@@ -9,15 +9,12 @@ from functools import cache
 from ircli.analysis.aliasing import nbytes, viewed_operands
 from ircli.analysis.functions import Functions
 from ircli.analysis.trip_counts import TripCounts
+from ircli.comm.received_bytes import received_bytes
 from ircli.cost.cluster import Cluster, Link
 from ircli.cost.flops import flops_of, product_dtype
 from ircli.cost.timeline import Timeline, peers
-from ircli.cost.traffic import received_bytes
 from ircli.ir import Op, Program
-from ircli.ops.collectives import all_gather, all_reduce, broadcast, reduce_scatter
 from ircli.ops.scheduling import call, function
-
-_RINGS = (all_reduce, all_gather, reduce_scatter, broadcast)
 
 
 class Durations:
@@ -57,7 +54,8 @@ class Durations:
     def communication(self, op: Op) -> float:
         if not (arriving := received_bytes(op, self.rank)):
             return 0
-        link = self._link(op.attrs.get("group") or (self.rank, *peers(op)[1]), op.kind in _RINGS)
+        is_ring = op.kind.movement is not None and op.kind.movement.is_ring
+        link = self._link(op.attrs.get("group") or (self.rank, *peers(op)[1]), is_ring)
         return link.latency + float(arriving) / link.bandwidth
 
     def _slowest_link(self, ranks: tuple[int, ...], ring: bool) -> Link:

@@ -6,13 +6,10 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from ircli.analysis.aliasing import nbytes
+from ircli.comm.received_bytes import received_bytes
 from ircli.cost.op_counts import Amount, Charge, Tally, total_charge
-from ircli.ir import Mesh, Op, OpDef, Program
-from ircli.ir.boxes import extent
-from ircli.ops import collectives, routing
-
-_COSTED = {kind for module in (collectives, routing) for kind in vars(module).values() if isinstance(kind, OpDef)}
+from ircli.ir import Mesh, Op, Program
+from ircli.ops import collectives
 
 
 class Collective(NamedTuple):
@@ -89,45 +86,6 @@ def _partners(op: Op, rank: int) -> tuple[int, ...]:
     """An exchange names its own rank for what it keeps, which is no partner."""
     named = collectives.partners(op)
     return tuple(sorted(set(named) - {rank}) if op.kind is collectives.exchange else named)
-
-
-def received_bytes(op: Op, rank: int) -> Amount | None:
-    """The bytes that come from other ranks, or None for an op that does not communicate."""
-    if not op.kind.communicates or op.kind is collectives.wait:
-        return None
-    results, members = nbytes(*op.results), len(op.attrs.get("group", ()))
-    if op.kind in (collectives.all_reduce, collectives.barrier):
-        return _exactly(2 * (members - 1) * results, members)
-    if op.kind is collectives.reduce_scatter:
-        return (members - 1) * results
-    if op.kind is collectives.all_gather:
-        return results - nbytes(*op.operands)
-    if op.kind is collectives.all_to_all:
-        return results - results // members
-    if op.kind is collectives.reduce_:
-        return (members - 1) * results if op.attrs["root"] == rank else 0
-    if op.kind is collectives.gather:
-        return results - nbytes(*op.operands) if op.attrs["root"] == rank else 0
-    if op.kind in (collectives.broadcast, collectives.scatter):
-        return 0 if op.attrs["root"] == rank else results
-    if op.kind is collectives.exchange:
-        arriving = [part for part in op.attrs["recvs"] if part.peer != rank]
-        return sum(op.results[part.tensor].tensor.reshaped(extent(part.box)).nbytes for part in arriving)
-    return results
-
-
-def is_costed(op: Op) -> bool:
-    """Of a plug-in's communication op only the results are known, and not what travels."""
-    return op.kind in _COSTED
-
-
-def _exactly(numerator: int, denominator: int) -> Amount:
-    """Only a total is rounded. `fractions` is slow to import, and seldom needed."""
-    if numerator % denominator == 0:
-        return numerator // denominator
-    from fractions import Fraction
-
-    return Fraction(numerator, denominator)
 
 
 def loop_note(loop: Op) -> str:

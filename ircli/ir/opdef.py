@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ircli.ir.attrs import REQUIRED, Attr, Attrs
 from ircli.ir.boxes import Box, Shape
+from ircli.ir.movement import Movement
 from ircli.support.errors import IllFormed, suggest
 from ircli.support.plugin_faults import PluginFault, check_parameters
 from ircli.support.plugins import calling_plugin, load_installed
@@ -48,6 +49,7 @@ class OpDef:
     - `looks_up`: it reads only those elements of its first operand that the indices name.
     - `is_random`: it draws a mask by `seed`, by its `step` operand and by each element's place in the global tensor.
     - `is_collective`: it communicates within a `group` of ranks, all of which must post it.
+    - `movement`: what a collective moves between the members, if its attributes fix that.
     - `selects`: it picks elements of one operand, and its decomposition does that by index.
     - `accepts_stacks`: it takes stacks as well as tensors.
     - `may_trap`: unless it has an `offset`, some values of its operands stop the run, as an index out of range does.
@@ -110,6 +112,8 @@ class OpDef:
         self.local_rule: Hook | None = None
         self.flop_rule: Hook | None = None
         self.fold_rule: Hook | None = None
+        self.received_rule: Hook | None = None
+        self.movement: Movement | None = None
         REGISTRY[name] = self
 
     def types(self, rule: F) -> F:
@@ -165,6 +169,12 @@ class OpDef:
         Each constant is an `Elements`. The rule uses no numpy.
         """
         self.fold_rule = rule
+        return rule
+
+    def received(self, rule: F) -> F:
+        """`rule(result types, *operand types, rank)` counts the bytes that reach a rank, if no `movement` tells."""
+        check_parameters(rule, f"the received rule of {self}", ["results"], self.operands, ["rank", *self.attrs])
+        self.received_rule = rule
         return rule
 
     @property

@@ -1,22 +1,19 @@
-"""The communication ops of rank programs. Shapes are local, and ranks are global.
-
-A collective's gradient is its transpose: that of the sum of all ranks' losses. Every member must take it.
-"""
+"""The communication ops of rank programs. Shapes are local, and ranks are global."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from ircli.ir import REDUCTIONS, IllFormed, Op, OpDef, Shape, Sym, TensorType, Transfer, dtypes
+from ircli.ir import REDUCTIONS, IllFormed, Op, OpDef, Shape, TensorType, Transfer, dtypes
 from ircli.ir.attrs import AXIS, BOOL, COUNT, RANKS, SIZES, TRANSFERS, Attr, one_of
-from ircli.ir.boxes import fits, full_box, overlap, volume
-from ircli.ops.elementwise import equal
+from ircli.ir.boxes import extent, fits, full_box, overlap, volume
+from ircli.ir.movement import Group, Movement, shard_sizes
 from ircli.ops.shape import resize_dim
 from ircli.ops.structure import check_one_tensor
-from ircli.support.errors import InputError
+from ircli.support.plugin_faults import PluginFault, check_parameters
 
-Group = tuple[int, ...]
 _REDUCE = one_of(*REDUCTIONS)("sum")
 
 
@@ -30,6 +27,23 @@ def communication(
     """
     attrs |= {"comm": COUNT(None), "use_calc_stream": BOOL(None)}
     return OpDef(name, operands, doc, attrs, variadic_results=variadic_results, communicates=True, may_trap=may_trap)
+
+
+def collective(name: str, operands: str, doc: str, movement: Movement, **attrs: Attr) -> OpDef:
+    """Declares a collective by what it moves. Its types, bytes, simulation and proof all follow from that."""
+    kind = communication(name, operands, doc, operands.endswith("..."), False, group=RANKS, **attrs)
+    for axis in filter(None, (movement.split, movement.concat)):
+        if axis not in attrs:
+            raise PluginFault(f"the movement of {name} names the attribute {axis!r}", hint=f"declare {axis}=AXIS")
+    if movement.concat and movement.reduces:
+        raise PluginFault(f"the movement of {name} both concatenates and reduces")
+    if "sizes" in attrs and bool(movement.split) == bool(movement.concat):
+        raise PluginFault(f"{name} has `sizes`, so it must either split or concatenate")
+    if movement.senders:
+        check_parameters(movement.senders, f"the senders rule of {name}", (), (), ["rank", *kind.attrs])
+    kind.movement = movement
+    kind.types(partial(_result_types, movement))
+    return kind
 
 
 def is_asynchronous(op: Op) -> bool:
@@ -66,37 +80,40 @@ def place_in(group: Group, rank: int, role: str = "rank") -> int:
     return group.index(rank)
 
 
-def same_communicator(attrs: dict[str, Any]) -> dict[str, Any]:
-    """The attributes that put a gradient on the communicator of its op."""
-    return {name: attrs[name] for name in ("group", "comm", "root") if name in attrs}
+def _result_types(movement: Movement, *xs: TensorType, rank: int, **attrs: Any) -> list[TensorType]:
+    group, sizes = attrs["group"], attrs.get("sizes")
+    index, senders = place_in(group, rank), _checked_senders(movement, rank, attrs)
+    results = []
+    for x in xs:
+        if movement.reduces:
+            _check_reduction(x, attrs.get("reduce", "sum"))
+        if movement.split:
+            axis = attrs[movement.split]
+            x = x.reshaped(resize_dim(x.shape, axis, shard_sizes(_length(x, axis), group, sizes)[index]))
+        if movement.concat:
+            x = _concat_type(x, attrs[movement.concat], index, senders or group, sizes)
+        results.append(x)
+    return results
 
 
-def _check_root(rank: int, group: Group, root: int) -> None:
-    place_in(group, rank)
-    place_in(group, root, "the root")
+def _checked_senders(movement: Movement, rank: int, attrs: dict[str, Any]) -> Group:
+    group = attrs["group"]
+    if "root" in attrs:
+        place_in(group, attrs["root"], "the root")
+    senders = movement.senders_to(rank, attrs)
+    if senders and senders != group:
+        for sender in senders:
+            place_in(group, sender, "the sender")
+        if movement.concat and attrs.get("sizes"):
+            raise IllFormed("`sizes` needs every member to send")
+    if len(senders) > 1 and not (movement.concat or movement.reduces):
+        raise IllFormed(f"rank {rank} has {len(senders)} senders, but the op neither concatenates nor reduces")
+    return senders
 
 
 def _check_reduction(x: TensorType, reduce: str) -> None:
     if (reduce == "avg" and not dtypes.is_float(x.dtype)) or (x.dtype == "bool" and reduce not in ("max", "min")):
         raise IllFormed(f"cannot take the {reduce} of {x.dtype}")
-
-
-def _term_gradient(g: Sym, reduce: str, group: Group) -> Sym:
-    """The gradient of one term, from that of the reduction."""
-    if reduce not in ("sum", "avg"):
-        hint = "use an all_reduce with sum, avg, max or min, or put stop_gradient on the operand"
-        raise InputError(f"this {reduce} over ranks has no gradient", g.builder.origin.place, hint)
-    return g / len(group) if reduce == "avg" else g
-
-
-def shard_sizes(size: int, group: Group, sizes: Shape | None) -> Shape:
-    """Each member's share of a dimension: equal ones, unless `sizes` lists them."""
-    if sizes is None and size % len(group):
-        hint = "list each member's share in `sizes`"
-        raise IllFormed(f"{size} elements do not make {len(group)} equal shards", hint=hint)
-    if sizes is not None and (len(sizes) != len(group) or sum(sizes) != size):
-        raise IllFormed(f"sizes {list(sizes)} must give {len(group)} shares of {size} elements")
-    return (size // len(group),) * len(group) if sizes is None else sizes
 
 
 def _length(x: TensorType, axis: int) -> int:
@@ -105,192 +122,100 @@ def _length(x: TensorType, axis: int) -> int:
     return x.shape[axis]
 
 
-def _joined(x: TensorType, rank: int, group: Group, axis: int, sizes: Shape | None, **attrs: Any) -> TensorType:
+def _concat_type(x: TensorType, axis: int, index: int, senders: Group, sizes: Shape | None) -> TensorType:
     length = _length(x, axis)
-    size = length * len(group) if sizes is None else sum(sizes)
-    share = shard_sizes(size, group, sizes)[place_in(group, rank)]
-    if share != length:
-        raise IllFormed(f"sizes gives this rank {share} elements along axis {axis}, but it has {length}")
-    return x.reshaped(resize_dim(x.shape, axis, size))
+    if sizes is None:
+        return x.reshaped(resize_dim(x.shape, axis, length * len(senders)))
+    if (own := shard_sizes(sum(sizes), senders, sizes)[index]) != length:
+        raise IllFormed(f"sizes gives this rank {own} elements along axis {axis}, but it has {length}")
+    return x.reshaped(resize_dim(x.shape, axis, sum(sizes)))
 
 
-def _cut(x: TensorType, rank: int, group: Group, axis: int, sizes: Shape | None, **attrs: Any) -> TensorType:
-    return x.reshaped(resize_dim(x.shape, axis, shard_sizes(_length(x, axis), group, sizes)[place_in(group, rank)]))
+def _from_root(root: int, **attrs: Any) -> Group:
+    return (root,)
 
 
-all_reduce = communication(
+def _to_root(rank: int, group: Group, root: int, **attrs: Any) -> Group:
+    return group if rank == root else ()
+
+
+all_reduce = collective(
     "all_reduce",
     "xs...",
     "Gives every member the reduction of the members' operands. Several operands travel as one bucket.",
-    variadic_results=True,
-    group=RANKS,
+    Movement(reduces=True, is_ring=True),
     reduce=_REDUCE,
 )
-
-
-@all_reduce.types
-def _(*xs: TensorType, rank: int, group: Group, reduce: str, **attrs: Any) -> tuple[TensorType, ...]:
-    place_in(group, rank)
-    for x in xs:
-        _check_reduction(x, reduce)
-    return xs
-
-
-@all_reduce.gradient
-def _(gs: list[Sym], ys: list[Sym], *xs: Sym, reduce: str, **attrs: Any) -> list[Sym]:
-    totals = all_reduce.call(gs, **same_communicator(attrs))
-    if reduce not in ("max", "min"):
-        return [_term_gradient(total, reduce, attrs["group"]) for total in totals]
-    wins = [equal(x, y).astype(x.dtype) for x, y in zip(xs, ys)]
-    ties = all_reduce.call(wins, **same_communicator(attrs))
-    return [total * won / tied for total, won, tied in zip(totals, wins, ties)]
-
-
-all_gather = communication(
+all_gather = collective(
     "all_gather",
     "xs...",
     "Gives every member the operands joined along `axis`, in group order. `sizes` lists uneven shards. "
     "Several operands travel as one bucket.",
-    variadic_results=True,
-    group=RANKS,
+    Movement(concat="axis", is_ring=True),
     axis=AXIS(0),
     sizes=SIZES(None),
 )
-all_gather.types(lambda *xs, **attrs: [_joined(x, **attrs) for x in xs])
-
-
-@all_gather.gradient
-def _(gs: list[Sym], ys: list[Sym], *xs: Sym, axis: int, sizes: Shape | None, **attrs: Any) -> list[Sym]:
-    return reduce_scatter.call(gs, axis=axis, sizes=sizes, **same_communicator(attrs))
-
-
-reduce_scatter = communication(
+reduce_scatter = collective(
     "reduce_scatter",
     "xs...",
     "Gives each member its shard, along `axis`, of the reduction of the operands. `sizes` lists uneven shards. "
     "Several operands travel as one bucket.",
-    variadic_results=True,
-    group=RANKS,
+    Movement(split="axis", reduces=True, is_ring=True),
     axis=AXIS(0),
     reduce=_REDUCE,
     sizes=SIZES(None),
 )
-
-
-@reduce_scatter.types
-def _(*xs: TensorType, reduce: str, **attrs: Any) -> list[TensorType]:
-    for x in xs:
-        _check_reduction(x, reduce)
-    return [_cut(x, **attrs) for x in xs]
-
-
-@reduce_scatter.gradient
-def _(gs: list[Sym], ys: list[Sym], *xs: Sym, axis: int, reduce: str, sizes: Shape | None, **attrs: Any) -> list[Sym]:
-    terms = [_term_gradient(g, reduce, attrs["group"]) for g in gs]
-    return all_gather.call(terms, axis=axis, sizes=sizes, **same_communicator(attrs))
-
-
-all_to_all = communication(
+all_to_all = collective(
     "all_to_all",
     "x",
     "Sends member i the i-th equal shard along `split_axis`, and joins what arrives along `concat_axis`.",
-    group=RANKS,
+    Movement(split="split_axis", concat="concat_axis"),
     split_axis=AXIS(0),
     concat_axis=AXIS(0),
 )
-
-
-@all_to_all.types
-def _(x: TensorType, rank: int, group: Group, split_axis: int, concat_axis: int, **attrs: Any) -> TensorType:
-    return _joined(_cut(x, rank, group, split_axis, None), rank, group, concat_axis, None)
-
-
-@all_to_all.gradient
-def _(g: Sym, y: Sym, x: Sym, split_axis: int, concat_axis: int, **attrs: Any) -> Sym:
-    return all_to_all(g, split_axis=concat_axis, concat_axis=split_axis, **same_communicator(attrs))
-
-
-broadcast = communication(
+broadcast = collective(
     "broadcast",
     "x",
     "Gives every member the operand of `root`. The others' operands only give the type.",
-    group=RANKS,
+    Movement(_from_root, is_ring=True),
     root=COUNT,
 )
-broadcast.gradient(lambda g, y, x, **attrs: reduce_(g, **same_communicator(attrs)))
-
-
-@broadcast.types
-def _(x: TensorType, rank: int, group: Group, root: int, **attrs: Any) -> TensorType:
-    _check_root(rank, group, root)
-    return x
-
-
-reduce_: OpDef = communication(
+reduce_ = collective(
     "reduce",
     "x",
     "Gives `root` the reduction of the members' operands, and the others zeros.",
-    group=RANKS,
+    Movement(_to_root, reduces=True),
     root=COUNT,
     reduce=_REDUCE,
 )
-
-
-@reduce_.types
-def _(x: TensorType, rank: int, group: Group, root: int, reduce: str, **attrs: Any) -> TensorType:
-    _check_root(rank, group, root)
-    _check_reduction(x, reduce)
-    return x
-
-
-@reduce_.gradient
-def _(g: Sym, y: Sym, x: Sym, reduce: str, **attrs: Any) -> Sym:
-    return broadcast(_term_gradient(g, reduce, attrs["group"]), **same_communicator(attrs))
-
-
-gather = communication(
+gather = collective(
     "gather",
     "x",
     "Gives `root` the operands joined along `axis`, in group order, and the others zeros of that shape. "
     "`sizes` lists uneven shards.",
-    group=RANKS,
+    Movement(_to_root, concat="axis"),
     root=COUNT,
     axis=AXIS(0),
     sizes=SIZES(None),
 )
-gather.gradient(lambda g, y, x, axis, sizes, **attrs: scatter(g, axis=axis, sizes=sizes, **same_communicator(attrs)))
-
-
-@gather.types
-def _(x: TensorType, rank: int, group: Group, root: int, **attrs: Any) -> TensorType:
-    _check_root(rank, group, root)
-    return _joined(x, rank, group, **attrs)
-
-
-scatter: OpDef = communication(
+scatter = collective(
     "scatter",
     "x",
     "Gives each member its shard, along `axis`, of the operand of `root`. The others' operands only give the type. "
     "`sizes` lists uneven shards.",
-    group=RANKS,
+    Movement(_from_root, split="axis"),
     root=COUNT,
     axis=AXIS(0),
     sizes=SIZES(None),
 )
-scatter.gradient(lambda g, y, x, axis, sizes, **attrs: gather(g, axis=axis, sizes=sizes, **same_communicator(attrs)))
-
-
-@scatter.types
-def _(x: TensorType, rank: int, group: Group, root: int, **attrs: Any) -> TensorType:
-    _check_root(rank, group, root)
-    return _cut(x, rank, group, **attrs)
-
 
 send = communication("send", "x", "Sends x to `peer`, and waits until it is received.", peer=COUNT)
 send.types(lambda x, **attrs: ())
+send.received(lambda results, x, **attrs: 0)
 
 recv = communication("recv", "", "The next tensor that `peer` sends to this rank.", peer=COUNT)
 recv.declared(check_one_tensor)
+recv.received(lambda results, **attrs: results[0].nbytes)
 
 exchange = communication(
     "exchange",
@@ -324,11 +249,16 @@ def _(
             raise IllFormed("the boxes of `recvs` must fill the result exactly once")
 
 
-barrier = communication(
+@exchange.received
+def _(results: tuple[TensorType, ...], *xs: TensorType, rank: int, recvs: tuple[Transfer, ...], **attrs: Any) -> int:
+    return sum(results[index].reshaped(extent(box)).nbytes for peer, box, index in recvs if peer != rank)
+
+
+barrier = collective(
     "barrier",
     "x?",
     "Waits for the whole group. Given an i32 tensor, it yields the members' sum.",
-    group=RANKS,
+    Movement(reduces=True),
 )
 
 

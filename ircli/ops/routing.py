@@ -10,9 +10,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ircli.ir import IllFormed, OpDef, Sym, TensorType, dtypes
+from ircli.ir import IllFormed, TensorType, dtypes
 from ircli.ir.attrs import COUNT, RANKS
-from ircli.ops.collectives import Group, communication, place_in, same_communicator
+from ircli.ir.movement import Group
+from ircli.ops.collectives import communication, place_in
 
 global_scatter = communication(
     "global_scatter",
@@ -34,7 +35,9 @@ global_gather = communication(
 )
 
 
-def _routed(x: TensorType, *counts: TensorType, rank: int, group: Group, capacity: int, **attrs: Any) -> TensorType:
+def _routed_type(
+    x: TensorType, *counts: TensorType, rank: int, group: Group, capacity: int, **attrs: Any
+) -> TensorType:
     place_in(group, rank)
     if not x.ndim:
         raise IllFormed("x needs a dimension of rows")
@@ -46,13 +49,6 @@ def _routed(x: TensorType, *counts: TensorType, rank: int, group: Group, capacit
     return x.reshaped((capacity, *x.shape[1:]))
 
 
-def _declare(op: OpDef, transpose: OpDef) -> None:
-    op.types(_routed)
-
-    @op.gradient
-    def _(g: Sym, y: Sym, x: Sym, *counts: Sym, **attrs: Any) -> list[Sym | None]:
-        return [transpose(g, *counts, capacity=x.shape[0], **same_communicator(attrs)), None, None]
-
-
-_declare(global_scatter, global_gather)
-_declare(global_gather, global_scatter)
+for _kind in (global_scatter, global_gather):
+    _kind.types(_routed_type)
+    _kind.received(lambda results, *operands, **attrs: results[0].nbytes)  # rows count by their capacity

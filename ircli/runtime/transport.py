@@ -8,15 +8,14 @@ from fractions import Fraction
 
 import numpy as np
 
-from ircli.analysis.aliasing import nbytes
 from ircli.comm.matching import Message
 from ircli.comm.posted import PostedOp
+from ircli.comm.received_bytes import received_bytes
 from ircli.formats.numpy_dtypes import numpy_dtype
-from ircli.ir import OpDef, Value
+from ircli.ir import Value
 from ircli.ir.boxes import volume
 from ircli.ir.dtypes import WIDTH
 from ircli.ir.infer import types_of
-from ircli.ops import collectives as ops
 from ircli.runtime.arrays import box_slices, storage_dtype
 from ircli.runtime.backends import Backend, Tensor
 from ircli.runtime.dispatch import choose_kernel, dtype_key, to_host
@@ -34,7 +33,7 @@ class TensorTransport:
     def collective(self, posts: Sequence[PostedOp], operands: Sequence[list[Tensor]]) -> list[list[Tensor]]:
         backend, first = self._backend, posts[0].op
         for post in posts:
-            self.received[post.rank] += _arriving(post)
+            self.received[post.rank] += received_bytes(post.op, post.rank) or 0
         try:
             kernel, borrowed = choose_kernel(first.kind, dtype_key(first, self._widen), backend)
             assert kernel is not None, "a collective has no decomposition"
@@ -52,20 +51,3 @@ class TensorTransport:
             if sender != post.rank:
                 self.received[post.rank] += volume(target) * WIDTH[result.dtype]
         return self._backend.upload(array)
-
-
-def _arriving(post: PostedOp) -> Fraction | int:
-    """The bytes that a collective brings one member. Routed rows count by their capacity."""
-    kind, attrs = post.op.kind, post.op.attrs
-    operands, results, n = nbytes(*post.op.operands), nbytes(*post.op.results), len(attrs["group"])
-    is_root = attrs.get("root") == post.rank
-    arriving: dict[OpDef, Fraction | int] = {
-        ops.all_reduce: Fraction(2 * (n - 1) * results, n),
-        ops.barrier: Fraction(2 * (n - 1) * results, n),
-        ops.all_gather: results - operands,
-        ops.reduce_scatter: (n - 1) * results,
-        ops.all_to_all: (n - 1) * results // n,
-        ops.reduce_: (n - 1) * results * is_root,
-        ops.gather: (results - operands) * is_root,
-    }
-    return arriving.get(kind, results * (not is_root))

@@ -11,7 +11,7 @@ from ircli.ir import Box, Op, Program, TensorType, Value, rule_of
 from ircli.ir.boxes import Span, full_box, with_span
 from ircli.ir.rewriting.calls import inline_calls
 from ircli.ir.rewriting.vectors import unpack_vectors
-from ircli.ops.collectives import broadcast, exchange, scatter
+from ircli.ops.collectives import exchange
 from ircli.ops.shape import slice_, split, split_bounds
 
 _MOST_BOXES = 16  # of one value; beyond that, all of it counts as read
@@ -38,7 +38,7 @@ def _all_of(value: Value) -> Box:
 def _read_by(op: Op, read: Mapping[Value, set[Box]], rank: int) -> Iterator[tuple[Value, Box]]:
     if op.kind is exchange:
         yield from ((op.operands[transfer.tensor], transfer.box) for transfer in op.attrs["sends"])
-    elif op.kind in (broadcast, scatter) and op.attrs["root"] != rank:
+    elif op.kind.movement and not op.kind.movement.reads_operands(rank, op.attrs):
         return
     elif op.has_effects or op.regions or not all(type(x.type) is TensorType for x in (*op.operands, *op.results)):
         if op.has_effects or any(read[value] for value in op.results):

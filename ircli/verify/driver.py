@@ -36,7 +36,7 @@ class _Settings(NamedTuple):
 
 @report_progress("structure")
 def verify(
-    meaning: Program | None,
+    reference: Program | None,
     ranks: Sequence[Program],
     checks: Sequence[str] | None = None,
     inputs: Mapping[str, Array] | None = None,
@@ -47,13 +47,13 @@ def verify(
     races: Iterable[RankFault] = (),
     source: Program | None = None,
 ) -> Verdict:
-    """Checks rank programs, and with `meaning` holds them against that one-device program.
+    """Checks rank programs, and with `reference` holds them against that one-device program.
 
     A check that was not asked for still runs if a later one rests on it, and is reported only if it fails.
     `tolerance` is relative to each tensor's scale. `max_memory` is the bytes that `numeric` may take.
     `by_class` follows one program for each class of ranks; by default that is done in worlds of over 32.
     `races` are those of the programs as they were before their writes were resolved.
-    `source` is the program that `meaning` was made of, which shows the gradient rules that it rests on.
+    `source` is the program that `reference` was made of, which shows the gradient rules that it rests on.
     """
     for name in checks or ():
         if name not in CHECKS:
@@ -61,14 +61,14 @@ def verify(
     wanted = tuple(checks or CHECKS)
     outcomes = dict.fromkeys(CHECKS, Outcome("skipped"))
     settings = _Settings(inputs or {}, tolerance, max_memory, source)
-    for name, outcome in _outcomes(meaning, ranks, wanted, by_class, races, settings):
+    for name, outcome in _outcomes(reference, ranks, wanted, by_class, races, settings):
         if name in wanted or outcome.status == "failed":
             outcomes[name] = outcome
-    return Verdict(outcomes, meaning is not None, tuple(checks) if checks else None)
+    return Verdict(outcomes, reference is not None, tuple(checks) if checks else None)
 
 
 def _outcomes(
-    meaning: Program | None,
+    reference: Program | None,
     ranks: Sequence[Program],
     wanted: Sequence[str],
     by_class: bool | None,
@@ -84,37 +84,37 @@ def _outcomes(
         yield "structure", Outcome("failed", malformed)
         yield from ((name, _MALFORMED) for name in CHECKS[1:])
         return
-    faults = interface_findings(meaning, world.programs, world.shards)
-    faults = faults or first_findings(find_stale_state(meaning, world.programs))
+    faults = interface_findings(reference, world.programs, world.shards)
+    faults = faults or first_findings(find_stale_state(reference, world.programs))
     yield "structure", Outcome("failed", faults) if faults else Outcome("passed", notes=world.notes)
     if set(wanted) == {"structure"}:
         return
-    comm = world.check_comm(meaning)
+    comm = world.check_comm(reference)
     if comm.status != "failed" and (raced := first_findings(map(Finding.of, races))):
         comm = Outcome("failed", raced)
     yield "comm", comm
-    if meaning is None:
+    if reference is None:
         yield from ((name, _skipped("there is no whole program to compare with")) for name in OF_VALUES)
     elif faults or comm.status == "failed":
         yield from ((name, _skipped("an earlier check failed")) for name in OF_VALUES)
     else:
-        yield from _value_outcomes(meaning, world, wanted, settings)
+        yield from _value_outcomes(reference, world, wanted, settings)
 
 
 def _value_outcomes(
-    meaning: Program, world: World, wanted: Sequence[str], settings: _Settings
+    reference: Program, world: World, wanted: Sequence[str], settings: _Settings
 ) -> Iterator[tuple[str, Outcome]]:
     """Both checks trust the rules of the ops, so a plug-in's are tested first."""
     checks = [name for name in OF_VALUES if name in wanted]
     if not checks:
         return
-    source = settings.source or meaning
-    rules = check_plugin_rules([source, meaning, *world.programs])
+    source = settings.source or reference
+    rules = check_plugin_rules([source, reference, *world.programs])
     if rules.status == "failed":
         yield checks[0], rules
         yield from ((name, _skipped("an earlier check failed")) for name in checks[1:])
         return
-    for name, outcome in _prove_and_test(meaning, world, checks, settings):
+    for name, outcome in _prove_and_test(reference, world, checks, settings):
         # Simulation tests all rules but the gradient's, which both sides share.
         if outcome.status == "passed" and (name == "proof" or "train" in source.plan.given):
             outcome = Outcome(rules.status, rules.findings, (*outcome.notes, *rules.notes))
@@ -122,13 +122,13 @@ def _value_outcomes(
 
 
 def _prove_and_test(
-    meaning: Program, world: World, wanted: Sequence[str], settings: _Settings
+    reference: Program, world: World, wanted: Sequence[str], settings: _Settings
 ) -> Iterator[tuple[str, Outcome]]:
     """A proof that fails is borne out by inputs wherever the programs can be run, even if `numeric` is not wanted."""
-    proof = world.check_proof(meaning) if "proof" in wanted else Outcome("skipped")
+    proof = world.check_proof(reference) if "proof" in wanted else Outcome("skipped")
     numeric = Outcome("skipped")
     if "numeric" in wanted or proof.status == "failed":
-        numeric = _numeric(meaning, world, settings, proved=proof.status == "passed")
+        numeric = _numeric(reference, world, settings, proved=proof.status == "passed")
     has_run = numeric.status != "skipped" and all(finding.code != "cannot-run" for finding in numeric.findings)
     if proof.status == "failed" and numeric.status == "failed":
         proof = proof._replace(witness=numeric.witness)
@@ -152,16 +152,16 @@ def _skipped(reason: str) -> Outcome:
 
 
 @report_progress("numeric")
-def _numeric(meaning: Program, world: World, settings: _Settings, proved: bool) -> Outcome:
+def _numeric(reference: Program, world: World, settings: _Settings, proved: bool) -> Outcome:
     if not world.is_walkable:
         return _skipped("there are too many ranks and ops to simulate; try a smaller --mesh")
     ranks, limit = list(map(inline_calls, world.every_rank)), settings.max_memory or available_memory() // 2
     advice = "try smaller sizes, for example with --dim"
-    if (needed := memory_to_compare(meaning, ranks)) > limit:
+    if (needed := memory_to_compare(reference, ranks)) > limit:
         return _skipped(f"it would take about {format_bytes(needed)}, and may take {format_bytes(limit)}; {advice}")
     from ircli.verify.numeric import check_numeric  # only this check needs numpy
 
     try:
-        return check_numeric(meaning, ranks, settings.inputs, settings.tolerance, proved)
+        return check_numeric(reference, ranks, settings.inputs, settings.tolerance, proved)
     except MemoryError:
         return _skipped(f"it ran out of memory; {advice}")

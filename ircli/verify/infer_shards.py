@@ -1,6 +1,6 @@
 """Rank programs that others made rarely say which shards they read and yield. The whole program's layouts do.
 
-A layout's shard is taken only by a port of just that shape. Any other port still stands for the whole tensor, and
+A layout's shard is taken only by a port of just that shape. Any other port still stands for the full tensor, and
 `structure` refuses it if it is not.
 """
 
@@ -18,15 +18,15 @@ _Placed = tuple[Shape, Layout | None]
 _Key = tuple[str, str]  # "input", "output" or "update", and the outside name
 
 
-def infer_shards(ranks: Sequence[Program], whole: Program) -> list[Program]:
-    """The rank programs, with a shard on each port that names none and fits the layout in `whole`."""
-    placed = _placed_ports(whole)
-    return rewrite_classes(ranks, lambda program: _completed(program, placed))
+def infer_shards(ranks: Sequence[Program], reference: Program) -> list[Program]:
+    """The rank programs, with a shard on each port that names none and fits the layout in `reference`."""
+    placed = _placed_ports(reference)
+    return rewrite_classes(ranks, lambda program: _add_shards(program, placed))
 
 
-def leaves_open(ranks: Sequence[Program], whole: Program) -> bool:
-    """Whether a rank has an unnamed part of a tensor whose layout `whole` leaves to the passes."""
-    placed = _placed_ports(whole)
+def leaves_open(ranks: Sequence[Program], reference: Program) -> bool:
+    """Whether a rank has an unnamed part of a tensor whose layout `reference` leaves to the passes."""
+    placed = _placed_ports(reference)
     return any(
         shape != port.value.shape and not (layout and layout.closed)
         for program in ranks
@@ -44,20 +44,20 @@ def _key(port: Input | Output) -> _Key:
     return "input" if isinstance(port, Input) else "update" if port.update else "output", port.name
 
 
-def _placed_ports(whole: Program) -> dict[_Key, list[_Placed]]:
+def _placed_ports(reference: Program) -> dict[_Key, list[_Placed]]:
     """One name may have several layouts: a learning rate stands once on each stage's mesh."""
     placed: defaultdict[_Key, list[_Placed]] = defaultdict(list)
-    for entry in whole.inputs:
+    for entry in reference.inputs:
         for name in (entry.name, *entry.aliases):
             placed["input", name].append((entry.value.shape, entry.value.layout))
             placed["update", name].append((entry.value.shape, entry.value.layout))
-    for output in whole.outputs:
+    for output in reference.outputs:
         own = output.value.layout
         placed[_key(output)].append((output.value.shape, output.layout or (own and own.reduced())))
     return dict(placed)
 
 
-def _completed(program: Program, placed: dict[_Key, list[_Placed]]) -> Program:
+def _add_shards(program: Program, placed: dict[_Key, list[_Placed]]) -> Program:
     rank = program.rank
     if rank is None or all(port.shard for port in _ports(program)):
         return program

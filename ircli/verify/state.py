@@ -17,15 +17,15 @@ from ircli.verify.verdict import Finding
 _Names = Mapping[str, tuple[str, ...]]
 
 
-def find_stale_state(meaning: Program | None, ranks: Sequence[Program]) -> Iterator[Finding]:
+def find_stale_state(reference: Program | None, ranks: Sequence[Program]) -> Iterator[Finding]:
     """A finding for each tensor that some rank updates, and of which a rank keeps old elements that it reads."""
-    tied = tied_names([meaning, *ranks] if meaning else ranks)
+    tied = tied_names([reference, *ranks] if reference else ranks)
     updated = {tied.get(output.name) for program in ranks for output in program.outputs if output.update}
     for program in ranks:
         for each in _members_in_doubt(program, tied, updated):
             for entry in _not_written_back(each, tied, updated):
                 # Without the whole program, an input that names no shard may be the rank's own.
-                if (meaning or entry.shard) and (finding := _check_reads(each, entry, tied)):
+                if (reference or entry.shard) and (finding := _check_reads(each, entry, tied)):
                     updated.discard(tied[entry.name])
                     yield finding
 
@@ -52,9 +52,9 @@ def _members_in_doubt(program: Program, tied: _Names, updated: set[tuple[str, ..
 
 
 def _check_reads(program: Program, entry: Input, tied: _Names) -> Finding | None:
-    _, held, pending = shard_of(entry)
+    _, held, terms = shard_of(entry)
     updates = [output for output in program.outputs if output.update and output.name in tied[entry.name]]
-    shards = [shard for shard in map(shard_of, updates) if sorted(shard.pending) == sorted(pending)]
+    shards = [shard for shard in map(shard_of, updates) if sorted(shard.pending) == sorted(terms)]
     for local in sorted(boxes_read(program)[entry.value]):
         read = _moved(local, held)
         covered = [relative_box(box, read) for shard in shards if (box := overlap(shard.box, read)) is not None]

@@ -12,7 +12,9 @@ from ircli.support.errors import suggest
 from ircli.verify.verdict import Finding
 
 MAX_FINDINGS = 20
-_WHOLE = "if the rank holds a part, give the whole program its layout, or write the rank's as `piece[0:4 of 8, ...]`"
+_PART_HINT = (
+    "if the rank holds a part, give the whole program its layout, or write the rank's as `piece[0:4 of 8, ...]`"
+)
 _SAME_PLAN = "if the rank programs are a training step, give the --plan and --set that they were made with"
 
 
@@ -35,37 +37,37 @@ def _ill_formed(ranks: Sequence[Program]) -> Iterator[Finding]:
 
 
 def interface_findings(
-    meaning: Program | None, ranks: Sequence[Program], shards: Mapping[Result, Sequence[Holder]] | None = None
+    reference: Program | None, ranks: Sequence[Program], shards: Mapping[Result, Sequence[Holder]] | None = None
 ) -> tuple[Finding, ...]:
-    """Faults in the inputs and outputs. Without a meaning, an output that names no shard is its rank's own.
+    """Faults in the inputs and outputs. Without a reference, an output that names no shard is its rank's own.
 
-    For classes of ranks, `pieces` has those of all their members.
+    For classes of ranks, `shards` has those of all their members.
     """
     holders = holders_of(ranks)
     faults = (
         Finding.of(fault)
         for result, held in (holders if shards is None else shards).items()
-        if meaning or any(holder.output.shard for holder in held)
+        if reference or any(holder.output.shard for holder in held)
         for fault in shard_faults(result, held)
     )
-    if meaning is None:
+    if reference is None:
         return first_findings(faults)
-    return first_findings(chain(_input_findings(meaning, ranks), _output_findings(meaning, holders), faults))
+    return first_findings(chain(_input_findings(reference, ranks), _output_findings(reference, holders), faults))
 
 
-def counterparts(meaning: Program) -> dict[Result, Result]:
-    """For each name under which ranks may yield a result, the meaning's own."""
-    tied = tied_names([meaning])
+def counterparts(reference: Program) -> dict[Result, Result]:
+    """For each name under which ranks may yield a result, the reference's own."""
+    tied = tied_names([reference])
     return {
         Result(name, result.update): result
-        for result in holders_of([meaning])
+        for result in holders_of([reference])
         for name in (tied[result.name] if result.update else [result.name])
     }
 
 
-def _input_findings(meaning: Program, ranks: Sequence[Program]) -> Iterator[Finding]:
-    types = {name: global_type(entry) for entry in meaning.inputs for name in (entry.name, *entry.aliases)}
-    inits = {name: entry.init for entry in meaning.inputs for name in (entry.name, *entry.aliases)}
+def _input_findings(reference: Program, ranks: Sequence[Program]) -> Iterator[Finding]:
+    types = {name: global_type(entry) for entry in reference.inputs for name in (entry.name, *entry.aliases)}
+    inits = {name: entry.init for entry in reference.inputs for name in (entry.name, *entry.aliases)}
     reported = set()
     for program in ranks:
         for entry in program.inputs:
@@ -86,13 +88,13 @@ def _input_findings(meaning: Program, ranks: Sequence[Program]) -> Iterator[Find
             else:
                 message = f"input {name!r} is a {theirs} in the whole program, but a {ours} on rank {program.rank}"
                 yield Finding(
-                    "input-type", message, (rank_of(program),), entry.location, None if entry.shard else _WHOLE
+                    "input-type", message, (rank_of(program),), entry.location, None if entry.shard else _PART_HINT
                 )
 
 
-def _output_findings(meaning: Program, holders: Mapping[Result, Sequence[Holder]]) -> Iterator[Finding]:
-    wanted = {result: held[0].output for result, held in holders_of([meaning]).items()}
-    counterpart = counterparts(meaning)
+def _output_findings(reference: Program, holders: Mapping[Result, Sequence[Holder]]) -> Iterator[Finding]:
+    wanted = {result: held[0].output for result, held in holders_of([reference]).items()}
+    counterpart = counterparts(reference)
     yielded = set(map(counterpart.get, holders))
     for result, output in wanted.items():
         if counterpart[result] not in yielded:
@@ -104,4 +106,4 @@ def _output_findings(meaning: Program, holders: Mapping[Result, Sequence[Holder]
             yield Finding("extra-output", message, (rank,), output.location, _SAME_PLAN if trains else None)
         elif (ours := global_type(output)) is not (theirs := global_type(wanted[counterpart[result]])):
             message = f"{result} is a {theirs} in the whole program, but a {ours} on rank {rank}"
-            yield Finding("output-type", message, (rank,), output.location, None if output.shard else _WHOLE)
+            yield Finding("output-type", message, (rank,), output.location, None if output.shard else _PART_HINT)

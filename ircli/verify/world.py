@@ -35,7 +35,7 @@ class World:
         self._quotient: Quotient | None = None
         self.is_walkable = steps_to_follow(given) <= _MOST_STEPS
         classes = given
-        if given[0].world > SMALL_WORLD if by_class is None else by_class:
+        if by_class or (by_class is None and given[0].world > SMALL_WORLD):
             if not any(program.stands_for for program in given):
                 classes, self._odd = sort_into_classes(given)
             with suppress(NotUniform):
@@ -57,20 +57,22 @@ class World:
         return outcome.status == "passed" or self._insists or not self.is_walkable
 
     @report_progress("comm")
-    def check_comm(self, meaning: Program | None) -> Outcome:
-        if self._quotient and self._is_final(outcome := check_comm(self._quotient.programs, meaning)):
+    def check_comm(self, reference: Program | None) -> Outcome:
+        if self._quotient and self._is_final(outcome := check_comm(self._quotient.programs, reference)):
             return outcome
-        return check_comm(self.every_rank, meaning)
+        return check_comm(self.every_rank, reference)
 
     @report_progress("proof")
-    def check_proof(self, meaning: Program) -> Outcome:
+    def check_proof(self, reference: Program) -> Outcome:
         if self._quotient:
             programs = self._quotient.programs
-            for shortened in (merge_micro_batches, list):
-                with suppress(NotUniform):
-                    if self._is_final(outcome := check_proof(meaning, shortened(programs))):
-                        return outcome
+            with suppress(NotUniform):
+                if self._is_final(outcome := check_proof(reference, merge_micro_batches(programs))):
+                    return outcome
+            with suppress(NotUniform):
+                if self._is_final(outcome := check_proof(reference, programs)):
+                    return outcome
         if self.is_walkable:
-            return check_proof(meaning, self.every_rank)
+            return check_proof(reference, self.every_rank)
         message = "the ranks cannot be followed by class, and are too many to follow one by one"
         return Outcome("undecided", (self._odd or Finding("not-followed", message, hint="try a smaller --mesh"),))

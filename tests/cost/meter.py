@@ -41,10 +41,10 @@ class Meter(Interpreter):
         results = yield from super().run_op(op, [np.asarray(x).view() for x in operands], scope)
         self._in_kernel = False
         if isinstance(op, Start):
-            self._in_flight[op.whole] = operands, [self._new(np.empty(0), value) for value in op.whole.results]
+            self._in_flight[op.op] = operands, [self._new(np.empty(0), value) for value in op.op.results]
             return results
         if isinstance(op, Finish):
-            return [self._watch(x, 0, room) for x, room in zip(results, self._in_flight.pop(op.whole)[1])]
+            return [self._watch(x, 0, room) for x, room in zip(results, self._in_flight.pop(op.op)[1])]
         if shared := viewed_operands(op):
             bases = [x for value, x in zip(_elements(op.operands), operands) if value in shared]
             return [self._watch(x, 0, bases) for x in results]

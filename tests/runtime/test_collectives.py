@@ -1,14 +1,13 @@
-"""The rooted collectives, buckets, asynchronous ops, and the gradients of collectives."""
+"""The rooted collectives, buckets and asynchronous ops."""
 
 import numpy as np
 import pytest
 from spelling import alike, ranks
 
 from ircli.cost.traffic import traffic_of
-from ircli.ir import IllFormed, Output, Rewriter
-from ircli.ir.rewriting.gradients import pull_back
+from ircli.ir import IllFormed
 from ircli.runtime import simulate
-from ircli.support.errors import CheckFailed, InputError
+from ircli.support.errors import CheckFailed
 from ircli.verify import verify
 
 GROUP = [2, 0, 1]
@@ -63,44 +62,6 @@ def test_gathers_and_scatters_take_buckets():
     outputs = simulate(programs, {"a": a, "b": b}).outputs
     for name, wanted in {"c": a, "d": b, "e0": 2 * a[:2], "e1": 2 * a[2:], "f0": 2 * b[:1], "f1": 2 * b[1:]}.items():
         np.testing.assert_array_equal(outputs[name], wanted)
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        *(f"all_reduce(X, group=G, reduce={reduce})" for reduce in ("sum", "avg", "max", "min")),
-        "all_gather(X, group=G, axis=1)",
-        "reduce_scatter(X, group=G, reduce=avg, sizes=[2, 0, 1])",
-        "all_to_all(X, group=G, split_axis=0, concat_axis=1)",
-        "broadcast(X, group=G, root=1)",
-        "reduce(X, group=G, root=0, reduce=avg)",
-        "gather(X, group=G, root=2, axis=1)",
-        "scatter(X, group=G, root=0, sizes=[0, 2, 1])",
-    ],
-)
-def test_gradients_agree_with_differences(call):
-    """The loss is the sum over all ranks of their results' squares."""
-    programs, rng = each_rank(call.replace("G", str(GROUP))), np.random.default_rng(0)
-    point, direction = ({name: rng.normal(size=(3, 2)) for name in XS} for _ in range(2))
-
-    def loss(step):
-        moved = {name: point[name] + step * direction[name] for name in XS}
-        return sum((y**2).sum() for y in simulate(programs, moved).outputs.values())
-
-    gradients = simulate([with_gradient(program) for program in programs], point).outputs
-    slope = sum((gradients[name] * direction[name]).sum() for name in XS)
-    assert slope == pytest.approx((loss(1e-6) - loss(-1e-6)) / 2e-6, rel=1e-6)
-
-
-def with_gradient(program):
-    (op,), builder = program.ops, Rewriter(program).builder
-    gradient, *_ = pull_back(builder, op.kind, op.operands, op.results, op.attrs, [builder.sym(op.results[0]) * 2])
-    return program.replace(ops=(op, *builder.ops), outputs=(Output(op.operands[0].name, gradient.value),))
-
-
-def test_a_product_over_ranks_has_no_gradient():
-    with pytest.raises(InputError, match="prod over ranks has no gradient"):
-        with_gradient(each_rank(f"all_reduce(X, group={GROUP}, reduce=prod)")[0])
 
 
 def pair(*bodies):

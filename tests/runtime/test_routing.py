@@ -6,8 +6,6 @@ from helpers import SAMPLES
 from spelling import alike
 
 import ircli
-from ircli.ir import Output, Rewriter
-from ircli.ir.rewriting.gradients import pull_back
 from ircli.support.errors import InputError
 
 ROWS = np.arange(1.0, 6)
@@ -31,17 +29,6 @@ def test_rows_arrive_by_expert_and_then_by_sender_and_go_back():
     assert routed == {"y0": [1, 2, 10, 3, 20, 0], "y1": [4, 30, 40, 5, 50, 0]}
     returned = run(routing("global_gather", 5), x0=routed["y0"][:5], x1=routed["y1"][:5])
     assert returned == {"y0": [1, 2, 3, 4, 5], "y1": [10, 20, 30, 40, 50]}
-
-
-@pytest.mark.parametrize("op", ["global_scatter", "global_gather"])
-def test_the_gradient_sends_each_row_back(op):
-    def with_gradient(program):
-        (routed,), builder = program.ops, Rewriter(program).builder
-        g = builder.sym(routed.results[0]) * 2
-        back, *_ = pull_back(builder, routed.kind, routed.operands, routed.results, routed.attrs, [g])
-        return program.replace(ops=(routed, *builder.ops), outputs=(Output(f"g{program.rank}", back.value),))
-
-    assert run([with_gradient(p) for p in routing(op, 7)]) == {"g0": [*(2 * ROWS)], "g1": [*(20 * ROWS)]}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from ircli.comm.received_bytes import is_costed
 from ircli.cost.bubble import bubble_of
 from ircli.cost.cluster import Cluster
 from ircli.cost.flops import flops_of
@@ -15,7 +16,7 @@ from ircli.cost.memory_roles import ROLES
 from ircli.cost.op_counts import Amount, Tally, total_charge
 from ircli.cost.step_time import Estimate, estimate_step
 from ircli.cost.timeline import StandIn
-from ircli.cost.traffic import Traffic, is_costed, is_local, loop_note, meshes_of, traffic_of
+from ircli.cost.traffic import Traffic, is_local, loop_note, meshes_of, traffic_of
 from ircli.ir import Program
 from ircli.ops.opaque import opaque
 from ircli.report.collective_table import Row, group_rows, max_over_ranks

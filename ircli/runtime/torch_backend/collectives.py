@@ -17,6 +17,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ircli.ir import Shape
+from ircli.ir.movement import Group, shard_sizes
 from ircli.ops import collectives as ops
 from ircli.ops import routing
 from ircli.ops.shape import resize_dim
@@ -34,7 +35,7 @@ class Team(NamedTuple):
     """A rank among the members of a `group`. Torch's own group, the `handle`, has them sorted."""
 
     rank: int
-    group: ops.Group
+    group: Group
     handle: Any
     device: torch.device
 
@@ -54,13 +55,13 @@ class Team(NamedTuple):
         return function(*arguments, **reducing, group=self.handle, async_op=True)
 
 
-def _sizes(x: Tensor, team: Team, axis: int, sizes: Shape | None) -> list[Kind]:
+def _member_kinds(x: Tensor, team: Team, axis: int, sizes: Shape | None) -> list[Kind]:
     """What each member holds, if this one holds x."""
     return [(resize_dim(tuple(x.shape), axis, size), x.dtype) for size in sizes or [x.shape[axis]] * len(team.group)]
 
 
-def _cut(x: Tensor, team: Team, axis: int, sizes: Shape | None) -> list[Tensor]:
-    return list(x.split(ops.shard_sizes(x.shape[axis], team.group, sizes), axis))
+def _split(x: Tensor, team: Team, axis: int, sizes: Shape | None) -> list[Tensor]:
+    return list(x.split(shard_sizes(x.shape[axis], team.group, sizes), axis))
 
 
 def _by_dtype(tensors: Sequence[Tensor]) -> Mapping[torch.dtype, list[int]]:
@@ -72,10 +73,10 @@ def _by_dtype(tensors: Sequence[Tensor]) -> Mapping[torch.dtype, list[int]]:
 
 def _swap(team: Team, outgoing: Sequence[Sequence[Tensor]], incoming: Sequence[Sequence[Kind]]) -> Posting:
     """Sends each member its list of tensors, and gives those that arrive, as one list in group order."""
-    parcels = team.by_rank(packed(xs) if xs else team.buffer(0) for xs in outgoing)
+    payloads = team.by_rank(packed(xs) if xs else team.buffer(0) for xs in outgoing)
     sizes = team.by_rank(map(nbytes, incoming))
     arrived = team.buffer(sum(sizes))
-    yield [team.post(dist.all_to_all_single, arrived, torch.cat(parcels), sizes, list(map(len, parcels)))]
+    yield [team.post(dist.all_to_all_single, arrived, torch.cat(payloads), sizes, list(map(len, payloads)))]
     buffers = team.in_group_order(arrived.split(sizes))
     return [x for buffer, kinds in zip(buffers, incoming) if kinds for x in unpacked(buffer, kinds)]
 
@@ -107,23 +108,23 @@ def reduce_(team: Team, x: Tensor, root: int, reduce: str, **attrs: Any) -> Post
 
 @kernel(ops.reduce_scatter)
 def reduce_scatter(team: Team, *xs: Tensor, axis: int, reduce: str, sizes: Shape | None, **attrs: Any) -> Posting:
-    cuts, own = [_cut(x, team, axis, sizes) for x in xs], team.group.index(team.rank)
-    members = [[as_terms(shard, reduce) for shard in shards] for shards in zip(*cuts)]
+    split, own = [_split(x, team, axis, sizes) for x in xs], team.group.index(team.rank)
+    members = [[as_terms(shard, reduce) for shard in shards] for shards in zip(*split)]
     totals, buckets, posted = list(members[own]), [], []
     for places in _by_dtype(totals).values():
-        shares = [torch.cat([terms[place] for place in places]) for terms in members]
-        buckets.append((places, bucket := torch.empty_like(shares[own])))
-        posted.append(team.post(dist.reduce_scatter, bucket, team.by_rank(shares), reduce=reduce))
+        blocks = [torch.cat([terms[place] for place in places]) for terms in members]
+        buckets.append((places, bucket := torch.empty_like(blocks[own])))
+        posted.append(team.post(dist.reduce_scatter, bucket, team.by_rank(blocks), reduce=reduce))
     yield posted
     for places, bucket in buckets:
         for place, total in zip(places, bucket.split([len(totals[place]) for place in places])):
             totals[place] = total
-    return [from_terms(total, reduce, len(members), kind_of(shards[own])) for total, shards in zip(totals, cuts)]
+    return [from_terms(total, reduce, len(members), kind_of(shards[own])) for total, shards in zip(totals, split)]
 
 
 @kernel(ops.all_gather)
 def all_gather(team: Team, *xs: Tensor, axis: int, sizes: Shape | None, **attrs: Any) -> Posting:
-    members = list(zip(*(_sizes(x, team, axis, sizes) for x in xs)))
+    members = list(zip(*(_member_kinds(x, team, axis, sizes) for x in xs)))
     longest = max(map(nbytes, members))  # gloo gathers equal shards only
     own, arrived = packed(xs), [team.buffer(longest) for _ in members]
     yield [team.post(dist.all_gather, arrived, torch.cat([own, team.buffer(longest - len(own))]))]
@@ -139,14 +140,14 @@ def broadcast(team: Team, x: Tensor, root: int, **attrs: Any) -> Posting:
 
 @kernel(ops.all_to_all)
 def all_to_all(team: Team, x: Tensor, split_axis: int, concat_axis: int, **attrs: Any) -> Posting:
-    shards = _cut(x, team, split_axis, None)
+    shards = _split(x, team, split_axis, None)
     arrived = yield from _swap(team, [[shard] for shard in shards], [[kind_of(shard)] for shard in shards])
     return [torch.cat(arrived, concat_axis)]
 
 
 @kernel(ops.gather)
 def gather(team: Team, x: Tensor, root: int, axis: int, sizes: Shape | None, **attrs: Any) -> Posting:
-    kinds, is_root = _sizes(x, team, axis, sizes), team.rank == root
+    kinds, is_root = _member_kinds(x, team, axis, sizes), team.rank == root
     outgoing = [[x] * (member == root) for member in team.group]
     arrived = yield from _swap(team, outgoing, [[kind] * is_root for kind in kinds])
     return [torch.cat(arrived if is_root else [x.new_zeros(shape) for shape, _ in kinds], axis)]
@@ -154,7 +155,7 @@ def gather(team: Team, x: Tensor, root: int, axis: int, sizes: Shape | None, **a
 
 @kernel(ops.scatter)
 def scatter(team: Team, x: Tensor, root: int, axis: int, sizes: Shape | None, **attrs: Any) -> Posting:
-    shards = _cut(x, team, axis, sizes)
+    shards = _split(x, team, axis, sizes)
     incoming = [[kind_of(shards[team.group.index(team.rank)])] * (member == root) for member in team.group]
     return (yield from _swap(team, [[shard] * (team.rank == root) for shard in shards], incoming))
 
@@ -162,11 +163,11 @@ def scatter(team: Team, x: Tensor, root: int, axis: int, sizes: Shape | None, **
 def _route(team: Team, x: Tensor, *counts: Tensor, outbound: bool, capacity: int, **attrs: Any) -> Posting:
     sending, receiving = sides(list(map(to_array, counts)), len(team.group), len(x), capacity, outbound)
     row, announced = tuple(x.shape[1:]), from_array(sending.counts, team.device)
-    parcels = x[from_array(sending.rows, team.device)].split(sending.per_member)
+    payloads = x[from_array(sending.rows, team.device)].split(sending.per_member)
     if attrs["use_calc_stream"] is not False:  # gloo aborts on more rows than expected, so ask first where we can
         told = yield from _swap(team, [[tally] for tally in announced], [[kind_of(tally)] for tally in announced])
         check_announced(team.rank, team.group, receiving.counts, np.array(list(map(to_array, told))))
-    outgoing = [[tally, parcel] for tally, parcel in zip(announced, parcels)]
+    outgoing = [[tally, payload] for tally, payload in zip(announced, payloads)]
     incoming = [[kind_of(announced[0]), ((count, *row), x.dtype)] for count in receiving.per_member]
     arrived = yield from _swap(team, outgoing, incoming)
     check_announced(team.rank, team.group, receiving.counts, np.array(list(map(to_array, arrived[::2]))))

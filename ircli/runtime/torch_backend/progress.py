@@ -24,7 +24,7 @@ class Progress:
 
     def reach(self, rank: int, op: Op) -> None:
         """An op from a decomposition is not in the program, and leaves its composite standing."""
-        self._at[rank] = self._numbers.get(op.whole if isinstance(op, Start | Finish) else op, self._at[rank])
+        self._at[rank] = self._numbers.get(op.op if isinstance(op, Start | Finish) else op, self._at[rank])
 
     def finish(self, rank: int) -> None:
         self._at[rank] = _FINISHED

@@ -80,9 +80,9 @@ class Rank:
                     except StopIteration as stop:
                         return list(stop.value)
                     if isinstance(op, Start):
-                        in_flight[op.whole], results = self._post(op.whole, operands), []
+                        in_flight[op.op], results = self._post(op.op, operands), []
                     elif isinstance(op, Finish):
-                        results = in_flight.pop(op.whole)()
+                        results = in_flight.pop(op.op)()
                     else:
                         results = self._post(op, operands)()
         except InputError as error:

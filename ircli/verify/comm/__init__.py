@@ -1,6 +1,7 @@
 """The `comm` check: matches all communication under the strict model, without running anything.
 
-Where every rank has one fixed order of blocking ops, those alone are sent through the network. Otherwise see `gates`.
+Where every rank has one fixed order of blocking ops, those alone are sent through the network. Otherwise
+see `control_flow`.
 """
 
 from __future__ import annotations
@@ -20,14 +21,14 @@ from ircli.verify.structure import first_findings
 from ircli.verify.verdict import Finding, Outcome
 
 
-def check_comm(ranks: Sequence[Program], meaning: Program | None = None) -> Outcome:
+def check_comm(ranks: Sequence[Program], reference: Program | None = None) -> Outcome:
     """Needs rank programs in which `local_findings` finds nothing."""
     ranks = sorted(ranks, key=rank_of)
     orders = {rank_of(program): order for program in ranks if (order := _fixed_order(program)) is not None}
     try:
         if len(orders) == len(ranks):
             return Outcome("passed" if _all_finish(orders) else "undecided")
-        doubts = match_control_flow(ranks, inputs_are_global=meaning is not None)
+        doubts = match_control_flow(ranks, inputs_are_global=reference is not None)
     except RankFault as fault:
         return Outcome(
             "failed", (Finding.of(fault)._replace(hint=find_missing_collective(orders, fault.ranks) or fault.hint),)
@@ -40,7 +41,7 @@ def _fixed_order(program: Program) -> list[Op] | None:
 
     functions: dict[str, list[Op]] = {}
 
-    def of(ops: Sequence[Op]) -> list[Op] | None:
+    def collect(ops: Sequence[Op]) -> list[Op] | None:
         order: list[Op] = []
         for op in ops:
             if op.kind.communicates:
@@ -50,14 +51,14 @@ def _fixed_order(program: Program) -> list[Op] | None:
             elif op.kind is call:
                 order += functions[op.attrs["function"]]
             elif op.kind is function:
-                if (inside := of(op.regions[0].ops)) is None:
+                if (inside := collect(op.regions[0].ops)) is None:
                     return None
                 functions[op.attrs["name"]] = inside
             elif op.regions and op.communicates:
                 return None
         return order
 
-    return of(program.ops)
+    return collect(program.ops)
 
 
 class _Nothing:

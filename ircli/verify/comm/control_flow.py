@@ -1,8 +1,8 @@
 """Matches communication that stands under a condition, or runs beside its rank.
 
-Each rank is walked once, with value numbers in place of tensors. An `if` or a `while` that communicates is a
-gate: the ranks that it names must stand at such an op too, with a condition known to be the same, and then
-their regions are matched on their own. Real ranks do not wait at a gate, so whatever passes here passes there.
+Each rank is walked once, with value numbers in place of tensors. At an `if` or a `while` that communicates,
+the ranks that it names must stand at such an op too, with a condition known to be the same, and then their regions
+are matched on their own. Real ranks do not wait for each other there, so whatever passes here passes for them.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ class _Matcher:
     def input(self, entry: Input, is_global: bool) -> int:
         """Only the whole program can vouch that an input which names no shard is the same on all ranks."""
         if entry.shard is None and not is_global:
-            return self.numbering.unknown()
+            return self.numbering.new_number()
         return self.numbering.number((entry.name, shard_of(entry), entry.value.type))
 
     def match(self, blocks: Mapping[int, Block], args: Numbers, depth: int) -> Numbers:
@@ -60,10 +60,10 @@ class _Matcher:
         network = Network(runs, self.numbering)
         network.advance()
         while network.waiting:
-            gates = list(self._open_gates(network.waiting))
-            if not gates:
-                raise network.standstill() or self._closed_gate(network)
-            for posts in gates:
+            ready = list(self._ready_regions(network.waiting))
+            if not ready:
+                raise network.standstill() or self._unmatched_region(network)
+            for posts in ready:
                 for rank, results in self._enter(posts, depth).items():
                     network.resume(rank, results)
             network.advance()
@@ -77,7 +77,7 @@ class _Matcher:
             elif op.regions or op.kind.communicates:
                 results = yield op, self._load(rank, op.operands)
             else:
-                results = self.numbering.computed(op, self._load(rank, op.operands))
+                results = self.numbering.number_results(op, self._load(rank, op.operands))
             self._store(rank, op.results, results)
         return self._load(rank, block.yields)
 
@@ -87,7 +87,7 @@ class _Matcher:
             if isinstance(value, Literal):
                 numbers.append(self.numbering.number(value.name))
             elif value in self._overwritten:
-                numbers.append(self.numbering.unknown())
+                numbers.append(self.numbering.new_number())
             else:
                 numbers += self._scopes[rank][value]
         return numbers
@@ -99,12 +99,12 @@ class _Matcher:
 
     def _named_in(self, op: Op) -> frozenset[int]:
         if op not in self._named:
-            inside = (inner.whole if isinstance(inner, Start) else inner for inner in walk([op]))
+            inside = (inner.op if isinstance(inner, Start) else inner for inner in walk([op]))
             named = {tuple(partners(inner)) for inner in inside if inner.kind.communicates}
             self._named[op] = frozenset().union(*named)
         return self._named[op]
 
-    def _open_gates(self, waiting: Mapping[int, PostedOp]) -> Iterator[list[PostedOp]]:
+    def _ready_regions(self, waiting: Mapping[int, PostedOp]) -> Iterator[list[PostedOp]]:
         """Each set of ranks that stand at one kind of op with regions, and name only each other."""
         unseen = {rank for rank, post in waiting.items() if post.op.regions}
         for first in sorted(unseen):
@@ -124,14 +124,14 @@ class _Matcher:
             if complete:
                 yield [waiting[rank] for rank in sorted(members)]
 
-    def _closed_gate(self, network: Network[int]) -> Exception:
-        gated = [post for _, post in sorted(network.waiting.items()) if post.op.regions]
-        for post in gated:
+    def _unmatched_region(self, network: Network[int]) -> Exception:
+        at_regions = [post for _, post in sorted(network.waiting.items()) if post.op.regions]
+        for post in at_regions:
             if gone := sorted(self._named_in(post.op) & network.finished.keys()):
                 message = f"rank {post.rank} communicates inside {post} with {name_ranks(gone)}, "
                 message += "where no op is left to meet it"
                 return RankFault("missing-participant", message, [post.rank, *gone], post.op.location)
-        post = gated[0]
+        post = at_regions[0]
         involved = sorted({post.rank, *self._named_in(post.op)})
         lines = "".join(f"\n  rank {rank} stands at {network.waiting[rank]}" for rank in involved[:8])
         message = f"ranks that communicate inside a region do not reach such a region together:{lines}"
@@ -168,23 +168,25 @@ class _Matcher:
     def _branch(self, posts: Sequence[PostedOp], operands: Numbers, depth: int) -> Numbers:
         then, otherwise = (self.match({rank: op.regions[side] for rank, op in posts}, {}, depth) for side in (0, 1))
         return {
-            rank: [self.numbering.chosen(condition, *sides) for sides in zip(then[rank], otherwise[rank])]
+            rank: [self.numbering.number_branch_result(condition, *sides) for sides in zip(then[rank], otherwise[rank])]
             for rank, (condition,) in operands.items()
         }
 
     def _loop(self, posts: Sequence[PostedOp], operands: Numbers, depth: int) -> Numbers:
         """Takes carried values that start equal to stay so, and tells more of them apart until that holds."""
         numbering, bodies = self.numbering, {rank: op.regions[0] for rank, op in posts}
-        args = {rank: [numbering.carried(depth, start) for start in starts[1:]] for rank, starts in operands.items()}
+        args = {
+            rank: [numbering.number_carried(depth, start) for start in starts[1:]] for rank, starts in operands.items()
+        }
         while True:
             yields = self.match(bodies, args, depth + 1)
             pairs = {rank: list(zip(args[rank], yields[rank][1:])) for rank in args}
             steps = {pair for listed in pairs.values() for pair in listed}
             if len(step_of := dict(steps)) == len(steps):
                 break
-            args = {rank: [numbering.carried(depth, *pair) for pair in pairs[rank]] for rank in args}
+            args = {rank: [numbering.number_carried(depth, *pair) for pair in pairs[rank]] for rank in args}
         self._agree(posts, yields, "the condition of later iterations")
         return {
-            rank: [numbering.after_loop(operands[rank][0], yields[rank][0], arg, step_of) for arg in args[rank]]
+            rank: [numbering.number_loop_result(operands[rank][0], yields[rank][0], arg, step_of) for arg in args[rank]]
             for rank in args
         }

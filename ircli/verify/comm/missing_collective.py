@@ -11,10 +11,10 @@ from ircli.ir import Op
 from ircli.support.text import format_group
 
 
-def find_missing_collective(orders: Mapping[int, Sequence[Op]], suspects: Collection[int]) -> str | None:
-    """A hint, if among the `suspects` one member of a group has the collectives of another, less some."""
+def find_missing_collective(orders: Mapping[int, Sequence[Op]], ranks: Collection[int]) -> str | None:
+    """A hint, if among the `ranks` one member of a group has the collectives of another, less some."""
     posted: defaultdict[Hashable, dict[int, list[Op]]] = defaultdict(dict)
-    for rank in suspects:
+    for rank in ranks:
         for op in orders.get(rank, ()):
             if op.kind.is_collective:
                 posted[communicator(rank, op)].setdefault(rank, []).append(op)

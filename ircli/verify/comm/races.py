@@ -24,27 +24,27 @@ def find_early_writes(ranks: Iterable[Program]) -> Iterator[RankFault]:
             yield from islice(_races(program.ops, [], buffer_owners(program), rank_of(program)), 1)
 
 
-def _races(ops: Sequence[Op], flying: list[Op], owner: Mapping[Value, Value], rank: int) -> Iterator[RankFault]:
-    """Ops finish where `streams` has them finish."""
+def _races(ops: Sequence[Op], in_progress: list[Op], owner: Mapping[Value, Value], rank: int) -> Iterator[RankFault]:
+    """Ops finish where `comm.async_ops` has them finish."""
     for op in ops:
         if op.kind is wait:
-            flying = [started for started in flying if not completes(op, started)]
+            in_progress = [started for started in in_progress if not completes(op, started)]
         elif is_asynchronous(op):
-            flying = [*flying, op]
+            in_progress = [*in_progress, op]
         elif op.regions:
-            flying = [] if op.communicates else flying
+            in_progress = [] if op.communicates else in_progress
             for region in op.regions:
-                yield from _races(region.ops, flying, owner, rank)
+                yield from _races(region.ops, in_progress, owner, rank)
         elif op.kind.writes is not None:
             # To write an asynchronous result is its op's in-place form, which follows all before it on its stream.
-            streams = [communicator(rank, maker) for maker in flying if op.operands[0] in maker.results]
-            for reader in flying:
-                read = [owner.get(value, value) for value in reader.operands]
-                if owner[op.results[0]] in read and communicator(rank, reader) not in streams:
-                    yield _fault(op.operands[op.kind.writes], op, PostedOp(rank, reader))
+            streams = [communicator(rank, producer) for producer in in_progress if op.operands[0] in producer.results]
+            for user in in_progress:
+                read = [owner.get(value, value) for value in user.operands]
+                if owner[op.results[0]] in read and communicator(rank, user) not in streams:
+                    yield _fault(op.operands[op.kind.writes], op, PostedOp(rank, user))
 
 
-def _fault(target: Value, write: Op, reader: PostedOp) -> RankFault:
-    message = f"on rank {reader.rank}, {target.name} is overwritten while {reader} may still be reading it"
-    hint = f"put wait({(reader.op.results or reader.op.operands)[0].name}) before it"
-    return RankFault("write-before-wait", message, [reader.rank], write.location or reader.op.location, hint)
+def _fault(target: Value, write: Op, user: PostedOp) -> RankFault:
+    message = f"on rank {user.rank}, {target.name} is overwritten while {user} may still be reading it"
+    hint = f"put wait({(user.op.results or user.op.operands)[0].name}) before it"
+    return RankFault("write-before-wait", message, [user.rank], write.location or user.op.location, hint)

@@ -10,13 +10,12 @@ from itertools import chain
 
 from ircli.comm.matching import Message
 from ircli.comm.posted import PostedOp
-from ircli.ir import Attrs, Op, Value
+from ircli.ir import Attrs, Op, Shape, Value
 from ircli.ir.boxes import full_box
 from ircli.ir.infer import types_of
-from ircli.ops.collectives import all_gather, all_reduce, barrier, broadcast
+from ircli.ir.movement import Group
 from ircli.ops.elementwise import identity, stop_gradient
 
-_ALIKE_ON_ALL_MEMBERS = (all_reduce, all_gather, barrier)
 _NONE: frozenset[int] = frozenset()
 
 
@@ -34,29 +33,29 @@ class Numbering:
             self._carried.append(read[0].union(*read[1:]) if read else _NONE)
         return number
 
-    def unknown(self) -> int:
+    def new_number(self) -> int:
         return self.number(object())
 
-    def computed(self, op: Op, operands: list[int]) -> list[int]:
+    def number_results(self, op: Op, operands: list[int]) -> list[int]:
         """Ops without effects are functions of their operands and attributes."""
         if op.kind.forwards or op.kind in (identity, stop_gradient):
             return operands
         types = types_of(op.results)
         if op.kind.effects:
-            return [self.unknown() for _ in types]
+            return [self.new_number() for _ in types]
         return [self.number((op.kind, op.attrs, types, place), *operands) for place in range(len(types))]
 
-    def chosen(self, condition: int, then: int, otherwise: int) -> int:
+    def number_branch_result(self, condition: int, then: int, otherwise: int) -> int:
         return then if then == otherwise else self.number("if", condition, then, otherwise)
 
-    def carried(self, depth: int, *history: int) -> int:
+    def number_carried(self, depth: int, *history: int) -> int:
         """A value that a loop at this depth of nesting carries, in any one iteration."""
         number = self.number(("carried", depth), *history)
         self._carried[number] |= {number}
         return number
 
-    def after_loop(self, first_condition: int, condition: int, carried: int, steps: Mapping[int, int]) -> int:
-        """The last of a `carried` value. It is known by the `steps` of all that it and the condition depend on."""
+    def number_loop_result(self, first_condition: int, condition: int, carried: int, steps: Mapping[int, int]) -> int:
+        """The last of a carried value. It is known by the `steps` of all that it and the condition depend on."""
         needed: dict[int, int] = {}
         unseen = [condition, carried]
         while unseen:
@@ -67,21 +66,28 @@ class Numbering:
         return self.number("while", first_condition, condition, carried, *chain(*sorted(needed.items())))
 
     def collective(self, posts: Sequence[PostedOp], operands: Sequence[list[int]]) -> list[list[int]]:
-        """Which ranks form the group does not matter, so replicas that reduce apart still agree."""
+        """Where its movement is known, the ranks in the group do not matter: replicas that reduce apart agree."""
         op = posts[0].op
-        attrs = {name: value for name, value in op.attrs.items() if name not in ("group", "comm", "use_calc_stream")}
-        if "root" in attrs:
-            attrs["root"] = op.attrs["group"].index(attrs["root"])
-        if op.kind is broadcast:
-            return [operands[attrs["root"]]] * len(posts)
-        label = op.kind, Attrs(attrs)
-        if op.kind in _ALIKE_ON_ALL_MEMBERS:
-            return [[self.number(label, *members) for members in zip(*operands)]] * len(posts)
-        met = self.number(label, *chain(*operands))
+        if movement := op.kind.movement:
+            results = [movement.deliver(members, op.attrs, self) for members in zip(*operands)]
+            return [[result[index] for result in results] for index in range(len(posts))]
+        met = self.number((op.kind, Attrs(op.attrs | {"use_calc_stream": None})), *chain(*operands))
         return [
             [self.number(("member", place, index), met) for index in range(len(types_of(post.op.results)))]
             for place, post in enumerate(posts)
         ]
+
+    def split(self, x: int, axis: int, group: Group, sizes: Shape | None) -> list[int]:
+        return [self.number(("shard", axis, sizes, index, len(group)), x) for index in range(len(group))]
+
+    def concat(self, parts: Sequence[int], axis: int) -> int:
+        return self.number(("concat", axis), *parts)
+
+    def reduce(self, parts: Sequence[int], reduction: str) -> int:
+        return self.number(reduction, *parts)
+
+    def zeros_like(self, x: int) -> int:
+        return self.number("zeros", x)
 
     def assemble(self, post: PostedOp, result: Value, messages: Sequence[Message[int]]) -> int:
         if len(messages) == 1 and messages[0].source == full_box(messages[0].shape):

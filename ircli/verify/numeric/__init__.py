@@ -14,7 +14,7 @@ from ircli.runtime.inputs.bindings import supplied_inputs
 from ircli.runtime.inputs.seeded import random_inputs
 from ircli.runtime.interpreter import NoKernel
 from ircli.verify.numeric.aiming import Aim, Instruments, Refuted, instrument
-from ircli.verify.numeric.first_divergence import with_first_divergence
+from ircli.verify.numeric.first_divergence import add_first_divergence
 from ircli.verify.numeric.probe import Probe, Steering
 from ircli.verify.numeric.trial import Inputs, Sides, Trial
 from ircli.verify.structure import MAX_FINDINGS, first_findings
@@ -28,27 +28,29 @@ _WITNESS_TRIALS = 12
 _SUITABLE = "supply inputs that suit the program with --inputs"
 
 
-def check_numeric(meaning: Program, ranks: Sequence[Program], given: Inputs, tolerance: float, proved: bool) -> Outcome:
+def check_numeric(
+    reference: Program, ranks: Sequence[Program], given: Inputs, tolerance: float, proved: bool
+) -> Outcome:
     """Rank programs that are `proved` get a few seeded trials. Others also get trials aimed at each decision."""
     ranks = sorted(ranks, key=rank_of)
-    instruments = None if proved else instrument(meaning, ranks)
+    instruments = None if proved else instrument(reference, ranks)
     probes = instruments.probes if instruments else [Probe(None)] * (1 + len(ranks))
-    check = _Check(Sides(meaning, ranks, probes, tolerance), instruments)
+    check = _Check(Sides(reference, ranks, probes, tolerance), instruments)
     with np.errstate(all="ignore"):
         try:
-            return check.run(supplied_inputs([meaning], given))
+            return check.run(supplied_inputs([reference], given))
         except Refuted as refuted:
             return check.refutation(refuted.trial)
 
 
-def _samples(meaning: Program, given: Inputs) -> Iterator[Inputs]:
+def _samples(reference: Program, given: Inputs) -> Iterator[Inputs]:
     """In turn the given inputs completed with seeded ones, and seeded ones alone."""
-    complete = all(entry.name in given for entry in meaning.inputs)
+    complete = all(entry.name in given for entry in reference.inputs)
     for seed in range(_SEEDS):
         if not (seed and complete):
-            yield random_inputs(meaning, seed, given)
+            yield random_inputs(reference, seed, given)
         if given:
-            yield random_inputs(meaning, seed)
+            yield random_inputs(reference, seed)
 
 
 class _Check:
@@ -62,16 +64,16 @@ class _Check:
         self._base: Trial | None = None
 
     def run(self, given: Inputs) -> Outcome:
-        meaning = self._sides.meaning
+        reference = self._sides.reference
         # Given inputs can hide a step's gradients, as a learning rate of 0 does, so seeded ones follow them.
-        fewest = 2 if given and (self._aim or any(output.update for output in meaning.outputs)) else 1
-        if any(op.regions for op in meaning.walk()):
+        fewest = 2 if given and (self._aim or any(output.update for output in reference.outputs)) else 1
+        if any(op.regions for op in reference.walk()):
             fewest = _ENOUGH_TRIALS
-        for number, inputs in enumerate(_samples(meaning, given)):
+        for number, inputs in enumerate(_samples(reference, given)):
             is_given = bool(given) and number == 0
             trial = self._try(inputs, may_be_base=not is_given)
             if is_given and trial.refusal and not isinstance(trial.refusal, NoKernel):
-                if all(entry.name in given for entry in meaning.inputs):
+                if all(entry.name in given for entry in reference.inputs):
                     raise trial.refusal
             elif is_given and not trial.refusal:
                 self._try_as_declared(inputs)
@@ -122,7 +124,7 @@ class _Check:
         trial = self._plainest(trial)
         first, *others = trial.faults
         if trial.faulty_result:
-            first = with_first_divergence(first, self._sides, trial.inputs, trial.faulty_result)
+            first = add_first_divergence(first, self._sides, trial.inputs, trial.faulty_result)
         return Outcome("failed", first_findings([first, *others]), witness=trial.inputs)
 
     def _plainest(self, trial: Trial) -> Trial:

@@ -14,6 +14,7 @@ from ircli.ops.elementwise import cast, exp
 from ircli.ops.reduction import max_
 from ircli.runtime.arrays import Array
 from ircli.support.text import format_count
+from ircli.verify.numeric.counterparts import drop_mask_fills, pair_counterparts
 from ircli.verify.numeric.decisions import (
     COMPARISONS,
     LOOK_UPS,
@@ -28,7 +29,6 @@ from ircli.verify.numeric.decisions import (
 )
 from ircli.verify.numeric.probe import Probe, Steering
 from ircli.verify.numeric.trial import Inputs, Sides, Trial
-from ircli.verify.numeric.twins import drop_mask_fills, pair_twins
 from ircli.verify.numeric.variations import Ray, Variations, halfway, with_one_element_of
 from ircli.verify.verdict import Finding
 
@@ -52,21 +52,21 @@ class Instruments(NamedTuple):
     variations: Variations
 
 
-def instrument(meaning: Program, ranks: Sequence[Program]) -> Instruments:
-    names = frozenset(entry.name for entry in meaning.inputs)
-    whole, *others = analysed = [analyse(program, names) for program in (meaning, *ranks)]
+def instrument(reference: Program, ranks: Sequence[Program]) -> Instruments:
+    names = frozenset(entry.name for entry in reference.inputs)
+    global_ops, *others = analysed = [analyse(program, names) for program in (reference, *ranks)]
     local = [at for ops in others for at in ops]
-    edges, narrow = shard_edges(ranks, local), narrower_dtypes(whole, local)
-    as_floats = holds_integers_in_floats(local, whole)
+    edges, narrow = shard_edges(ranks, local), narrower_dtypes(global_ops, local)
+    as_floats = holds_integers_in_floats(local, global_ops)
     probes, decisions = [], []
-    for program, ops in zip((meaning, *ranks), analysed):
+    for program, ops in zip((reference, *ranks), analysed):
         limits = Limits(edges, narrow, as_floats and program.rank is not None)
         own = find_decisions(program.rank, ops, limits)
         probes.append(Probe(program.rank, ops, own, limits))
         decisions += own
-    variations = Variations(meaning, ranks, (edge for each in edges.values() for edge in each))
-    has_softmax = {exp, max_} <= {at.op.kind for at in whole}
-    narrow = narrow | widened_integers(whole)
+    variations = Variations(reference, ranks, (edge for each in edges.values() for edge in each))
+    has_softmax = {exp, max_} <= {at.op.kind for at in global_ops}
+    narrow = narrow | widened_integers(global_ops)
     return Instruments(probes, decisions, narrow, "f16" in computed_dtypes(local), has_softmax, variations)
 
 
@@ -114,24 +114,26 @@ class Aim:
 
     def search(self, first: Trial) -> None:
         """`first` is a trial that kept its operands."""
-        pair_twins(first.record.operands)
+        pair_counterparts(first.record.operands)
         drop_mask_fills(first.record.operands)
         self._rare = {decision for decision in self._decisions if decision.cases}
         self._finite_checks = {decision for decision in self._rare if decision.may_check_finiteness}
         self._spend(_EXTRA_WORK, [self._try_broadly(first)], fewest=2)
         limit, searched = self._sides.work + _NEEDED_WORK, set[Decision]()
         while fresh := [each for each in self.unreached if each not in searched]:  # a region may hold more of them
-            searches = [self._reach(each) for each in sorted(fresh, key=_has_twins)]
+            searches = [self._reach(each) for each in sorted(fresh, key=_has_counterparts)]
             self._spend(limit - self._sides.work, searches, fewest=4)
             searched.update(fresh)
-        doubtful = [each for each in self._decisions if each in self._rare or not each.twins or not _on_floats(each)]
-        self._spend(_EXTRA_WORK, [self._skirt(each) for each in sorted(doubtful, key=_has_twins)])
+        doubtful = [
+            each for each in self._decisions if each in self._rare or not each.counterparts or not _on_floats(each)
+        ]
+        self._spend(_EXTRA_WORK, [self._skirt(each) for each in sorted(doubtful, key=_has_counterparts)])
         self._try_as_declared(first)
-        alike = [each for each in self.unreached if each.twins and each.op.kind not in COMPARISONS]
+        alike = [each for each in self.unreached if each.counterparts and each.op.kind not in COMPARISONS]
         for decision in [*alike, *(each for each in self.unreached if each.is_idle_guard)]:
             decision.cases = []
         self._excuse_outside()
-        self._negate_twins(first)
+        self._negate_counterparts(first)
         self._excuse_outside()
 
     def _try_as_declared(self, first: Trial) -> None:
@@ -251,13 +253,15 @@ class Aim:
             else:
                 far = middle
 
-    def _negate_twins(self, first: Trial) -> None:
+    def _negate_counterparts(self, first: Trial) -> None:
         """Where no input turns a comparison that both sides make alike, it is turned by force on both.
 
         That tests what follows from it. No input shows a difference that is found so, and it stays a doubt.
         """
-        of_whole = [each for each in self._decisions if each.rank is None and each.twins]
-        groups = [[each, *each.twins] for each in of_whole if any(one.cases for one in (each, *each.twins))]
+        of_reference = [each for each in self._decisions if each.rank is None and each.counterparts]
+        groups = [
+            [each, *each.counterparts] for each in of_reference if any(one.cases for one in (each, *each.counterparts))
+        ]
         everything = [decision for group in groups for decision in group]
         negations: list[dict[Decision, float | None]] = [dict.fromkeys(everything)] if groups else []
         for group in groups[:_MOST_NEGATIONS]:
@@ -275,8 +279,8 @@ class Aim:
             decision.cases = []
 
 
-def _has_twins(decision: Decision) -> bool:
-    return bool(decision.twins)
+def _has_counterparts(decision: Decision) -> bool:
+    return bool(decision.counterparts)
 
 
 def _on_floats(decision: Decision) -> bool:

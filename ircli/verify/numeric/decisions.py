@@ -63,7 +63,7 @@ class Decision:
     at: Analysed
     classify: Classifier
     cases: list[Case]
-    twins: list[Decision] = field(default_factory=list)
+    counterparts: list[Decision] = field(default_factory=list)
     condition: Decision | None = None  # of a `where`: the comparison that it reads
 
     @property
@@ -246,7 +246,7 @@ def _casts(ops: Sequence[Analysed]) -> set[tuple[str, str]]:
     return {(op.operands[0].dtype, op.results[0].dtype) for op in casts}
 
 
-def holds_integers_in_floats(ranks: Sequence[Analysed], whole: Sequence[Analysed]) -> bool:
+def holds_integers_in_floats(ranks: Sequence[Analysed], global_ops: Sequence[Analysed]) -> bool:
     """Whether ranks turn floats back into integers, or integers into halves, and the whole program does not."""
 
     def conversions(ops: Sequence[Analysed]) -> set[str]:
@@ -255,18 +255,18 @@ def holds_integers_in_floats(ranks: Sequence[Analysed], whole: Sequence[Analysed
             target for source, target in _casts(ops) if dtypes.is_integer(source) and target in dtypes.HALVES
         }
 
-    return not conversions(ranks) <= conversions(whole) | computed_dtypes(whole)
+    return not conversions(ranks) <= conversions(global_ops) | computed_dtypes(global_ops)
 
 
-def widened_integers(whole: Sequence[Analysed]) -> set[str]:
+def widened_integers(global_ops: Sequence[Analysed]) -> set[str]:
     """The integer dtypes that the whole program takes care to leave, for a wider one."""
-    casts = (pair for pair in _casts(whole) if all(map(dtypes.is_integer, pair)))
+    casts = (pair for pair in _casts(global_ops) if all(map(dtypes.is_integer, pair)))
     return {source for source, target in casts if _largest(source) < _largest(target)}
 
 
-def narrower_dtypes(whole: Sequence[Analysed], ranks: Sequence[Analysed]) -> set[str]:
+def narrower_dtypes(global_ops: Sequence[Analysed], ranks: Sequence[Analysed]) -> set[str]:
     """The dtypes in which ranks compute, and whose range is less than any that the whole program computes in."""
-    theirs = computed_dtypes(whole)
+    theirs = computed_dtypes(global_ops)
     return {
         dtype
         for dtype in computed_dtypes(ranks)

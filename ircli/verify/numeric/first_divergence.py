@@ -32,13 +32,13 @@ def _is_float(value: Value) -> bool:
     return isinstance(value.type, TensorType) and dtypes.is_float(value.dtype)
 
 
-def _exposed(program: Program) -> Program:
+def _expose_floats(program: Program) -> Program:
     """The program with all its floats outside regions as its outputs."""
     values = (*(entry.value for entry in program.inputs), *(value for op in program.ops for value in op.results))
     return program.replace(outputs=tuple(Output(value.name, value) for value in values if _is_float(value)))
 
 
-def _regions(program: Program) -> int:
+def _count_regions(program: Program) -> int:
     return sum(len(op.regions) for op in program.ops)
 
 
@@ -46,11 +46,11 @@ def _is_limit(op: Op) -> bool:
     return op.kind in (maximum, minimum) and op.results[0].tensor.size == 1
 
 
-def with_first_divergence(finding: Finding, sides: Sides, inputs: Inputs, result: Result) -> Finding:
+def add_first_divergence(finding: Finding, sides: Sides, inputs: Inputs, result: Result) -> Finding:
     """The finding, with the first value that differs on the way to the result."""
-    sightings = _look(sides.meaning, sides.ranks, sides.by_any_name(inputs))
-    (_, output), *_ = holders_of([sides.meaning])[sides.counterparts[result]]
-    first = sightings and sightings.first_unseen(output.value)
+    divergence = _run_both(sides.reference, sides.ranks, sides.by_any_name(inputs))
+    (_, output), *_ = holders_of([sides.reference])[sides.counterparts[result]]
+    first = divergence and divergence.first_unseen(output.value)
     if not first:
         return finding
     value, op = first
@@ -59,27 +59,27 @@ def with_first_divergence(finding: Finding, sides: Sides, inputs: Inputs, result
     return finding._replace(message=f"{finding.message}; {clue}")
 
 
-def _look(meaning: Program, ranks: Sequence[Program], inputs: Inputs) -> Sightings | None:
+def _run_both(reference: Program, ranks: Sequence[Program], inputs: Inputs) -> _Divergence | None:
     """None if there are too many numbers, or if ranks compute in regions what the whole program does outside them."""
-    whole, parts = _exposed(meaning), list(map(_exposed, ranks))
-    count = sum(output.value.tensor.size for program in (whole, *parts) for output in program.outputs)
-    if count > _MAX_NUMBERS or max(map(_regions, ranks)) > _regions(meaning):
+    exposed, parts = _expose_floats(reference), list(map(_expose_floats, ranks))
+    count = sum(output.value.tensor.size for program in (exposed, *parts) for output in program.outputs)
+    if count > _MAX_NUMBERS or max(map(_count_regions, ranks)) > _count_regions(reference):
         return None
     try:
-        results = Interpreter(True, MAX_ITERATIONS).evaluate(whole, bind_inputs([whole], inputs, widen=True))
+        results = Interpreter(True, MAX_ITERATIONS).evaluate(exposed, bind_inputs([exposed], inputs, widen=True))
         yielded, _ = run_together(make_job(parts, inputs, widen=True), find_backend("numpy"), True, MAX_ITERATIONS)
     except IrcliError:
         return None
     numbers = np.concatenate([[-np.inf, 0, np.inf], *(np.ravel(x) for outputs in yielded for x in outputs)])
-    tensors = dict(zip((output.value for output in whole.outputs), results.values()))
-    return Sightings(meaning, tensors, np.sort(numbers[~np.isnan(numbers)]))
+    tensors = dict(zip((output.value for output in exposed.outputs), results.values()))
+    return _Divergence(reference, tensors, np.sort(numbers[~np.isnan(numbers)]))
 
 
-class Sightings:
-    def __init__(self, meaning: Program, tensors: Mapping[Value, Array], numbers: Array) -> None:
-        self._ops, self._tensors, self._numbers = meaning.ops, tensors, numbers
-        self._varying = {entry.value for entry in meaning.inputs}
-        for op in meaning.ops:
+class _Divergence:
+    def __init__(self, reference: Program, tensors: Mapping[Value, Array], numbers: Array) -> None:
+        self._ops, self._tensors, self._numbers = reference.ops, tensors, numbers
+        self._varying = {entry.value for entry in reference.inputs}
+        for op in reference.ops:
             if not self._varying.isdisjoint(op.reads()):
                 self._varying.update(op.results)
 
@@ -93,17 +93,17 @@ class Sightings:
     def first_unseen(self, result: Value) -> tuple[Value, Op] | None:
         """The earliest value on the way to `result` that is not seen, and that leads to nothing which is.
 
-        A sum that is still pending is not seen either, but what follows from it vouches for it.
+        A partial sum is not seen either, but what follows from it vouches for it.
         """
         vouched: set[Value] = set()
-        suspects, first = {result}, None
+        upstream, first = {result}, None
         for op in reversed(self._ops):
             floats = [value for value in op.results if value in self._tensors]
             unseen = [value for value in floats if value not in vouched and not self._is_seen(value)]
             if not unseen and not _is_limit(op) and any(self._tensors[value].any() for value in floats):
                 vouched.update(op.reads())
-            for value in suspects.intersection(op.results) & self._varying:
+            for value in upstream.intersection(op.results) & self._varying:
                 if value in unseen or value not in floats:
-                    suspects.update(op.reads())
-            first = next(((value, op) for value in unseen if value in suspects and value in self._varying), first)
+                    upstream.update(op.reads())
+            first = next(((value, op) for value in unseen if value in upstream and value in self._varying), first)
         return first

@@ -91,11 +91,11 @@ class Probe(Interpreter):
             self._path = outer
         self.record.work += 1
         if len(results) == len(op.results):
-            results = [self._held(op, value, x) for value, x in zip(op.results, results)]
+            results = [self._convert_held(op, value, x) for value, x in zip(op.results, results)]
         self._note_extremes(op, operands, results)
         return self._decide(decision, operands, results) if decision else results
 
-    def _held(self, op: Op, value: Value, x: Any) -> Any:
+    def _convert_held(self, op: Op, value: Value, x: Any) -> Any:
         if not isinstance(value.type, TensorType):
             return x
         self.record.work += x.size // _ELEMENTS_PER_OP

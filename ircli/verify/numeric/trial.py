@@ -57,25 +57,24 @@ class _Run(NamedTuple):
 class Sides:
     """The whole program and the ranks, with a probe each: first the whole program's."""
 
-    def __init__(self, meaning: Program, ranks: Sequence[Program], probes: Sequence[Probe], tolerance: float) -> None:
-        self.meaning, self.ranks, self.probes, self.tolerance = meaning, ranks, probes, tolerance
-        self.counterparts, self.holders = counterparts(meaning), holders_of(ranks)
+    def __init__(self, reference: Program, ranks: Sequence[Program], probes: Sequence[Probe], tolerance: float) -> None:
+        self.reference, self.ranks, self.probes, self.tolerance = reference, ranks, probes, tolerance
+        self.counterparts, self.holders = counterparts(reference), holders_of(ranks)
         self.trials = self.work = 0
-        self._tied = tied_names([meaning])
+        self._tied = tied_names([reference])
 
     @cached_property
     def constants(self) -> set[int | float]:
-        return constants_of([self.meaning, *self.ranks])
+        return constants_of([self.reference, *self.ranks])
 
     @cached_property
     def unshared_constants(self) -> set[int | float]:
-        whole = constants_of([self.meaning])
-        return whole ^ constants_of(self.ranks)
+        return constants_of([self.reference]) ^ constants_of(self.ranks)
 
     def try_exactly(self, inputs: Inputs, steering: Steering | None = None) -> Trial:
         """A trial in f64."""
         trial, steering = Trial(inputs), steering or Steering()
-        if run := self._attempt(trial, self._steered(steering, trial.record), widen=True):
+        if run := self._attempt(trial, self._steer_interpreters(steering, trial.record), widen=True):
             _Judge(self, trial, run, self.tolerance, _exact_margins(self, trial, run, steering)).compare_all()
         self.trials += 1
         self.work += trial.record.work + _OVERHEAD
@@ -99,14 +98,14 @@ class Sides:
         return trial
 
     def rerun(self, inputs: Inputs, steering: Steering, nudges: Mapping[float, float] | None = None) -> _Run | None:
-        meaning, *ranks = (
-            nudge_constants(program, nudges, narrowest_digits(self.meaning)) if nudges else program
-            for program in (self.meaning, *self.ranks)
+        reference, *ranks = (
+            nudge_constants(program, nudges, narrowest_digits(self.reference)) if nudges else program
+            for program in (self.reference, *self.ranks)
         )
         record = Record()
-        whole, *others = self._steered(steering, record)
+        one_device, *others = self._steer_interpreters(steering, record)
         try:
-            expected = whole.evaluate(meaning, bind_inputs([meaning], inputs, widen=True))
+            expected = one_device.evaluate(reference, bind_inputs([reference], inputs, widen=True))
             return _Run(expected, self._run_ranks(ranks, others, inputs, widen=True))
         except IrcliError:
             return None
@@ -116,7 +115,7 @@ class Sides:
     def by_any_name(self, inputs: Inputs) -> dict[str, Array]:
         return {alias: tensor for name, tensor in inputs.items() for alias in self._tied[name]}
 
-    def _steered(self, steering: Steering, record: Record) -> Sequence[Probe]:
+    def _steer_interpreters(self, steering: Steering, record: Record) -> Sequence[Probe]:
         for probe in self.probes:
             probe.steering, probe.record = steering, record
         return self.probes
@@ -135,7 +134,7 @@ class Sides:
         """The ranks run even on inputs that the whole program refuses, since that shows what only those reach."""
         expected = None
         try:
-            expected = interpreters[0].evaluate(self.meaning, bind_inputs([self.meaning], trial.inputs, widen))
+            expected = interpreters[0].evaluate(self.reference, bind_inputs([self.reference], trial.inputs, widen))
         except InputError as error:
             trial.refusal = error
         try:
@@ -184,7 +183,7 @@ def _exact_margins(sides: Sides, trial: Trial, run: _Run, steering: Steering) ->
     if random_nudges(sides.unshared_constants, 0):
         nudges = (random_nudges(sides.unshared_constants, seed) for seed in range(_NUDGED_RUNS))
         nudged = [sides.rerun(trial.inputs, steering, each) for each in nudges]
-        digits = min(narrowest_digits(sides.meaning), 24)
+        digits = min(narrowest_digits(sides.reference), 24)
         yield _Margin(_noise(sides, run, nudged, factor=2), min(_HARMLESS_NUDGE * 2.0**-digits, 0.05))
 
 
@@ -193,7 +192,7 @@ def _declared_margins(sides: Sides, trial: Trial, run: _Run, digits: int | None)
     if exact is None or digits is None:
         yield _Margin(dict.fromkeys(sides.holders, float(np.finfo(np.float32).max)), np.inf)
         return
-    digits = min(digits, narrowest_digits(sides.meaning))
+    digits = min(digits, narrowest_digits(sides.reference))
     coarse = [sides.rerun(trial.inputs, Steering(digits - fewer)) for fewer in (0, 1, 2)]
     # A kernel rounds many times inside, which shows in the whole program's own run.
     yield _Margin(_noise(sides, exact, [*coarse, exact._replace(expected=run.expected)], factor=4), np.inf)

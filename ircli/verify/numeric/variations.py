@@ -82,10 +82,10 @@ def with_one_element_of(first: Inputs, second: Inputs) -> Inputs:
 class Variations:
     """Knows the inputs of a whole program, and the shards in which ranks hold them."""
 
-    def __init__(self, meaning: Program, ranks: Sequence[Program], edges: Iterable[int]) -> None:
-        self._tied, self._edges = tied_names([meaning]), sorted(set(edges))
-        self._entries = {entry.name: entry for entry in meaning.inputs if entry.value.tensor.size}
-        demands = demands_of(meaning)
+    def __init__(self, reference: Program, ranks: Sequence[Program], edges: Iterable[int]) -> None:
+        self._tied, self._edges = tied_names([reference]), sorted(set(edges))
+        self._entries = {entry.name: entry for entry in reference.inputs if entry.value.tensor.size}
+        demands = demands_of(reference)
         self._bounds = {name: bound for name in self._entries if (bound := demands[self._tied[name][0]].below)}
         self._markers = {name: demands[self._tied[name][0]].markers for name in self._entries}
         self._shards: dict[tuple[str, ...], dict[Box, None]] = {}
@@ -93,7 +93,7 @@ class Variations:
             if volume(box := shard_of(entry).box):
                 self._shards.setdefault(self._tied[entry.name], {})[box] = None
 
-    def _named(self, names: Collection[str]) -> list[tuple[str, ...]]:
+    def _group_names(self, names: Collection[str]) -> list[tuple[str, ...]]:
         """For each tensor among `names`, all its names in the whole program. Data comes before parameters."""
         groups = {self._tied[name]: None for name in sorted(names) if name in self._tied}
         found = [own for group in groups if (own := tuple(name for name in group if name in self._entries))]
@@ -108,7 +108,7 @@ class Variations:
 
     def rays(self, names: Collection[str]) -> Iterator[Ray]:
         """The inputs together, then each, then one element of each shard, and then each shard."""
-        tensors = self._named(names)
+        tensors = self._group_names(names)
         floats = sum(filter(self._are_floats, tensors), ())
         for group in dict.fromkeys(filter(None, [floats, *tensors])):
             yield from self._rays_through(group, None)
@@ -143,7 +143,7 @@ class Variations:
         self, inputs: Inputs, constants: Collection[Number], unshared: Collection[Number], narrow: Collection[str]
     ) -> Iterator[Inputs]:
         """Inputs of other magnitudes, the most telling first. They need no particular op to aim at."""
-        tensors = self._named(self._entries)
+        tensors = self._group_names(self._entries)
         floats = sum(filter(self._are_floats, tensors), ())
         integers = [group for group in tensors if dtypes.is_integer(self._entries[group[0]].value.dtype)]
         if floats:
@@ -179,13 +179,13 @@ class Variations:
 
     def across_f16(self, inputs: Inputs) -> Iterator[Inputs]:
         """Floats of one sign, so that no partial sum is larger than its total, from zero to the end of f16's range."""
-        floats = sum(filter(self._are_floats, self._named(self._entries)), ())
+        floats = sum(filter(self._are_floats, self._group_names(self._entries)), ())
         yield inputs
         yield from (Ray("fill", floats).at(inputs, size) for size in (0, 1e-3, 1, 100, 300, 1e4, 4e4) if floats)
 
     def beyond_exp(self, inputs: Inputs) -> Iterator[Inputs]:
         """Floats whose exponential, or that of their differences, no f32 holds."""
-        floats = sum(filter(self._are_floats, self._named(self._entries)), ())
+        floats = sum(filter(self._are_floats, self._group_names(self._entries)), ())
         yield from (Ray(kind, floats).at(inputs, 200) for kind in ("grow", "fill"))
 
     def _other_integers(
@@ -193,11 +193,7 @@ class Variations:
     ) -> Iterator[Inputs]:
         if not integers:
             return
-        rng = np.random.default_rng(0)
-        counts = [group for group in integers if group[0] not in self._bounds]
-        for low, high in ((0, 40), (0, 1000), (-1000, 1000)) if counts else ():
-            drawn = {group: fit(rng.uniform(low, high, (x := inputs[group[0]]).shape), x) for group in counts}
-            yield {**inputs, **{name: tensor for group, tensor in drawn.items() for name in group}}
+        yield from self._other_counts(inputs, [group for group in integers if group[0] not in self._bounds])
         written = [int(number) for number in unshared if float(number).is_integer() and number < 2**31]
         near = sorted({number + step for number in (*self._edges, *written) for step in (-1, 0, 1)} - {-1})
         for number in near[: 4 * _MOST_SWEEPS]:
@@ -211,6 +207,15 @@ class Variations:
             for first in islice(range(0, bound, x.size), _MOST_SWEEPS):
                 yield {**inputs, **dict.fromkeys(group, fit((first + np.arange(x.size).reshape(x.shape)) % bound, x))}
 
+    def _other_counts(self, inputs: Inputs, counts: Sequence[tuple[str, ...]]) -> Iterator[Inputs]:
+        """Other ranges, for integers that index nothing."""
+        if not counts:
+            return
+        rng = np.random.default_rng(0)
+        for low, high in ((0, 40), (0, 1000), (-1000, 1000)):
+            drawn = {group: fit(rng.uniform(low, high, (x := inputs[group[0]]).shape), x) for group in counts}
+            yield {**inputs, **{name: tensor for group, tensor in drawn.items() for name in group}}
+
     def _near_limits(
         self, inputs: Inputs, floats: tuple[str, ...], integers: Sequence[tuple[str, ...]], narrow: Collection[str]
     ) -> Iterator[Inputs]:
@@ -220,5 +225,5 @@ class Variations:
         for dtype in sorted({*narrow, *small}):
             names = floats if dtypes.is_float(dtype) else counts
             largest = dtypes.FLOAT_FORMATS[dtype].largest if dtypes.is_float(dtype) else dtypes.limits(dtype)[1]
-            for share in (0.1, 0.2, 0.4, 0.8) if names else ():
-                yield Ray("fill", names).at(inputs, share * largest)
+            if names:
+                yield from (Ray("fill", names).at(inputs, fraction * largest) for fraction in (0.1, 0.2, 0.4, 0.8))

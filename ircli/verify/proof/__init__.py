@@ -6,7 +6,6 @@ decompositions, computes over the real numbers, and looks at no tensor data. doc
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
@@ -17,24 +16,25 @@ from ircli.ir.boxes import format_box
 from ircli.ir.ports import Holder, Result, group_by_term, holders_of, shard_of
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.support.errors import Location, RankFault
-from ircli.verify.proof import diagnostics, partial_sums
+from ircli.verify.proof import diagnostics
 from ircli.verify.proof.collective_rules import OutOfStep
-from ircli.verify.proof.facts import Known, meet, reduced
+from ircli.verify.proof.facts import AbstractValue, Flaw, meet
 from ircli.verify.proof.interpreter import walk_ranks
-from ircli.verify.proof.partial_sums import Share, Terms
-from ircli.verify.proof.reference import CONSTANTS, Meaning
+from ircli.verify.proof.op_rules import Coverage
+from ircli.verify.proof.partial_sums import Partial, Share
+from ircli.verify.proof.reductions import reduce_tensors
+from ircli.verify.proof.reference import CONSTANTS, Reference
 from ircli.verify.verdict import Finding, Outcome
 
 _SHOWN = 5
 _SURE_DIGITS = 18  # binary: frameworks print constants with as few as six decimal ones
-_DEEPEST_SUM = 50_000  # shares nest once for each linear op that a partial sum flows through
 
 
-class _Doubt(NamedTuple):
+class _Unproved(NamedTuple):
     """`sure` says that the rank programs have the whole program's form but for this fault, which reaches an output
     with nothing on the way that could make up for it.
 
-    Doubts of several ranks are told as one if they have the same `source`: the user's own line, or an output.
+    Those of several ranks are told as one if they have the same `source`: the user's own line, or an output.
     """
 
     finding: Finding
@@ -43,15 +43,9 @@ class _Doubt(NamedTuple):
     order: float = inf
 
 
-def check_proof(meaning: Program, ranks: Sequence[Program]) -> Outcome:
+def check_proof(reference: Program, ranks: Sequence[Program]) -> Outcome:
     """Needs rank programs that pass `structure`, and do not fail `comm`."""
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _DEEPEST_SUM))
-    try:
-        doubts = list(_Prover(unpack_vectors(meaning), [unpack_vectors(rank) for rank in ranks]).doubts())
-    finally:
-        sys.setrecursionlimit(limit)
-        partial_sums.forget()
+    doubts = list(_Prover(unpack_vectors(reference), [unpack_vectors(rank) for rank in ranks]).doubts())
     sure = [doubt for doubt in doubts if doubt.sure]
     places: dict[object, Finding] = {}
     for finding, _, source, _ in sorted(sure or doubts, key=lambda doubt: doubt.order):
@@ -62,26 +56,27 @@ def check_proof(meaning: Program, ranks: Sequence[Program]) -> Outcome:
 
 
 class _Prover:
-    def __init__(self, whole: Program, ranks: Sequence[Program]) -> None:
-        self.meaning, self.ranks = Meaning(whole), {rank_of(program): program for program in ranks}
-        self.known: dict[tuple[int, int], Known] = {}
+    def __init__(self, reference: Program, ranks: Sequence[Program]) -> None:
+        self.reference, self.ranks = Reference(reference), {rank_of(program): program for program in ranks}
+        self.known: dict[tuple[int, int], AbstractValue] = {}
+        self.coverage = Coverage({}, {})
 
-    def doubts(self) -> Iterator[_Doubt]:
+    def doubts(self) -> Iterator[_Unproved]:
         for program in self.ranks.values():
             if write := program.first_write():
                 message, hint = f"{write.kind.name} writes in place", "run `ircli opt -p functionalize` on the ranks"
-                yield _Doubt(Finding("not-followed", message, (rank_of(program),), write.location, hint))
+                yield _Unproved(Finding("not-followed", message, (rank_of(program),), write.location, hint))
                 return
         try:
-            results, flaw, hazard = walk_ranks(self.meaning, [*self.ranks.values()])
+            results, flaw, trap, self.coverage = walk_ranks(self.reference, [*self.ranks.values()])
         except OutOfStep as stop:
             message = (
                 f"{stop.post} on rank {stop.post.rank} is not known to meet its peers in the same branch or iteration"
             )
-            yield _Doubt(Finding("not-followed", message, (stop.post.rank,), stop.post.op.location))
+            yield _Unproved(Finding("not-followed", message, (stop.post.rank,), stop.post.op.location))
             return
         except RankFault as fault:
-            yield _Doubt(Finding.of(fault)._replace(code="not-followed"))
+            yield _Unproved(Finding.of(fault)._replace(code="not-followed"))
             return
         for program in self.ranks.values():
             rank = rank_of(program)
@@ -89,73 +84,80 @@ class _Prover:
         for result, holders in holders_of(self.ranks.values()).items():
             for terms in group_by_term(holders):
                 yield from self.check_box(result, terms)
-        if hazard:
-            yield _Doubt(diagnostics.of_hazard(hazard), source=hazard.shown.origin.location)
+        if trap:
+            yield _Unproved(diagnostics.explain_trap(trap), source=trap.shown.origin.location)
         if flaw:  # it may act through a condition or a later iteration, where no output shows it
-            yield _Doubt(diagnostics.of_flaw(flaw, self.ranks[flaw.step.rank]), source=flaw.step.shown.origin.location)
+            yield _Unproved(self.explain_flaw(flaw), source=flaw.step.shown.origin.location)
 
-    def check_box(self, result: Result, terms: dict[Shard, list[Holder]]) -> Iterator[_Doubt]:
+    def explain_flaw(self, flaw: Flaw) -> Finding:
+        return diagnostics.explain_flaw(flaw, self.ranks[flaw.step.rank], self.coverage)
+
+    def check_box(self, result: Result, terms: dict[Shard, list[Holder]]) -> Iterator[_Unproved]:
         """Every replica of every term must make up the box, together with the first replicas of the other terms."""
         firsts = {shard: holders[0] for shard, holders in terms.items()}
         others = [(shard, holder) for shard, holders in terms.items() for holder in holders[1:]]
         for shard, holder in [next(iter(firsts.items())), *others]:
             chosen = firsts | {shard: holder}
-            known = _combined({each: self.known[rank, id(output)] for each, (rank, output) in chosen.items()})
+            known = _combine_terms({each: self.known[rank, id(output)] for each, (rank, output) in chosen.items()})
             if doubt := self.check_value(result, holder, known) or self.check_replica(result, firsts[shard], holder):
                 yield doubt
 
-    def check_replica(self, result: Result, first: Holder, other: Holder) -> _Doubt | None:
+    def check_replica(self, result: Result, first: Holder, other: Holder) -> _Unproved | None:
         """Two terms that complete one sum are equal. Two that complete one maximum need not be."""
         if first is other or all(term.reduce not in ("max", "min") for term in shard_of(first.output).pending):
             return None
         ours, theirs = (self.known[rank, id(output)] for rank, output in (first, other))
-        shares = [{share for _, share in known.of(self.meaning.outputs[result])} for known in (ours, theirs)]
+        shares = [{share for _, share in known.of(self.reference.outputs[result])} for known in (ours, theirs)]
         if shares[0] & shares[1] or (ours.neutral and ours.neutral == theirs.neutral):
             return None
         message = f"ranks {first.rank} and {other.rank} hold the same term of {result}, but cover different parts of it"
-        return _Doubt(Finding("wrong-terms", message, (first.rank, other.rank), other.output.location), source=result)
+        return _Unproved(
+            Finding("wrong-terms", message, (first.rank, other.rank), other.output.location), source=result
+        )
 
-    def check_value(self, result: Result, holder: Holder, known: Known) -> _Doubt | None:
-        (rank, output), ref = holder, self.meaning.outputs[result]
+    def check_value(self, result: Result, holder: Holder, known: AbstractValue) -> _Unproved | None:
+        (rank, output), ref = holder, self.reference.outputs[result]
         box, facts = shard_of(output).box, known.of(ref)
         held = [share for place, share in facts if meet(place, box) is not None]
         if known.flaw:
-            finding = diagnostics.of_flaw(known.flaw, self.ranks[known.flaw.step.rank])
+            finding = self.explain_flaw(known.flaw)
             # A maximum over part of the range may serve as well as the full one, as the shift of a softmax does.
-            lacking = diagnostics.gap(known.flaw.share)
+            lacking = diagnostics.missing_terms(known.flaw.share)
             matters = bool(held) and 0 not in held and ref.node not in CONSTANTS and not known.unsure
-            sure = matters and lacking is not None and lacking.kind == "sum"
-            return _Doubt(finding, sure, known.flaw.step.shown.origin.location, known.flaw.order)
+            sure = matters and lacking is not None and lacking.reduction.kind == "sum"
+            return _Unproved(finding, sure, known.flaw.step.shown.origin.location, known.flaw.order)
         if 1 in held:
             return None
         if held and held[0] != 0:
-            subject, program = f"`{output.value.name}`", self.ranks[rank]
-            finding = diagnostics.wrong_share(subject, f"it leaves as {result}", held[0], program, output.location)
+            subject, use, program = f"`{output.value.name}`", f"it leaves as {result}", self.ranks[rank]
+            finding = diagnostics.explain_share(subject, use, held[0], program, output.location, self.coverage)
             is_off = finding.code == "pending-reduction" or _is_beyond_rounding(held[0], ref.type.dtype)
-            return _Doubt(finding, is_off and len(held) == 1 and not known.unsure, result)
+            return _Unproved(finding, is_off and len(held) == 1 and not known.unsure, result)
         if known.lost:
-            return _Doubt(diagnostics.of_loss(known.lost, self.meaning), source=known.lost.shown.origin.location)
+            return _Unproved(
+                diagnostics.explain_lost_facts(known.lost, self.reference), source=known.lost.shown.origin.location
+            )
         message = f"on rank {rank}, {result} at {format_box(box)} is {diagnostics.describe(known)}"
         code = "wrong-piece" if ref.node in known.facts else "other-value"
         message += f", where the whole program has {ref.node.name}"
-        return _Doubt(Finding(code, message, (rank,), output.location), source=result)
+        return _Unproved(Finding(code, message, (rank,), output.location), source=result)
 
 
 def _is_beyond_rounding(share: Share, dtype: str) -> bool:
     """Constants that are rounded, or folded into each other, leave a scale that is only nearly 1."""
-    if isinstance(share, Terms):
+    if isinstance(share, Partial):
         return False
     digits = min(dtypes.FLOAT_FORMATS[dtype].digits, _SURE_DIGITS) if dtypes.is_float(dtype) else _SURE_DIGITS
     return not 1 - 2.0 ** (2 - digits) <= share <= 1 + 2.0 ** (2 - digits)
 
 
-def _combined(terms: dict[Shard, Known]) -> Known:
-    """The value that the terms of one box stand for. An average is of sums, if both are pending."""
+def _combine_terms(terms: dict[Shard, AbstractValue]) -> AbstractValue:
+    """The value that the terms of one box stand for. An average is of sums, if the terms are of both."""
     pending = next(iter(terms)).pending
     for index in reversed(range(len(pending))):
-        groups: dict[Shard, list[Known]] = {}
+        groups: dict[Shard, list[AbstractValue]] = {}
         for shard, known in terms.items():
             groups.setdefault(shard._replace(pending=shard.pending[:index]), []).append(known)
-        terms = {shard: reduced(members, pending[index].reduce) for shard, members in groups.items()}
+        terms = {shard: reduce_tensors(members, pending[index].reduce) for shard, members in groups.items()}
     (known,) = terms.values()
     return known

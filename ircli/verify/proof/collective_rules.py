@@ -8,22 +8,23 @@ from typing import NamedTuple
 
 from ircli.comm.matching import Message
 from ircli.comm.posted import PostedOp
-from ircli.ir import Box, Op, TensorType, Value
+from ircli.ir import Attrs, Box, Op, Shape, TensorType, Value
 from ircli.ir.boxes import full_box, with_span
-from ircli.ops import collectives as ops
-from ircli.verify.proof.class_sums import gathered, summed_over
+from ircli.ir.movement import Group, Movement, shard_sizes
+from ircli.ops.shape import resize_dim
+from ircli.verify.proof.class_sums import gather_over_class, sum_over_class
 from ircli.verify.proof.facts import (
-    Known,
+    AbstractValue,
     Step,
+    assemble_tiles,
     at_member,
     boxes_along,
+    concat_tensors,
     constant_tensor,
-    cut,
-    joined,
-    joined_along,
-    reduced,
-    scaled,
+    scale_tensor,
+    slice_tensor,
 )
+from ircli.verify.proof.reductions import reduce_tensors
 from ircli.verify.proof.reference import element_type
 from ircli.verify.proof.traps import Guards
 from ircli.verify.symmetry.affine import drop_primes, substitute
@@ -37,8 +38,8 @@ class Frame(NamedTuple):
     follows: Guards
 
 
-class Parcel(NamedTuple):
-    known: Known
+class Payload(NamedTuple):
+    known: AbstractValue
     frames: tuple[Frame, ...] = ()
     pattern: Pattern | None = None
 
@@ -50,7 +51,7 @@ class OutOfStep(Exception):
         self.post = post
 
 
-class FactCarrier:
+class FactTransport:
     def __init__(self) -> None:
         self.frames: dict[PostedOp, tuple[Frame, ...]] = {}
         self._partners: dict[tuple[int, Op, int], Op] = {}
@@ -67,103 +68,107 @@ class FactCarrier:
                 if crossed or (rank != post.rank and ours.follows.isdisjoint(theirs.follows)):
                     raise OutOfStep(post)
 
-    def assemble(self, post: PostedOp, result: Value, messages: Sequence[Message[Parcel]]) -> Parcel:
+    def assemble(self, post: PostedOp, result: Value, messages: Sequence[Message[Payload]]) -> Payload:
         self._check_in_step(post, [(message.sender, message.tensor.frames) for message in messages])
         if PATTERN in post.op.attrs:
-            parts = _arriving(post, messages)
+            parts = _arriving_tiles(post, messages)
         else:
-            parts = [(message.target, cut(message.tensor.known, message.source)) for message in messages]
-        return _delivered(post, joined(element_type(result), parts), [part for _, part in parts])
+            parts = [(message.target, slice_tensor(message.tensor.known, message.source)) for message in messages]
+        return _deliver(post, assemble_tiles(element_type(result), parts), [part for _, part in parts])
 
-    def collective(self, posts: Sequence[PostedOp], operands: Sequence[list[Parcel]]) -> list[list[Parcel]]:
+    def collective(self, posts: Sequence[PostedOp], operands: Sequence[list[Payload]]) -> list[list[Payload]]:
         if any(self.frames[post] for post in posts):
             for post in posts:
                 self._check_in_step(post, [(other.rank, self.frames[other]) for other in posts])
-        results: list[list[Parcel]] = [[] for _ in posts]
+        results: list[list[Payload]] = [[] for _ in posts]
         for index in range(len(posts[0].op.results)):
             types = [element_type(post.op.results[index]) for post in posts]
-            members = [parcels[index].known for parcels in operands if index < len(parcels)]
-            outcome = _outcome_for_classes if PATTERN in posts[0].op.attrs else _outcome
-            for own, post, known in zip(results, posts, outcome(posts[0].op, members, types)):
-                own.append(_delivered(post, known, members))
+            members = [payloads[index].known for payloads in operands if index < len(payloads)]
+            for own, post, known in zip(results, posts, _collective_results(posts[0].op, members, types)):
+                own.append(_deliver(post, known, members))
         return results
 
 
-def _delivered(post: PostedOp, known: Known, sources: Sequence[Known]) -> Parcel:
+def _deliver(post: PostedOp, known: AbstractValue, sources: Sequence[AbstractValue]) -> Payload:
     if not known.facts and known.lost is None:
         known.lost = Step(post.rank, post.op, sources)
-    return Parcel(known)
+    return Payload(known)
 
 
-def _outcome(op: Op, members: Sequence[Known], types: Sequence[TensorType]) -> Sequence[Known]:
-    """One result of a collective, for each member."""
-    kind, attrs = op.kind, op.attrs
-    root = attrs["group"].index(attrs["root"]) if "root" in attrs else None
-    if kind in (ops.all_reduce, ops.barrier, ops.reduce_):
-        results = [reduced(members, attrs.get("reduce", "sum"))] * len(types)
-    elif kind in (ops.all_gather, ops.gather):
-        results = [joined_along(types[0], members, attrs["axis"])] * len(types)
-    elif kind is ops.reduce_scatter:
-        dealt = zip(*(_dealt(member, types, attrs["axis"]) for member in members))
-        results = [reduced(shards, attrs["reduce"]) for shards in dealt]
-    elif kind is ops.all_to_all:
-        axis, shape = attrs["split_axis"], members[0].type.shape
-        shard = types[0].reshaped((*shape[:axis], shape[axis] // len(types), *shape[axis + 1 :]))
-        dealt = zip(*(_dealt(member, [shard] * len(types), axis) for member in members))
-        results = [joined_along(types[0], shards, attrs["concat_axis"]) for shards in dealt]
-    elif kind is ops.broadcast and root is not None:
-        results = [members[root]] * len(types)
-    elif kind is ops.scatter and root is not None:
-        results = _dealt(members[root], types, attrs["axis"])
-    else:
-        results = [Known(type_, sources=members) for type_ in types]
-    if kind in (ops.reduce_, ops.gather):
-        return [result if index == root else constant_tensor(result.type, 0) for index, result in enumerate(results)]
-    return results
+class _Facts:
+    """Carries facts through a collective's movement."""
+
+    def split(self, x: AbstractValue, axis: int, group: Group, sizes: Shape | None) -> list[AbstractValue]:
+        return [
+            slice_tensor(x, box) for box in boxes_along(x.type, shard_sizes(x.type.shape[axis], group, sizes), axis)
+        ]
+
+    def concat(self, parts: Sequence[AbstractValue], axis: int) -> AbstractValue:
+        first, length = parts[0].type, sum(part.type.shape[axis] for part in parts)
+        return concat_tensors(first.reshaped(resize_dim(first.shape, axis, length)), parts, axis)
+
+    def reduce(self, parts: Sequence[AbstractValue], reduction: str) -> AbstractValue:
+        return reduce_tensors(parts, reduction)
+
+    def zeros_like(self, x: AbstractValue) -> AbstractValue:
+        return constant_tensor(x.type, 0)
 
 
-def _outcome_for_classes(op: Op, classes: Sequence[Known], types: Sequence[TensorType]) -> Sequence[Known]:
-    """As `_outcome`, where each operand stands for those of a whole class, and so does each result."""
-    attrs, pattern = op.attrs, op.attrs[PATTERN]
+def _collective_results(
+    op: Op, members: Sequence[AbstractValue], types: Sequence[TensorType]
+) -> Sequence[AbstractValue]:
+    """One result of a collective, for each member. Nothing is known of it unless its movement is."""
+    movement = op.kind.movement
+    if movement is None:
+        return [AbstractValue(type_, sources=members) for type_ in types]
+    if PATTERN in op.attrs:
+        return _class_results(op.attrs, movement, members, types[0])
+    return movement.deliver(members, op.attrs, _Facts())
+
+
+def _class_results(
+    attrs: Attrs, movement: Movement, classes: Sequence[AbstractValue], type_: TensorType
+) -> list[AbstractValue]:
+    """Each operand stands for those of a class, and so does each result. All members send, in equal shards."""
+    pattern: Pattern = attrs[PATTERN]
     known_of, count = dict(zip(attrs["group"], classes)), len(pattern.members)
 
-    def members() -> list[Known]:
+    def members() -> list[AbstractValue]:
         return [at_member(known_of[first], dict(where)) for first, where in pattern.members]
 
-    def own_shard(known: Known, axis: int, index: int) -> Known:
+    def own_shard(known: AbstractValue, index: int) -> AbstractValue:
+        if movement.split is None:
+            return known
+        axis = attrs[movement.split]
         box, size = full_box(known.type.shape), known.type.shape[axis] // count
-        return cut(known, with_span(box, axis, (index * size, (index + 1) * size)))
+        return slice_tensor(known, with_span(box, axis, (index * size, (index + 1) * size)))
 
-    if op.kind is ops.all_gather:
-        index, names = pattern.places[0][1], dict(pattern.members[0].where)
-        at_once = len(classes) == 1 and gathered(classes[0], types[0], attrs["axis"], index, names)
-        return [at_once or joined_along(types[0], members(), attrs["axis"])] * len(types)
-    if op.kind is ops.all_to_all:
-        arriving = ([own_shard(each, attrs["split_axis"], index) for each in members()] for _, index in pattern.places)
-        return [joined_along(types[0], shards, attrs["concat_axis"]) for shards in arriving]
+    if movement.concat and movement.split:
+        arriving = ([own_shard(each, index) for each in members()] for _, index in pattern.places)
+        return [concat_tensors(type_, shards, attrs[movement.concat]) for shards in arriving]
+    if movement.concat:
+        axis, index, names = attrs[movement.concat], pattern.places[0][1], dict(pattern.members[0].where)
+        at_once = len(classes) == 1 and gather_over_class(classes[0], type_, axis, index, names)
+        return [at_once or concat_tensors(type_, members(), axis)] * len(classes)
     reduce = attrs.get("reduce", "sum")
     for name, last in max(peer.where for peer in pattern.members):  # axis by axis
-        classes = [_reduced_over(each, name, last + 1, reduce) for each in classes]
-    total = reduced(classes, reduce)
-    return [own_shard(total, attrs["axis"], i) if op.kind is ops.reduce_scatter else total for _, i in pattern.places]
+        classes = [_reduce_over_axis(each, name, last + 1, reduce) for each in classes]
+    total = reduce_tensors(classes, reduce)
+    return [own_shard(total, index) for _, index in pattern.places]
 
 
-def _reduced_over(known: Known, name: str, size: int, reduce: str) -> Known:
-    if reduce in ("sum", "avg") and (total := summed_over(known, name, size)):
-        return scaled(total, Fraction(1, size)) if reduce == "avg" else total
-    return reduced([at_member(known, {name: index}) for index in range(size)], reduce)
+def _reduce_over_axis(known: AbstractValue, name: str, size: int, reduce: str) -> AbstractValue:
+    if reduce in ("sum", "avg") and (total := sum_over_class(known, name, size)):
+        return scale_tensor(total, Fraction(1, size)) if reduce == "avg" else total
+    return reduce_tensors([at_member(known, {name: index}) for index in range(size)], reduce)
 
 
-def _arriving(post: PostedOp, messages: Sequence[Message[Parcel]]) -> list[tuple[Box, Known]]:
+def _arriving_tiles(post: PostedOp, messages: Sequence[Message[Payload]]) -> list[tuple[Box, AbstractValue]]:
     """One message from a class stands for one from each of its members that the op names."""
-    parcels, parts = {message.sender: message.tensor for message in messages}, []
+    payloads, parts = {message.sender: message.tensor for message in messages}, []
     for (first, where), target in post.op.attrs[PATTERN].recvs:
-        known, _, pattern = parcels[first]
+        known, _, pattern = payloads[first]
         assert pattern is not None
         source = drop_primes(substitute(dict(pattern.sends)[post.rank], dict(where)))
-        parts.append((target, cut(at_member(known, dict(where)) if where else known, source)))
+        parts.append((target, slice_tensor(at_member(known, dict(where)) if where else known, source)))
     return parts
-
-
-def _dealt(known: Known, shards: Sequence[TensorType], axis: int) -> list[Known]:
-    return [cut(known, box) for box in boxes_along(known.type, shards, axis)]

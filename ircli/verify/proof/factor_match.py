@@ -39,12 +39,12 @@ class Placing(NamedTuple):
 
 
 @cache
-def placings(kind: OpDef, rule: Rule, whole: Side, local: Side, places: tuple[Place, ...]) -> list[Placing]:
-    """Every shard of the whole op that the local one computes, if its operands lie at `places`."""
+def placings(kind: OpDef, rule: Rule, reference: Side, local: Side, places: tuple[Place, ...]) -> list[Placing]:
+    """Every shard of the reference op that the local one computes, if its operands lie at `places`."""
     lengths: dict[int, int] = {}
     starts: Starts = {}
     anywhere = [(None,) * len(dims) for dims in rule.results]
-    tensors = zip(rule.operands + rule.results, whole.shapes, local.shapes, (*places, *anywhere), strict=True)
+    tensors = zip(rule.operands + rule.results, reference.shapes, local.shapes, (*places, *anywhere), strict=True)
     for dims, shape, local_shape, place in tensors:
         if len(shape) != len(local_shape):
             return []
@@ -57,8 +57,12 @@ def placings(kind: OpDef, rule: Rule, whole: Side, local: Side, places: tuple[Pl
                     return []
                 if start is not None and starts.setdefault(factor, start) != start:
                     return []
-    geometry = _Geometry(kind, rule, whole, lengths)
-    return [geometry.placing(found) for fixed in geometry.agreeing(starts, local) for found in geometry.aligned(fixed)]
+    geometry = _Geometry(kind, rule, reference, lengths)
+    return [
+        geometry.placing(found)
+        for fixed in geometry.complete_starts(starts, local)
+        for found in geometry.align_starts(fixed)
+    ]
 
 
 def _factor_spans(
@@ -87,8 +91,8 @@ def _factor_spans(
 
 
 class _Geometry:
-    def __init__(self, kind: OpDef, rule: Rule, whole: Side, lengths: dict[int, int]) -> None:
-        self.kind, self.rule, self.whole, self.lengths = kind, rule, whole, lengths
+    def __init__(self, kind: OpDef, rule: Rule, reference: Side, lengths: dict[int, int]) -> None:
+        self.kind, self.rule, self.reference, self.lengths = kind, rule, reference, lengths
 
     def place(self, dims: Dims, shape: Shape, starts: Starts) -> Place:
         spans: list[Span | None] = []
@@ -101,7 +105,7 @@ class _Geometry:
 
     def attrs_at(self, starts: Starts) -> Attrs:
         """The attributes with which a rank computes the shard that starts there."""
-        kind, rule, (attrs, shapes) = self.kind, self.rule, self.whole
+        kind, rule, (attrs, shapes) = self.kind, self.rule, self.reference
         if kind.local_rule is None:
             return attrs
         starts = dict.fromkeys(self.lengths, 0) | starts
@@ -110,22 +114,22 @@ class _Geometry:
         site = Site(shapes[:count], boxes[:count], boxes[count:])
         return Attrs(attrs | {name: freeze(value) for name, value in kind.local_rule(site, **attrs).items()})
 
-    def agreeing(self, starts: Starts, local: Side) -> Iterator[Starts]:
+    def complete_starts(self, starts: Starts, local: Side) -> Iterator[Starts]:
         """`starts`, completed wherever the op depends on position: the local `offset` then tells where it is."""
         attrs, here = local.attrs, self.attrs_at(starts)
         if "shape" in attrs and self.kind.local_rule:  # one size may have been written as -1
             attrs = Attrs(attrs | {"shape": local.shapes[-1]})
-        room = {f: self.rule.sizes[f] - length for f, length in self.lengths.items() if f not in starts}
-        telling = [f for f in room if any(self.attrs_at(starts | {f: start}) != here for start in (1, room[f]))]
-        offsets = {a - b for a in _offsets(attrs) for b in _offsets(self.whole.attrs)}
+        slack = {f: self.rule.sizes[f] - length for f, length in self.lengths.items() if f not in starts}
+        telling = [f for f in slack if any(self.attrs_at(starts | {f: start}) != here for start in (1, slack[f]))]
+        offsets = {a - b for a in _offsets(attrs) for b in _offsets(self.reference.attrs)}
         for chosen in product(
-            *([start for start in sorted(offsets, key=repr) if 0 <= start <= room[f]] for f in telling)
+            *([start for start in sorted(offsets, key=repr) if 0 <= start <= slack[f]] for f in telling)
         ):
             fixed = starts | dict(zip(telling, chosen))
             if self.attrs_at(fixed) == attrs:
                 yield fixed
 
-    def aligned(self, starts: Starts) -> Iterator[Starts]:
+    def align_starts(self, starts: Starts) -> Iterator[Starts]:
         """A result's dimension of several factors lies anywhere, or at a start. Between the two, all starts count."""
         mixed = {
             factor: range(0, self.rule.sizes[factor] - self.lengths[factor] + 1, self.lengths[factor])
@@ -140,7 +144,7 @@ class _Geometry:
 
     def placing(self, starts: Starts) -> Placing:
         rule, lengths = self.rule, self.lengths
-        shapes = self.whole.shapes[len(rule.operands) :]
+        shapes = self.reference.shapes[len(rule.operands) :]
         reduced = [factor for factor in sorted(rule.reduced) if rule.sizes[factor]]
         covered = tuple((starts[f], starts[f] + lengths[f]) if f in starts else (0, rule.sizes[f]) for f in reduced)
         weight = prod(Fraction(lengths[f], rule.sizes[f]) for f in reduced if f not in starts or not lengths[f])

@@ -7,14 +7,14 @@ from itertools import accumulate
 
 from ircli.ir import Seam, Strip
 from ircli.ir.boxes import full_box, with_span
-from ircli.verify.proof.facts import Known, Place, cut, meet
-from ircli.verify.proof.reference import CONSTANTS, Meaning, Recipe, Ref, constant
+from ircli.verify.proof.facts import AbstractValue, Place, meet, slice_tensor
+from ircli.verify.proof.reference import CONSTANTS, Ref, Reference, ReferenceOp, constant
 from ircli.verify.symmetry.affine import names_in
 
-Parts = Sequence[tuple[int, Known]]  # each with its distance from the start of the joined tensor
+Parts = Sequence[tuple[int, AbstractValue]]  # each with its distance from the start of the joined tensor
 
 
-def add_stitched(meaning: Meaning, result: Known, operands: Sequence[Known], axis: int) -> None:
+def add_halo_facts(reference: Reference, result: AbstractValue, operands: Sequence[AbstractValue], axis: int) -> None:
     """Adds to `result`, which is the operands joined along `axis`, the results that it is a shard of."""
     starts = accumulate((known.type.shape[axis] for known in operands), initial=0)
     parts = [(at, known) for at, known in zip(starts, operands) if not known.empty]
@@ -22,48 +22,50 @@ def add_stitched(meaning: Meaning, result: Known, operands: Sequence[Known], axi
         return
     telling = next((known for _, known in parts if CONSTANTS.isdisjoint(known.facts)), parts[0][1])
     length = result.type.shape[axis]
-    for recipe in dict.fromkeys(recipe for node in telling.facts for recipe in meaning.seams.get((node, axis), ())):
-        seam = recipe.rule.seam
+    for theirs in dict.fromkeys(theirs for node in telling.facts for theirs in reference.seams.get((node, axis), ())):
+        seam = theirs.rule.seam
         assert seam is not None
-        for index, ref in enumerate(recipe.results):
-            for start in _starts(recipe, seam, index, parts, length) if ref.type.dtype == result.type.dtype else ():
-                for place in _places(recipe, seam, index, parts, start):
+        for index, ref in enumerate(theirs.results):
+            if ref.type.dtype != result.type.dtype:
+                continue
+            for start in _starts(theirs, seam, index, parts, length):
+                for place in _places(theirs, seam, index, parts, start):
                     result.add(ref.node, (*place[:axis], (start, start + length), *place[axis + 1 :]), ref.scale)
 
 
-def _starts(recipe: Recipe, seam: Seam, index: int, parts: Parts, length: int) -> list[int]:
+def _starts(theirs: ReferenceOp, seam: Seam, index: int, parts: Parts, length: int) -> list[int]:
     """Where in the result the parts may begin. If none of them tells, wherever a shard of their length would."""
-    room = seam.length(index) - length
+    slack = seam.length(index) - length
     told = {
         offset + span[0] - strip.start - at
         for offset, strip in seam.within(index, (0, seam.length(index)))
         for at, known in parts
-        for place, _ in known.of(_source(recipe, seam, strip))
+        for place, _ in known.of(_source(theirs, seam, strip))
         if (span := place[seam.axis]) and not names_in(span) and CONSTANTS.isdisjoint(known.facts)
     }
-    return sorted(start for start in told or {*range(0, room, length), room} if 0 <= start <= room)
+    return sorted(start for start in told or {*range(0, slack, length), slack} if 0 <= start <= slack)
 
 
-def _places(recipe: Recipe, seam: Seam, index: int, parts: Parts, start: int) -> list[Place]:
+def _places(theirs: ReferenceOp, seam: Seam, index: int, parts: Parts, start: int) -> list[Place]:
     """The places in the other dimensions at which every part is the strips that the result has there."""
-    places: list[Place] = [(None,) * len(recipe.results[index].type.shape)]
+    places: list[Place] = [(None,) * len(theirs.results[index].type.shape)]
     for at, known in parts:
         shape = known.type.shape
         for offset, strip in seam.within(index, (start + at, start + at + shape[seam.axis])):
-            stretch = cut(known, with_span(full_box(shape), seam.axis, (offset, offset + strip.length)))
-            found = list(_as_strip(stretch, _source(recipe, seam, strip), strip, seam.axis))
+            stretch = slice_tensor(known, with_span(full_box(shape), seam.axis, (offset, offset + strip.length)))
+            found = list(_as_strip(stretch, _source(theirs, seam, strip), strip, seam.axis))
             places = [both for first in places for second in found if (both := meet(first, second)) is not None]
     return places
 
 
-def _as_strip(known: Known, source: Ref, strip: Strip, axis: int) -> Iterator[Place]:
+def _as_strip(known: AbstractValue, source: Ref, strip: Strip, axis: int) -> Iterator[Place]:
     for place, share in known.of(source):
         if share == 1 and (source.node in CONSTANTS or place[axis] in (None, (strip.start, strip.stop))):
             yield (*place[:axis], None, *place[axis + 1 :])
 
 
-def _source(recipe: Recipe, seam: Seam, strip: Strip) -> Ref:
+def _source(theirs: ReferenceOp, seam: Seam, strip: Strip) -> Ref:
     if strip.operand is not None:
-        return recipe.operands[strip.operand]
-    type_ = recipe.results[0].type
+        return theirs.operands[strip.operand]
+    type_ = theirs.results[0].type
     return Ref(*constant(seam.fill, type_.dtype), type_)

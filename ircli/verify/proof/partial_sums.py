@@ -1,48 +1,69 @@
 """Shares: how much of a global value a rank holds, at each index that it holds.
 
-A number c says "c times the value". `Terms` says "these parts of the reduction that makes it". Shares add up
+A number c says "c times the value". A `Partial` says "these terms of the reduction that makes it". Shares add up
 as the tensors do, so a reduction over ranks is complete exactly when its members' shares total 1.
+
+Partials nest once for each linear op that they flow through, so nothing here recurses on Python's stack.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from fractions import Fraction
-from functools import lru_cache
 from itertools import pairwise, product
 from math import prod
 
 from ircli.ir import Box, Shape
-from ircli.ir.boxes import full_box, overlap
+from ircli.ir.boxes import full_box, overlap, volume
+from ircli.support.recursion import recurse
 from ircli.verify.symmetry.affine import substitute
 
 Scale = int | Fraction
 Cell = tuple[Box, tuple["Share", ...]]
 
 
-class Terms:
-    """Part of one reduction, which `tag` identifies. It runs over a range of shape `extents`.
+class Partial:
+    """Part of a reduction, times `scale`. Equal partials are one object.
 
-    Each cell is a box of that range, with the share that it has there of each addend. For `max` and `min` the
-    one number in a cell only says that it is covered, and for `prod` how often. Terms are interned.
+    Each cell is a box of the reduced range, with the share that it has there of each addend. For `max` and `min`
+    the one number in a cell only says that it is covered, and for `prod` how often.
     """
 
-    __slots__ = ("cells", "extents", "kind", "scale", "tag")
+    __slots__ = ("cells", "reduction", "scale")
 
-    def __init__(self, tag: Hashable, kind: str, extents: Shape, cells: tuple[Cell, ...], scale: Scale) -> None:
-        self.tag, self.kind, self.extents, self.cells, self.scale = tag, kind, extents, cells, scale
-
-
-Share = Scale | Terms
-_terms = lru_cache(maxsize=None)(Terms)
+    def __init__(self, reduction: Reduction, cells: tuple[Cell, ...], scale: Scale) -> None:
+        self.reduction, self.cells, self.scale = reduction, cells, scale
 
 
-def forget() -> None:
-    """Frees what one proof has interned."""
-    _terms.cache_clear()
+Share = Scale | Partial
+_Totalling = Generator[tuple[Share, ...], Share | None, Share | None]
 
 
-def exact(number: float) -> Scale:
+class Reduction:
+    """One reduction of the reference, over a range of shape `extents`. `source` is where it arises, for messages."""
+
+    def __init__(self, source: object, kind: str, extents: Shape) -> None:
+        self.source, self.kind, self.extents = source, kind, extents
+        self._partials: dict[tuple[tuple[Cell, ...], Scale], Partial] = {}
+
+    def partial(self, cells: tuple[Cell, ...], scale: Scale) -> Partial:
+        return self._partials.setdefault((cells, scale), Partial(self, cells, scale))
+
+    def is_covered_by(self, cells: Sequence[Cell]) -> bool:
+        return sum(volume(box) for box, _ in cells) == prod(self.extents)
+
+    def share(self, cells: Sequence[Cell]) -> Share:
+        """The share made of cells that do not overlap. If it is the same everywhere, it is a number."""
+        parts = {part for _, each in cells for part in each}
+        if len(parts) == 1 and not isinstance(part := parts.pop(), Partial):
+            if self.kind == "sum" and part == 0:
+                return 0
+            if (self.kind == "sum" or part == 1) and self.is_covered_by(cells):
+                return part
+        return self.partial(tuple(cells), 1)
+
+
+def to_fraction(number: float) -> Scale:
     """A finite number as a fraction. One that is the nearest float to a simple fraction, like 1/3, is that."""
     if number == int(number):
         return int(number)
@@ -51,91 +72,101 @@ def exact(number: float) -> Scale:
 
 
 def is_linear(share: Share) -> bool:
-    return not isinstance(share, Terms) or share.kind == "sum"
+    return not isinstance(share, Partial) or share.reduction.kind == "sum"
 
 
-def times(share: Share, scale: Scale) -> Share | None:
+def multiply_share(share: Share, scale: Scale) -> Share | None:
     """None if a scaled term is no term of the scaled value, as for a product."""
     if scale == 1:
         return share
-    if not isinstance(share, Terms):
+    if not isinstance(share, Partial):
         return share * scale
-    if share.kind != "sum":
+    if share.reduction.kind != "sum":
         return None
-    return _terms(share.tag, "sum", share.extents, share.cells, share.scale * scale) if scale else 0
+    return share.reduction.partial(share.cells, share.scale * scale) if scale else 0
 
 
-def over(share: Share, scale: Scale) -> Share | None:
-    return share if scale == 1 else times(share, 1 / Fraction(scale))
-
-
-def terms(tag: Hashable, kind: str, extents: Shape, cells: Sequence[Cell]) -> Share:
-    """The share made of cells that do not overlap. If it is the same everywhere, it is a number."""
-    covered = sum(prod(stop - start for start, stop in box) for box, _ in cells) == prod(extents)
-    parts = {part for _, each in cells for part in each}
-    part = parts.pop() if len(parts) == 1 else None
-    if isinstance(part, Scale) and ((covered or part == 0) if kind == "sum" else (covered and part == 1)):
-        return part
-    return _terms(tag, kind, extents, tuple(cells), 1)
+def divide_share(share: Share, scale: Scale) -> Share | None:
+    return share if scale == 1 else multiply_share(share, 1 / Fraction(scale))
 
 
 def have_a_term_in_common(first: Share, second: Share) -> bool:
-    if not isinstance(first, Terms) or not isinstance(second, Terms) or first.tag != second.tag:
+    return recurse(_have_a_term_in_common, (first, second), {})
+
+
+def _have_a_term_in_common(pair: tuple[Share, Share]) -> Generator[tuple[Share, Share], bool, bool]:
+    first, second = pair
+    if not isinstance(first, Partial) or not isinstance(second, Partial) or first.reduction is not second.reduction:
         return first != 0 and second != 0
-    return any(
-        overlap(box, other) is not None and any(map(have_a_term_in_common, parts, others))
-        for (box, parts), (other, others) in product(first.cells, second.cells)
-    )
+    for (box, parts), (other, others) in product(first.cells, second.cells):
+        if overlap(box, other) is not None:
+            for inner in zip(parts, others):
+                if (yield inner):
+                    return True
+    return False
 
 
-def total(shares: Sequence[Share], kind: str = "sum") -> Share | None:
+def total_shares(shares: Sequence[Share], kind: str = "sum") -> Share | None:
     """The share of the reduction of several tensors, or None if that is no share of the value."""
-    return _total(tuple(shares), kind, {})
-
-
-def _total(shares: tuple[Share, ...], kind: str, known: dict[tuple[Share, ...], Share | None]) -> Share | None:
-    structured = [share for share in shares if isinstance(share, Terms)]
-    numbers = [share for share in shares if not isinstance(share, Terms)]
-    if any(share.tag != structured[0].tag or share.kind != kind for share in structured):
+    partials = [share for share in shares if isinstance(share, Partial)]
+    if kind == "sum":
+        return recurse(_sum_shares, tuple(shares), {})
+    if not partials:
+        return 1 if kind != "prod" and set(shares) == {1} else None
+    reduction = partials[0].reduction
+    if len(partials) < len(shares) or reduction.kind != kind or any(p.reduction is not reduction for p in partials):
         return None
-    if kind != "sum" and numbers:
-        return 1 if kind != "prod" and set(numbers) == {1} else None
-    if not structured:
-        return sum(numbers)
-    if len(structured) == 1 and not any(numbers):
-        return structured[0]
-    if shares not in known:
-        known[shares] = _overlay(structured, sum(numbers), known)
-    return known[shares]
+    cells: list[Cell] = []
+    for box, pile in _overlay([cell for partial in partials for cell in partial.cells]):
+        count = total_shares([covered for (covered,) in pile]) if kind == "prod" else 1
+        assert count is not None, "these are numbers"
+        cells.append((box, (count,)))
+    return reduction.share(_merge_neighbours(cells))
 
 
-def _overlay(shares: Sequence[Terms], rest: Scale, known: dict[tuple[Share, ...], Share | None]) -> Share | None:
-    """Cuts the range along every edge of every cell, and totals what lies on each shard."""
-    first = shares[0]
-    cells = [(box, [times(part, share.scale) for part in parts]) for share in shares for box, parts in share.cells]
+def _sum_shares(shares: tuple[Share, ...]) -> _Totalling:
+    partials = [share for share in shares if isinstance(share, Partial)]
+    rest = sum(share for share in shares if not isinstance(share, Partial))
+    if not partials:
+        return rest
+    reduction = partials[0].reduction
+    if reduction.kind != "sum" or any(partial.reduction is not reduction for partial in partials):
+        return None
+    if len(partials) == 1 and not rest:
+        return partials[0]
+    cells: list[Cell] = []
+    for partial in partials:
+        for box, parts in partial.cells:
+            scaled = [share for part in parts if (share := multiply_share(part, partial.scale)) is not None]
+            if len(scaled) < len(parts):
+                return None
+            cells.append((box, tuple(scaled)))
     if rest:
-        cells.append((full_box(first.extents), [rest] * len(cells[0][1])))
-    edges = [sorted({edge for box, _ in cells for edge in box[dim]}) for dim in range(len(first.extents))]
+        cells.append((full_box(reduction.extents), (rest,) * len(cells[0][1])))
+    summed: list[Cell] = []
+    for box, pile in _overlay(cells):
+        totals = []
+        for addends in zip(*pile, strict=True):
+            if (total := (yield addends)) is None:
+                return None
+            totals.append(total)
+        summed.append((box, tuple(totals)))
+    return reduction.share(_merge_neighbours(summed))
+
+
+def _overlay(cells: Sequence[Cell]) -> list[tuple[Box, list[tuple[Share, ...]]]]:
+    """Splits the range along every edge of every cell, and lists what lies on each box."""
+    edges = [sorted({edge for span in spans for edge in span}) for spans in zip(*(box for box, _ in cells))]
     places = [{edge: place for place, edge in enumerate(along)} for along in edges]
-    piles: dict[Box, list[list[Share | None]]] = {}
+    piles: dict[Box, list[tuple[Share, ...]]] = {}
     for box, parts in cells:
         spans = (along[place[start] : place[stop] + 1] for along, place, (start, stop) in zip(edges, places, box))
-        for shard in product(*map(pairwise, spans)):
-            piles.setdefault(shard, []).append(parts)
-    summed = []
-    for shard, pile in sorted(piles.items()):
-        totals = []
-        for column in zip(*pile, strict=True):
-            addends = tuple([part for part in column if part is not None])
-            added = 1 if first.kind in ("max", "min") else _total(addends, "sum", known)
-            if added is None or len(addends) < len(column):
-                return None
-            totals.append(added)
-        summed.append((shard, tuple(totals)))
-    return terms(first.tag, first.kind, first.extents, _merged(summed))
+        for inner in product(*map(pairwise, spans)):
+            piles.setdefault(inner, []).append(parts)
+    return sorted(piles.items())
 
 
-def _merged(cells: Sequence[Cell]) -> list[Cell]:
+def _merge_neighbours(cells: Sequence[Cell]) -> list[Cell]:
     """Neighbours in the list become one cell, if they are alike and make a box together."""
     merged: list[Cell] = []
     for box, parts in cells:
@@ -149,13 +180,16 @@ def _merged(cells: Sequence[Cell]) -> list[Cell]:
     return merged
 
 
-def share_at(share: Share, where: Mapping[str, int], known: dict[Terms, Share]) -> Share:
+def share_at(share: Share, where: Mapping[str, int], memo: dict[Partial, Partial]) -> Share:
     """The share of that member of a class whose coordinates are `where`."""
-    if not isinstance(share, Terms):
-        return share
-    if share not in known:
-        cells = [
-            (substitute(box, where), tuple([share_at(p, where, known) for p in parts])) for box, parts in share.cells
-        ]
-        known[share] = _terms(share.tag, share.kind, share.extents, tuple(cells), share.scale)
-    return known[share]
+
+    def at_member(partial: Partial) -> Generator[Partial, Partial, Partial]:
+        cells: list[Cell] = []
+        for box, parts in partial.cells:
+            own: list[Share] = []
+            for part in parts:
+                own.append((yield part) if isinstance(part, Partial) else part)
+            cells.append((substitute(box, where), tuple(own)))
+        return partial.reduction.partial(tuple(cells), partial.scale)
+
+    return recurse(at_member, share, memo) if isinstance(share, Partial) else share

@@ -8,12 +8,12 @@ from fractions import Fraction
 from math import isfinite
 from typing import NamedTuple
 
-from ircli.ir import Block, Box, Literal, Number, Op, OpDef, Program, Shape, TensorType, Value, dtypes, rule_of, trace
+from ircli.ir import Block, Literal, Number, Op, OpDef, Program, Shape, TensorType, Value, dtypes, rule_of, trace
 from ircli.ir.ports import Result
 from ircli.ops import elementwise
 from ircli.ops.creation import full
 from ircli.ops.shape import broadcast_to, reshape
-from ircli.verify.proof.partial_sums import Scale, exact
+from ircli.verify.proof.partial_sums import Reduction, Scale, to_fraction
 from ircli.verify.proof.traps import Guards
 from ircli.verify.structure import counterparts
 
@@ -29,8 +29,9 @@ class Node:
 
 # Tensors of any shape that hold one number everywhere.
 ONE = Node("a constant")
-_NOT_FINITE = {spelling: Node(spelling) for spelling in ("inf", "-inf", "nan")}
+_NOT_FINITE = {name: Node(name) for name in ("inf", "-inf", "nan")}
 CONSTANTS = frozenset({ONE, *_NOT_FINITE.values()})
+_COPIES_IF_TYPE_STAYS = (elementwise.identity, elementwise.stop_gradient, elementwise.cast, reshape, broadcast_to)
 
 
 class Ref(NamedTuple):
@@ -41,21 +42,18 @@ class Ref(NamedTuple):
     type: TensorType
 
 
-class Recipe:
+class ReferenceOp:
     """One op of the whole program. A composite has one of its own, beside those of its decomposition.
 
-    `guards` has an entry for each place where it stands. For messages, `covered` notes the part of the reduced
-    range that each rank took, and `taken_in` the op in which it did.
+    `guards` has an entry for each place where it stands.
     """
 
-    __slots__ = ("covered", "guards", "number", "op", "operands", "results", "rule", "taken_in")
+    __slots__ = ("guards", "number", "op", "operands", "results", "rule")
 
     def __init__(self, op: Op, operands: tuple[Ref, ...], results: Sequence[Ref], number: int) -> None:
         self.number = number  # in program order
         self.op, self.operands, self.results, self.rule = op, operands, results, rule_of(op)
         self.guards: list[Guards] = []
-        self.covered: dict[int, Box] = {}
-        self.taken_in: dict[int, Op] = {}
 
 
 class Choice(NamedTuple):
@@ -83,11 +81,11 @@ def constant(number: Number, dtype: str) -> tuple[Node, Scale]:
     if not dtypes.is_float(dtype):
         return ONE, int(number)
     number = dtypes.constant_value(number, dtype)
-    return (ONE, exact(number)) if isfinite(number) else (_NOT_FINITE[repr(float(number))], 1)
+    return (ONE, to_fraction(number)) if isfinite(number) else (_NOT_FINITE[repr(float(number))], 1)
 
 
-def literal_value(literal: Literal, reader: Op | None) -> tuple[Node, Scale]:
-    dtype = elementwise.literal_dtype(reader) if reader and literal.dtype == "float" else literal.dtype
+def literal_value(literal: Literal, user: Op | None) -> tuple[Node, Scale]:
+    dtype = elementwise.literal_dtype(user) if user and literal.dtype == "float" else literal.dtype
     return constant(literal.number, dtype)
 
 
@@ -100,7 +98,7 @@ def is_constant(op: Op) -> bool:
 
 
 def element_type(value: Value) -> TensorType:
-    """A stack is treated as its element is: all that it holds is cut alike."""
+    """A stack is treated as its element is: all that it holds is sharded alike."""
     return value.type.tensors[0].bare
 
 
@@ -108,13 +106,7 @@ def scaling(op: Op, numbers: Sequence[Scale | None]) -> tuple[int, Scale] | None
     """The operand and the factor, if all that `op` does is to scale one operand. `numbers` are the constant ones."""
     kind, result = op.kind, op.results[0].type.bare if op.results else None
     same = [index for index, value in enumerate(op.operands) if value.type.bare is result]
-    if kind.is_reshard or kind in (
-        elementwise.identity,
-        elementwise.stop_gradient,
-        elementwise.cast,
-        reshape,
-        broadcast_to,
-    ):
+    if kind.is_reshard or kind in _COPIES_IF_TYPE_STAYS:
         return (0, 1) if same else None
     if not same or not isinstance(result, TensorType) or not dtypes.is_float(result.dtype):
         return None
@@ -127,18 +119,19 @@ def scaling(op: Op, numbers: Sequence[Scale | None]) -> tuple[int, Scale] | None
     return None
 
 
-class Meaning:
+class Reference:
     def __init__(self, program: Program) -> None:
         self.inputs: dict[str, Ref] = {}
-        self.readers: defaultdict[tuple[OpDef, int, Node | None], list[Recipe]] = defaultdict(list)
-        self.uses: defaultdict[Node, list[Recipe]] = defaultdict(list)
-        self.seams: defaultdict[tuple[Node, int], list[Recipe]] = defaultdict(list)  # by an operand and the axis
+        self.users_by_kind: defaultdict[tuple[OpDef, int, Node | None], list[ReferenceOp]] = defaultdict(list)
+        self.uses: defaultdict[Node, list[ReferenceOp]] = defaultdict(list)
+        self.seams: defaultdict[tuple[Node, int], list[ReferenceOp]] = defaultdict(list)  # by an operand and the axis
         self.choices: defaultdict[Node, list[Choice]] = defaultdict(list)  # by the condition
         self.loops: list[Loop] = []
         self.factors: set[Scale] = set()  # all that it scales by
         self._open: Loop | None = None
         self._guards: Guards = frozenset()
-        self._recipes: dict[Hashable, Recipe] = {}
+        self._ops: dict[Hashable, ReferenceOp] = {}
+        self._reductions: dict[Hashable, Reduction] = {}
         for entry in program.inputs:
             names = (entry.name, *entry.aliases)
             known = next(filter(None, map(self.inputs.get, names)), None)
@@ -149,12 +142,18 @@ class Meaning:
         self.outputs = {Result(output.name, output.update): ref for output, ref in zip(program.outputs, refs)}
         self.outputs |= {name: self.outputs[own] for name, own in counterparts(program).items()}
 
+    def reduction(self, source: Hashable, variant: Hashable, kind: str, extents: Shape) -> Reduction:
+        """The one reduction that arises at `source`. Terms of different variants do not add up to a value."""
+        if (source, variant) not in self._reductions:
+            self._reductions[source, variant] = Reduction(source, kind, extents)
+        return self._reductions[source, variant]
+
     def _block(self, block: Block, args: Iterable[Ref], scope: dict[Value, Ref], within: Op | None) -> list[Ref]:
         """`within` is the user's op that the block is a decomposition of."""
 
-        def read(value: Value, reader: Op | None = None) -> Ref:
+        def read(value: Value, user: Op | None = None) -> Ref:
             if isinstance(value, Literal):
-                return Ref(*literal_value(value, reader), value.tensor)
+                return Ref(*literal_value(value, user), value.tensor)
             return scope[value]
 
         scope.update(zip(block.args, args))
@@ -165,25 +164,34 @@ class Meaning:
         return list(map(read, block.yields))
 
     def _op(self, op: Op, operands: tuple[Ref, ...], shown: Op) -> Sequence[Ref]:
-        if op.kind.effects and not op.kind.expansion:  # it gets no recipe, so no op of a rank is ever taken for it
+        if op.kind.effects and not op.kind.expansion:  # it gets no ReferenceOp, so no op of a rank is ever taken for it
             return _new_nodes(op.results, shown)
+        if (folded := self._fold(op, operands)) is not None:
+            return folded
+        key = (op.kind, op.attrs, operands, tuple([value.type.bare for value in op.results]))
+        reference_op = self._ops.get(key)
+        if reference_op is None or self._guards not in reference_op.guards:
+            results = self._results(op, operands, shown)  # the parts of a composite learn of a new place too
+            reference_op = reference_op or self._add_op(key, op, operands, results)
+            reference_op.guards.append(self._guards)
+        return reference_op.results
+
+    def _fold(self, op: Op, operands: tuple[Ref, ...]) -> list[Ref] | None:
+        """The results, if they are constants or multiples of an operand, which make no node."""
         if is_constant(op):
             return [Ref(*constant(op.attrs["value"], op.attrs["dtype"]), element_type(op.results[0]))]
-        if any(0 in ref.type.shape for ref in operands) and (number := _over_nothing(op)) is not None:
+        if any(0 in ref.type.shape for ref in operands) and (number := _empty_reduction(op)) is not None:
             return [Ref(ONE, number, element_type(value)) for value in op.results]
         scaled = scaling(op, [ref.scale if ref.node is ONE else None for ref in operands])
-        if scaled and (scaled[1] == 1 or operands[scaled[0]].node not in CONSTANTS - {ONE}):
-            (node, scale, type_), factor = operands[scaled[0]], scaled[1]
-            self.factors.add(factor)
-            if node is not ONE or factor == 1 or dtypes.in_normal_range(scale * factor, type_.dtype):
-                return [Ref(node if factor else ONE, scale * factor, type_)]
-        key = (op.kind, op.attrs, operands, tuple([value.type.bare for value in op.results]))
-        recipe = self._recipes.get(key)
-        if recipe is None or self._guards not in recipe.guards:
-            results = self._results(op, operands, shown)  # the parts of a composite learn of a new place too
-            recipe = recipe or self._new_recipe(key, op, operands, results)
-            recipe.guards.append(self._guards)
-        return recipe.results
+        if scaled is None:
+            return None
+        (node, scale, type_), factor = operands[scaled[0]], scaled[1]
+        if factor != 1 and node in CONSTANTS - {ONE}:
+            return None
+        self.factors.add(factor)
+        if factor != 1 and node is ONE and not dtypes.in_normal_range(scale * factor, type_.dtype):
+            return None
+        return [Ref(node if factor else ONE, scale * factor, type_)]
 
     def _results(self, op: Op, operands: tuple[Ref, ...], shown: Op) -> list[Ref]:
         if op.kind.expansion is None:
@@ -191,15 +199,15 @@ class Meaning:
         inside = trace(op.kind, tuple([value.type.bare for value in op.operands]), op.attrs)
         return self._block(inside, operands, {}, shown)
 
-    def _new_recipe(self, key: Hashable, op: Op, operands: tuple[Ref, ...], results: list[Ref]) -> Recipe:
-        recipe = self._recipes[key] = Recipe(op, operands, results, len(self._recipes))
-        self.readers[op.kind, 0, None].append(recipe)
+    def _add_op(self, key: Hashable, op: Op, operands: tuple[Ref, ...], results: list[Ref]) -> ReferenceOp:
+        reference_op = self._ops[key] = ReferenceOp(op, operands, results, len(self._ops))
+        self.users_by_kind[op.kind, 0, None].append(reference_op)
         for index, ref in enumerate(operands):
-            self.readers[op.kind, index, ref.node].append(recipe)
-            self.uses[ref.node].append(recipe)
-            if recipe.rule.seam:
-                self.seams[ref.node, recipe.rule.seam.axis].append(recipe)
-        return recipe
+            self.users_by_kind[op.kind, index, ref.node].append(reference_op)
+            self.uses[ref.node].append(reference_op)
+            if reference_op.rule.seam:
+                self.seams[ref.node, reference_op.rule.seam.axis].append(reference_op)
+        return reference_op
 
     def _regions(self, op: Op, operands: tuple[Ref, ...], scope: dict[Value, Ref]) -> list[Ref]:
         results, outer, condition = _new_nodes(op.results, op), self._guards, operands[0]
@@ -221,7 +229,7 @@ class Meaning:
         return results
 
 
-def _over_nothing(op: Op) -> int | None:
+def _empty_reduction(op: Op) -> int | None:
     """What a sum or a product of no terms is. Every rank has all of it, so that shares would count it too often."""
     if op.kind.expansion or op.kind.may_trap or op.kind.accepts_stacks:
         return None

@@ -12,16 +12,16 @@ from ircli.ir.infer import types_of
 Guards = frozenset[Hashable]
 
 
-def may_stop(op: Op) -> bool:
+def may_trap(op: Op) -> bool:
     """Whether some values of its operands make the op refuse them. One that selects makes its own indices."""
     if op.kind.expansion and not op.kind.selects:
-        return _stops_inside(op.kind, types_of(op.operands), op.attrs)
+        return _traps_inside(op.kind, types_of(op.operands), op.attrs)
     return op.kind.may_trap and op.attrs.get("offset") is None
 
 
 @cache
-def _stops_inside(kind: OpDef, operands: tuple[Type, ...], attrs: Attrs) -> bool:
-    return any(map(may_stop, trace(kind, operands, attrs).ops))
+def _traps_inside(kind: OpDef, operands: tuple[Type, ...], attrs: Attrs) -> bool:
+    return any(map(may_trap, trace(kind, operands, attrs).ops))
 
 
 def runs_too(theirs: Iterable[Guards], ours: Guards) -> bool:

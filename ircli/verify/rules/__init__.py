@@ -15,7 +15,7 @@ def check_plugin_rules(programs: Sequence[Program]) -> Outcome:
     """`failed` if a rule contradicts its op, `undecided` if one could not be tested, and otherwise `passed`.
 
     A gradient rule is tested where the plan's `train.loss` leads through it, so `programs` holds the whole program
-    as it was read, beside its meaning and the rank programs.
+    as it was read, beside its reference and the rank programs.
     """
     uses = plugin_uses(programs)
     if not uses:

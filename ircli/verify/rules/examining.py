@@ -58,7 +58,7 @@ def examine(use: Use, need: Need) -> dict[str, Finding]:
 
 
 def _finding(use: Use, need: Need, rule: str, error: Exception) -> Finding:
-    kind, op = use.kind, use.built()
+    kind, op = use.kind, use.build()
     rules = {
         _TYPES: [kind.type_rule],
         _DECOMPOSITION: [kind.expansion],
@@ -81,7 +81,7 @@ def _trials(use: Use) -> list[Trial]:
     """Those that run, on the first shapes on which any does. A result of the wrong shape may be due to shrinking."""
     errors: list[Exception] = []
     for small in stand_ins(use):
-        for widen in _precisions(small.built()):
+        for widen in _precisions(small.build()):
             trials = []
             for operands in draws(small):
                 try:
@@ -97,7 +97,7 @@ def _trials(use: Use) -> list[Trial]:
     if not errors:
         large = next(stand_ins(use), None) is None
         raise Untested(f"{use} is too large, and does not shrink" if large else "no seeded input gives a finite result")
-    raise next((Untested(_described(e)) for e in errors if not isinstance(e, Contradiction)), errors[0])
+    raise next((Untested(_describe(e)) for e in errors if not isinstance(e, Contradiction)), errors[0])
 
 
 def _precisions(op: Op) -> Iterator[bool]:
@@ -118,7 +118,7 @@ def _repeatable(trials: list[Trial]) -> list[Trial]:
     return trials
 
 
-def _described(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     return error.message if isinstance(error, IrcliError) else f"it raises {type(error).__name__}: {error}"
 
 
@@ -133,7 +133,7 @@ def _each(trials: Sequence[Trial], check: Callable[[Trial], T]) -> list[T]:
         except Exception as error:
             errors.append(error)
     if not results:
-        raise Untested(_described(errors[0]))
+        raise Untested(_describe(errors[0]))
     return results
 
 

@@ -1,4 +1,4 @@
-"""What a factor rule claims: shards computed apart make up the whole, sums stay pending, strips make the results."""
+"""What a factor rule claims: shards computed apart make up the result, sums stay partial, strips make the results."""
 
 from __future__ import annotations
 
@@ -15,34 +15,34 @@ from ircli.runtime.arrays import Array, box_slices
 from ircli.verify.rules.trials import Contradiction, Operand, Trial
 
 _COMBINE = {"sum": np.add, "avg": np.add, "max": np.maximum, "min": np.minimum, "prod": np.multiply}
-_MOST_PIECES = 32
+_MOST_SHARDS = 32
 
-Cut = Mapping[int, Sequence[Span]]  # the shards of each factor that is cut
+Sharding = Mapping[int, Sequence[Span]]  # the shards of each factor that is sharded
 
 
 def check_shards(trial: Trial) -> bool:
-    """Tests the cuts of each factor, and of each pair. False if the op took no shards of some factor."""
+    """Tests the shardings of each factor, and of each pair. False if the op took no shards of some factor."""
     rule = rule_of(trial.op)
-    each = {factor: _cuts_of(rule, factor) for factor in range(len(rule.sizes)) if factor not in rule.whole}
-    each = {factor: cuts for factor, cuts in each.items() if cuts}
-    tested = [sum(_check_cut(trial, rule, shards) for shards in cuts) for cuts in each.values()]
+    each = {factor: _shardings_of(rule, factor) for factor in range(len(rule.sizes)) if factor not in rule.whole}
+    each = {factor: shardings for factor, shardings in each.items() if shardings}
+    tested = [sum(_check_sharding(trial, rule, shards) for shards in shardings) for shardings in each.values()]
     for first, second in combinations(each.values(), 2):
         if _is_contiguous(rule, both := {**second[0], **first[0]}):
-            _check_cut(trial, rule, both)
+            _check_sharding(trial, rule, both)
     return all(done or rule.sizes[factor] < 2 for factor, done in zip(each, tested))
 
 
-def _even(size: int, count: int) -> list[Span]:
+def _split_evenly(size: int, count: int) -> list[Span]:
     return [shard_span((0, size), count, at) for at in range(count)]
 
 
-def _cuts_of(rule: Rule, factor: int) -> list[Cut]:
+def _shardings_of(rule: Rule, factor: int) -> list[Sharding]:
     size = rule.sizes[factor]
     if not any(factor in dim for dim in rule.compound):
         first = min(size, 1)
-        ways = [_even(size, 2), _even(size, 3), [(0, first), (first, size)], [(0, size), (size, size)]]
+        ways = [_split_evenly(size, 2), _split_evenly(size, 3), [(0, first), (first, size)], [(0, size), (size, size)]]
         return [{factor: spans} for spans in dict.fromkeys(map(tuple, ways))]
-    # Within a compound dimension the cut must be exact, and all more major factors cut down to single indices.
+    # Within a compound dimension the shards must be equal, and all more major factors split down to single indices.
     major, unseen = set[int](), [factor]
     while unseen:
         minor = unseen.pop()
@@ -50,12 +50,12 @@ def _cuts_of(rule: Rule, factor: int) -> list[Cut]:
         major.update(unseen)
     if major & rule.whole:
         return []
-    singles = {other: _even(rule.sizes[other], rule.sizes[other]) for other in major}
+    singles = {other: _split_evenly(rule.sizes[other], rule.sizes[other]) for other in major}
     counts = [count for count in range(2, size + 1) if size % count == 0]
-    return [{**singles, factor: _even(size, count)} for count in counts[:3]]
+    return [{**singles, factor: _split_evenly(size, count)} for count in counts[:3]]
 
 
-def _is_contiguous(rule: Rule, shards: Cut) -> bool:
+def _is_contiguous(rule: Rule, shards: Sharding) -> bool:
     majors = (major for dim in rule.compound for at, minor in enumerate(dim) if minor in shards for major in dim[:at])
     return all(len(shards.get(major, [()])) == rule.sizes[major] for major in majors)
 
@@ -73,28 +73,28 @@ def _box_of(rule: Rule, dims: Dims, shape: Shape, spans: Mapping[int, Span]) -> 
     return tuple(box)
 
 
-def _shares(rule: Rule, shards: Cut) -> Iterator[list[dict[int, Span]]]:
-    """For some shards of the results, the shares of the op that are its terms."""
+def _terms_of_shards(rule: Rule, shards: Sharding) -> Iterator[list[dict[int, Span]]]:
+    """For some shards of the results, the spans of the factors in each of their terms."""
     kept, reduced = ([f for f in shards if (f in rule.reduced) == is_reduced] for is_reduced in (False, True))
     outer = list(product(*(shards[factor] for factor in kept)))
-    for spans in outer[:: len(outer) // _MOST_PIECES + 1]:
+    for spans in outer[:: len(outer) // _MOST_SHARDS + 1]:
         inner = product(*(shards[factor] for factor in reduced))
         yield [dict(zip(kept + reduced, spans + more)) for more in inner]
 
 
-def _check_cut(trial: Trial, rule: Rule, shards: Cut) -> bool:
+def _check_sharding(trial: Trial, rule: Rule, shards: Sharding) -> bool:
     """False if the op does not take these shards. No rank program can then have them."""
-    for shares in _shares(rule, shards):
-        sites = [_site(trial, rule, spans) for spans in shares]
-        terms = [_computed(trial, site) for site in sites]
+    for term_spans in _terms_of_shards(rule, shards):
+        sites = [_site(trial, rule, spans) for spans in term_spans]
+        terms = [_compute_shard(trial, site) for site in sites]
         if None in terms:
             return False
         given = " and ".join(", ".join(map(format_box, site.operands)) for site in sites[:3])
-        whole = "the unsharded op gives {expected}"
+        unsharded = "the unsharded op gives {expected}"
         if len(terms) == 1:
-            message = f"the shard {given} gives {{got}}, but {whole}"
+            message = f"the shard {given} gives {{got}}, but {unsharded}"
         else:
-            message = f"the {rule.reduction} over the shards {given} is {{got}}, but {whole}"
+            message = f"the {rule.reduction} over the shards {given} is {{got}}, but {unsharded}"
         for expected, box, *parts in zip(trial.results, sites[0].results, *filter(None, terms)):
             got = _COMBINE[rule.reduction].reduce(parts, dtype=expected.dtype)
             got = got / len(parts) if rule.reduction == "avg" else got
@@ -109,13 +109,13 @@ def _site(trial: Trial, rule: Rule, spans: Mapping[int, Span]) -> Site:
     return Site(shapes, operands, results)
 
 
-def _computed(trial: Trial, site: Site) -> list[Array] | None:
-    """One rank's share of the op, or None if it cannot be had."""
+def _compute_shard(trial: Trial, site: Site) -> list[Array] | None:
+    """One rank's shard of the results, or None if it cannot be had."""
     kind, attrs = trial.use.kind, trial.use.attrs
     operands = [x[box_slices(box)] if isinstance(x, np.ndarray) else x for x, box in zip(trial.operands, site.operands)]
     given = ", ".join(map(format_box, site.operands))
     try:
-        op = trial.applied(operands, kind.local_rule(site, **attrs) if kind.local_rule else None)
+        op = trial.apply(operands, kind.local_rule(site, **attrs) if kind.local_rule else None)
         for value, box in zip(op.results, site.results):
             if value.shape != extent(box):
                 message = f"the shard {given} should give {format_box(box)} of the result, but gives a {value.type}"
@@ -132,15 +132,15 @@ def _computed(trial: Trial, site: Site) -> list[Array] | None:
 
 
 def check_linearity(trial: Trial, others: Sequence[Operand]) -> None:
-    """A sum can be pending on tensors of numbers. A literal takes part only if it is zero."""
-    types, others = trial.use.operands, trial.held(others)
+    """Only tensors of numbers can be partial sums. A literal takes part only if it is zero."""
+    types, others = trial.use.operands, trial.convert(others)
     for group in rule_of(trial.op).linear:
         tensors = {at: type_.dtype for at in group if isinstance(type_ := types[at], TensorType)}
         if not tensors or "bool" in tensors.values() or any(types[at] for at in group if at not in tensors):
             continue
         a, b = (1.5, -0.25) if all(map(dtypes.is_float, tensors.values())) else (2, 1)
         second = [others[at] if at in tensors else x for at, x in enumerate(trial.operands)]
-        mixed = trial.held([a * x + b * second[at] if at in tensors else x for at, x in enumerate(trial.operands)])
+        mixed = trial.convert([a * x + b * second[at] if at in tensors else x for at, x in enumerate(trial.operands)])
         message = (
             f"it is not linear in operands {list(group)}: "
             f"f({a} u + {b} v) is {{expected}}, but {a} f(u) + {b} f(v) is {{got}}"
@@ -152,8 +152,9 @@ def check_linearity(trial: Trial, others: Sequence[Operand]) -> None:
 
 def check_seam(trial: Trial) -> None:
     seam = rule_of(trial.op).seam
-    for strips, expected in zip(seam.strips, trial.results) if seam else ():
-        assert seam is not None
+    if seam is None:
+        return
+    for strips, expected in zip(seam.strips, trial.results):
         filled = list(expected.shape)
         parts = []
         for strip in strips:

@@ -34,7 +34,7 @@ class Slopes(NamedTuple):
 def gradients(trial: Trial, seeds: Sequence[Array | None]) -> list[Array]:
     """The gradient of each operand, from `seeds` for the results; zeros where the rule gives none."""
     builder = Builder()
-    op = trial.use.built(builder)
+    op = trial.use.build(builder)
     given = [None if seed is None else builder.value(value.type) for seed, value in zip(seeds, op.results)]
     syms = [None if value is None else builder.sym(value) for value in given]
     pulled = pull_back(builder, op.kind, op.operands, op.results, op.attrs, syms)
@@ -54,11 +54,11 @@ def slopes(trial: Trial, operand: int, rng: np.random.Generator) -> Slopes | Non
     # The error of a slope, for each unit in the size of a number that is rounded.
     rounding = np.finfo(np.float32 if trial.coarse else np.float64).eps.item() / (step * _SHORTER)
 
-    def moved(by: float) -> list[Array]:
+    def shift(by: float) -> list[Array]:
         operands = [x + by * direction if at == operand else other for at, other in enumerate(trial.operands)]
-        return trial.evaluate(trial.held(operands))
+        return trial.evaluate(trial.convert(operands))
 
-    around = [moved(by * step) for by in (1, -1, _SHORTER, -_SHORTER)]
+    around = [shift(by * step) for by in (1, -1, _SHORTER, -_SHORTER)]
     seeds: list[Array | None] = []
     terms, errors, clear = [np.zeros(0)], [np.zeros(0)], [np.zeros(0, bool)]
     for value, *ys in zip(trial.op.results, trial.results, *around):

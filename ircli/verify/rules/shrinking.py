@@ -12,7 +12,7 @@ from ircli.verify.rules.uses import Use
 
 _SMALL = 1 << 11  # elements of the largest tensor, at which shrinking stops
 _RUNNABLE = 1 << 17
-_SHORTEST = 3  # a dimension that can still be cut unevenly
+_SHORTEST = 3  # a dimension that can still be sharded unevenly
 _ODD = 7  # takes the place of a size that has no small divisor
 
 
@@ -28,36 +28,38 @@ def stand_ins(use: Use) -> Iterator[Use]:
 
     tried = {use}
     for small in (
-        _shrunk(use, suits_attrs, keep_whole=True),
-        _shrunk(use, suits_attrs),
-        _shrunk(use, with_attrs=True),
+        _shrink(use, suits_attrs, keep_whole=True),
+        _shrink(use, suits_attrs),
+        _shrink(use, with_attrs=True),
     ):
         if small not in tried and _largest(small) <= _RUNNABLE:
             tried.add(small)
             yield small
 
 
-def _shrunk(
+def _shrink(
     use: Use,
     allows: Callable[[int, int], bool] = lambda old, new: True,
     keep_whole: bool = False,
     with_attrs: bool = False,
 ) -> Use:
     """Equal sizes change together, and so do those that the op relates."""
-    form, rule = _form(use), rule_of(use.built())
+    form, rule = _form(use), rule_of(use.build())
     free = [
         [not keep_whole or (len(factors) == 1 and factors[0] not in rule.whole) for factors in dims]
         for dims in rule.operands
     ]
 
-    def resized(sizes: Mapping[int, int]) -> Use:
+    def resize(sizes: Mapping[int, int]) -> Use:
         operands = (
             x.reshaped(sizes.get(size, size) if may else size for size, may in zip(x.shape, mays))
             if isinstance(x, TensorType)
             else x
             for x, mays in zip(use.operands, free)
         )
-        attrs = Attrs({name: _resized(value, sizes) for name, value in use.attrs.items()}) if with_attrs else use.attrs
+        attrs = (
+            Attrs({name: _resize_attr(value, sizes) for name, value in use.attrs.items()}) if with_attrs else use.attrs
+        )
         return Use(use.kind, tuple(operands), attrs)
 
     while _largest(use) > _SMALL:
@@ -66,7 +68,7 @@ def _shrunk(
         if with_attrs:
             sizes |= {number for number in _numbers(use) if number > _ODD}
         steps = (step for step in _steps(sizes, with_attrs) if all(allows(*pair) for pair in step.items()))
-        smaller = next((each for each in map(resized, steps) if _form(each) == form), None)
+        smaller = next((each for each in map(resize, steps) if _form(each) == form), None)
         if smaller is None:
             break
         use = smaller
@@ -88,7 +90,7 @@ def _steps(sizes: set[int], together: bool) -> Iterator[dict[int, int]]:
 def _form(use: Use) -> object:
     """All of the factor rule but its sizes, or None if the op does not take these operands."""
     try:
-        op = use.built()
+        op = use.build()
         rule = rule_of(op)
     except Exception:  # a plug-in's rule may refuse them in any way
         return None
@@ -97,7 +99,7 @@ def _form(use: Use) -> object:
 
 
 def _largest(use: Use) -> int:
-    op = use.built()
+    op = use.build()
     return max((value.tensor.size for value in op.operands + op.results), default=0)
 
 
@@ -113,7 +115,7 @@ def _numbers(use: Use) -> set[int]:
     return set(inside(tuple(use.attrs.values())))
 
 
-def _resized(value: Any, sizes: Mapping[int, int]) -> Any:
+def _resize_attr(value: Any, sizes: Mapping[int, int]) -> Any:
     if isinstance(value, tuple):
-        return tuple(_resized(entry, sizes) for entry in value)
+        return tuple(_resize_attr(entry, sizes) for entry in value)
     return sizes.get(value, value) if isinstance(value, int) else value

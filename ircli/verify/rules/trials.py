@@ -38,8 +38,8 @@ class Trial:
     def __init__(
         self, use: Use, operands: Sequence[Operand], widen: bool = True, tolerance: float | None = None
     ) -> None:
-        self.use, self.op, self.widen = use, use.built(), widen
-        self.operands = self.held(operands)
+        self.use, self.op, self.widen = use, use.build(), widen
+        self.operands = self.convert(operands)
         self.kernel: Kernel | None = choose_kernel(use.kind, dtype_key(self.op, widen), find_backend("numpy")).kernel
         self.results = self.evaluate(self.operands)
         # A kernel may round to f32 whatever it is given.
@@ -52,20 +52,20 @@ class Trial:
     def shows_something(self) -> bool:
         return not all(map(np.size, self.operands)) or all(not y.size or np.isfinite(y).any() for y in self.results)
 
-    def held(self, operands: Sequence[Operand]) -> list[Operand]:
+    def convert(self, operands: Sequence[Operand]) -> list[Operand]:
         """The operands in the dtypes that this trial computes in."""
         return [
             convert_array(np.asarray(x), storage_dtype(type_.dtype, self.widen)) if isinstance(type_, TensorType) else x
             for type_, x in zip(self.use.operands, operands)
         ]
 
-    def applied(self, operands: Sequence[Operand], changes: Mapping[str, Any] | None = None) -> Op:
+    def apply(self, operands: Sequence[Operand], changes: Mapping[str, Any] | None = None) -> Op:
         """The op on other operands, and perhaps with other attributes."""
         types = (
             type_.reshaped(np.shape(x)) if isinstance(type_, TensorType) else type_
             for type_, x in zip(self.use.operands, operands)
         )
-        return Use(self.use.kind, tuple(types), freeze({**self.use.attrs, **(changes or {})})).built()
+        return Use(self.use.kind, tuple(types), freeze({**self.use.attrs, **(changes or {})})).build()
 
     def evaluate(self, operands: Sequence[Operand], op: Op | None = None) -> list[Array]:
         """The results, by the kernel, or by the decomposition where there is none."""
@@ -78,7 +78,7 @@ class Trial:
 
     def by_decomposition(self, operands: Sequence[Operand], op: Op) -> list[Array]:
         builder = Builder()
-        op = Use.of(op).built(builder)
+        op = Use.of(op).build(builder)
         builder.ops.clear()
         return self.run(builder, dict(zip(op.operands, operands)), builder.expand(op.kind, op.operands, op.attrs))
 
@@ -131,12 +131,12 @@ class Trial:
 
 def draws(use: Use, seed: int = 0) -> Iterator[list[Operand]]:
     """Seeded operands, one list for each range. Integers beside other tensors may be indices, into any dimension."""
-    op, rng = use.built(), np.random.default_rng(seed)
+    op, rng = use.build(), np.random.default_rng(seed)
     bound = min((size for value in op.operands + op.results for size in value.shape if size > 1), default=2)
     tensors = {x.bare for x in use.operands if isinstance(x, TensorType)}
     plain = {x.shape for x in tensors} == {value.shape for value in op.results} and len(tensors) == 1
 
-    def drawn(type_: TensorType, low: float, high: float) -> Array:
+    def draw(type_: TensorType, low: float, high: float) -> Array:
         if dtypes.is_float(type_.dtype):
             return np.asarray(rng.uniform(low, high, type_.shape))
         if type_.dtype == "bool":
@@ -145,4 +145,4 @@ def draws(use: Use, seed: int = 0) -> Iterator[list[Operand]]:
         return convert_array(np.asarray(rng.integers(first, last, type_.shape)), type_.dtype)
 
     for low, high in _RANGES:
-        yield [drawn(x, low, high) if isinstance(x, TensorType) else x for x in use.operands]
+        yield [draw(x, low, high) if isinstance(x, TensorType) else x for x in use.operands]

@@ -43,7 +43,7 @@ class Use(NamedTuple):
         operands = (x.number if isinstance(x, Literal) else x.type.tensors[0].bare for x in op.operands)
         return Use(op.kind, tuple(operands), op.attrs)
 
-    def built(self, builder: Builder | None = None) -> Op:
+    def build(self, builder: Builder | None = None) -> Op:
         """The op, on new values. Raises IllFormed if its type rule refuses them."""
         builder = builder or Builder()
         operands = [builder.value(x) if isinstance(x, TensorType) else Literal(x) for x in self.operands]
@@ -68,20 +68,22 @@ def plugin_uses(programs: Sequence[Program]) -> dict[Use, Need]:
     if not kinds:
         return {}
     uses: dict[Use, Need] = {}
-    whole: set[object] = set()
+    patterns: set[object] = set()
     seen: set[Use] = set()
     for program in sorted(map(unpack_vectors, programs), key=lambda program: program.rank is not None):
         for use, location in _uses_in(program.ops, kinds, seen):
             pattern = (use.kind, use.attrs, *((x.ndim, x.dtype) for x in use.operands if isinstance(x, TensorType)))
             if program.rank is None:
                 uses[use] = Need(location)
-            elif pattern not in whole and all(x.size for x in use.operands if isinstance(x, TensorType)):
+            elif pattern not in patterns and all(x.size for x in use.operands if isinstance(x, TensorType)):
                 # A rank's op may hold what the local rule gave, and that rule is never applied twice.
                 uses[use] = Need(location, sharded=use.kind.local_rule is None)
             else:
                 continue
-            whole.add(pattern)
-        for use, operands in _differentiated_in(program) if uses else ():
+            patterns.add(pattern)
+        if not uses:
+            continue
+        for use, operands in _differentiated_in(program):
             if use in uses:
                 uses[use] = uses[use]._replace(gradients=uses[use].gradients | operands)
     return uses

@@ -1,4 +1,4 @@
-"""Whole numbers that depend on where a rank lies in its class: a constant plus a multiple of each coordinate.
+"""Integers that depend on where a rank lies in its class: a constant plus a multiple of each coordinate.
 
 Every operation gives what holds for all coordinates at once, or raises NotUniform.
 """
@@ -52,10 +52,10 @@ class Affine:
         return rest
 
     def __floordiv__(self, period: int) -> Any:
-        whole = self - self % period
-        if isinstance(whole, int):
-            return whole // period
-        return _affine(whole.base // period, tuple([(name, slope // period) for name, slope in whole.slopes]))
+        multiple = self - self % period
+        if isinstance(multiple, int):
+            return multiple // period
+        return _affine(multiple.base // period, tuple([(name, slope // period) for name, slope in multiple.slopes]))
 
     def __lt__(self, other: Any) -> bool:
         return _negative(self - other)

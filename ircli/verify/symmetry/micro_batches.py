@@ -1,8 +1,8 @@
 """Follows all micro-batches of a schedule as one, with a symbol for their number.
 
-A micro-batch's *thread* is its calls, with the slices and transfers that they read and feed. The calls'
-`micro_batch` only suggests the threads. That they are alike, that they meet only their like on other ranks, and
-that they share nothing but sums, is checked here.
+A micro-batch's ops are its calls, with the slices and transfers that they read and feed. The calls' `micro_batch`
+is only a suggestion. That micro-batches are alike, that they meet only their like on other ranks, and that they
+share nothing but sums, is checked here.
 """
 
 from __future__ import annotations
@@ -28,63 +28,63 @@ _VARYING = ("micro_batch", "start", "stop")
 
 
 class Part(NamedTuple):
-    """An op's place in the schedule. Ops of different threads have one `role` if they do the same."""
+    """An op's place in the schedule. Ops of different micro-batches have one `role` if they do the same."""
 
-    thread: int | None
+    batch: int | None
     role: Hashable
 
 
 def merge_micro_batches(programs: Sequence[Program]) -> list[Program]:
-    """The programs with one thread for all. Raises NotUniform unless that means the same."""
+    """The programs with one micro-batch for all. Raises NotUniform unless that means the same."""
     numbers = {op.attrs["micro_batch"] for program in programs for op in program.ops if op.kind is call}
     if len(numbers) < 2 or numbers != set(range(len(numbers))):
         raise NotUniform
     regions = (op for program in programs for op in program.walk() if op.regions and op.kind is not function)
     if any(op.communicates for op in regions):
         raise NotUniform
-    threads = [_Threads(program, len(numbers)) for program in programs]
-    _Meetings(len(numbers)).check(threads)
-    return [each.folded() for each in threads]
+    schedules = [_Schedule(program, len(numbers)) for program in programs]
+    _Meetings(len(numbers)).check(schedules)
+    return [each.merge() for each in schedules]
 
 
-class _Threads:
+class _Schedule:
     def __init__(self, program: Program, count: int) -> None:
         self.program, self.count = program, count
         self.bodies: dict[str, Block] = {op.attrs["name"]: op.regions[0] for op in program.ops if op.kind is function}
-        self.makers = {value: (op, index) for op in program.ops for index, value in enumerate(op.results)}
+        self.producers = {value: (op, index) for op in program.ops for index, value in enumerate(op.results)}
         self.reads = Counter(value for op in program.ops for value in op.reads())
         self.reads.update(output.value for output in program.outputs)
         self._accumulates: dict[str, dict[int, int]] = {}
-        self.thread = self._label()
+        self.batch_of = self._label_ops()
         self.parts: dict[Op, Part] = {}
-        self.roles: defaultdict[Hashable, list[Op]] = defaultdict(list)  # each by thread
-        self.sums: dict[Value, Value] = {}  # the last thread's result, by the first's
+        self.roles: defaultdict[Hashable, list[Op]] = defaultdict(list)  # each by micro-batch
+        self.sums: dict[Value, Value] = {}  # the last micro-batch's result, by the first's
         self._numbers: dict[Hashable, int] = {}
         for op in program.ops:
-            if op in self.thread:
-                self._cast(op)
+            if op in self.batch_of:
+                self._assign_role(op)
         if any(len(ops) != count for ops in self.roles.values()):
             raise NotUniform
         self._check_what_leaves()
 
-    def _label(self) -> dict[Op, int]:
-        thread = {op: op.attrs["micro_batch"] for op in self.program.ops if op.kind is call}
+    def _label_ops(self) -> dict[Op, int]:
+        batch_of = {op: op.attrs["micro_batch"] for op in self.program.ops if op.kind is call}
         read_by: defaultdict[Value, set[int]] = defaultdict(set)
-        for op, number in list(thread.items()):
+        for op, number in list(batch_of.items()):
             for value in op.operands:
                 read_by[value].add(number)
         for op in self.program.ops:
             if op.kind in (slice_, recv, exchange, send):
                 fed = {number for value in op.results for number in read_by[value]}
-                maker = self.makers.get(op.operands[0], (op,))[0] if op.operands else op
+                producer = self.producers.get(op.operands[0], (op,))[0] if op.operands else op
                 if len(fed) == 1:
-                    thread[op] = fed.pop()
-                elif maker in thread and not (maker.kind is call and self._is_sum(op.operands[0])):
-                    thread[op] = thread[maker]
-        return thread
+                    batch_of[op] = fed.pop()
+                elif producer in batch_of and not (producer.kind is call and self._is_sum(op.operands[0])):
+                    batch_of[op] = batch_of[producer]
+        return batch_of
 
     def _is_sum(self, value: Value) -> bool:
-        op, index = self.makers[value]
+        op, index = self.producers[value]
         return index in self._accumulators(op).values()
 
     def _accumulators(self, op: Op) -> dict[int, int]:
@@ -104,9 +104,9 @@ class _Threads:
             }
         return self._accumulates[name]
 
-    def _cast(self, op: Op) -> None:
-        """Gives the op its role: what it does, to which values. Threads must take each role in their order."""
-        number = self.thread[op]
+    def _assign_role(self, op: Op) -> None:
+        """Gives the op its role: what it does, to which values. Micro-batches must take each role in their order."""
+        number = self.batch_of[op]
         sums = self._accumulators(op) if op.kind is call else {}
         operands = tuple(
             "sum" if index in sums else self._source(value, number) for index, value in enumerate(op.operands)
@@ -123,16 +123,16 @@ class _Threads:
         self.parts[op] = Part(number, role)
 
     def _source(self, value: Value, number: int) -> Hashable:
-        """What all threads know an operand by: itself if they share it, or else the role that made it."""
-        maker, place = self.makers.get(value, (None, 0))
-        if maker not in self.thread:
+        """What all micro-batches know an operand by: itself if they share it, or else the role that made it."""
+        producer, place = self.producers.get(value, (None, 0))
+        if producer not in self.batch_of:
             return value
-        if self.thread[maker] != number or (maker.kind is call and self._is_sum(value)):
+        if self.batch_of[producer] != number or (producer.kind is call and self._is_sum(value)):
             raise NotUniform
-        return self.parts[maker].role, place
+        return self.parts[producer].role, place
 
     def _next_role(self, what: Hashable, number: int) -> int:
-        """A thread may do one thing several times. All threads before it must have had the role that it takes."""
+        """A micro-batch may do one thing several times. All earlier ones must have had the role that it takes."""
         repeat = 0
         while len(self.roles[role := self._numbers.setdefault((what, repeat), len(self._numbers))]) > number:
             repeat += 1
@@ -141,37 +141,39 @@ class _Threads:
         return role
 
     def _carries_on(self, total: Value, previous: Value | None) -> bool:
-        """Whether a sum starts at zero in the first thread, and goes straight from each to the next."""
+        """Whether a sum starts at zero in the first micro-batch, and goes straight from each to the next."""
         if previous is not None:
             return total is previous and self.reads[total] == 1
-        maker, _ = self.makers.get(total, (None, 0))
-        return maker is not None and maker.kind is full and maker.attrs["value"] == 0
+        producer, _ = self.producers.get(total, (None, 0))
+        return producer is not None and producer.kind is full and producer.attrs["value"] == 0
 
     def _check_what_leaves(self) -> None:
         totals = set(self.sums.values())
-        outside = [value for op in self.program.ops if op not in self.thread for value in op.reads()]
+        outside = [value for op in self.program.ops if op not in self.batch_of for value in op.reads()]
         for value in (*outside, *(output.value for output in self.program.outputs)):
-            if value not in totals and self.makers.get(value, (None,))[0] in self.thread:
+            if value not in totals and self.producers.get(value, (None,))[0] in self.batch_of:
                 raise NotUniform
 
     def communication(self) -> Iterator[tuple[Op, Part]]:
         inside = {name: [op for op in walk(body.ops) if op.kind.communicates] for name, body in self.bodies.items()}
         for op in self.program.ops:
-            thread, role = self.parts.get(op, (None, op))
-            for each in inside[op.attrs["function"]] if op.kind is call else [op] if op.kind.communicates else ():
+            batch, role = self.parts.get(op, (None, op))
+            if op.kind is not call and not op.kind.communicates:
+                continue
+            for each in inside[op.attrs["function"]] if op.kind is call else [op]:
                 if each.kind is wait or is_asynchronous(each):
                     raise NotUniform
-                yield each, Part(thread, (role, each if op.kind is call else None))
+                yield each, Part(batch, (role, each if op.kind is call else None))
 
-    def folded(self) -> Program:
+    def merge(self) -> Program:
         rank, ops = rank_of(self.program), []
         members = tuple(Peer(rank, ((_SYMBOL, number),)) for number in range(self.count))
-        over_threads = Attrs(all_reduce.bind({"group": (rank,)}, 0) | {PATTERN: Pattern(members, ((rank, 0),))})
+        over_batches = Attrs(all_reduce.bind({"group": (rank,)}, 0) | {PATTERN: Pattern(members, ((rank, 0),))})
         for op in self.program.ops:
-            if not self.thread.get(op):
-                ops.append(self._with_symbol(op) if op in self.thread and op.kind is slice_ else op)
+            if not self.batch_of.get(op):
+                ops.append(self._with_symbol(op) if op in self.batch_of and op.kind is slice_ else op)
                 if terms := tuple(value for value in op.results if value in self.sums):
-                    ops.append(Op(all_reduce, terms, tuple(map(self.sums.__getitem__, terms)), over_threads, op.origin))
+                    ops.append(Op(all_reduce, terms, tuple(map(self.sums.__getitem__, terms)), over_batches, op.origin))
         return self.program.replace(ops=tuple(ops))
 
     def _with_symbol(self, first: Op) -> Op:
@@ -186,30 +188,30 @@ class _Threads:
 
 
 class _Meetings:
-    """Carries each op's part through the network, to see that every thread meets the same roles as the first."""
+    """Carries each op's part through the network, to see that every micro-batch meets the same roles as the first."""
 
     def __init__(self, count: int) -> None:
         self.met: list[set[Hashable]] = [set() for _ in range(count)]
         self.current: dict[int, Part] = {}
 
-    def check(self, threads: Sequence[_Threads]) -> None:
-        def run(each: _Threads) -> Run[Part]:
+    def check(self, schedules: Sequence[_Schedule]) -> None:
+        def run(each: _Schedule) -> Run[Part]:
             for op, part in each.communication():
                 self.current[rank_of(each.program)] = part
                 yield op, [part] * len(op.operands)
             return []
 
-        network = Network({rank_of(each.program): run(each) for each in threads}, self)
+        network = Network({rank_of(each.program): run(each) for each in schedules}, self)
         network.advance()
         if network.waiting or any(met != self.met[0] for met in self.met):
             raise NotUniform
 
     def note(self, parts: Sequence[tuple[int, Part]]) -> None:
-        thread = parts[0][1].thread
-        if any(part.thread != thread for _, part in parts):
+        batch = parts[0][1].batch
+        if any(part.batch != batch for _, part in parts):
             raise NotUniform
-        if thread is not None:
-            self.met[thread].add(tuple((rank, part.role) for rank, part in parts))
+        if batch is not None:
+            self.met[batch].add(tuple((rank, part.role) for rank, part in parts))
 
     def collective(self, posts: Sequence[PostedOp], operands: Sequence[list[Part]]) -> list[list[Part]]:
         self.note([(post.rank, self.current[post.rank]) for post in posts])

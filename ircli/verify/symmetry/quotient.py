@@ -1,4 +1,4 @@
-"""Follows a whole class of ranks as one.
+"""Follows a class of ranks as one.
 
 All classes have the same axes. Along each axis, an op either talks only to ranks at its own coordinate, or to the
 ranks at every coordinate. Then the members of a class move in step, and the world hangs exactly if the small
@@ -18,7 +18,6 @@ from ircli.ir.rank_classes import class_member, coordinates, rank_at
 from ircli.ops import collectives as ops
 from ircli.verify.symmetry.affine import NotUniform, coordinate, names_in, substitute
 
-_SYMMETRIC = (ops.all_reduce, ops.all_gather, ops.reduce_scatter, ops.all_to_all, ops.barrier)
 _POSITIONS = ("start", "stop", "offset")  # all that may differ between the members in an op that computes
 _PARTNERS = ("group", "peer", "sends", "recvs", "comm")  # and in one that communicates
 PATTERN = "pattern"  # the attribute in which an op of the quotient keeps whom it really talks to
@@ -55,16 +54,16 @@ class Quotient:
         if any([axis[:3] for axis in each.stands_for] != outline for each in classes):
             raise NotUniform
         names = [axis.name for axis in self.axes]
-        if len(set(filter(str.isidentifier, names))) < len(names):  # other spellings are kept for other symbols
+        if len(set(filter(str.isidentifier, names))) < len(names):  # other names are kept for other symbols
             raise NotUniform
         self._places = {rank_at(c, steps): (rank_of(c), steps) for c in classes for steps in coordinates(self.axes)}
         self._symbols = [coordinate(axis.name, axis.size) for axis in self.axes]
         self._links: dict[Hashable, int] = {}
         self._made: dict[Hashable, Attrs] = {}
-        self.programs = [self._folded(class_member(each, self._symbols)) for each in classes]
+        self.programs = [self._to_quotient(class_member(each, self._symbols)) for each in classes]
 
-    def _folded(self, program: Program) -> Program:
-        def fold(op: Op) -> Op:
+    def _to_quotient(self, program: Program) -> Program:
+        def convert(op: Op) -> Op:
             if op.kind.communicates:
                 shapes = tuple([value.shape for value in op.operands + op.results])
                 key = (op.kind, op.attrs, shapes, program.rank)
@@ -74,7 +73,7 @@ class Quotient:
             _require_fixed(op.attrs, but=_POSITIONS)
             if op.regions and op.operands and op.communicates:
                 raise NotUniform
-            regions = tuple([region._replace(ops=tuple(map(fold, region.ops))) for region in op.regions])
+            regions = tuple([region._replace(ops=tuple(map(convert, region.ops))) for region in op.regions])
             return op.replace(regions=regions) if regions else op
 
         if any(output.shard is None or output.shard.pending for output in program.outputs):
@@ -82,13 +81,13 @@ class Quotient:
         shards = (*(entry.shard for entry in program.inputs), *(output.shard for output in program.outputs))
         if any(names_in((shard.shape, *(term.of for term in shard.pending))) for shard in shards if shard):
             raise NotUniform
-        return program.replace(ops=tuple(map(fold, program.ops)))
+        return program.replace(ops=tuple(map(convert, program.ops)))
 
     def _attrs(self, op: Op, rank: int) -> Attrs:
         if ops.is_asynchronous(op) or op.attrs.get("sizes"):
             raise NotUniform
         _require_fixed(op.attrs, but=_PARTNERS)
-        if op.kind in _SYMMETRIC:
+        if op.kind.movement and op.kind.movement.senders is None:  # then no member has a role of its own
             return Attrs(op.attrs | self._collective(op, rank))
         if op.kind in (ops.send, ops.recv, ops.exchange):
             return Attrs(op.attrs | self._transfer(op))
@@ -101,7 +100,7 @@ class Quotient:
         if rank not in firsts:
             raise NotUniform
         places = tuple(
-            (first, _fitted({peer.where: index for index, peer in enumerate(members) if peer.first == first}))
+            (first, _fit_affine({peer.where: index for index, peer in enumerate(members) if peer.first == first}))
             for first in firsts
         )
         return {"group": firsts, "comm": self._link(op, members, members), PATTERN: Pattern(members, places)}
@@ -119,7 +118,7 @@ class Quotient:
             raise NotUniform
         sends, recvs = _by_class(sent), _by_class(received)
         pattern = Pattern(
-            sends=tuple((first, _fitted(boxes, "'")) for first, boxes in sends.items()),
+            sends=tuple((first, _fit_affine(boxes, "'")) for first, boxes in sends.items()),
             recvs=tuple((peer, transfer.box) for peer, transfer in received),
         )
         changes: dict[str, Any] = {"comm": self._link(op, peers, *spans), PATTERN: pattern}
@@ -186,12 +185,12 @@ def _one_shape(boxes: dict[Where, Box]) -> Box:
     return full_box(shape)
 
 
-def _fitted(values: dict[Where, Any], mark: str = "") -> Any:
+def _fit_affine(values: dict[Where, Any], mark: str = "") -> Any:
     """The one expression in the coordinates that gives all these numbers, or nested tuples of numbers."""
     origin = min(values)
     if isinstance(values[origin], tuple):
         parts = range(len(values[origin]))
-        return tuple(_fitted({where: value[part] for where, value in values.items()}, mark) for part in parts)
+        return tuple(_fit_affine({where: value[part] for where, value in values.items()}, mark) for part in parts)
     fit = values[origin]
     for index, (name, last) in enumerate(max(values)):
         if last:

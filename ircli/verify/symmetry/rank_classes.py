@@ -61,7 +61,9 @@ def _classes(ranks: Sequence[Program], axes: list[ClassAxis]) -> tuple[list[Prog
             except RanksDiffer as unlike:
                 return [], [(axis, _odd_one(rank_of(first) + axis.step, rank_of(first), unlike))]
         classes.append(first.replace(stands_for=tuple(spreads)))
-        for steps in coordinates(axes) if axes else ():
+        if not axes:
+            continue
+        for steps in coordinates(axes):
             other = ranks[rank_at(classes[-1], steps)]
             try:
                 if moved := shifts_between(class_member(classes[-1], steps), other):
@@ -103,7 +105,7 @@ def _checked_member(first: Program, steps: Sequence[int]) -> Program:
 
 
 def distinct_holders(classes: Sequence[Program]) -> dict[Result, list[Holder]]:
-    """The different shards in which results are held. Of results that are cut alike, only the first is listed."""
+    """The different shards in which results are held. Of results that are sharded alike, only the first is listed."""
     held: dict[Result, list[tuple[Program, Holder]]] = {}
     for each in classes:
         for output in class_member(each, [coordinate(axis.name, axis.size) for axis in each.stands_for]).outputs:

@@ -17,10 +17,10 @@ _COMMUTATIVE = (ew.maximum, ew.minimum, ew.equal, ew.not_equal)
 _CLOSE = 1e-9
 
 
-def pair_twins(operands: Operands) -> None:
-    """An op of the whole program and ops of the ranks are twins if those, together, read just the numbers that it does.
+def pair_counterparts(operands: Operands) -> None:
+    """Ops of the ranks are the counterparts of one of the whole program if, together, they read just its numbers.
 
-    What a branch or a look-up does lies in more than the operand that decides, so they have no twins.
+    What a branch or a look-up does lies in more than the operand that decides, so they have no counterparts.
     """
     numbers = {
         decision: [np.unique(np.concatenate([np.ravel(x) for x in each]).astype(np.float64)) for each in zip(*runs)]
@@ -28,18 +28,18 @@ def pair_twins(operands: Operands) -> None:
         if decision.op.kind not in (ew.where, if_, while_, *LOOK_UPS)
     }
     of_ranks = [decision for decision in numbers if decision.rank is not None]
-    for whole in (decision for decision in numbers if decision.rank is None):
+    for theirs in (decision for decision in numbers if decision.rank is None):
         parts: dict[Decision, list[Array]] = {}
         for local in of_ranks:
-            if (local.op.kind, local.op.attrs) == (whole.op.kind, whole.op.attrs):
+            if (local.op.kind, local.op.attrs) == (theirs.op.kind, theirs.op.attrs):
                 orders = [numbers[local], numbers[local][::-1]] if local.op.kind in _COMMUTATIVE else [numbers[local]]
-                if order := next((order for order in orders if all(map(_is_among, order, numbers[whole]))), None):
+                if order := next((order for order in orders if all(map(_is_among, order, numbers[theirs]))), None):
                     parts[local] = order
-        joined = [np.unique(np.concatenate(each)) for each in zip(*parts.values())]
-        if parts and all(map(_is_among, numbers[whole], joined)):
-            whole.twins += parts
+        together = [np.unique(np.concatenate(each)) for each in zip(*parts.values())]
+        if parts and all(map(_is_among, numbers[theirs], together)):
+            theirs.counterparts += parts
             for local in parts:
-                local.twins.append(whole)
+                local.counterparts.append(theirs)
 
 
 def _is_among(some: Array, others: Array) -> bool:
