@@ -12,7 +12,6 @@ from ircli.analysis.aliasing import nbytes
 from ircli.comm.received_bytes import is_costed, received_bytes
 from ircli.cost.memory import Tensor
 from ircli.cost.op_counts import Tally, total_charge
-from ircli.cost.traffic import received_bytes
 from ircli.ir import Op, Program, Value
 from ircli.report.collective_table import group_label, sort_by_bytes
 from ircli.report.cost.summary import CostSummary
