@@ -104,7 +104,9 @@ def _can_join(op: Op) -> bool:
     if op.kind not in (mesh_all_gather, mesh_reduce_scatter):
         return op.kind is mesh_all_reduce
     axis, values = op.attrs["axis"], op.operands + op.results
-    return not any(value.shape[axis] % count_shards(closed_layout(value, op.location).cuts[axis]) for value in values)
+    return not any(
+        value.shape[axis] % count_shards(closed_layout(value, op.location).dim_axes[axis]) for value in values
+    )
 
 
 def _local_bytes(value: Value, op: Op) -> int:

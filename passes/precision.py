@@ -31,7 +31,7 @@ from collections.abc import Iterable
 
 from ircli.formats.plan.trained import updates_weights
 from ircli.ir import IllFormed, Op, Program, Rewriter, TensorType, Value
-from ircli.ir.infer import infer
+from ircli.ir.builder import infer
 from ircli.ir.rewriting.gradients import is_differentiable
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.elementwise import cast

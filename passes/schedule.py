@@ -40,7 +40,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from ircli.analysis.batch_rows import batch_rows, cuts_of
+from ircli.analysis.batch_rows import batch_rows, sharding_axes
 from ircli.ir import Mesh, Op, Origin, Program, Rewriter, Value
 from ircli.ir.layout import format_axes
 from ircli.ir.plan import Train
@@ -153,7 +153,7 @@ class _Scheduler(Rewriter):
             return self.parts[value, None, index]
         assert dim is not None
         if (value, dim, index) not in self.parts:
-            if cuts_of(value, dim) != self.rows.axes:
+            if sharding_axes(value, dim) != self.rows.axes:
                 axes = format_axes(self.rows.axes or ())
                 message = f"the rows of `{value.name}` are not sharded over [{axes}] as the others are"
                 raise InputError(

@@ -55,7 +55,7 @@ from ircli.pipeline import RankPass
 from ircli.sharding.axes import canonicalize_axes
 from ircli.sharding.local_shards import local_shard
 from ircli.sharding.propagation.strategies import linear_groups, settle
-from ircli.sharding.reshard.halo import stitched_over
+from ircli.sharding.reshard.halo import halo_axes
 from ircli.support.errors import InputError, Location
 
 from ._lib.localize import LocalSteps
@@ -136,7 +136,7 @@ class _Localizer(Rewriter):
             if op.kind.is_reshard and op.kind is not reshard:
                 self.stand_at(op)
                 self.replace(op.results, self.steps.lower(op, operands))
-            elif stitched_over(op):
+            elif halo_axes(op):
                 self.check_layouts(op, tuple([value.type for value in op.operands + op.results]))
                 self.stand_at(op)
                 self.replace(op.results, self.steps.exchange_halo(op, operands))

@@ -32,7 +32,7 @@ from typing import NamedTuple
 from ircli.formats.plan.trained import GRADIENT_SUFFIX
 from ircli.ir import Attrs, Layout, Op, Program, Rewriter, Shape, Value
 from ircli.ir.mesh import count_shards
-from ircli.ir.rewriting.uses import readers_of
+from ircli.ir.rewriting.uses import users_of
 from ircli.ops.elementwise import cast, identity
 from ircli.ops.structure import reshard
 from ircli.pipeline import Pass
@@ -103,7 +103,7 @@ class _Sharder(Rewriter):
             if entry.name + GRADIENT_SUFFIX in outputs
             and (layouts := _layouts(entry.value.layout or Layout(program.mesh), entry.value.shape, axes))
         }
-        users = readers_of(program.ops)
+        users = users_of(program.ops)
         self.casts = {weight: users[weight][0] for weight in self.layouts if _are_one_cast(users[weight])}
         self.sharded = {weight for weight in self.layouts if stage == 3 or weight in self.casts}
         # What the program computes with, for each parameter that is kept sharded.

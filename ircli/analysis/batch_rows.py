@@ -13,7 +13,7 @@ from ircli.ir.boxes import full_box
 from ircli.ir.dtypes import WIDTH
 from ircli.ir.layout import Axes, format_axes
 from ircli.ir.mesh import count_shards
-from ircli.ir.rewriting.uses import readers_of
+from ircli.ir.rewriting.uses import users_of
 from ircli.ops.elementwise import cast
 from ircli.ops.nn import dropout
 from ircli.ops.structure import mesh_reduce_scatter
@@ -81,7 +81,7 @@ def batch_rows(program: Program, scatters: bool, where: Location) -> BatchRows:
 
     def weight(value: Value) -> tuple[bool, int, int]:
         reach = sum(count for mask, count in counts.items() if mask & sources[value])
-        return bool(cuts_of(value, 0)), 4 * reach // counts.total(), value.tensor.ndim
+        return bool(sharding_axes(value, 0)), 4 * reach // counts.total(), value.tensor.ndim
 
     main, rows = max(data, key=weight, default=None), None
     if main:
@@ -115,7 +115,7 @@ class BatchRows:
         self._rows = dict.fromkeys(batched, 0)
         self._heavy = {entry.value for entry in program.inputs if entry.is_weight}
         self._totals: dict[Value, Op] = {}  # what follows from a sum, with the op that made the sum
-        self._users = readers_of(program.ops)
+        self._users = users_of(program.ops)
         self._outputs = {output.value for output in program.outputs}
         self._scatters = scatters
         for op in program.ops:
@@ -190,7 +190,7 @@ class BatchRows:
         return chain[length - 1].results[0] if length else value
 
     def _check_sharding(self, op: Op, value: Value, dim: int) -> None:
-        axes = cuts_of(value, dim)
+        axes = sharding_axes(value, dim)
         self.axes = axes if self.axes is None else self.axes
         if axes != self.axes:
             own, earlier = format_axes(axes), format_axes(self.axes)
@@ -208,8 +208,8 @@ class BatchRows:
         raise InputError(message, op.location, "it needs the full batch; set train.micro_batches=1")
 
 
-def cuts_of(value: Value, dim: int) -> Axes:
-    return value.layout.cuts[dim] if value.layout else ()
+def sharding_axes(value: Value, dim: int) -> Axes:
+    return value.layout.dim_axes[dim] if value.layout else ()
 
 
 def _is_linear_step(op: Op) -> bool:

@@ -11,7 +11,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ircli.ir import Attrs, Literal, Number, Op, OpDef, Program, Type, Value, dtypes, trace
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 from ircli.ir.ports import tied_names
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops import elementwise as ew

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ircli.ir import Block, Literal, Op, OpDef, Program, Value, dtypes, trace
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 from ircli.ops import creation, indexing, reduction
 from ircli.ops import elementwise as ew
 

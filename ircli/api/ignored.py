@@ -30,10 +30,10 @@ def refuse_on_ranks(ranks: Sequence[Program], overrides: Overrides, options: Rea
 
 
 def _is_dynamic_dump(program: Program, options: ReadOptions) -> bool:
-    from ircli.formats.paddle.process_groups import seat_of
+    from ircli.formats.paddle.process_groups import find_rank_context
 
     try:
-        if seat_of(program.source):
+        if find_rank_context(program.source):
             read_all(Path(program.source), ReadOptions(whole=options.whole))
     except InputError:  # it was read with --shape, and cannot be without
         return True

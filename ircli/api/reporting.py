@@ -50,7 +50,8 @@ def report_cost(
     for one rank of each class.
     """
     from ircli.cost.cluster import read_cluster
-    from ircli.report.cost.report import CostReport, Origins
+    from ircli.report.cost.report import CostReport
+    from ircli.report.cost.summary import Origins
     from ircli.sharding.representatives import choose_representatives
 
     programs, machines = list_programs(program), read_cluster(cluster)

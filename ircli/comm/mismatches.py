@@ -8,7 +8,7 @@ from typing import Any
 from ircli.comm.posted import PostedOp
 from ircli.ir import TensorType, Transfer, Type
 from ircli.ir.boxes import extent
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 from ircli.support.errors import RankFault
 from ircli.support.text import format_group
 

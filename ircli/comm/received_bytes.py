@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ircli.ir import Op, Value
-from ircli.ir.infer import types_of
 from ircli.ir.movement import Movement
+from ircli.ir.op_rules import types_of
 from ircli.ops.collectives import wait
 from ircli.support.plugin_faults import wrong_result
 

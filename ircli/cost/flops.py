@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 from ircli.ir import Attrs, Op, OpDef, Type, dtypes, matmul_flops, trace, walk
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 from ircli.ops.attention import attention_grad
 
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from itertools import count
 
 from ircli.ir import REGISTRY, Attrs, Block, Op, Program, Rewriter, TensorType, Value, trace
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 from ircli.ir.rewriting.rewriter import decompose
 from ircli.ops.creation import full
 from ircli.ops.nn import dropout, iteration_step

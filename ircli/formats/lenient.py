@@ -36,7 +36,7 @@ def read_leniently(
     """Of several rank programs, that of `rank` or else the first."""
     omissions = Omissions()
     try:
-        programs = read_on_mesh(path, overrides, options._replace(gaps=omissions))
+        programs = read_on_mesh(path, overrides, options._replace(omissions=omissions))
     except InputError as error:
         if omissions.dynamic and error.hint is None:
             error.hint = f"the dynamic sizes of {', '.join(omissions.dynamic)} were guessed; give them with --shape"

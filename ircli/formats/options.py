@@ -14,8 +14,8 @@ class ReadOptions(NamedTuple):
     """`mesh` resizes or supplies mesh axes, `dims` sets named sizes, and `shapes` fixes dynamic inputs.
 
     `fallback_shapes` are those of the tensors at hand; they serve only for sizes that are still dynamic. `whole` is
-    the program that rank programs stand for, where their files do not tell their true shapes. With `gaps`, unsupported
-    ops and dynamic sizes are noted there, and are no errors.
+    the program that rank programs stand for, where their files do not tell their true shapes. With `omissions`,
+    unsupported ops and dynamic sizes are noted there, and are no errors.
     """
 
     mesh: Mapping[str, int] = MappingProxyType({})
@@ -23,7 +23,7 @@ class ReadOptions(NamedTuple):
     shapes: Mapping[str, Shape] = MappingProxyType({})
     fallback_shapes: Mapping[str, Shape] = MappingProxyType({})
     whole: Program | None = None
-    gaps: Omissions | None = None
+    omissions: Omissions | None = None
 
 
 NO_OPTIONS = ReadOptions()

@@ -2,15 +2,16 @@
 
 from ircli.ir.attrs import Attrs, NamedSize, Number, Transfer
 from ircli.ir.boxes import Box, Shape
-from ircli.ir.builder import Builder, Names, Operand, Sym, trace
+from ircli.ir.builder import Builder, Names, trace
 from ircli.ir.factors import Factors, Rule, Seam, Strip
 from ircli.ir.graph import PHASES, Block, Literal, Op, Origin, Value, walk
-from ircli.ir.infer import matmul_flops, rule_of
 from ircli.ir.layout import REDUCTIONS, Layout
 from ircli.ir.mesh import ONE_RANK, Axis, Mesh
+from ircli.ir.op_rules import matmul_flops, rule_of
 from ircli.ir.opdef import REGISTRY, OpDef, Site, lookup
 from ircli.ir.program import ClassAxis, Input, Output, Program, Shard, Term
 from ircli.ir.rewriting.rewriter import Rewriter
+from ircli.ir.sym import Operand, Sym
 from ircli.ir.types import StackType, TensorType, Type, VectorType, with_layout
 from ircli.ir.well_formed import check_program
 from ircli.support.errors import IllFormed

@@ -1,23 +1,24 @@
-"""Building ops: a checked emitter, and handles on values that read like arithmetic."""
+"""Building ops, and inferring their types. A composite's types are those of the ops that it builds."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from ircli.ir.attrs import Attrs, Number, freeze
-from ircli.ir.boxes import Shape
+from ircli.ir import dtypes
+from ircli.ir.attrs import Attrs, freeze
 from ircli.ir.graph import Block, Literal, Op, Origin, Value
-from ircli.ir.infer import infer
 from ircli.ir.layout import Layout
 from ircli.ir.mesh import Mesh
-from ircli.ir.opdef import OpDef, lookup
-from ircli.ir.types import TensorType, Type, VectorType, with_layout
+from ircli.ir.op_rules import flat_types, format_types, types_of
+from ircli.ir.opdef import OpDef
+from ircli.ir.sym import Operand, Sym
+from ircli.ir.types import StackType, TensorType, Type, VectorType, with_layout
 from ircli.support.errors import IllFormed
 from ircli.support.limits import MAX_NESTING
-from ircli.support.plugin_faults import wrong_result
+from ircli.support.plugin_faults import PluginFault, wrong_result
 from ircli.support.text import format_count
 
 _NO_ATTRS = Attrs()
@@ -151,83 +152,80 @@ def trace(kind: OpDef, operands: tuple[Type, ...], attrs: Attrs) -> Block:
     return Block(tuple(builder.ops), tuple(yields), args)
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Sym, Operand], Sym]:
-    def apply(self: Sym, other: Operand) -> Sym:
-        return self.builder.call(lookup(name), *((other, self) if reflected else (self, other)))
+def infer(
+    kind: OpDef,
+    operands: Sequence[Value],
+    attrs: Attrs,
+    declared: Sequence[Type] | None = None,
+    regions: tuple[Block, ...] = (),
+    rank: int | None = None,
+) -> tuple[Attrs, tuple[Type, ...]]:
+    """The canonical attributes and the flat result types of an op, or an error that says what is wrong.
 
-    return apply
-
-
-class Sym:
-    """A tensor together with the builder that made it. Arithmetic on it emits ops."""
-
-    __slots__ = ("builder", "value")
-
-    def __init__(self, builder: Builder, value: Value) -> None:
-        self.builder = builder
-        self.value = value
-
-    @property
-    def type(self) -> TensorType:
-        return self.value.tensor
-
-    @property
-    def shape(self) -> Shape:
-        return self.type.shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def dtype(self) -> str:
-        return self.type.dtype
-
-    @property
-    def number(self) -> Number | None:
-        """The number, if this is a literal."""
-        return self.value.number if isinstance(self.value, Literal) else None
-
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
-    __pow__, __matmul__ = _operator("power"), _operator("matmul")
-    __gt__, __lt__ = _operator("greater"), _operator("less")
-    __ge__, __le__ = _operator("greater_equal"), _operator("less_equal")
-
-    def __neg__(self) -> Sym:
-        return lookup("negative")(self)
-
-    # The methods below emit nothing when there is nothing to do.
-
-    def reshape(self, shape: Iterable[int]) -> Sym:
-        shape = tuple(shape)
-        return self if shape == self.shape else lookup("reshape")(self, shape=shape)
-
-    def broadcast_to(self, shape: Iterable[int]) -> Sym:
-        shape = tuple(shape)
-        return self if shape == self.shape else lookup("broadcast_to")(self, shape=shape)
-
-    def transpose(self, axes: Iterable[int]) -> Sym:
-        axes = tuple(axes)
-        return self if axes == tuple(range(self.ndim)) else lookup("transpose")(self, axes=axes)
-
-    def astype(self, dtype: str) -> Sym:
-        return self if dtype == self.dtype else lookup("cast")(self, dtype=dtype)
-
-    def sum(self, axis: Iterable[int], keepdims: bool = False) -> Sym:
-        axis = tuple(axis)
-        return lookup("sum")(self, axis=axis, keepdims=keepdims) if axis else self
-
-    def sum_to(self, shape: Shape) -> Sym:
-        """Undoes a broadcast from `shape`, by summing."""
-        extra = self.ndim - len(shape)
-        stretched = [dim for dim, size in enumerate(shape, extra) if size != self.shape[dim]]
-        return self.sum([*range(extra), *stretched], keepdims=not extra).reshape(shape)
-
-    def full_like(self, value: Number) -> Sym:
-        return self.builder.call(lookup("full"), shape=self.shape, value=value, dtype=self.dtype)
+    `declared` result types are held against the inferred ones; they may pack them as a vector.
+    """
+    try:
+        if len(regions) != len(kind.regions):
+            raise IllFormed(f"takes the regions {list(kind.regions)}, but has {len(regions)}")
+        if not kind.variadic and any(type(value.type) is VectorType for value in operands):
+            raise IllFormed("takes no vector", hint="take the vector apart with `unpack`")
+        written = None if declared is None else flat_types(declared)
+        rule = _apply if regions else _apply_once
+        attrs, results = rule(
+            kind,
+            types_of(operands),
+            attrs,
+            written if kind.result_check else None,
+            regions,
+            rank if kind.communicates else None,
+        )
+        if written is not None and written != results:
+            raise IllFormed(f"yields {format_types(results)}, but is declared to yield {format_types(written)}")
+        if declared and not kind.variadic_results and type(declared[0]) is VectorType:
+            raise IllFormed("yields no vector")
+    except IllFormed as error:
+        given = ", ".join(repr(value.type.bare) for value in operands[:8])
+        if len(operands) > 8:
+            given += ", ..."
+        hint = error.hint or f"the op is {kind.signature}"
+        raise IllFormed(f"{kind.name}({given}): {error.message}", error.location, hint) from None
+    return attrs, results
 
 
-Operand = Sym | bool | int | float
+def _apply(
+    kind: OpDef,
+    operands: tuple[Type, ...],
+    given: Attrs,
+    declared: tuple[Type, ...] | None,
+    regions: tuple[Block, ...],
+    rank: int | None,
+) -> tuple[Attrs, tuple[Type, ...]]:
+    kind.check_operand_count(len(operands))
+    if not kind.accepts_stacks and any(isinstance(operand, StackType) for operand in operands):
+        raise IllFormed("takes no stack")
+    attrs = kind.bind(given, operands[0].tensors[0].ndim if operands else 0)
+    context: dict[str, object] = {"regions": regions} if regions else {}
+    if kind.communicates:
+        if rank is None:
+            hint = "in a whole program, write a `reshard` and let the passes choose the communication"
+            raise IllFormed("belongs in a rank program", hint=hint)
+        context["rank"] = rank
+    if kind.result_check:
+        kind.result_check(declared or (), *operands, **attrs, **context)
+        return attrs, declared or ()
+    if kind.type_rule:
+        found = kind.type_rule(*operands, **attrs, **context)
+    elif kind.expansion:
+        found = [value.type for value in trace(kind, operands, attrs).yields]
+    else:
+        raise PluginFault(f"{kind} has no type rule and no decomposition", hint="give it one with `types`")
+    results = found if isinstance(found, list | tuple) else [found]
+    if not all(isinstance(t, TensorType | VectorType | StackType) for t in results):
+        hint = "return a `TensorType(shape, dtype)`, or a list with one per result"
+        raise wrong_result(kind.type_rule, f"the type rule of {kind} gave {found!r}", hint)
+    return attrs, tuple(
+        TensorType(t.shape, dtypes.concrete(t.dtype)) if isinstance(t, TensorType) else t.bare for t in results
+    )
+
+
+_apply_once = cache(_apply)

@@ -145,3 +145,7 @@ def constant_value(number: int | float, dtype: str) -> int | float:
     that a product with 0.1 and a division by 10 agree.
     """
     return number if dtype not in HALVES and in_normal_range(number, dtype) else convert(number, dtype)
+
+
+def round_to_f32(number: float) -> float:
+    return convert(number, "f32")

@@ -24,14 +24,14 @@ class Layout:
     Layouts are interned, so `is` compares them.
     """
 
-    __slots__ = ("axes", "closed", "cuts", "dims", "mesh", "partial")
+    __slots__ = ("axes", "closed", "dim_axes", "dims", "mesh", "partial")
     _interned: ClassVar[dict[object, Layout]] = {}
 
     mesh: Mesh
     dims: tuple[Axes | None, ...] | None
     partial: Partials
-    cuts: tuple[Axes, ...]  # `dims`, with open dimensions taken as unsharded
-    axes: Axes  # every axis in `cuts` and `partial`
+    dim_axes: tuple[Axes, ...]  # `dims`, with open dimensions taken as unsharded
+    axes: Axes  # every axis in `dim_axes` and `partial`
     closed: bool
 
     def __new__(cls, mesh: Mesh, dims: tuple[Axes | None, ...] | None = None, partial: Partials = ()) -> Layout:
@@ -42,8 +42,8 @@ class Layout:
         if self is None:
             self = super().__new__(cls)
             self.mesh, self.dims, self.partial = key
-            self.cuts = tuple(axes or () for axes in dims or ())
-            self.axes = (*(axis for axes in self.cuts for axis in axes), *(axis for axis, _ in partial))
+            self.dim_axes = tuple(axes or () for axes in dims or ())
+            self.axes = (*(axis for axes in self.dim_axes for axis in axes), *(axis for axis, _ in partial))
             self.closed = dims is not None and None not in dims
             self._check()
             cls._interned[key] = self
@@ -88,7 +88,7 @@ class Layout:
         """The indices that `rank` holds. Several axes on one dimension shard it in turn, major first."""
         position = self.mesh.positions[rank]
         box = []
-        for size, axes in zip(shape, self.cuts or ((),) * len(shape)):
+        for size, axes in zip(shape, self.dim_axes or ((),) * len(shape)):
             span = (0, size)
             for axis in axes:
                 span = shard_span(span, axis.size, axis.coordinate(position))
@@ -98,7 +98,7 @@ class Layout:
     def largest_shard(self, shape: Shape) -> Shape:
         """The shape that the mesh's first rank holds; no rank holds more."""
         sizes = list(shape)
-        for dim, axes in enumerate(self.cuts):
+        for dim, axes in enumerate(self.dim_axes):
             for axis in axes:
                 sizes[dim] = -(-sizes[dim] // axis.size)
         return tuple(sizes)

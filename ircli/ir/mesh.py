@@ -40,7 +40,7 @@ class Axis(NamedTuple):
             self._replace(size=minor, before=self.before * major),
         )
 
-    def joined(self, minor: Axis) -> Axis | None:
+    def merge(self, minor: Axis) -> Axis | None:
         """The inverse of `split`, if `minor` directly follows this part."""
         if self.name == minor.name and self.before * self.size == minor.before:
             return self._replace(size=self.size * minor.size, stride=minor.stride)

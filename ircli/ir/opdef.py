@@ -13,7 +13,7 @@ from ircli.support.plugin_faults import PluginFault, check_parameters
 from ircli.support.plugins import calling_plugin, load_installed
 
 if TYPE_CHECKING:
-    from ircli.ir.builder import Operand, Sym
+    from ircli.ir.sym import Operand, Sym
 
 Hook = Callable[..., Any]
 F = TypeVar("F", bound=Hook)

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ircli.ir.boxes import extent, fits
+from ircli.ir.builder import infer
 from ircli.ir.dtypes import is_float
 from ircli.ir.graph import Literal, Op, Value
-from ircli.ir.infer import infer
 from ircli.ir.program import Input, Output, Program
 from ircli.ir.rewriting.calls import check_calls
 from ircli.ir.types import TensorType

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ircli.ir import Op, OpDef, Program, Type, trace, walk
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 from ircli.ops.opaque import opaque
 from ircli.runtime.arrays import Array, convert_array, storage_dtype
 from ircli.runtime.backends import Backend, Tensor

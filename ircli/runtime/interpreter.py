@@ -13,21 +13,19 @@ from ircli.comm.async_ops import body_of
 from ircli.comm.matching import Run
 from ircli.ir import Block, Literal, Op, OpDef, Program, TensorType, Type, Value, VectorType, dtypes, trace
 from ircli.ir.attrs import DTYPE, NUMBER, NUMBERS
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 from ircli.ir.ports import Result
 from ircli.ir.rewriting.uses import last_uses
 from ircli.ops.control import if_, while_
 from ircli.ops.elementwise import literal_dtype
 from ircli.runtime.arrays import Array, number_to_array, storage_dtype
 from ircli.runtime.backends import Backend, Tensor, find_backend
-from ircli.runtime.dispatch import NoKernel, choose_kernel, dtype_key, to_host
+from ircli.runtime.dispatch import choose_kernel, dtype_key, to_host
 from ircli.runtime.inputs.bindings import bind_inputs, name_results
 from ircli.runtime.kernels import Kernel
 from ircli.support.errors import InputError, IrcliError
 from ircli.support.limits import MAX_ITERATIONS
 from ircli.support.plugin_faults import wrong_result
-
-__all__ = ["Interpreter", "NoKernel", "run_program"]
 
 Scope = dict[Value, Any]  # a tensor of the backend, a list of them for a vector, or a stack
 

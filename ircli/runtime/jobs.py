@@ -11,12 +11,10 @@ from ircli.comm.world import rank_of, world_faults
 from ircli.ir import Program
 from ircli.ir.ports import Result, holders_of, shard_faults
 from ircli.runtime.arrays import Array
-from ircli.runtime.backends import TIMEOUT, Job, RankError, find_backend
+from ircli.runtime.backends import TIMEOUT, Job, find_backend
 from ircli.runtime.inputs.bindings import bind_inputs, name_results
 from ircli.runtime.inputs.shards import Sharder, assemble_shards
 from ircli.runtime.simulator import run_together
-
-__all__ = ["RankError", "assemble_results", "make_job", "simulate"]
 
 
 class Simulation(NamedTuple):

@@ -7,7 +7,7 @@ from functools import cache
 
 from ircli.comm.async_ops import body_of
 from ircli.ir import Attrs, Block, OpDef, Program, TensorType, Type, Value, trace
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 from ircli.ir.rewriting.uses import last_uses
 from ircli.support.errors import InputError, Location
 from ircli.support.limits import available_memory

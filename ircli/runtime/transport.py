@@ -15,7 +15,7 @@ from ircli.formats.numpy_dtypes import numpy_dtype
 from ircli.ir import Value
 from ircli.ir.boxes import volume
 from ircli.ir.dtypes import WIDTH
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 from ircli.runtime.arrays import box_slices, storage_dtype
 from ircli.runtime.backends import Backend, Tensor
 from ircli.runtime.dispatch import choose_kernel, dtype_key, to_host

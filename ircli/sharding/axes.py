@@ -25,7 +25,7 @@ def merge_axes(axes: Iterable[Axis]) -> Axes:
     """Neighbouring parts of one axis put together again."""
     result: list[Axis] = []
     for axis in axes:
-        if result and (merged := result[-1].joined(axis)):
+        if result and (merged := result[-1].merge(axis)):
             result[-1] = merged
         else:
             result.append(axis)
@@ -36,7 +36,7 @@ def merge_axes(axes: Iterable[Axis]) -> Axes:
 def canonicalize_axes(layout: Layout, shape: Shape) -> Layout:
     """The plainest closed layout with the same boxes. Open dimensions count as replicated."""
     dims = []
-    for axes, size in zip(layout.cuts or ((),) * len(shape), shape):
+    for axes, size in zip(layout.dim_axes or ((),) * len(shape), shape):
         axes = tuple(axis for axis in axes if axis.size > 1)
         # Sharding axis by axis differs from sharding once, unless the shards are equal.
         dims.append(axes if size % count_shards(axes) else merge_axes(axes))
@@ -64,13 +64,13 @@ def refine_axes(layout: Layout, other: Layout, shape: Shape) -> Layout:
 
     dims = tuple(
         axes if size % count_shards(axes) else tuple(part for axis in axes for part in parts(axis))
-        for axes, size in zip(layout.cuts, shape)
+        for axes, size in zip(layout.dim_axes, shape)
     )
     return Layout(layout.mesh, dims, tuple((part, kind) for axis, kind in layout.partial for part in parts(axis)))
 
 
 @cache
-def carried_over(layout: Layout, mesh: Mesh) -> Layout:
+def map_to_mesh(layout: Layout, mesh: Mesh) -> Layout:
     """The closest layout on another mesh: axes correspond by name."""
     if layout.mesh is mesh:
         return layout
@@ -82,11 +82,13 @@ def carried_over(layout: Layout, mesh: Mesh) -> Layout:
             return named
         return mesh.axis(str(axis)) if named.size == axis.full_size else None
 
-    dims = tuple(tuple(found for found in map(counterpart, axes) if found and found.size > 1) for axes in layout.cuts)
+    dims = tuple(
+        tuple(found for found in map(counterpart, axes) if found and found.size > 1) for axes in layout.dim_axes
+    )
     return Layout(mesh, dims)
 
 
-def covering(meshes: Iterable[Mesh]) -> Mesh:
+def covering_mesh(meshes: Iterable[Mesh]) -> Mesh:
     """A small mesh that has all ranks of the given ones."""
     first, *others = dict.fromkeys(meshes)
     if all(mesh.root is first.root for mesh in others):

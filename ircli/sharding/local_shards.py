@@ -29,7 +29,7 @@ def splits_evenly(dtype: str, axis: Axis) -> bool:
 
 def uneven_axes(tensor: TensorType) -> list[Axis]:
     """The axes of each dimension whose shards differ in length."""
-    dims = tensor.layout.cuts if tensor.layout else ()
+    dims = tensor.layout.dim_axes if tensor.layout else ()
     return [axis for axes, size in zip(dims, tensor.shape) if size % count_shards(axes) for axis in axes]
 
 

@@ -17,7 +17,7 @@ from ircli.ir.boxes import extent, volume
 from ircli.ir.rank_classes import RanksDiffer, shifts_between
 from ircli.ops.scheduling import call
 from ircli.sharding.local_shards import unequal_term_axes, uneven_axes
-from ircli.sharding.reshard.halo import stitched_over
+from ircli.sharding.reshard.halo import halo_axes
 from ircli.sharding.reshard.transfers import plan_transfers
 from ircli.support.plugins import is_built_in
 
@@ -121,7 +121,7 @@ def _in_reshards(lowered: Program) -> Iterator[Asymmetry]:
 
 def _in_ops(lowered: Program) -> Iterator[Asymmetry]:
     """Halo exchanges, and plug-ins' ops that depend on position. Only a built-in rule is known to be linear in it."""
-    for mesh, axes in {(op.mesh, axes) for op in lowered.walk() if (axes := stitched_over(op)) and op.mesh}:
+    for mesh, axes in {(op.mesh, axes) for op in lowered.walk() if (axes := halo_axes(op)) and op.mesh}:
         yield Asymmetry(axes, partial(_index_along, mesh, axes))
     for op in lowered.walk():
         if op.kind.local_rule and not is_built_in(op.kind.local_rule):
@@ -137,7 +137,7 @@ def _permuted_axes(source: Layout, target: Layout) -> list[Axis]:
     """An axis stays uniform if it shards as it did, or is among the minor ones that only one side has."""
     permuted: list[Axis] = []
     both = {axis.name for axis in source.axes} & {axis.name for axis in target.axes}
-    for old, new in zip(source.cuts, target.cuts):
+    for old, new in zip(source.dim_axes, target.dim_axes):
         short, long = sorted((old, new), key=len)
         if long[: len(short)] != short:
             permuted += old + new

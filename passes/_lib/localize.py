@@ -12,7 +12,7 @@ from ircli.ir.mesh import count_shards
 from ircli.ops import collectives, creation, elementwise, shape, structure
 from ircli.sharding.axes import canonicalize_axes, refine_axes
 from ircli.sharding.local_shards import local_shard, splits_evenly
-from ircli.sharding.reshard.halo import Move, moves_of, stitched_over
+from ircli.sharding.reshard.halo import Move, halo_axes, moves_of
 from ircli.sharding.reshard.transfers import plan_transfers
 
 _NEUTRAL = {"sum": 0, "prod": 1}  # for the other reductions, every term may be the value itself
@@ -61,7 +61,7 @@ class LocalSteps:
         group = mesh.group([mesh.axis(name) for name in over.split("*")], self.rank)
         if "axis" in attrs:
             shards = source if op.kind is structure.mesh_all_gather else target
-            if shards.shape[attrs["axis"]] % count_shards(_layout(shards).cuts[attrs["axis"]]):
+            if shards.shape[attrs["axis"]] % count_shards(_layout(shards).dim_axes[attrs["axis"]]):
                 sizes = [extent(local_shard(shards, member).box)[attrs["axis"]] for member in group]
                 attrs["sizes"] = sizes if len(set(sizes)) > 1 else None
         self.name_group(over, group)
@@ -104,7 +104,7 @@ class LocalSteps:
 
     def exchange_halo(self, op: Op, shards: Sequence[Value]) -> list[Value]:
         """One exchange brings the strips that other ranks hold. Then each result is joined, even of one part."""
-        seam, axes, mesh = rule_of(op).seam, stitched_over(op), _layout(op.results[0].tensor).mesh
+        seam, axes, mesh = rule_of(op).seam, halo_axes(op), _layout(op.results[0].tensor).mesh
         assert seam is not None
         own, moves = mesh.index(axes, self.rank), moves_of(seam, axes, [value.tensor for value in op.operands])
         reason = f"{op.kind.name} moves elements between the shards of dimension {seam.axis} over {format_axes(axes)}"

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ircli.analysis.batch_rows import BatchRows, Dims, crosses_meshes, cuts_of, depends_on_position, row_dims, site_of
+from ircli.analysis.batch_rows import (
+    BatchRows,
+    Dims,
+    crosses_meshes,
+    depends_on_position,
+    row_dims,
+    sharding_axes,
+    site_of,
+)
 from ircli.ir import Block, Builder, Literal, Mesh, Op, Program, TensorType, Value
 from ircli.ir.attrs import freeze
 from ircli.ir.mesh import count_shards
@@ -179,6 +187,6 @@ class Step:
             return (op, [None] * (1 + len(op.results))) if op and value in self.views else (None, [])
         batch = self.rows.batch
         dims = None if op.kind.is_reshard else row_dims(op, len(op.operands) + op.results.index(value), dim, batch)
-        if dims is None or depends_on_position(op, dims, batch) or cuts_of(value, dim) != self.rows.axes:
+        if dims is None or depends_on_position(op, dims, batch) or sharding_axes(value, dim) != self.rows.axes:
             return None, []
         return op, dims

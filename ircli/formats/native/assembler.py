@@ -48,7 +48,8 @@ from ircli.ir import (
     lookup,
 )
 from ircli.ir.attrs import RANKS
-from ircli.ir.infer import infer, types_of
+from ircli.ir.builder import infer
+from ircli.ir.op_rules import types_of
 from ircli.ir.plan import Plan
 from ircli.ir.well_formed import check_interface, check_needs
 from ircli.ops.creation import full

@@ -8,7 +8,7 @@ from typing import Any
 from ircli.formats.dropout_masks import DROPOUTS
 from ircli.ir import Attrs, Block, IllFormed, Input, Mesh, NamedSize, Op, OpDef, Program, Transfer, VectorType
 from ircli.ir.attrs import RANKS, REQUIRED, Attr
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 from ircli.support.errors import InternalError
 
 

@@ -24,7 +24,7 @@ class Sizes:
         dims = {name: at_hand.get(name) if size is None else size for name, size in written.items()}
         dims |= _implied_sizes(inputs, options.shapes) | dict(options.dims)
         for name in dims:
-            if dims[name] is None and not options.gaps:
+            if dims[name] is None and not options.omissions:
                 raise InputError(f"the size {name} has no value", written.where(name), f"give one: --dim {name}=8")
         self.guessed = {name for name, size in dims.items() if size is None}
         self.dims: dict[str, int] = {name: EXAMPLE_SIZE if size is None else size for name, size in dims.items()}
@@ -49,8 +49,8 @@ class Sizes:
         if None not in stated:
             return tuple(size or 0 for size in stated)
         shape = _given_shape(entry, self.options.fallback_shapes) if asked is None else asked
-        if shape is None and self.options.gaps:
-            shape = self.options.gaps.guess(entry.name, stated)
+        if shape is None and self.options.omissions:
+            shape = self.options.omissions.guess(entry.name, stated)
         if shape is None:
             example = ",".join("8" if size is None else str(size) for size in stated)
             message = f"input {entry.name!r} has the dynamic shape {_format_shape(stated)}"

@@ -8,7 +8,7 @@ from ircli.formats.options import ReadOptions
 from ircli.formats.paddle.convert import convert
 from ircli.formats.paddle.parsing import json, pir
 from ircli.formats.paddle.parsing.dump import Record
-from ircli.formats.paddle.process_groups import seat_of
+from ircli.formats.paddle.process_groups import find_rank_context
 from ircli.ir import IllFormed, Program
 
 __all__ = ["parse", "read"]
@@ -21,7 +21,7 @@ def parse(text: str, file: str) -> list[Record]:
 
 def read(text: str, file: str, options: ReadOptions) -> Program:
     """The program that a dump stands for. Whatever cannot be read exactly is an InputError."""
-    records, context = parse(text, file), seat_of(file)
+    records, context = parse(text, file), find_rank_context(file)
     try:
         program = convert(records, file, options, context)
     except IllFormed as error:

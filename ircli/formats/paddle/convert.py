@@ -63,7 +63,7 @@ class _Converter:
     def __init__(self, records: list[Record], file: str, options: ReadOptions, context: RankContext | None) -> None:
         self.file, self.options, self.context = file, options, context
         self.builder = Builder(rank=context.rank if context else None)
-        self.placeholders = Placeholders(file, options.gaps, self.builder)
+        self.placeholders = Placeholders(file, options.omissions, self.builder)
         self.values = Values(mutable_values(records))
         self.control = ControlFlow(self.builder, self.values, self.convert_all)
         self.inputs: list[Input] = []
@@ -101,7 +101,7 @@ class _Converter:
         for record in records:
             if record.name not in self.structural and find_rule(record.name) is None:
                 self.placeholders.refuse(record)
-        if not self.options.gaps:
+        if not self.options.omissions:
             self.placeholders.report()
 
     def results(self, record: Record) -> Sequence[Slot]:

@@ -6,8 +6,7 @@ import math
 from collections.abc import Iterable
 
 from ircli.ir import Builder, Number, Op, Shape, Sym, Value, dtypes
-from ircli.ir.rewriting.folding import Numbers as Numbers
-from ircli.ir.rewriting.folding import fold_op
+from ircli.ir.rewriting.folding import Numbers, fold_op
 from ircli.ops.creation import constant, full
 
 _FOLDED_UP_TO = 32  # elements
@@ -41,11 +40,6 @@ def within_limits(number: Number, dtype: str) -> Number:
     """As `as_dtype`, for a bound or a mask's fill: a float beyond an integer's range stands for the limit."""
     lowest, highest = dtypes.limits(dtype)
     return as_dtype(min(max(number, lowest), highest) if dtypes.is_integer(dtype) else number, dtype)
-
-
-def single(number: float) -> float:
-    """The nearest f32."""
-    return dtypes.convert(number, "f32")
 
 
 def fold_constants(ops: Iterable[Op], known: dict[Value, Numbers]) -> None:

@@ -31,8 +31,8 @@ def _shape(name: str, declared: Declared, options: ReadOptions) -> Shape:
     shape = options.shapes.get(name)
     if shape is None:
         shape = options.fallback_shapes.get(name) if declared.dynamic else declared.shape
-    if shape is None and options.gaps:
-        shape = options.gaps.guess(name, [None if size < 0 else size for size in declared.shape])
+    if shape is None and options.omissions:
+        shape = options.omissions.guess(name, [None if size < 0 else size for size in declared.shape])
     if shape is None:
         example = ",".join(str(2 if size < 0 else size) for size in declared.shape)
         message = f"input {name!r} is a {declared}, with a dynamic size"

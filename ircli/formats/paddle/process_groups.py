@@ -53,7 +53,7 @@ class RankContext(NamedTuple):
         return Ring(ring_id, group)
 
 
-def seat_of(file: str) -> RankContext | None:
+def find_rank_context(file: str) -> RankContext | None:
     """None unless the file is named for a rank, and has the table of groups beside it."""
     path = Path(file)
     named, table = re.match(r"rank([0-9]+)\.", path.name), path.parent / GROUPS_FILE

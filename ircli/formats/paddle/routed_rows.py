@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ircli.ir import Literal, Op, Program, Value
-from ircli.ir.infer import rule_of
+from ircli.ir.op_rules import rule_of
 from ircli.ops.routing import global_gather, global_scatter
 from ircli.support.errors import InputError
 

@@ -10,7 +10,7 @@ from ircli.formats.options import ReadOptions
 from ircli.formats.pytorch.archive import Archive, Json, Stored
 from ircli.formats.pytorch.aten import Tensor
 from ircli.formats.pytorch.aten.history import without_known_gradient
-from ircli.formats.pytorch.aten.parts import filled
+from ircli.formats.pytorch.aten.parts import fill_tensor
 from ircli.formats.pytorch.graph import Missing, Reader
 from ircli.formats.pytorch.sharing import merge_tied_inputs
 from ircli.formats.pytorch.sizes import Sizes
@@ -50,7 +50,7 @@ def convert(archive: Archive, options: ReadOptions) -> Program:
             raise InputError(f"cannot read this export {error}", file, _HINT) from None
         outputs = tuple(interface.outputs(signature["output_specs"], results))
     unsupported, ops = interface.reader.unsupported, tuple(interface.builder.ops)
-    unsupported.report(options.gaps, archive.file, _HINT)
+    unsupported.report(options.omissions, archive.file, _HINT)
     if not unsupported:  # what leads to a placeholder only seems unread
         ops = live_ops(ops, {output.value for output in outputs})
     name = PurePath(archive.file).name.partition(".")[0]
@@ -159,7 +159,7 @@ class _Interface:
         if isinstance(result, Tensor):
             return result.read().value
         dtype = {bool: "bool", int: "i64", float: "f64"}.get(type(result))
-        return filled(self.builder, (), result, dtype).value if dtype else None
+        return fill_tensor(self.builder, (), result, dtype).value if dtype else None
 
 
 def _overlap(a: Stored, b: Stored) -> bool:

@@ -142,11 +142,11 @@ class Sizes:
         at_hand = {name: options.fallback_shapes[name] for name in dynamic if name in options.fallback_shapes}
         for name, shape in (*options.shapes.items(), *at_hand.items()):
             self._solve(inputs[name], shape)
-        if options.gaps:
+        if options.omissions:
             free = {name: tuple(map(self._if_known, inputs[name])) for name in dynamic}
             for name, stated in free.items():
                 if None in stated:
-                    options.gaps.guess(name, stated)
+                    options.omissions.guess(name, stated)
                     self._solve(inputs[name], self._example(name))
         for name in dict.fromkeys([*dynamic, *options.shapes]):
             self._check(name, options.shapes.get(name))

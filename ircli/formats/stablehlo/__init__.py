@@ -28,5 +28,5 @@ def read(text: str, file: str, options: ReadOptions = NO_OPTIONS) -> Program:
         program = converter.program()
     except RecursionError:
         raise InputError("calls, regions or locations are nested too deeply", Location(file, 1)) from None
-    converter.unsupported.report(options.gaps, file, _HINT)
+    converter.unsupported.report(options.omissions, file, _HINT)
     return program

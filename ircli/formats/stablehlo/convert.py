@@ -57,7 +57,7 @@ class Converter(Inliner):
         try:
             check_size_options(self.options, len(main.args))
             inputs = tuple(self.input(index, main, location) for index in range(len(main.args)))
-            self.guessing |= bool(self.options.gaps and self.options.gaps.dynamic)
+            self.guessing |= bool(self.options.omissions and self.options.omissions.dynamic)
             results = self.run(main, [self.builder.sym(entry.value) for entry in inputs])
             outputs = tuple(self.output(index, main, x, location) for index, x in enumerate(results))
         except InputError as error:

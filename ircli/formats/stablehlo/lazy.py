@@ -13,7 +13,7 @@ from math import prod
 from typing import Any
 
 from ircli.ir import Attrs, Builder, Literal, Number, OpDef, Operand, Shape, Sym, TensorType, Value, dtypes
-from ircli.ir.infer import infer
+from ircli.ir.builder import infer
 from ircli.ir.rewriting.folding import Elements, Numbers, RecordingBuilder, fold
 from ircli.ops.creation import arange, constant, full
 from ircli.ops.elementwise import add, logical_and, logical_or, maximum, minimum, multiply, where

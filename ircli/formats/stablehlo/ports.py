@@ -33,8 +33,8 @@ def example_shape(written: Written) -> Shape:
 def input_type(name: str, written: Written, options: ReadOptions) -> TensorType:
     at_hand = options.fallback_shapes.get(name) if None in written.shape else example_shape(written)
     shape = options.shapes.get(name, at_hand)
-    if shape is None and options.gaps:
-        shape = options.gaps.guess(name, written.shape)
+    if shape is None and options.omissions:
+        shape = options.omissions.guess(name, written.shape)
     if shape is None:
         hint = f"fix it, for example with --shape {name}={','.join(map(str, example_shape(written)))}"
         raise InputError(f"input {name} has the dynamic type {written}", hint=hint)

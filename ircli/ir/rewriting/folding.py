@@ -96,17 +96,17 @@ class RecordingBuilder(Builder):
 
     def __init__(self, rank: int | None = None) -> None:
         super().__init__(rank=rank)
-        self.makers: dict[Value, Op] = {}
+        self.producers: dict[Value, Op] = {}
 
     def emit(self, kind: OpDef, operands: Sequence[Value], *args: Any, **kwargs: Any) -> tuple[Value, ...]:
         results = super().emit(kind, operands, *args, **kwargs)
         for value in results:
-            self.makers[value] = self.ops[-1]
+            self.producers[value] = self.ops[-1]
         return results
 
     def find_producer(self, value: Value, kind: OpDef) -> Op | None:
         """The op that produced the value, if it is of this kind."""
-        op = self.makers.get(value)
+        op = self.producers.get(value)
         return op if op is not None and op.kind is kind else None
 
     def look_through(self, value: Value, kind: OpDef) -> Value:

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from ircli.ir import dtypes
 from ircli.ir.attrs import Attrs
-from ircli.ir.builder import Builder, Sym
+from ircli.ir.builder import Builder
 from ircli.ir.graph import Literal, Op, Value
 from ircli.ir.opdef import OpDef
+from ircli.ir.sym import Sym
 from ircli.ir.types import TensorType
 from ircli.support.errors import InputError
 from ircli.support.plugin_faults import wrong_result

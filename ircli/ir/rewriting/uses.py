@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from ircli.ir.graph import Block, Op, Value
 
 
-def readers_of(ops: Iterable[Op]) -> defaultdict[Value, list[Op]]:
+def users_of(ops: Iterable[Op]) -> defaultdict[Value, list[Op]]:
     """The ops that read each value, in order. One that reads it twice is there twice."""
     users = defaultdict(list)
     for op in ops:

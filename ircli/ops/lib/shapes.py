@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import singledispatch
 from math import prod
 
-from ircli.ir import Builder, Op, Shape, Sym, Value
+from ircli.ir import Shape, Sym
+from ircli.ir.rewriting.folding import RecordingBuilder
 from ircli.ops.shape import concat, reshape, resize_dim, slice_
 
 Ints = Sequence[int]
 
 
-@singledispatch
-def find_producer(builder: Builder, value: Value) -> Op | None:
-    """A plain builder keeps no record of producers. A kind of builder that does registers here."""
-    return None
-
-
 def reshape_once(x: Sym, shape: Iterable[int]) -> Sym:
     """Reshapes in a row become one, since a layout may pass that one where it cannot pass each step."""
-    shape, op = tuple(shape), find_producer(x.builder, x.value)
-    if shape != x.shape and op is not None and op.kind is reshape:
-        x = x.builder.sym(op.operands[0])
+    shape = tuple(shape)
+    if shape != x.shape and isinstance(x.builder, RecordingBuilder):
+        x = x.builder.sym(x.builder.look_through(x.value, reshape))
     return x.reshape(shape)
 
 

@@ -13,7 +13,7 @@ from ircli.ir import Input, Op, Program, Value
 from ircli.ops import collectives
 from ircli.ops.nn import cross_entropy
 from ircli.report.collective_table import group_label, without_names
-from ircli.sharding.reshard.explain import fell_back
+from ircli.sharding.reshard.explain import is_fallback
 from ircli.support.errors import Location
 from ircli.support.units import format_bytes
 
@@ -47,7 +47,7 @@ def lint_gathers(program: Program, traffic: Traffic, whole: Program) -> Iterator
     params = {entry.value: entry for entry in program.inputs if entry.param and not whole.plan.train.zero.stage}
     for entry in moving:
         op, over = entry.op, f" over {'*'.join(entry.axes)}" if entry.axes else ""
-        if fell_back(op.origin.reason):
+        if is_fallback(op.origin.reason):
             advice = "keep that dimension replicated, or shard another"
             message = f"{op.origin.reason}, so it falls back to {op.kind.name}; {advice}"
             yield _lint_at("fallback", message, op)

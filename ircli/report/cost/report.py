@@ -7,9 +7,7 @@ from typing import Any
 from ircli.cost.step_time import ASSUMPTIONS
 from ircli.report.collective_table import Row
 from ircli.report.cost.budgets import check_budgets, memory_budget, recv_budget
-from ircli.report.cost.summary import CostSummary, Origins
-
-__all__ = ["CostReport", "Origins"]
+from ircli.report.cost.summary import CostSummary
 
 
 class CostReport(CostSummary):

@@ -10,7 +10,7 @@ from ircli.analysis.aliasing import buffer_owners
 from ircli.analysis.trip_counts import TripCounts
 from ircli.cost.traffic import Collective, Traffic, traffic_of
 from ircli.ir import Mesh, Op, Program, Value, walk
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 from ircli.ir.rewriting.calls import inline_calls
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.collectives import completes, is_asynchronous, wait

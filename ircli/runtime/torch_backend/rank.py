@@ -17,7 +17,7 @@ from ircli.comm.async_ops import Finish, Start
 from ircli.comm.posted import PostedOp
 from ircli.ir import Op, Program
 from ircli.ir.boxes import extent
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 from ircli.ops.collectives import transfers
 from ircli.runtime.arrays import Array, box_slices
 from ircli.runtime.backends import Backend, Job, RankError

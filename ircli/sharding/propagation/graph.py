@@ -32,7 +32,7 @@ class LayoutGraph:
         inputs = [self.add_group(entry.value.layout, results=[entry.value]) for entry in program.inputs]
         self.weights = {entry.value for entry in program.inputs if entry.is_weight}
         data = (self.layout(entry.value) for entry in program.inputs if not entry.param)
-        self.batch_axes = {axis.name for layout in data for axes in layout.cuts[:1] for axis in axes}
+        self.batch_axes = {axis.name for layout in data for axes in layout.dim_axes[:1] for axis in axes}
         self.accumulates = program.plan.train.micro_batches > 1
         self.first_free_dim = 1 if self.accumulates else 0  # micro-batches split dimension 0
         self.detours_from = self.first_free_dim if detours else None
@@ -116,7 +116,7 @@ class LayoutGraph:
         seam = rule_of(op).seam
         if seam is None or seam.axis < self.first_free_dim:
             return False
-        is_sharded = any(self.layout(value).cuts[seam.axis] for value in op.operands)
+        is_sharded = any(self.layout(value).dim_axes[seam.axis] for value in op.operands)
         self.could_exchange_halo |= is_sharded
         return self.halos and is_sharded
 
@@ -154,7 +154,7 @@ class LayoutGraph:
             if value not in self.edges:
                 continue
             layout, weight = self.layout(value), value in self.weights
-            sharded = [(index, dim, axis) for dim, axes in enumerate(layout.cuts) for axis in axes]
+            sharded = [(index, dim, axis) for dim, axes in enumerate(layout.dim_axes) for axis in axes]
             if weight and op.kind.flop_rule:
                 stays += [each for each in sharded if each[2].name not in self.batch_axes]
             elif not weight and self.accumulates:

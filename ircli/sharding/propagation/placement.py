@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from ircli.ir import Block, Layout, Literal, Mesh, Op, Program, TensorType, Value, walk, with_layout
 from ircli.ir.rewriting.rewriter import builder_for
-from ircli.sharding.axes import covering
+from ircli.sharding.axes import covering_mesh
 
 
 def home_mesh(program: Program) -> Mesh:
@@ -23,7 +23,7 @@ def condition_layout(op: Op, condition: Value, default: Mesh) -> Layout:
         for value in (*inner.results, *(arg for region in inner.regions for arg in region.args))
         if (layout := value.layout)
     ]
-    return Layout.replicated(covering(meshes or [default]), len(condition.shape))
+    return Layout.replicated(covering_mesh(meshes or [default]), len(condition.shape))
 
 
 def place(program: Program) -> Program:

@@ -14,7 +14,7 @@ from math import prod
 from typing import NamedTuple
 
 from ircli.ir import Axis, Layout, Mesh, Rule, TensorType
-from ircli.sharding.axes import canonicalize_axes, carried_over, free_prefix
+from ircli.sharding.axes import canonicalize_axes, free_prefix, map_to_mesh
 from ircli.sharding.propagation.strategies import Groups, Hint, Strategy, candidates, detours, halo_strategy
 from ircli.sharding.reshard.halo import fetched_bytes
 from ircli.sharding.reshard.routes import route
@@ -92,8 +92,8 @@ class Computation(NamedTuple):
         """An operand that is unsharded along the seam may stay so, and then nothing of it is sent."""
         seam = self.rule.seam
         assert seam is not None
-        held = [carried_over(end.held, self.mesh).cuts[seam.axis] if end.held else () for end in operands]
-        wanted = [carried_over(want, self.mesh).cuts[seam.axis] for end in results for want in end.wants]
+        held = [map_to_mesh(end.held, self.mesh).dim_axes[seam.axis] if end.held else () for end in operands]
+        wanted = [map_to_mesh(want, self.mesh).dim_axes[seam.axis] for end in results for want in end.wants]
         choices = dict.fromkeys([tuple(map(bool, held)), (True,) * len(held)])
         for base, axes, sharded in product(plain, dict.fromkeys(held + wanted), choices):
             if strategy := halo_strategy(self.rule, base, axes, sharded):
@@ -102,7 +102,7 @@ class Computation(NamedTuple):
 
 
 def _keeps_axis(layout: Layout, dim: int | None, axis: Axis) -> bool:
-    return axis in (dict(layout.partial) if dim is None else layout.cuts[dim])
+    return axis in (dict(layout.partial) if dim is None else layout.dim_axes[dim])
 
 
 class ShardingGroup(NamedTuple):
@@ -124,7 +124,7 @@ class ShardingGroup(NamedTuple):
         ]
 
     def _complete(self, hint: Layout) -> Layout:
-        fixed, hinted = self.constraint, carried_over(hint, self.constraint.mesh).cuts
+        fixed, hinted = self.constraint, map_to_mesh(hint, self.constraint.mesh).dim_axes
         dims = zip((None,) * len(hinted) if fixed.dims is None else fixed.dims, hinted)
         return Layout(fixed.mesh, tuple(free_prefix(b, fixed.axes) if a is None else a for a, b in dims), fixed.partial)
 

@@ -15,8 +15,8 @@ from ircli.ir import Layout, Literal, Mesh, Op, Rule
 from ircli.ir.factors import Dims
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import count_shards
-from ircli.sharding.axes import carried_over, free_prefix, is_free, merge_axes
-from ircli.sharding.reshard.halo import can_stitch
+from ircli.sharding.axes import free_prefix, is_free, map_to_mesh, merge_axes
+from ircli.sharding.reshard.halo import can_exchange_halo
 
 Assignment = tuple[Axes, ...]  # per factor
 Groups = tuple[tuple[int, ...], ...]
@@ -50,7 +50,7 @@ def linear_groups(op: Op, rule: Rule) -> Groups:
 def project(rule: Rule, dims: Dims, layout: Layout) -> Assignment:
     """The assignment that keeps as much of one tensor's layout as the rule can."""
     assigned: list[Axes] = [()] * len(rule.sizes)
-    for factors, axes in zip(dims, layout.cuts):
+    for factors, axes in zip(dims, layout.dim_axes):
         left = [axis for axis in reversed(axes) if axis.size > 1]
         for factor in factors:
             size = rule.sizes[factor]
@@ -147,7 +147,7 @@ def candidates(
     Each comes also with the partial sums that a group of operands has in `held` flowing through it. With `defers`,
     it is enough that one of the group is partial: the others are made so.
     """
-    projected = dict.fromkeys(project(rule, dims, carried_over(layout, mesh)) for dims, layout in hints)
+    projected = dict.fromkeys(project(rule, dims, map_to_mesh(layout, mesh)) for dims, layout in hints)
     assignments = dict.fromkeys(_merge(rule, [first, *projected]) for first in projected)
     assignments |= dict.fromkeys(_merge(rule, [alone]) for alone in [*projected, ()])
     found: dict[Strategy, None] = {}
@@ -174,9 +174,9 @@ def settle(
 ) -> Strategy:
     """The valid strategy nearest to what is written on an op. If that is valid, it is the answer."""
     read = {factor for dims in rule.operands for dim in dims for factor in dim}
-    written = [project(rule, dims, carried_over(need, mesh)) for dims, need in zip(rule.operands, needs) if need]
+    written = [project(rule, dims, map_to_mesh(need, mesh)) for dims, need in zip(rule.operands, needs) if need]
     for dims, layout in zip(rule.results, results):
-        hint = project(rule, dims, carried_over(layout, mesh))
+        hint = project(rule, dims, map_to_mesh(layout, mesh))
         written.append(tuple(() if factor in read else axes for factor, axes in enumerate(hint)))
     assigned = _merge(rule, written)
     for group in groups:
@@ -186,16 +186,16 @@ def settle(
     plain = _strategy(rule, mesh, assigned)
     if rule.seam is None:
         return plain
-    along_seam = [carried_over(need, mesh).cuts[rule.seam.axis] if need else () for need in needs]
+    along_seam = [map_to_mesh(need, mesh).dim_axes[rule.seam.axis] if need else () for need in needs]
     return halo_strategy(rule, plain, next(filter(None, along_seam), ()), map(bool, along_seam)) or plain
 
 
 def halo_strategy(rule: Rule, plain: Strategy, axes: Axes, sharded: Iterable[bool]) -> Strategy | None:
     """The strategy in which `axes` also shard the seam: of the results, and of the `sharded` operands."""
     seam, taken = rule.seam, plain.yields[0]
-    if seam is None or taken.partial or free_prefix(axes, taken.axes) != axes or not can_stitch(rule, axes):
+    if seam is None or taken.partial or free_prefix(axes, taken.axes) != axes or not can_exchange_halo(rule, axes):
         return None
-    across = Layout(taken.mesh, (*taken.cuts[: seam.axis], axes, *taken.cuts[seam.axis + 1 :]))
+    across = Layout(taken.mesh, (*taken.dim_axes[: seam.axis], axes, *taken.dim_axes[seam.axis + 1 :]))
     needs = tuple(across if is_sharded else taken for is_sharded in sharded)
     if across not in needs:
         return None
@@ -211,7 +211,7 @@ def detours(rule: Rule, dims: Dims, layout: Layout, first: int) -> list[Hint]:
     assigned = _merge(rule, [project(rule, dims, layout)])
     kept = tuple(tuple(axis for factor in factors for axis in assigned[factor]) for factors in dims)
     taken = [axis for axes in kept for axis in axes]
-    lost = tuple(axis for axes in layout.cuts for axis in axes if axis.size > 1 and is_free(axis, taken))
+    lost = tuple(axis for axes in layout.dim_axes for axis in axes if axis.size > 1 and is_free(axis, taken))
     return [
         (dims, Layout(layout.mesh, (*kept[:dim], kept[dim] + lost, *kept[dim + 1 :])))
         for dim, factors in enumerate(dims)
@@ -226,5 +226,7 @@ def lost_dims(rule: Rule, operand: int, layout: Layout) -> tuple[int, ...]:
     assigned = _merge(rule, [project(rule, rule.operands[operand], layout)])
     kept = _strategy(rule, layout.mesh, assigned).needs[operand]
     return tuple(
-        dim for dim, (old, new) in enumerate(zip(layout.cuts, kept.cuts)) if count_shards(new) < count_shards(old)
+        dim
+        for dim, (old, new) in enumerate(zip(layout.dim_axes, kept.dim_axes))
+        if count_shards(new) < count_shards(old)
     )

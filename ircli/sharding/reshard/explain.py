@@ -9,7 +9,7 @@ from ircli.sharding.propagation.strategies import lost_dims
 _FALLBACK = "cannot work on shards"
 
 
-def fell_back(reason: str) -> bool:
+def is_fallback(reason: str) -> bool:
     """Whether a reason says that an op had no rule for its operand's layout, which was gathered instead."""
     return _FALLBACK in reason
 
@@ -44,8 +44,8 @@ def _explain_move(value: Value, held: Layout, need: Layout, user: Op | Output, w
         return f"`{value.name}` is {_describe_place(held)}, but {who} is {_describe_place(need)}"
     if isinstance(user, Op) and not user.regions and not user.kind.accepts_stacks and value in user.operands:
         for dim in lost_dims(rule_of(user), user.operands.index(value), held):
-            if need.cuts[dim] != held.cuts[dim]:
-                axes = format_axes(held.cuts[dim])
+            if need.dim_axes[dim] != held.dim_axes[dim]:
+                axes = format_axes(held.dim_axes[dim])
                 return f"{who} {_FALLBACK} of dimension {dim} of `{value.name}`, sharded over {axes}"
     return f"{who} needs `{value.name}` as {_describe_sharding(need)}, but it is {_describe_sharding(held)}"
 
@@ -56,4 +56,4 @@ def _describe_place(layout: Layout) -> str:
 
 def _describe_sharding(layout: Layout) -> str:
     partial = f", partial over {format_axes(axis for axis, _ in layout.partial)}" if layout.partial else ""
-    return f"[{', '.join(format_axes(axes) or '-' for axes in layout.cuts)}]{partial}"
+    return f"[{', '.join(format_axes(axes) or '-' for axes in layout.dim_axes)}]{partial}"

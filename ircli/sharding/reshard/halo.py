@@ -26,15 +26,15 @@ class Move(NamedTuple):
     strip: Strip
 
 
-def stitched_over(op: Op) -> Axes:
+def halo_axes(op: Op) -> Axes:
     """The axes that shard the seam of an op in a partitioned program."""
     layout = op.results[0].layout if op.kind.factor_rule and op.results else None
     seam = rule_of(op).seam if layout and layout.axes else None
-    return layout.cuts[seam.axis] if layout and seam else ()
+    return layout.dim_axes[seam.axis] if layout and seam else ()
 
 
 @cache
-def can_stitch(rule: Rule, axes: Axes) -> bool:
+def can_exchange_halo(rule: Rule, axes: Axes) -> bool:
     """A shard must show where it lies, so that it can be proved: by a strip of an operand, or by its length."""
     seam = rule.seam
     if seam is None or 0 in rule.sizes:
@@ -52,14 +52,14 @@ def can_stitch(rule: Rule, axes: Axes) -> bool:
 
 def moves_of(seam: Seam, axes: Axes, operands: Sequence[TensorType]) -> list[Move]:
     """In the order in which each rank joins them. Along the seam an operand is sharded over `axes`, or replicated."""
-    lengths = [x.shape[seam.axis] if x.layout and x.layout.cuts[seam.axis] else None for x in operands]
+    lengths = [x.shape[seam.axis] if x.layout and x.layout.dim_axes[seam.axis] else None for x in operands]
     return _plan_moves(seam, axes, tuple(lengths))
 
 
 def fetched_bytes(seam: Seam, operands: Sequence[TensorType], result: Layout) -> int:
     """By the rank that lacks most."""
     lacking: Counter[int] = Counter()
-    for move in moves_of(seam, result.cuts[seam.axis], operands):
+    for move in moves_of(seam, result.dim_axes[seam.axis], operands):
         if move.sender != move.receiver:
             lacking[move.receiver] += move.strip.length
     across = prod(size for dim, size in enumerate(result.largest_shard(operands[0].shape)) if dim != seam.axis)

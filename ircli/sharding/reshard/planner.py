@@ -70,7 +70,7 @@ def _from_others(layout: Layout, shape: Shape, axes: Axes) -> float:
 
 
 def _with_dim(layout: Layout, dim: int, axes: Axes, partial: Partials | None = None) -> Layout:
-    dims = (*layout.cuts[:dim], axes, *layout.cuts[dim + 1 :])
+    dims = (*layout.dim_axes[:dim], axes, *layout.dim_axes[dim + 1 :])
     return Layout(layout.mesh, dims, layout.partial if partial is None else partial)
 
 
@@ -89,7 +89,7 @@ def _reduction_plans(shape: Shape, source: Layout, target: Layout, kept: Partial
         usable = {axis.name for axis in source.mesh.axes}
         dim_of = {
             axis: dim
-            for dim, axes in enumerate(target.cuts)
+            for dim, axes in enumerate(target.dim_axes)
             for axis in axes
             if axis in partial or (axis.name in usable and is_free(axis, source.axes))
         }
@@ -105,7 +105,7 @@ def _plan_reduction(shape: Shape, layout: Layout, partial: dict[Axis, str], earl
     steps = []
     for axis, dim in early:
         if axis not in partial:
-            layout = _with_dim(layout, dim, (*layout.cuts[dim], axis))
+            layout = _with_dim(layout, dim, (*layout.dim_axes[dim], axis))
             steps = [Step("slice", layout)]
     groups: dict[tuple[int | None, str], Axes] = {}
     scattered = {axis: dim for axis, dim in early if axis in partial}
@@ -118,7 +118,7 @@ def _plan_reduction(shape: Shape, layout: Layout, partial: dict[Axis, str], earl
             layout = Layout(layout.mesh, layout.dims, left)
             steps.append(Step("all_reduce", layout, 2 * (n - 1) / n * _shard_size(layout, shape), axes, (), kind))
         else:
-            layout = _with_dim(layout, along, layout.cuts[along] + axes, left)
+            layout = _with_dim(layout, along, layout.dim_axes[along] + axes, left)
             steps.append(Step("reduce_scatter", layout, (n - 1) * _shard_size(layout, shape), axes, (along,), kind))
     return tuple(steps)
 
@@ -135,7 +135,7 @@ def _plan_move(shape: Shape, source: Layout, target: Layout) -> Plan:
 def _named_collectives(shape: Shape, source: Layout, target: Layout) -> Plan | None:
     """A slice, at most one all-to-all and some all-gathers, each on other dimensions: that is at the floor."""
     leaving, coming = {}, {}
-    for dim, (old, new) in enumerate(zip(source.cuts, target.cuts)):
+    for dim, (old, new) in enumerate(zip(source.dim_axes, target.dim_axes)):
         if len(old) > len(new) and old[: len(new)] == new:
             leaving[dim] = old[len(new) :]
         elif len(new) > len(old) and new[: len(old)] == old:
@@ -145,7 +145,7 @@ def _named_collectives(shape: Shape, source: Layout, target: Layout) -> Plan | N
     steps, layout, moved = [], source, []
     for dim, axes in coming.items():
         if all(is_free(axis, source.axes) for axis in axes):
-            layout = _with_dim(layout, dim, target.cuts[dim])
+            layout = _with_dim(layout, dim, target.dim_axes[dim])
             steps = [Step("slice", layout)]
         else:
             moved.append(dim)
@@ -154,13 +154,13 @@ def _named_collectives(shape: Shape, source: Layout, target: Layout) -> Plan | N
         origin = next((other for other in leaving if leaving[other] == axes), None)
         if origin is None or len(moved) > 1:
             return None
-        if shape[dim] % count_shards(target.cuts[dim]) or shape[origin] % count_shards(source.cuts[origin]):
+        if shape[dim] % count_shards(target.dim_axes[dim]) or shape[origin] % count_shards(source.dim_axes[origin]):
             return None
         del leaving[origin]
-        layout = _with_dim(_with_dim(layout, origin, target.cuts[origin]), dim, target.cuts[dim])
+        layout = _with_dim(_with_dim(layout, origin, target.dim_axes[origin]), dim, target.dim_axes[dim])
         steps.append(Step("all_to_all", layout, _from_others(layout, shape, axes), axes, (dim, origin)))
     for dim, axes in leaving.items():
-        layout = _with_dim(layout, dim, target.cuts[dim])
+        layout = _with_dim(layout, dim, target.dim_axes[dim])
         steps.append(Step("all_gather", layout, _from_others(layout, shape, axes), axes, (dim,)))
     return tuple(steps)
 

@@ -32,7 +32,7 @@ def plan_transfers(shape: Shape, source: Layout, target: Layout) -> Transfers:
         corner = near - sum(axis.coordinate(near) * axis.stride for axis in source.axes)
         corner += sum(axis.coordinate(position) * axis.stride for axis, _ in source.partial)
         wanted = target.box(shape, rank)
-        for parts in product(*map(_holders, shape, source.cuts, wanted)):
+        for parts in product(*map(_holders, shape, source.dim_axes, wanted)):
             sender = senders.grid[corner + sum(offset for offset, _ in parts)]
             box = tuple(span for _, span in parts)
             sends[sender].append(Transfer(rank, relative_box(box, source.box(shape, sender))))

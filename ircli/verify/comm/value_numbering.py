@@ -12,8 +12,8 @@ from ircli.comm.matching import Message
 from ircli.comm.posted import PostedOp
 from ircli.ir import Attrs, Op, Shape, Value
 from ircli.ir.boxes import full_box
-from ircli.ir.infer import types_of
 from ircli.ir.movement import Group
+from ircli.ir.op_rules import types_of
 from ircli.ops.elementwise import identity, stop_gradient
 
 _NONE: frozenset[int] = frozenset()

@@ -10,9 +10,9 @@ import numpy as np
 from ircli.comm.world import rank_of
 from ircli.ir import Program, dtypes
 from ircli.ir.ports import Result
+from ircli.runtime.dispatch import NoKernel
 from ircli.runtime.inputs.bindings import supplied_inputs
 from ircli.runtime.inputs.seeded import random_inputs
-from ircli.runtime.interpreter import NoKernel
 from ircli.verify.numeric.aiming import Aim, Instruments, Refuted, instrument
 from ircli.verify.numeric.first_divergence import add_first_divergence
 from ircli.verify.numeric.probe import Probe, Steering

@@ -12,10 +12,12 @@ import numpy as np
 from ircli.ir import Program
 from ircli.ir.ports import Holder, Result, contains, holders_of, shard_of, tied_names
 from ircli.runtime.arrays import Array, is_float, magnitude
+from ircli.runtime.backends import RankError
+from ircli.runtime.dispatch import NoKernel
 from ircli.runtime.inputs.bindings import bind_inputs
 from ircli.runtime.inputs.shards import assemble_shards
-from ircli.runtime.interpreter import Interpreter, NoKernel
-from ircli.runtime.jobs import RankError, make_job
+from ircli.runtime.interpreter import Interpreter
+from ircli.runtime.jobs import make_job
 from ircli.runtime.simulator import run_ranks
 from ircli.support.errors import InputError, IrcliError, RankFault
 from ircli.verify.numeric.comparison import Comparison

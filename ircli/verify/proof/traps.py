@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from functools import cache
 
 from ircli.ir import Attrs, Op, OpDef, Type, trace
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 
 # The sides of branches, and the loops, of the whole program that something stands in.
 Guards = frozenset[Hashable]

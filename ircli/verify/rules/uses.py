@@ -22,7 +22,7 @@ from ircli.ir import (
     trace,
     walk,
 )
-from ircli.ir.infer import types_of
+from ircli.ir.op_rules import types_of
 from ircli.ir.rewriting.gradients import is_differentiable
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.elementwise import stop_gradient

@@ -9,7 +9,7 @@ from math import prod
 
 from ircli.comm.world import rank_of, unknown_rank_faults
 from ircli.ir import ClassAxis, IllFormed, Program
-from ircli.ir.infer import infer
+from ircli.ir.builder import infer
 from ircli.ir.ports import Holder, Result
 from ircli.ir.rank_classes import RanksDiffer, class_member, coordinates, rank_at, shifts_between
 from ircli.ir.rewriting.calls import CALL, FUNCTION

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
-from ircli.formats.paddle.folding import Constant, Numbers, as_dtype, tensor_of, within_limits
+from ircli.formats.paddle.folding import Constant, as_dtype, tensor_of, within_limits
 from ircli.formats.paddle.registry import DType, Ints, lowers, require
 from ircli.formats.paddle.rules.elementwise import add_term
 from ircli.ir import Builder, Number, Operand, Sym
+from ircli.ir.rewriting.folding import Numbers
 from ircli.ops import elementwise as ew
 from ircli.ops.creation import arange, full
 from ircli.ops.lib import creation as lib

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from ircli.formats.paddle.folding import Numbers, single, tensor_of
+from ircli.formats.paddle.folding import tensor_of
 from ircli.formats.paddle.registry import Ints, lowers, require
 from ircli.formats.paddle.rules.shape import channel_dim
 from ircli.ir import Sym, dtypes
+from ircli.ir.dtypes import round_to_f32
+from ircli.ir.rewriting.folding import Numbers
 from ircli.ops.lib.indexing import take_slices
 from ircli.ops.lib.resampling import Taps, cubic_taps, linear_taps
 from ircli.ops.lib.shapes import align_vector
@@ -16,7 +18,7 @@ _METHODS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
 
 def _taps(index: int, ratio: float, method: str, align_corners: bool, align_mode: int) -> Taps:
     if method == "nearest":  # f32 rounding decides which element is the nearest
-        return [(int(single(ratio * index) + (0.5 if align_corners else 0.0)), 1.0)]
+        return [(int(round_to_f32(ratio * index) + (0.5 if align_corners else 0.0)), 1.0)]
     centred = not align_corners and (align_mode == 0 or method == "bicubic")
     source = ratio * (index + 0.5) - 0.5 if centred else ratio * index
     return cubic_taps(source) if method == "bicubic" else linear_taps(source)
@@ -58,7 +60,7 @@ def _interpolate(
     dims = [dim for dim in range(1, x.ndim) if dim != channel_dim(data_format, x.ndim)]
     scales = () if size_tensor else scale_tensor or scale
     scales = scales * len(dims) if len(scales) == 1 else scales
-    scaled = [int(single(x.shape[dim] * single(factor))) for dim, factor in zip(dims, scales)]
+    scaled = [int(round_to_f32(x.shape[dim] * round_to_f32(factor))) for dim, factor in zip(dims, scales)]
     sizes = size_tensor or out_size or scaled or (out_d, out_h, out_w)[-len(dims) :]
     require(min(sizes) > 0, f"sizes {list(sizes)}")
     if [x.shape[dim] for dim in dims] == list(sizes):
@@ -69,7 +71,9 @@ def _interpolate(
         elif align_corners:
             ratio = (x.shape[dim] - 1) / max(size - 1, 1)
         else:
-            ratio = 1 / single(scales[position]) if scales else x.shape[dim] / size
+            ratio = 1 / round_to_f32(scales[position]) if scales else x.shape[dim] / size
         indices = range(check_table_length(size))
-        x = _sum_taps(x, dim, [_taps(i, single(ratio), interp_method, align_corners, align_mode) for i in indices])
+        x = _sum_taps(
+            x, dim, [_taps(i, round_to_f32(ratio), interp_method, align_corners, align_mode) for i in indices]
+        )
     return x

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ircli.formats.paddle.folding import Numbers, as_dtype, tensor_of
+from ircli.formats.paddle.folding import as_dtype, tensor_of
 from ircli.formats.paddle.registry import Ints, dim_of, lowers, require
 from ircli.formats.paddle.rules.shape import channel_dim
 from ircli.ir import Number, Sym
+from ircli.ir.rewriting.folding import Numbers
 from ircli.ops.elementwise import where
 from ircli.ops.lib.padding import PAD_MODES, pad_or_crop
 from ircli.ops.shape import flip, pad, slice_

@@ -32,11 +32,11 @@ def recorder(x: Sym) -> Recorder:
     return x.builder
 
 
-def maker(x: Sym, kind: OpDef) -> Op | None:
+def find_producer(x: Sym, kind: OpDef) -> Op | None:
     return recorder(x).find_producer(x.value, kind)
 
 
-def before(x: Sym, kind: OpDef) -> Sym:
+def look_through(x: Sym, kind: OpDef) -> Sym:
     value = recorder(x).look_through(x.value, kind)
     return x if value is x.value else x.builder.sym(value)
 
@@ -49,5 +49,5 @@ def without_known_gradient(x: Sym, cause: str) -> Sym:
     return lost_gradient(x, cause=cause) if is_tracked(x) else x
 
 
-def detached(x: Sym) -> Sym:
+def detach_if_tracked(x: Sym) -> Sym:
     return stop_gradient(x) if is_tracked(x) else x

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ircli.formats.pytorch.aten.history import is_tracked, recorder
-from ircli.formats.pytorch.aten.parts import with_slice
+from ircli.formats.pytorch.aten.parts import replace_slice
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Op, Shape, Sym, TensorType, Value
 from ircli.ops.elementwise import stop_gradient
@@ -70,11 +70,11 @@ class Tensor:
 
 def written_through(base: Sym, view: View, new: Sym) -> Sym:
     """`base` with `new` in the part that `view` shows: the view's ops, undone from the last to the first."""
-    makers = recorder(base).makers
-    makers.pop(base.value, None)  # so that the view cannot take a short cut past the base
+    producers = recorder(base).producers
+    producers.pop(base.value, None)  # so that the view cannot take a short cut past the base
     value = view(base).value
     while value is not base.value:
-        op = makers[value]
+        op = producers[value]
         new, value = _undo_view(op, value, new), op.operands[0]
     return new
 
@@ -86,7 +86,7 @@ def _undo_view(op: Op, result: Value, new: Sym) -> Sym:
     if op.kind is transpose:
         return new.transpose(map(op.attrs["axes"].index, range(old.ndim)))
     if op.kind is slice_:
-        return with_slice(old, new, **op.attrs)
+        return replace_slice(old, new, **op.attrs)
     if op.kind is split:
         return concat(*(new if part is result else new.builder.sym(part) for part in op.results), axis=op.attrs["axis"])
     if op.kind is stop_gradient:

@@ -4,23 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ircli.formats.pytorch.aten.history import Recorder
-from ircli.formats.pytorch.aten.promotion import held
-from ircli.ir import Builder, Number, Op, Shape, Sym, Value, dtypes
+from ircli.formats.pytorch.aten.promotion import convert_number
+from ircli.ir import Builder, Number, Shape, Sym, dtypes
 from ircli.ops.creation import full
 from ircli.ops.elementwise import where
 from ircli.ops.lib.elementwise import scale_by
-from ircli.ops.lib.shapes import Ints, concat_nonempty, find_producer, reshape_once, slice_axis
+from ircli.ops.lib.shapes import Ints, concat_nonempty, slice_axis
 from ircli.ops.shape import pad, resize_dim
 
 Dims = int | Ints | None
-
-reshaped = reshape_once  # as `memory` knows it
-
-
-@find_producer.register
-def _(builder: Recorder, value: Value) -> Op | None:
-    return builder.makers.get(value)
 
 
 def axis_of(x: Sym, dim: int) -> int:
@@ -33,12 +25,12 @@ def axes_of(x: Sym, dim: Dims) -> Shape:
     return tuple(sorted(axis_of(x, each) for each in dims)) if x.ndim else ()
 
 
-def filled(builder: Builder, shape: Iterable[int], value: Number, dtype: str) -> Sym:
-    exact = float(value) if dtypes.is_float(dtype) else held(value, dtype)
+def fill_tensor(builder: Builder, shape: Iterable[int], value: Number, dtype: str) -> Sym:
+    exact = float(value) if dtypes.is_float(dtype) else convert_number(value, dtype)
     return builder.call(full, shape=tuple(shape), value=exact, dtype=dtype)
 
 
-def with_slice(x: Sym, new: Sym, axis: int, start: int | None, stop: int | None, step: int = 1) -> Sym:
+def replace_slice(x: Sym, new: Sym, axis: int, start: int | None, stop: int | None, step: int = 1) -> Sym:
     """x with `new` in place of a slice."""
     taken = range(x.shape[axis])[start:stop:step]
     if not taken:
@@ -47,9 +39,9 @@ def with_slice(x: Sym, new: Sym, axis: int, start: int | None, stop: int | None,
         return concat_nonempty([slice_axis(x, axis, stop=taken.start), new, slice_axis(x, axis, taken.stop)], axis)
     widths = [(taken[0], size - taken[-1] - 1) if dim == axis else (0, 0) for dim, size in enumerate(x.shape)]
     interior = resize_dim((0,) * x.ndim, axis, step - 1)
-    chosen = filled(x.builder, resize_dim((1,) * x.ndim, axis, len(taken)), True, "bool")
+    chosen = fill_tensor(x.builder, resize_dim((1,) * x.ndim, axis, len(taken)), True, "bool")
     return where(pad(chosen, widths=widths, interior=interior), pad(new, widths=widths, interior=interior), x)
 
 
 def scale_in_dtype(x: Sym, factor: Number) -> Sym:
-    return scale_by(x, factor if dtypes.is_float(x.dtype) else held(factor, x.dtype))
+    return scale_by(x, factor if dtypes.is_float(x.dtype) else convert_number(factor, x.dtype))

@@ -5,21 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ircli.ir import Number, Operand, Sym, dtypes
-from ircli.ir.dtypes import HALVES as HALVES
+from ircli.ir.dtypes import HALVES, round_to_f32
 
 _OF_NUMBERS = {bool: "bool", int: "i64", float: "f32"}
 
 
-def single(number: float) -> float:
-    """Rounded to f32."""
-    return dtypes.convert(number, "f32")
-
-
-def held(number: Number, dtype: str) -> Number:
+def convert_number(number: Number, dtype: str) -> Number:
     """The number as an element of this dtype: an integer is truncated and wraps round, and a half is rounded."""
     if not dtypes.is_float(dtype):
         return dtypes.convert(number, dtype)
-    rounded = dtypes.convert(single(number), dtype) if dtype in HALVES else number
+    rounded = dtypes.convert(round_to_f32(number), dtype) if dtype in HALVES else number
     return number if rounded == number else rounded
 
 
@@ -40,23 +35,23 @@ def common_dtype(*xs: Operand, floats: bool = False) -> str:
     return "f32" if floats and not dtypes.is_float(dtype) else dtype
 
 
-def aligned(*xs: Operand, floats: bool = False) -> list[Operand]:
+def promote_operands(*xs: Operand, floats: bool = False) -> list[Operand]:
     """The operands as their common dtype holds them. `floats` is for an operator that makes floats of integers."""
     dtype = common_dtype(*xs, floats=floats)
 
     def convert(x: Operand) -> Operand:
         if not isinstance(x, Sym):
-            return held(x, dtype)
+            return convert_number(x, dtype)
         rounds = dtype in HALVES and dtypes.is_integer(x.dtype)
         return x.astype(dtype) if rounds or dtypes.promote(x.dtype, dtype) != dtype else x
 
     return [convert(x) for x in xs]
 
 
-def scaling(op: Callable[[Operand, Operand], Sym], x: Operand, by: Operand, floats: bool = False) -> Sym:
+def apply_scaling(op: Callable[[Operand, Operand], Sym], x: Operand, by: Operand, floats: bool = False) -> Sym:
     """A product or a quotient. Beside halves, a second operand of one element keeps the precision of f32."""
     dtype = common_dtype(x, by, floats=floats)
     if dtype not in HALVES or (isinstance(by, Sym) and (by.dtype == dtype or by.type.size != 1)):
-        return op(*aligned(x, by, floats=floats))
-    x = x.astype(dtype) if isinstance(x, Sym) else held(x, dtype)
+        return op(*promote_operands(x, by, floats=floats))
+    x = x.astype(dtype) if isinstance(x, Sym) else convert_number(x, dtype)
     return op(x, by.astype("f32") if isinstance(by, Sym) else by).astype(dtype)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from ircli.formats.pytorch.aten.memory import Meta
-from ircli.formats.unsupported import Unsupported as Unsupported
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Builder
 
 F = TypeVar("F", bound=Callable[..., Any])

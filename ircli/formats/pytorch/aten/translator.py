@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
-from ircli.formats.pytorch.aten.history import Recorder, detached, without_known_gradient
+from ircli.formats.pytorch.aten.history import Recorder, detach_if_tracked, without_known_gradient
 from ircli.formats.pytorch.aten.memory import Meta, Tensor
 from ircli.formats.pytorch.aten.registry import LOWERINGS, Call, Lowering
 from ircli.formats.unsupported import Unsupported
@@ -133,7 +133,7 @@ def read_in_mode(x: Sym, gradient: Gradient) -> Sym:
     """x as an operand in this mode."""
     if isinstance(gradient, str):
         return without_known_gradient(x, gradient)
-    return x if gradient else detached(x)
+    return x if gradient else detach_if_tracked(x)
 
 
 def _autocast(dtype: str, narrows: bool, x: Sym) -> Sym:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 
 from ircli.formats.pytorch.aten.history import recorder
-from ircli.formats.pytorch.aten.parts import axis_of, filled
-from ircli.formats.pytorch.aten.promotion import HALVES, held
+from ircli.formats.pytorch.aten.parts import axis_of, fill_tensor
+from ircli.formats.pytorch.aten.promotion import convert_number
 from ircli.formats.pytorch.aten.registry import Call, lowering
 from ircli.formats.pytorch.aten.rules.arithmetic import register_formula
 from ircli.ir import Number, OpDef, Sym
+from ircli.ir.dtypes import HALVES
 from ircli.ops import elementwise as ops
 from ircli.ops import nn
 from ircli.ops.elementwise import equal, sigmoid, where
@@ -41,7 +42,7 @@ def _upcast_to_compare(x: Sym) -> Sym:
 
 
 def _limit(x: Sym, number: Number) -> Number:
-    return number if x.dtype in HALVES else held(number, x.dtype)
+    return number if x.dtype in HALVES else convert_number(number, x.dtype)
 
 
 @lowering("prelu")
@@ -101,12 +102,12 @@ def dropout(x: Sym, p: float, train: bool) -> Sym:
 def feature_dropout(x: Sym, p: float, train: bool) -> Sym:
     if not train or not p:
         return x
-    return x * dropout(filled(x.builder, (*x.shape[:2], *[1] * (x.ndim - 2)), 1, x.dtype), p, train)
+    return x * dropout(fill_tensor(x.builder, (*x.shape[:2], *[1] * (x.ndim - 2)), 1, x.dtype), p, train)
 
 
 @lowering("bernoulli.p", "bernoulli.float")
 def bernoulli(x: Sym, p: float = 0.5) -> Sym:
-    return native_dropout(filled(x.builder, x.shape, 1, "f32"), 1 - p, train=True)[1].astype(x.dtype)
+    return native_dropout(fill_tensor(x.builder, x.shape, 1, "f32"), 1 - p, train=True)[1].astype(x.dtype)
 
 
 @lowering("native_dropout")

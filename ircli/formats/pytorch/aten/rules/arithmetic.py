@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ircli.formats.pytorch.aten.history import detached, is_tracked
+from ircli.formats.pytorch.aten.history import detach_if_tracked, is_tracked
 from ircli.formats.pytorch.aten.parts import scale_in_dtype
-from ircli.formats.pytorch.aten.promotion import HALVES, aligned, common_dtype, held, scaling
+from ircli.formats.pytorch.aten.promotion import apply_scaling, common_dtype, convert_number, promote_operands
 from ircli.formats.pytorch.aten.registry import lowering
 from ircli.ir import Number, Operand, Sym, dtypes
+from ircli.ir.dtypes import HALVES
 from ircli.ops import elementwise as ops
 from ircli.ops.elementwise import arctan2, equal, floating, log, log1p, sqrt, where
 from ircli.ops.lib.elementwise import FORMULAS, PREDICATES, trunc
@@ -46,15 +47,15 @@ lowering("isposinf")(lambda x: equal(x, math.inf))
 lowering("isneginf")(lambda x: equal(x, -math.inf))
 lowering("trunc", "fix")(trunc)
 lowering("frac")(lambda x: x - trunc(x))
-lowering("mul", "multiply")(lambda x, other: scaling(ops.multiply, x, other))
-lowering("floor_divide")(lambda x, other: scaling(ops.floor_divide, x, other))
+lowering("mul", "multiply")(lambda x, other: apply_scaling(ops.multiply, x, other))
+lowering("floor_divide")(lambda x, other: apply_scaling(ops.floor_divide, x, other))
 
 
 @lowering("pow")
 def power(x: Operand, exponent: Operand) -> Sym:
     if isinstance(x, Sym) and x.dtype in ("f32", "f64") and exponent in (0.5, -0.5):  # they differ at -0 and -inf
         return sqrt(x) if exponent == 0.5 else ops.rsqrt(x)
-    return ops.power(*aligned(x, exponent))
+    return ops.power(*promote_operands(x, exponent))
 
 
 @lowering("sign", "sgn")
@@ -67,22 +68,22 @@ def sign(x: Sym) -> Sym:
 @lowering("atan2", "arctan2")
 def atan2(y: Sym, other: Sym) -> Sym:
     """At the origin the gradient is 0."""
-    y, x = map(y.builder.sym, aligned(y, other, floats=True))
+    y, x = map(y.builder.sym, promote_operands(y, other, floats=True))
     if not is_tracked(y) and not is_tracked(x):
         return arctan2(y, x)
     origin = ops.logical_and(equal(y, 0), equal(x, 0))
-    return arctan2(where(origin, detached(y), y), where(origin, detached(x), x))
+    return arctan2(where(origin, detach_if_tracked(y), y), where(origin, detach_if_tracked(x), x))
 
 
 def _terms(x: Operand, other: Operand, alpha: Number) -> tuple[Operand, Operand]:
     """x, and `other` times `alpha`."""
     dtype = common_dtype(x, other)
-    x, other = aligned(x, other)
+    x, other = promote_operands(x, other)
     if alpha == 1:
         return x, other
     if isinstance(other, Sym):
-        return x, other.astype(dtype) * held(alpha, dtype)
-    return x, held(other * held(alpha, dtype), dtype)
+        return x, other.astype(dtype) * convert_number(alpha, dtype)
+    return x, convert_number(other * convert_number(alpha, dtype), dtype)
 
 
 @lowering("add")
@@ -106,7 +107,7 @@ def rsub(x: Operand, other: Operand, alpha: Number = 1) -> Sym:
 @lowering("fmod")
 def fmod(x: Sym, other: Operand) -> Sym:
     """The remainder with the sign of x."""
-    dividend, divisor = map(x.builder.sym, aligned(x, other))
+    dividend, divisor = map(x.builder.sym, promote_operands(x, other))
     if dtypes.is_float(common_dtype(x, other)):
         size = ops.abs_(divisor) if divisor.number is None else abs(divisor.number)
         return where(dividend < 0, ops.remainder(dividend, -size), ops.remainder(dividend, size))
@@ -117,14 +118,14 @@ def fmod(x: Sym, other: Operand) -> Sym:
 @lowering("div", "divide", "true_divide")
 def div(x: Sym, other: Operand, rounding_mode: str | None = None) -> Sym:
     if rounding_mode is None:
-        return scaling(ops.divide, x, other, floats=True)
+        return apply_scaling(ops.divide, x, other, floats=True)
     if rounding_mode == "floor":
-        return scaling(ops.floor_divide, x, other)
+        return apply_scaling(ops.floor_divide, x, other)
     dtype = common_dtype(x, other)
     if dtype in HALVES and (not isinstance(other, Sym) or other.type.size == 1):
         quotient = upcast_half(x.astype(dtype)) / (other.astype("f32") if isinstance(other, Sym) else other)
         return trunc(quotient).astype(dtype)
-    dividend, divisor = aligned(x, other)
+    dividend, divisor = promote_operands(x, other)
     if dtypes.is_float(dtype):
         return trunc(ops.divide(dividend, divisor))
     return ops.floor_divide(ops.subtract(dividend, fmod(x, other)), divisor)
@@ -132,25 +133,27 @@ def div(x: Sym, other: Operand, rounding_mode: str | None = None) -> Sym:
 
 @lowering("where")
 def choose(condition: Sym, self: Operand, other: Operand) -> Sym:
-    return where(condition, *aligned(self, other))
+    return where(condition, *promote_operands(self, other))
 
 
 @lowering("masked_fill")
 def masked_fill(x: Sym, mask: Sym, value: Operand) -> Sym:
     if isinstance(value, Sym):
         return where(mask, value.astype(x.dtype), x)
-    return where(mask, value if dtypes.is_float(x.dtype) else held(value, x.dtype), x)
+    return where(mask, value if dtypes.is_float(x.dtype) else convert_number(value, x.dtype), x)
 
 
 @lowering("clamp", "clip", "clamp_min", "clamp_max")
 def clamp(x: Sym, min: Operand | None = None, max: Operand | None = None) -> Sym:
     """An element that lies on a bound keeps its full gradient, which `maximum` would halve."""
     if isinstance(min, Sym) and isinstance(max, Sym) and is_tracked(min):
-        min = where(equal(*aligned(min, max)), detached(min), min)  # bounds that meet get none from below
+        min = where(
+            equal(*promote_operands(min, max)), detach_if_tracked(min), min
+        )  # bounds that meet get none from below
     x = x.astype(common_dtype(x, *(bound for bound in (min, max) if bound is not None)))
     for bound, within, nearest in ((min, ops.greater_equal, ops.maximum), (max, ops.less_equal, ops.minimum)):
         if bound is not None:
-            bound = bound.astype(x.dtype) if isinstance(bound, Sym) else held(bound, x.dtype)
+            bound = bound.astype(x.dtype) if isinstance(bound, Sym) else convert_number(bound, x.dtype)
             x = where(within(x, bound), x, nearest(x, bound))
     return x
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ircli.formats.pytorch.aten.history import recorder
-from ircli.formats.pytorch.aten.parts import filled
-from ircli.formats.pytorch.aten.registry import Unsupported, lowering
+from ircli.formats.pytorch.aten.parts import fill_tensor
+from ircli.formats.pytorch.aten.registry import lowering
 from ircli.formats.pytorch.aten.rules.convolution import avg_pool, convolution
 from ircli.formats.pytorch.aten.rules.views import flatten
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym
 from ircli.ir.rewriting.gradients import Gradients, accumulate, pull_back
 from ircli.ops.elementwise import equal, where
@@ -21,7 +22,7 @@ from ircli.ops.reduction import mean as average
 def _differentiate(g: Sym, forward: Callable[[], Sym], *operands: Sym) -> list[Sym | None]:
     builder = recorder(g)
     for x in operands:
-        builder.makers.pop(x.value, None)  # so that the lowering cannot take a short cut past them
+        builder.producers.pop(x.value, None)  # so that the lowering cannot take a short cut past them
     first = len(builder.ops)
     gradients: Gradients = {forward().value: g}
     for op in reversed(builder.ops[first:]):
@@ -141,7 +142,7 @@ def group_norm_backward(
 ) -> list[Sym | None]:
     g, x = (reshape_once(each, (N, group, C // group, HxW)) for each in (grad_out, input))
     mean, rstd = (reshape_once(each, (N, group, 1, 1)) for each in (mean, rstd))
-    weight = weight or filled(x.builder, (C,), 1, x.dtype)
+    weight = weight or fill_tensor(x.builder, (C,), 1, x.dtype)
     normal = (x - mean) * rstd
     x = _pull_back_norm(g * reshape_once(weight, (group, C // group, 1)), normal, rstd, (2, 3))
     affine = [reshape_once(each.sum([0, 3]), (C,)).astype(weight.dtype) for each in (g * normal, g)]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from ircli.formats.pytorch.aten.parts import filled
+from ircli.formats.pytorch.aten.parts import fill_tensor
 from ircli.formats.pytorch.aten.registry import lowering
 from ircli.ir import Shape, Sym
 from ircli.ops import convolution as ops
@@ -81,7 +81,7 @@ class _Windows:
         windows = windows.reshape((*shape, math.prod(self.size)))
         last_nan = max_(where(not_equal(windows, windows), iota(x.builder, windows.shape, x.ndim), -1), axis=-1)
         chosen = where(last_nan < 0, argmax(windows, axis=-1), last_nan)
-        flat = filled(x.builder, (), 0, "i64")
+        flat = fill_tensor(x.builder, (), 0, "i64")
         for dim, n in enumerate(self.space):
             tap = remainder(floor_divide(chosen, math.prod(self.size[dim + 1 :])), self.size[dim])
             start = iota(x.builder, shape, dim + 2) * self.stride[dim] - self.padding[dim]
@@ -96,7 +96,7 @@ class _Windows:
             return y * (math.prod(self.size) / divisor)
         if not count_padding or not any(self.overhang):
             return y
-        counted = filled(x.builder, (1, 1, *(n + 2 * p for n, p in zip(self.space, self.padding))), 1, x.dtype)
+        counted = fill_tensor(x.builder, (1, 1, *(n + 2 * p for n, p in zip(self.space, self.padding))), 1, x.dtype)
         return y / ops.avg_pool(counted, padding=[(0, more) for more in self.overhang], **sliding)
 
 

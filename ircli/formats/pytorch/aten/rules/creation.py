@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ircli.formats.pytorch.aten.parts import filled, scale_in_dtype
-from ircli.formats.pytorch.aten.promotion import held
+from ircli.formats.pytorch.aten.parts import fill_tensor, scale_in_dtype
+from ircli.formats.pytorch.aten.promotion import convert_number
 from ircli.formats.pytorch.aten.registry import Call, lowering
 from ircli.formats.pytorch.aten.rules.views import moves_nothing
 from ircli.ir import Number, Operand, Sym, dtypes
@@ -14,7 +14,7 @@ from ircli.ops.lib.shapes import Ints
 
 @lowering("full")
 def full(size: Ints, fill_value: Number, dtype: str | None = None, *, call: Call) -> Sym:
-    return filled(call.builder, size, fill_value, dtype or call.dtype)
+    return fill_tensor(call.builder, size, fill_value, dtype or call.dtype)
 
 
 def _register_filled(name: str, value: Number) -> None:
@@ -31,12 +31,12 @@ lowering("empty_permuted")(lambda size, physical_layout, dtype=None, *, call: fu
 lowering("new_full")(lambda x, size, fill_value, dtype=None, *, call: full(size, fill_value, dtype, call=call))
 lowering("full_like")(lambda x, fill_value, dtype=None, *, call: full(x.shape, fill_value, dtype, call=call))
 lowering("scalar_tensor")(lambda s, dtype=None, *, call: full((), s, dtype, call=call))
-lowering("zero")(lambda x: filled(x.builder, x.shape, 0, x.dtype))
+lowering("zero")(lambda x: fill_tensor(x.builder, x.shape, 0, x.dtype))
 
 
 @lowering("fill")
 def fill(x: Sym, value: Operand) -> Sym:
-    return copy(x, value) if isinstance(value, Sym) else filled(x.builder, x.shape, value, x.dtype)
+    return copy(x, value) if isinstance(value, Sym) else fill_tensor(x.builder, x.shape, value, x.dtype)
 
 
 @lowering("arange")
@@ -55,7 +55,7 @@ def arange(end: Number, start: Number = 0, step: Number = 1, dtype: str | None =
 @lowering("linspace.default")
 def linspace(start: Number, end: Number, steps: int, dtype: str | None = None, *, call: Call) -> Sym:
     dtype = dtype or call.dtype
-    return lib.linspace(call.builder, held(start, dtype), held(end, dtype), steps, dtype)
+    return lib.linspace(call.builder, convert_number(start, dtype), convert_number(end, dtype), steps, dtype)
 
 
 @lowering("eye")

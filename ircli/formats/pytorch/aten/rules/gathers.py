@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from math import prod
 
-from ircli.formats.pytorch.aten.history import before, detached, is_tracked, maker
+from ircli.formats.pytorch.aten.history import detach_if_tracked, find_producer, is_tracked, look_through
 from ircli.formats.pytorch.aten.parts import axis_of
-from ircli.formats.pytorch.aten.registry import Unsupported, lowering
+from ircli.formats.pytorch.aten.registry import lowering
 from ircli.formats.pytorch.aten.rules.views import flatten
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym, dtypes
 from ircli.ops import indexing as ops
 from ircli.ops.creation import arange
@@ -28,7 +29,7 @@ def embedding(
     rows = ops.embedding(weight, indices)
     if padding_idx < 0 or not is_tracked(rows):
         return rows
-    return where(insert_axis(equal(indices, padding_idx), indices.ndim), detached(rows), rows)
+    return where(insert_axis(equal(indices, padding_idx), indices.ndim), detach_if_tracked(rows), rows)
 
 
 @lowering("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
@@ -98,7 +99,7 @@ def index_select(x: Sym, dim: int, index: Sym) -> Sym:
 
 def _wrap_negative(ids: Sym, size: int) -> Sym:
     """Negative indices count from the end."""
-    counting = maker(before(ids, reshape), arange)
+    counting = find_producer(look_through(ids, reshape), arange)
     return ids if counting and counting.attrs["offset"] >= 0 else where(ids < 0, ids + size, ids)
 
 
@@ -119,7 +120,7 @@ def _find_kept_axes(x: Sym, given: Mapping[int, Sym], ndim: int) -> dict[int, in
     """The axes of x that are indexed by just 0 to size - 1, by the dimension, of `ndim`, along which those run."""
     kept: dict[int, int] = {}
     for axis, ids in given.items():
-        size, counting = x.shape[axis], maker(before(ids, reshape), arange)
+        size, counting = x.shape[axis], find_producer(look_through(ids, reshape), arange)
         if counting and (counting.attrs["offset"], counting.attrs["size"]) == (0, size) and size in ids.shape:
             kept.setdefault(ndim - ids.ndim + ids.shape.index(size), axis)
     return kept

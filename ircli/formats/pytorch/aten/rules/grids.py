@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from itertools import product
 
-from ircli.formats.pytorch.aten.registry import Unsupported, lowering
+from ircli.formats.pytorch.aten.registry import lowering
 from ircli.formats.pytorch.aten.rules.views import unbind
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym
 from ircli.ops.elementwise import abs_, floor, logical_and, remainder, round_, where
 from ircli.ops.indexing import take_along_axis

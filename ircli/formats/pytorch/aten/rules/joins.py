@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ircli.formats.pytorch.aten.memory import written_through
-from ircli.formats.pytorch.aten.parts import axis_of, with_slice
-from ircli.formats.pytorch.aten.promotion import held
-from ircli.formats.pytorch.aten.registry import Unsupported, lowering
+from ircli.formats.pytorch.aten.parts import axis_of, replace_slice
+from ircli.formats.pytorch.aten.promotion import convert_number
+from ircli.formats.pytorch.aten.registry import lowering
 from ircli.formats.pytorch.aten.rules.views import diagonal, flatten, unsqueeze
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, Sym, dtypes
 from ircli.ops import shape as ops
 from ircli.ops.elementwise import not_equal
@@ -44,7 +45,7 @@ lowering("roll")(lambda x, shifts, dims=(): ops.roll(x, shift=shifts, axis=dims 
 def slice_scatter(
     x: Sym, src: Sym, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Sym:
-    return with_slice(x, src.astype(x.dtype), axis_of(x, dim), start, end, step)
+    return replace_slice(x, src.astype(x.dtype), axis_of(x, dim), start, end, step)
 
 
 @lowering("select_scatter")
@@ -73,7 +74,7 @@ def pad_(x: Sym, pad: Ints, mode: str = "constant", value: Number | None = None)
     """`pad` holds a pair for each dimension from the last one back."""
     if mode == "circular" and min(pad, default=0) < 0:
         raise Unsupported("in circular mode with a negative width")
-    fill = (value or 0) if dtypes.is_float(x.dtype) else held(value or 0, x.dtype)
+    fill = (value or 0) if dtypes.is_float(x.dtype) else convert_number(value or 0, x.dtype)
     return pad_or_crop(x, list(zip(pad[::2], pad[1::2]))[::-1], mode, fill)
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from math import prod
 
-from ircli.formats.pytorch.aten.history import detached
-from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
+from ircli.formats.pytorch.aten.history import detach_if_tracked
+from ircli.formats.pytorch.aten.registry import Call, lowering
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym
 from ircli.ops.elementwise import rsqrt, square
 from ircli.ops.lib import norms as lib
@@ -45,7 +46,7 @@ def native_layer_norm(
     x: Sym, normalized_shape: Ints, weight: Sym | None, bias: Sym | None, eps: float, *, call: Call
 ) -> list[Sym | None]:
     y = layer_norm(x, normalized_shape, weight, bias, eps)
-    centre, variance = _moments(detached(x), range(-len(normalized_shape), 0))
+    centre, variance = _moments(detach_if_tracked(x), range(-len(normalized_shape), 0))
     return [y, *_fit_to_results((centre, rsqrt(variance + eps)), call)]
 
 
@@ -119,16 +120,22 @@ def functional_batch_norm(
         count = prod(x.shape) // x.shape[1]
         for index, (old, seen) in enumerate(zip(running, (centre, variance * (count / max(count - 1, 1))))):
             if old:
-                running[index] = (old * (1 - momentum) + detached(seen).reshape(old.shape) * momentum).astype(old.dtype)
+                running[index] = (old * (1 - momentum) + detach_if_tracked(seen).reshape(old.shape) * momentum).astype(
+                    old.dtype
+                )
     elif running_mean and running_var:
         centre, variance = (
-            upcast_half(detached(align_vector(part, 1, x.ndim))) for part in (running_mean, running_var)
+            upcast_half(detach_if_tracked(align_vector(part, 1, x.ndim))) for part in (running_mean, running_var)
         )
     else:
         raise Unsupported("in eval mode without running statistics")
     scale = rsqrt(variance + eps)
     y = lib.apply_affine((x - centre) * scale, weight, bias).astype(x.dtype)
-    return [y, *(_fit_to_results((detached(centre), detached(scale)), call) or [None, None]), *running]
+    return [
+        y,
+        *(_fit_to_results((detach_if_tracked(centre), detach_if_tracked(scale)), call) or [None, None]),
+        *running,
+    ]
 
 
 @lowering("batch_norm", "native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training")

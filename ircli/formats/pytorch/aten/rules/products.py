@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from ircli.formats.pytorch.aten.history import before, maker
+from ircli.formats.pytorch.aten.history import find_producer, look_through
 from ircli.formats.pytorch.aten.parts import scale_in_dtype
-from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
+from ircli.formats.pytorch.aten.registry import Call, lowering
 from ircli.formats.pytorch.aten.rules.activations import dropout, safe_softmax
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, Shape, Sym
 from ircli.ops.attention import attention
 from ircli.ops.contraction import einsum, matmul, subscripts
@@ -28,7 +29,7 @@ def linear(x: Sym, weight: Sym, bias: Sym | None = None) -> Sym:
 
 def _merged_sizes(x: Sym) -> Shape:
     """The sizes that a reshape merged into the first dimension of x."""
-    source = before(x, reshape).shape
+    source = look_through(x, reshape).shape
     prefixes = (source[:n] for n in range(len(source) - 1, 0, -1))
     return next((prefix for prefix in prefixes if math.prod(prefix) == x.shape[0]), x.shape[:1])
 
@@ -36,7 +37,7 @@ def _merged_sizes(x: Sym) -> Shape:
 @lowering("mm")
 def mm(x: Sym, mat2: Sym) -> Sym:
     rows = reshape_once(x, (*_merged_sizes(x), x.shape[1]))
-    y = linear(rows, before(mat2, transpose)) if maker(mat2, transpose) else matmul(rows, mat2)
+    y = linear(rows, look_through(mat2, transpose)) if find_producer(mat2, transpose) else matmul(rows, mat2)
     return y.reshape((x.shape[0], mat2.shape[1]))
 
 
@@ -53,7 +54,7 @@ def _add_product(multiply: Callable[[Sym, Sym], Sym], a: Sym, b: Sym, term: Sym,
     if dtype == "f16" and alpha != 1:  # the factor is there to keep the product in range
         a, b = upcast_half(a), upcast_half(b)
     product = multiply(a, b)
-    inner = before(product, reshape) if term.ndim <= 1 else product
+    inner = look_through(product, reshape) if term.ndim <= 1 else product
     y = scale_in_dtype(inner, alpha) if alpha else inner.full_like(0)
     return (y + scale_in_dtype(term, beta) if beta else y).astype(dtype).reshape(product.shape)
 

@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from ircli.formats.pytorch.aten.history import without_known_gradient
-from ircli.formats.pytorch.aten.promotion import single
-from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
+from ircli.formats.pytorch.aten.registry import Call, lowering
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym
+from ircli.ir.dtypes import round_to_f32
 from ircli.ops.lib import resampling as lib
 from ircli.ops.lib.indexing import take_positions
 from ircli.ops.lib.shapes import Ints
@@ -59,12 +60,12 @@ def _register_nearest(exact: bool, *names: str) -> None:
     def with_short_cuts(old: int, new: int, step: float) -> list[int]:
         if new == 2 * old and not exact:
             return [i // 2 for i in range(new)]
-        return [min(math.floor(single((i + centre) * single(step))), old - 1) for i in range(new)]
+        return [min(math.floor(round_to_f32((i + centre) * round_to_f32(step))), old - 1) for i in range(new)]
 
     def plain(old: int, new: int, step: float, rounded: Callable[[float], float]) -> list[int]:
         places = [rounded(step) * (i + centre) for i in range(new)]
         places = [max(rounded(place - 0.5), 0) + 0.5 if exact else place for place in places]
-        return [min(math.floor(single(place)), old - 1) for place in places]
+        return [min(math.floor(round_to_f32(place)), old - 1) for place in places]
 
     @lowering(*(f"{name}.vec" for name in names))
     def _(x: Sym, output_size: Ints | None, scale_factors: Factors, *, call: Call) -> Sym:
@@ -73,7 +74,7 @@ def _register_nearest(exact: bool, *names: str) -> None:
             step = 1 / factor if factor else old / new
             ids = backward = with_short_cuts(old, new, step)
             if not _takes_short_cuts(call):
-                ids = plain(old, new, step, float if x.dtype == "f64" else single)
+                ids = plain(old, new, step, float if x.dtype == "f64" else round_to_f32)
             if ids != backward:
                 y = without_known_gradient(y, _OTHER_NEIGHBOURS)
             y = take_positions(y, ids, axis)

@@ -8,12 +8,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from ircli.formats.pytorch.aten.history import detached, is_tracked
-from ircli.formats.pytorch.aten.parts import axis_of, filled, scale_in_dtype
-from ircli.formats.pytorch.aten.registry import Unsupported, lowering
+from ircli.formats.pytorch.aten.history import detach_if_tracked, is_tracked
+from ircli.formats.pytorch.aten.parts import axis_of, fill_tensor, scale_in_dtype
+from ircli.formats.pytorch.aten.registry import lowering
 from ircli.formats.pytorch.aten.rules.arithmetic import masked_fill
 from ircli.formats.pytorch.aten.rules.gathers import flat_index, index_place
 from ircli.formats.pytorch.aten.rules.views import flatten
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, Operand, Shape, Sym, dtypes
 from ircli.ops.elementwise import broadcast, equal, floor_divide, logical_and, logical_or, maximum, where
 from ircli.ops.indexing import embedding, reduce_along_axis, sum_along_axis, take_along_axis
@@ -32,7 +33,7 @@ def _pad_to(x: Sym, shape: Shape, axis: int, value: int = 0) -> Sym:
 
 
 def _count_writes(ids: Sym, axis: int, size: int) -> Sym:
-    return sum_along_axis(filled(ids.builder, ids.shape, 1, "i64"), ids, axis=axis, size=size)
+    return sum_along_axis(fill_tensor(ids.builder, ids.shape, 1, "i64"), ids, axis=axis, size=size)
 
 
 def _put(x: Sym, ids: Sym, new: Sym, axis: int, accumulate: bool = False) -> Sym:
@@ -91,7 +92,7 @@ def scatter_reduce(x: Sym, dim: int, index: Sym, src: Sym, reduce: str, include_
     if include_self or how == "prod" or not is_tracked(src):
         return y
     # PyTorch counts an old element in a tie even if it takes no part, and drops its gradient.
-    return reduce_with(where(stays, x, detached(x)), logical_or(stays, equal(x, y)))
+    return reduce_with(where(stays, x, detach_if_tracked(x)), logical_or(stays, equal(x, y)))
 
 
 @lowering("index_add")

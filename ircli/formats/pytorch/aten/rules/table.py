@@ -6,7 +6,7 @@ import json
 from importlib import import_module
 from pathlib import Path
 
-from ircli.formats.pytorch.aten.promotion import aligned
+from ircli.formats.pytorch.aten.promotion import promote_operands
 from ircli.formats.pytorch.aten.registry import lowering
 from ircli.ir import OpDef, Operand, Sym, lookup
 
@@ -16,7 +16,7 @@ def _register(name: str, op: OpDef) -> None:
         return op(x)
 
     def binary(x: Operand, other: Operand) -> Sym:
-        return op(*aligned(x, other))
+        return op(*promote_operands(x, other))
 
     lowering(name)(unary if len(op.operands) == 1 else binary)
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from ircli.formats.pytorch.aten.history import detached
-from ircli.formats.pytorch.aten.parts import Dims, axes_of, axis_of, filled
-from ircli.formats.pytorch.aten.registry import Call, Unsupported, lowering
+from ircli.formats.pytorch.aten.history import detach_if_tracked
+from ircli.formats.pytorch.aten.parts import Dims, axes_of, axis_of, fill_tensor
+from ircli.formats.pytorch.aten.registry import Call, lowering
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym
 from ircli.ops import shape as ops
 from ircli.ops.creation import arange
@@ -37,7 +38,7 @@ def moves_nothing(call: Call) -> bool:
 
 lowering("alias", "lift_fresh", "positive", "resolve_conj", "resolve_neg", view=True)(lambda x: x)
 lowering("contiguous", view=moves_nothing)(lambda x: x)
-lowering("detach", view=True)(detached)
+lowering("detach", view=True)(detach_if_tracked)
 
 
 @lowering("view", "_unsafe_view", view=True)
@@ -200,7 +201,7 @@ def as_strided(x: Sym, size: Ints, stride: Ints, storage_offset: int | None = No
     last = first + sum((n - 1) * step for n, step in zip(size, stride))
     if dense not in ([], [(x.type.size, 1)]) or first < 0 or last >= x.type.size:
         raise Unsupported("where it may reach memory outside its operand")
-    ids = filled(x.builder, (), first, "i64")
+    ids = fill_tensor(x.builder, (), first, "i64")
     for axis, step in enumerate(stride):
         ids = ids + iota(x.builder, tuple(size), axis) * step
     return embedding(reshape_once(memory, (x.type.size,)), ids)
