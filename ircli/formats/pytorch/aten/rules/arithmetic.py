@@ -147,9 +147,8 @@ def masked_fill(x: Sym, mask: Sym, value: Operand) -> Sym:
 def clamp(x: Sym, min: Operand | None = None, max: Operand | None = None) -> Sym:
     """An element that lies on a bound keeps its full gradient, which `maximum` would halve."""
     if isinstance(min, Sym) and isinstance(max, Sym) and is_tracked(min):
-        min = where(
-            equal(*promote_operands(min, max)), detach_if_tracked(min), min
-        )  # bounds that meet get none from below
+        # Bounds that meet get none from below.
+        min = where(equal(*promote_operands(min, max)), detach_if_tracked(min), min)
     x = x.astype(common_dtype(x, *(bound for bound in (min, max) if bound is not None)))
     for bound, within, nearest in ((min, ops.greater_equal, ops.maximum), (max, ops.less_equal, ops.minimum)):
         if bound is not None:
