@@ -1,5 +1,6 @@
 """Runs the manual's Python, page by page. That is what keeps the names that it shows from changing."""
 
+import json
 import os
 import re
 import subprocess
@@ -84,3 +85,20 @@ def test_the_pytorch_lowering_computes_xlogy():
     export = ROOT / "tests/formats/pytorch/fixtures/plugged.pt2"  # xlogy(x, x + 1)
     x = np.arange(8, dtype="f4").reshape(4, 2)
     np.testing.assert_allclose(run_with_the_manuals_plugins(export, x=x), x * np.log(x + 1), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("op", "expected", "received"), [("ring_shift", [2.25, 0.25, 1.25], 4), ("rounded_sum", [3, 3, 3], 2)]
+)
+def test_the_collectives_are_simulated_costed_and_matched(op, expected, received):
+    Path("ranks").mkdir()
+    for rank in range(3):
+        body = f"input x : f32[1] piece[{rank}:{rank + 1} of 3]\ny = {op}(x, group=[0, 1, 2])\noutput y{rank} = y"
+        Path(f"ranks/rank{rank}.ir").write_text(f"program p rank({rank}) world(3) {{\n{body}\n}}\n")
+    np.savez("in.npz", x=np.array([0.25, 1.25, 2.25], "f4"))
+    load = ("--load", write_script(ROOT / "docs/extending.md"))
+    python("-m", "ircli", "run", "ranks", *load, "--inputs", "in.npz", "-o", "out.npz")
+    assert [np.load("out.npz")[f"y{rank}"].item() for rank in range(3)] == expected
+    report = json.loads(python("-m", "ircli", "report", "ranks", *load, "--json", "--max-recv", "4"))
+    assert report["recv_bytes"] == received
+    assert json.loads(python("-m", "ircli", "verify", "ranks", *load, "--json"))["checks"]["comm"] == "passed"
