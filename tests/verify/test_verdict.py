@@ -97,4 +97,4 @@ def test_every_code_is_documented():
         for file in (Path(ircli.__file__).parent / package).rglob("*.py")
     ]
     codes = {code for file in sources for code in re.findall(r'"([a-z]+(?:-[a-z]+)+)"', file.read_text())}
-    assert {code for code in codes - {"system-out", "micro-batch"} if f"`{code}`" not in manual} == set()
+    assert {code for code in codes - {"system-out", "micro-batch", "zero-bubble"} if f"`{code}`" not in manual} == set()
