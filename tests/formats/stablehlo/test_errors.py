@@ -46,13 +46,13 @@ def test_one_error_lists_every_op_that_cannot_be_read():
 
 
 def test_a_survey_does_not_fail():
-    gaps = Omissions()
-    program = stablehlo.read(UNREADABLE.replace("4x8", "?x8"), "m.mlir", ReadOptions(gaps=gaps))
-    assert [(op.name, op.uses) for op in gaps.unsupported[:2]] == [("stablehlo.cholesky", 2), ("@mine", 1)]
-    assert ([entry.value.shape for entry in program.inputs], gaps.dynamic) == ([(8, 8)], {"arg0": (None, 8)})
-    gaps = Omissions()
-    stablehlo.read(Fixture("exported").texts["printed"], "m.mlir", ReadOptions(gaps=gaps))
-    assert gaps.unsupported == []
+    omissions = Omissions()
+    program = stablehlo.read(UNREADABLE.replace("4x8", "?x8"), "m.mlir", ReadOptions(omissions=omissions))
+    assert [(op.name, op.uses) for op in omissions.unsupported[:2]] == [("stablehlo.cholesky", 2), ("@mine", 1)]
+    assert ([entry.value.shape for entry in program.inputs], omissions.dynamic) == ([(8, 8)], {"arg0": (None, 8)})
+    omissions = Omissions()
+    stablehlo.read(Fixture("exported").texts["printed"], "m.mlir", ReadOptions(omissions=omissions))
+    assert omissions.unsupported == []
 
 
 def test_a_plug_in_adds_an_op(tmp_path, monkeypatch):
