@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
 from ircli.formats.unsupported import Omissions
 from ircli.ir import Program, Shape
+from ircli.support.errors import InputError, Location, suggest
 
 
 class ReadOptions(NamedTuple):
@@ -24,6 +25,11 @@ class ReadOptions(NamedTuple):
     fallback_shapes: Mapping[str, Shape] = MappingProxyType({})
     whole: Program | None = None
     omissions: Omissions | None = None
+
+    def check_shape_names(self, inputs: Collection[str], location: Location) -> None:
+        for name in self.shapes:
+            if name not in inputs:
+                raise InputError(f"--shape {name}: the program has no such input", location, suggest(name, inputs))
 
 
 NO_OPTIONS = ReadOptions()

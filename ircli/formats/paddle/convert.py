@@ -12,7 +12,7 @@ from ircli.formats.paddle import storage
 from ircli.formats.paddle.buffers import CALC_SYNCS, COMM_SYNCS, mutable_values
 from ircli.formats.paddle.catalog import find_rule
 from ircli.formats.paddle.control import ControlFlow
-from ircli.formats.paddle.inputs import check_shape_names, read_input
+from ircli.formats.paddle.inputs import read_input
 from ircli.formats.paddle.parsing.dump import (
     Declared,
     DeclaredVector,
@@ -85,7 +85,7 @@ class _Converter:
         }
         self.check_known(records)
         if context is None:
-            check_shape_names(options, {name for name in map(input_name, records) if isinstance(name, str)}, file)
+            options.check_shape_names({n for n in map(input_name, records) if isinstance(n, str)}, Location(file))
         self.output_names = {
             record.operands[0]: str(record.traits.attrs.get(_OUTPUT_KEYS[record.name]))
             for record in records

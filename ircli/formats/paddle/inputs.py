@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from ircli.formats.options import ReadOptions
 from ircli.formats.paddle.parsing.dump import Declared, Record, input_name, is_parameter
 from ircli.ir import Builder, Input, Shape, TensorType, dtypes
 from ircli.ir.boxes import extent
-from ircli.support.errors import InputError, Location, suggest
-
-
-def check_shape_names(options: ReadOptions, names: Collection[str], file: str) -> None:
-    for name in options.shapes:
-        if name not in names:
-            raise InputError(f"--shape names {name!r}, which is no input", Location(file), suggest(name, names))
+from ircli.support.errors import InputError
 
 
 def read_input(record: Record, options: ReadOptions, builder: Builder) -> Input:

@@ -13,7 +13,7 @@ from typing import Any
 from ircli.formats.options import ReadOptions
 from ircli.formats.pytorch.archive import Json
 from ircli.ir import Shape
-from ircli.support.errors import InputError, Location, suggest
+from ircli.support.errors import InputError, Location
 
 
 class NotKnown(Exception):
@@ -132,9 +132,7 @@ class Sizes:
         self._known: dict[str, int] = {}
         self._values: dict[str, Any] = {}
         self._inputs, self._file = inputs, file
-        for name in options.shapes:
-            if name not in inputs:
-                raise InputError(f"--shape {name}: the program has no such input", file, suggest(name, inputs))
+        options.check_shape_names(inputs, file)
         for name in options.dims:
             hint = "an export has no named sizes; fix a dynamic input with --shape"
             raise InputError(f"--dim {name}: the program has no such named size", file, hint)

@@ -55,7 +55,7 @@ class Converter(Inliner):
         self.builder.origin = Origin(location)
         check_inlined(inlined_size(self.module, main.body), location)
         try:
-            check_size_options(self.options, len(main.args))
+            check_size_options(self.options, len(main.args), location)
             inputs = tuple(self.input(index, main, location) for index in range(len(main.args)))
             self.guessing |= bool(self.options.omissions and self.options.omissions.dynamic)
             results = self.run(main, [self.builder.sym(entry.value) for entry in inputs])

@@ -16,11 +16,8 @@ def main_function(module: Module, file: str) -> Function:
     return functions.get("main") or next(iter(functions.values()))
 
 
-def check_size_options(options: ReadOptions, count: int) -> None:
-    names = [f"arg{index}" for index in range(count)]
-    for name in options.shapes:
-        if name not in names:
-            raise InputError(f"--shape {name}: the program has no such input", hint=suggest(name, names))
+def check_size_options(options: ReadOptions, count: int, location: Location) -> None:
+    options.check_shape_names([f"arg{index}" for index in range(count)], location)
     if options.dims:
         message = f"--dim {min(options.dims)}: StableHLO has no named sizes"
         raise InputError(message, hint="fix dynamic inputs with --shape")
