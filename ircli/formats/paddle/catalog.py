@@ -12,10 +12,10 @@ from ircli.formats.paddle.registry import DECLARED, Rule
 @cache
 def find_rule(name: str) -> Rule | None:
     if name in DECLARED:
-        return DECLARED[name].rule
+        return DECLARED[name]
     if name.endswith("_"):
         # Which operand an in-place gradient op overwrites differs from op to op.
         plain = None if name.endswith("_grad_") else DECLARED.get(name[:-1])
-        return plain and Rule(plain.rule.build, plain.rule.ignores, {0: 0})
+        return plain and Rule(plain.build, plain.ignores, {0: 0})
     forward = DECLARED.get(name.removesuffix("_grad"))
-    return GradientRule(forward.rule, forward.grad) if forward and forward.grad else None
+    return GradientRule(forward, forward.grad) if forward and forward.grad else None

@@ -94,7 +94,7 @@ class _Converter:
         # A dump with its own backward pass has already honoured every stop_gradient, and a rank's gets none.
         self.marks_stops = context is None and not any(record.name.endswith("_grad") for record in records)
         self.flowing: set[str | None] = set()  # the values through which gradients flow
-        named = {abs(seed) for record in walk(records) if isinstance(seed := record.traits.attrs.get("seed"), int)}
+        named = {abs(seed) for record in records if isinstance(seed := record.traits.attrs.get("seed"), int)}
         self.seeds = (seed for seed in count(1) if seed not in named)  # for the dropouts that name none
 
     def check_known(self, records: list[Record]) -> None:

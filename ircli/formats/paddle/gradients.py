@@ -19,7 +19,7 @@ class GradientRule(Rule):
     """
 
     def __init__(self, forward: Rule, signature: str) -> None:
-        super().__init__(forward.build, forward.ignores)
+        super().__init__(forward.build, forward.ignores, writes={})
         operands, _, results = signature.partition(" -> ")
         self.forward = forward
         self.operands = operands.split(", ")

@@ -47,14 +47,18 @@ class Call(NamedTuple):
 
 
 class Rule:
-    """A Paddle op. `writes` maps each result that is made in place to the operand that it overwrites."""
+    """A Paddle op. `writes` maps each result that is made in place to the operand that it overwrites.
+
+    `grad` lists the operands of the op's `*_grad` form, as `gradients.GradientRule` reads them.
+    """
 
     def __init__(
-        self, build: Callable[..., Any], ignores: Collection[str] = (), writes: Mapping[int, int] | None = None
+        self, build: Callable[..., Any], ignores: Collection[str], writes: Mapping[int, int], grad: str | None = None
     ) -> None:
         self.build = build
         self.ignores = ignores
-        self.writes = writes or {}
+        self.writes = writes
+        self.grad = grad
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -151,14 +155,7 @@ def _convert_plain(kind: str, value: Any) -> Any:
     raise ValueError
 
 
-class Declaration(NamedTuple):
-    """`grad` lists the operands of the op's `*_grad` form, as `gradients.GradientRule` reads them."""
-
-    rule: Rule
-    grad: str | None
-
-
-DECLARED: dict[str, Declaration] = {}
+DECLARED: dict[str, Rule] = {}
 
 
 def lowers(
@@ -167,8 +164,7 @@ def lowers(
     """Declares the Paddle ops `names`. `ignores` lists attributes that cannot change the result."""
 
     def declare(build: F) -> F:
-        declaration = Declaration(Rule(build, ignores.split(), writes), grad)
-        DECLARED.update(dict.fromkeys(names.split(), declaration))
+        DECLARED.update(dict.fromkeys(names.split(), Rule(build, ignores.split(), writes or {}, grad)))
         return build
 
     return declare

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from ircli.formats.paddle.meshes import Meshes, fit_hint, parse_hint
+from ircli.formats.paddle.meshes import fit_hint, parse_hint
 from ircli.formats.paddle.parsing.digits import LIMITS, check_digits
 from ircli.formats.paddle.parsing.dump import Declared, DeclaredVector, DumpType, Placement, Record, Region, Traits
-from ircli.ir import Layout
+from ircli.ir import Layout, Mesh
 from ircli.support.errors import InputError, Location
 from ircli.support.limits import MAX_NESTING
 
@@ -56,7 +56,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.line = 0
         self.lines = self._lines(text)
-        self.meshes = Meshes()
+        self.meshes: dict[tuple[tuple[int, ...], ...], Mesh] = {}  # by shape and ranks
         self.traits = cache(self._traits)
         self.value = cache(self._value)
         self.types = cache(self._types)
@@ -165,19 +165,25 @@ class _Parser:
             shape, "bool" if found[2] == "b" else found[2], fit_hint(self.layout(found[3] or ""), len(shape))
         )
 
+    def mesh(self, text: str) -> Mesh | None:
+        """The distinct meshes are named m0, m1, ... None is for the empty mesh that marks an absent operand."""
+        grid = _MESH.search(text)
+        shape, ranks = map(_ints, grid.groups()) if grid else ((), ())
+        if ranks and (shape, ranks) not in self.meshes:
+            sizes = {f"d{index}": size for index, size in enumerate(shape)}
+            self.meshes[shape, ranks] = Mesh.of(sizes, ranks, name=f"m{len(self.meshes)}")
+        return self.meshes.get((shape, ranks))
+
     def _layout(self, text: str) -> Layout | None:
-        grid, mapping = _MESH.search(text), _MAPPING.search(text)
-        mesh = self.meshes.mesh(_ints(grid[1]), _ints(grid[2])) if grid else None
+        mesh, mapping = self.mesh(text), _MAPPING.search(text)
         if mesh is None or mapping is None:
             return Layout(mesh) if mesh else None
         axes = [_ints(entry.strip("[]")) for entry in re.findall(r"\[[^\]]*\]|-?\d+", mapping[1])]
         return parse_hint(mesh, axes, [(int(axis), kind) for axis, kind in _PARTIAL.findall(text)])
 
     def _placement(self, text: str) -> Placement:
-        grid = _MESH.search(text)
-        mesh = self.meshes.mesh(_ints(grid[1]), _ints(grid[2])) if grid else None
         needs = (tuple(map(self.layout, operand.split("mesh_")[1:])) for operand in _OPERAND.findall(text))
-        return Placement(mesh, tuple(needs))
+        return Placement(self.mesh(text), tuple(needs))
 
 
 def _operands(text: str) -> list[str | None]:
