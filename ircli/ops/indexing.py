@@ -90,12 +90,6 @@ def _(y: TensorType, x: TensorType, ids: TensorType, **attrs: Any) -> Factors:
     return Factors([dims, dims[: ids.ndim]], [["row", *dims[ids.ndim :]]], [[0]])
 
 
-@segment_sum.local
-def _(site: Site, size: int, offset: int | None) -> dict[str, Any]:
-    start, stop = site.results[0][0]
-    return {"size": stop - start, **local_offset((start, stop), size, offset)}
-
-
 take_along_axis = OpDef(
     "take_along_axis",
     "x, ids",
@@ -166,9 +160,10 @@ def _(y: TensorType, x: TensorType, ids: TensorType, axis: int, reduce: str = "s
     return Factors([dims, broadcast_dims(ids.shape, x.shape)], [_relabel_dim(dims, axis, "target")], linear, reduce)
 
 
+@segment_sum.local
 @sum_along_axis.local
 @reduce_along_axis.local
-def _(site: Site, axis: int, size: int, offset: int | None, **attrs: Any) -> dict[str, Any]:
+def _(site: Site, size: int, offset: int | None, axis: int = 0, **attrs: Any) -> dict[str, Any]:
     start, stop = site.results[0][axis]
     return {"size": stop - start, **local_offset((start, stop), size, offset)}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -34,7 +35,7 @@ class Shardings:
         self.ranks = 0  # of the meshes beside the first
         self.by_text: dict[str, Mesh | None] = {}
         self.by_name: dict[str, Mesh | None] = {}
-        self._layouts: dict[str, Layout | None] = {}
+        self.layout = cache(self._layout)
         for name, (text, line) in meshes.items():
             try:
                 self.by_name[name] = self._mesh(text, name)
@@ -56,13 +57,8 @@ class Shardings:
                 check_mesh_ranks(self.ranks)
         return self.by_text[text]
 
-    def layout(self, text: str) -> Layout | None:
-        """The layout that `@mesh, [{"dp"}, {?}]` asks for, or None if it leaves everything open."""
-        if text not in self._layouts:
-            self._layouts[text] = self._layout(text)
-        return self._layouts[text]
-
     def _layout(self, text: str) -> Layout | None:
+        """The layout that `@mesh, [{"dp"}, {?}]` asks for, or None if it leaves everything open."""
         found = _SHARDING.fullmatch(strip_spaces(text))
         if found is None:
             raise IllFormed(f"<{text[:60]}> is no sharding", hint='one reads <@mesh, [{"dp"}, {}]>')

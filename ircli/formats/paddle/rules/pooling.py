@@ -7,7 +7,7 @@ import math
 from ircli.formats.paddle.registry import Ints, lowers, require
 from ircli.formats.paddle.rules.convolution import padding_of
 from ircli.formats.paddle.rules.shape import from_format, to_format
-from ircli.ir import Sym
+from ircli.ir import Sym, dtypes
 from ircli.ops.convolution import avg_pool, max_pool
 from ircli.ops.elementwise import logical_or, where
 from ircli.ops.lib.creation import iota
@@ -16,7 +16,7 @@ from ircli.ops.lib.resampling import adaptive_avg_pool, adaptive_windows
 from ircli.ops.lib.shapes import align_vector
 from ircli.ops.shape import Pairs, pad
 
-_LOWEST_F32 = -(2.0**128 - 2.0**104)
+_LOWEST_F32 = -dtypes.FLOAT_FORMATS["f32"].largest
 
 
 def _adaptive_max_pool(x: Sym, counts: Ints) -> Sym:

@@ -186,18 +186,11 @@ def lerp(x: Sym, end: Sym, weight: Operand) -> Sym:
     return _apply_fused(between, x, end, *([weight] if isinstance(weight, Sym) else []))
 
 
-_LARGEST = {
-    "f16": 65504.0,
-    "bf16": (2 - 2**-7) * 2.0**127,
-    "f32": (2 - 2**-23) * 2.0**127,
-    "f64": math.nextafter(math.inf, 0),
-}
-
-
 @lowering("nan_to_num")
 def nan_to_num(x: Sym, nan: float | None = None, posinf: float | None = None, neginf: float | None = None) -> Sym:
     if not dtypes.is_float(x.dtype):
         return x
+    largest = dtypes.FLOAT_FORMATS[x.dtype].largest
     y = where(ops.not_equal(x, x), nan or 0.0, x)
-    y = where(equal(x, math.inf), _LARGEST[x.dtype] if posinf is None else posinf, y)
-    return where(equal(x, -math.inf), -_LARGEST[x.dtype] if neginf is None else neginf, y)
+    y = where(equal(x, math.inf), largest if posinf is None else posinf, y)
+    return where(equal(x, -math.inf), -largest if neginf is None else neginf, y)

@@ -11,7 +11,7 @@ from ircli.formats.pytorch.aten.rules.convolution import avg_pool, convolution
 from ircli.formats.pytorch.aten.rules.views import flatten
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym
-from ircli.ir.rewriting.gradients import Gradients, accumulate, pull_back
+from ircli.ir.rewriting.gradients import Gradients, pull_back_ops
 from ircli.ops.elementwise import equal, where
 from ircli.ops.indexing import segment_sum, sum_along_axis
 from ircli.ops.lib.resampling import adaptive_avg_pool
@@ -25,10 +25,7 @@ def _differentiate(g: Sym, forward: Callable[[], Sym], *operands: Sym) -> list[S
         builder.producers.pop(x.value, None)  # so that the lowering cannot take a short cut past them
     first = len(builder.ops)
     gradients: Gradients = {forward().value: g}
-    for op in reversed(builder.ops[first:]):
-        pulled = pull_back(builder, op.kind, op.operands, op.results, op.attrs, [*map(gradients.get, op.results)])
-        for value, gradient in zip(op.operands, pulled):
-            accumulate(gradients, value, gradient)
+    pull_back_ops(builder, builder.ops[first:], gradients, kept={})
     return [gradients.get(x.value) for x in operands]
 
 
