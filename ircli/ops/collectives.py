@@ -82,7 +82,7 @@ def place_in(group: Group, rank: int, role: str = "rank") -> int:
 
 def _result_types(movement: Movement, *xs: TensorType, rank: int, **attrs: Any) -> list[TensorType]:
     group, sizes = attrs["group"], attrs.get("sizes")
-    index, senders = place_in(group, rank), _checked_senders(movement, rank, attrs)
+    index, senders = place_in(group, rank), _check_senders(movement, rank, attrs)
     results = []
     for x in xs:
         if movement.reduces:
@@ -96,7 +96,7 @@ def _result_types(movement: Movement, *xs: TensorType, rank: int, **attrs: Any) 
     return results
 
 
-def _checked_senders(movement: Movement, rank: int, attrs: dict[str, Any]) -> Group:
+def _check_senders(movement: Movement, rank: int, attrs: dict[str, Any]) -> Group:
     group = attrs["group"]
     if "root" in attrs:
         place_in(group, attrs["root"], "the root")

@@ -141,7 +141,7 @@ class _Converter:
         use = Use(
             rule,
             traits.attrs,
-            tuple(map(self.given, operands)),
+            tuple(map(self.describe_operand, operands)),
             # The sizes that a rank dump prints can be untrue, and Paddle works them out again as it runs.
             tuple(map(drop_sizes, record.types)) if self.context else record.types,
             traits.placement,
@@ -157,7 +157,7 @@ class _Converter:
     def stops(self, record: Record) -> bool:
         return self.marks_stops and record.traits.stop_gradient and not self.flowing.isdisjoint(record.operands)
 
-    def given(self, slot: Slot) -> Given | tuple[Given | None, ...] | None:
+    def describe_operand(self, slot: Slot) -> Given | tuple[Given | None, ...] | None:
         known = self.values.known
         if isinstance(slot, tuple):
             return tuple([Given(value.type, known.get(value)) if value else None for value in slot])

@@ -79,9 +79,9 @@ class Rule:
 
     def apply(self, call: Call) -> list[Built]:
         """Builds the op. A function returns a tuple for several results, and a list for one vector."""
-        return self.apply_by_name(call, self.named(call.operands))
+        return self.apply_by_name(call, self.name_operands(call.operands))
 
-    def named(self, operands: Sequence[Argument]) -> dict[str, Argument]:
+    def name_operands(self, operands: Sequence[Argument]) -> dict[str, Argument]:
         if len(operands) > len(self.operands):
             raise IllFormed(f"takes {len(self.operands)} operands, not {len(operands)}")
         return dict(zip(self.operands, operands))

@@ -20,9 +20,9 @@ def merge_tied_inputs(program: Program, archive: Archive, stored: Collection[str
     read = {value for op in program.ops for value in op.reads()} | {output.value for output in program.outputs}
     read |= {entry.value for entry in program.inputs if any(o.update and o.name == entry.name for o in program.outputs)}
     arguments = [entry for entry in program.inputs if not entry.param]
-    ties = _repeated_examples(arguments, _find_candidates(arguments, read), archive)
+    ties = _tie_by_examples(arguments, _find_candidates(arguments, read), archive)
     candidates = _find_candidates([entry for entry in program.inputs if entry.param and entry.name not in stored], read)
-    ties |= _tied_by_modules(program, candidates)
+    ties |= _tie_by_modules(program, candidates)
     unsure = _find_unsure(program, candidates, ties)
     return _merge_inputs(program.replace(inputs=tuple(x for x in program.inputs if x.name not in unsure)), ties)
 
@@ -50,7 +50,7 @@ def _find_candidates(inputs: Sequence[Input], read: Collection[Value]) -> dict[I
     return candidates
 
 
-def _repeated_examples(arguments: Sequence[Input], candidates: Mapping[Input, list[Input]], archive: Archive) -> Ties:
+def _tie_by_examples(arguments: Sequence[Input], candidates: Mapping[Input, list[Input]], archive: Archive) -> Ties:
     if not candidates:
         return {}
     examples = archive.example_identities()
@@ -64,7 +64,7 @@ def _repeated_examples(arguments: Sequence[Input], candidates: Mapping[Input, li
     return {entry.name: other.name for entry, (other,) in candidates.items()}
 
 
-def _tied_by_modules(program: Program, candidates: Mapping[Input, list[Input]]) -> Ties:
+def _tie_by_modules(program: Program, candidates: Mapping[Input, list[Input]]) -> Ties:
     """A module that reads another's weight, and never its own of that type, has it for its own."""
     if not candidates:
         return {}

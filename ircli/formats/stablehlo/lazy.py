@@ -103,7 +103,7 @@ class LazyBuilder(RecordingBuilder):
         op = self.find_producer(self.look_through(core, reshape), arange)
         return op is not None and op.attrs["size"] == x.shape[axis] == _align_shape(core.shape, x.ndim)[axis]
 
-    def known(self, x: Operand) -> Numbers:
+    def find_numbers(self, x: Operand) -> Numbers:
         """The one number that fills x, or the elements of a short list of integers. Empty if they are not known."""
         if not isinstance(x, Sym):
             return (x,)
@@ -116,8 +116,8 @@ class LazyBuilder(RecordingBuilder):
         return op.attrs["values"] if core.tensor.size == x.type.size <= _FOLDED_UP_TO else ()
 
     def elements(self, x: Sym) -> Numbers | None:
-        """As `known`, with every element listed."""
-        numbers = self.known(x)
+        """As `find_numbers`, with every element listed."""
+        numbers = self.find_numbers(x)
         return numbers * (x.type.size // len(numbers)) if numbers and x.type.size <= _FOLDED_UP_TO else None
 
     def call_many(self, kind: OpDef, *operands: Operand, **attrs: Any) -> list[Sym]:
@@ -157,7 +157,7 @@ class LazyBuilder(RecordingBuilder):
         self, kind: OpDef, operands: Sequence[Operand], attrs: dict[str, Any], result: TensorType
     ) -> Sym | None:
         """The result of an elementwise op, if known operands make the op needless."""
-        known = [self.known(x) for x in operands]
+        known = [self.find_numbers(x) for x in operands]
         if not any(known):
             return None
         if all(known) and (folded := fold(kind, [*map(Elements, map(_type_of, operands), known)], attrs, result)):

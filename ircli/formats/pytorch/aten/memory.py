@@ -62,13 +62,13 @@ class Tensor:
     def write(self, new: Sym) -> None:
         new = new.astype(self.meta.type.dtype).broadcast_to(self.meta.type.shape)
         if self._base and self._view:
-            self._base.write(written_through(self._base.read(), self._view, new))
+            self._base.write(write_through(self._base.read(), self._view, new))
         else:
             self._writes += 1
         self._contents, self._writes = new, self._owner._writes
 
 
-def written_through(base: Sym, view: View, new: Sym) -> Sym:
+def write_through(base: Sym, view: View, new: Sym) -> Sym:
     """`base` with `new` in the part that `view` shows: the view's ops, undone from the last to the first."""
     producers = recorder(base).producers
     producers.pop(base.value, None)  # so that the view cannot take a short cut past the base

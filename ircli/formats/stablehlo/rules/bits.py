@@ -10,7 +10,7 @@ from ircli.ops.bitwise import bitcast, right_shift
 from ircli.ops.creation import arange
 
 
-def _signed(dtype: str) -> str:
+def _pick_signed_dtype(dtype: str) -> str:
     return f"i{dtypes.bits(dtype)}"
 
 
@@ -22,7 +22,7 @@ def _reinterpret_bits(x: Sym, dtype: str) -> Sym:
 
 def total_order(x: Sym) -> Sym:
     """Integers that order floats from -NaN over -0 and +0 to +NaN."""
-    pattern = _reinterpret_bits(x, _signed(x.dtype))
+    pattern = _reinterpret_bits(x, _pick_signed_dtype(x.dtype))
     return ops.where(pattern < 0, ops.bitwise_xor(pattern, dtypes.limits(pattern.dtype)[1]), pattern)
 
 
@@ -36,7 +36,7 @@ def _(op: Use, x: Sym) -> Sym:
 @lowering("chlo.next_after", elementwise=True)
 def _(op: Use, x: Sym, towards: Sym) -> Sym:
     """Neighbouring floats of one sign have neighbouring bits."""
-    pattern = _reinterpret_bits(x, _signed(x.dtype))
+    pattern = _reinterpret_bits(x, _pick_signed_dtype(x.dtype))
     stepped = ops.where(ops.equal(x < towards, x > 0), pattern + 1, pattern - 1)
     least = ops.bitwise_and(_reinterpret_bits(towards, pattern.dtype), dtypes.limits(pattern.dtype)[0]) + 1
     moved = _reinterpret_bits(ops.where(ops.equal(x, 0), least, stepped), x.dtype)
@@ -45,7 +45,7 @@ def _(op: Use, x: Sym, towards: Sym) -> Sym:
 
 @lowering("stablehlo.shift_right_arithmetic", elementwise=True)
 def _(op: Use, x: Sym, count: Sym) -> Sym:
-    signed = _signed(x.dtype)
+    signed = _pick_signed_dtype(x.dtype)
     return right_shift(x.astype(signed), count.astype(signed)).astype(x.dtype)
 
 

@@ -82,14 +82,14 @@ def convolution(op: Use, x: Sym, w: Sym) -> Sym:
         axes = [axis for axis, flag in enumerate(flags, 2) if flag and w.shape[axis] > 1]
         return flip(w, axis=axes) if axes else w
 
-    def direct(x: Sym, w: Sym) -> Sym:
+    def convolve_directly(x: Sym, w: Sym) -> Sym:
         crops = min(padding) < 0  # `conv` only adds elements
         before, after = ((0, 0, *(side if crops else zeros[::2])) for side in (low, high))
         x = pad_edges(x, 0, before, after, (0, 0, *(step - 1 for step in spread)))
         widths = 0 if crops else list(zip(low, high))
         return conv(x, flip_window(w, reversed_), stride=stride, dilation=dilation, padding=widths, groups=groups)
 
-    def transposed(x: Sym, w: Sym) -> Sym:
+    def convolve_transposed(x: Sym, w: Sym) -> Sym:
         """Multiplies none of the zeros between the elements of x."""
         w = _regroup_channels(flip_window(w, [not flag for flag in reversed_]), groups, transposed=True)
         y = conv_transpose(x, w, stride=spread, dilation=dilation, groups=groups)
@@ -99,5 +99,6 @@ def convolution(op: Use, x: Sym, w: Sym) -> Sym:
 
         return pad_edges(y, 0, beyond_the_reach(low), beyond_the_reach(high))
 
-    y = _accumulate_product(op, transposed if spread != ones == stride and x.type.size else direct, x, w)
+    convolve = convolve_transposed if spread != ones == stride and x.type.size else convolve_directly
+    y = _accumulate_product(op, convolve, x, w)
     return arrange_dims(y, ["b", "f", *space], y_dims)

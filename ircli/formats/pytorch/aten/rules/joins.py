@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ircli.formats.pytorch.aten.memory import written_through
+from ircli.formats.pytorch.aten.memory import write_through
 from ircli.formats.pytorch.aten.parts import axis_of, replace_slice
 from ircli.formats.pytorch.aten.promotion import convert_number
 from ircli.formats.pytorch.aten.registry import lowering
@@ -56,7 +56,7 @@ def select_scatter(x: Sym, src: Sym, dim: int, index: int) -> Sym:
 
 @lowering("diagonal_scatter")
 def diagonal_scatter(x: Sym, src: Sym, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Sym:
-    return written_through(x, lambda base: diagonal(base, offset, dim1, dim2), src.astype(x.dtype))
+    return write_through(x, lambda base: diagonal(base, offset, dim1, dim2), src.astype(x.dtype))
 
 
 @lowering("diff")
