@@ -113,7 +113,7 @@ class Network(Generic[T]):
         del self.waiting[rank]
         self._ready.append((rank, results))
 
-    def awaited(self, rank: int) -> list[int]:
+    def _list_awaited(self, rank: int) -> list[int]:
         """The ranks that a rank in a communication op still waits for."""
         work = self._blocking[rank]
         while work.ahead:
@@ -127,7 +127,7 @@ class Network(Generic[T]):
     def standstill(self) -> RankFault | None:
         """Why the ranks that wait in communication ops can never go on, if that is certain."""
         posts = {rank: self.waiting[rank] for rank in sorted(self._blocking)}
-        return find_deadlock(posts, {rank: self.awaited(rank) for rank in posts}, self.finished)
+        return find_deadlock(posts, {rank: self._list_awaited(rank) for rank in posts}, self.finished)
 
     def _block(self, work: _Work[T]) -> None:
         rank = work.post.rank

@@ -94,9 +94,9 @@ def _outcomes(
         comm = Outcome("failed", raced)
     yield "comm", comm
     if reference is None:
-        yield from ((name, _skipped("there is no whole program to compare with")) for name in OF_VALUES)
+        yield from ((name, _skip_check("there is no whole program to compare with")) for name in OF_VALUES)
     elif faults or comm.status == "failed":
-        yield from ((name, _skipped("an earlier check failed")) for name in OF_VALUES)
+        yield from ((name, _skip_check("an earlier check failed")) for name in OF_VALUES)
     else:
         yield from _value_outcomes(reference, world, wanted, settings)
 
@@ -112,7 +112,7 @@ def _value_outcomes(
     rules = check_plugin_rules([source, reference, *world.programs])
     if rules.status == "failed":
         yield checks[0], rules
-        yield from ((name, _skipped("an earlier check failed")) for name in checks[1:])
+        yield from ((name, _skip_check("an earlier check failed")) for name in checks[1:])
         return
     for name, outcome in _prove_and_test(reference, world, checks, settings):
         # Simulation tests all rules but the gradient's, which both sides share.
@@ -147,21 +147,21 @@ def ill_formed_verdict(error: IllFormed) -> Verdict:
     return Verdict(outcomes)
 
 
-def _skipped(reason: str) -> Outcome:
+def _skip_check(reason: str) -> Outcome:
     return Outcome("skipped", notes=(reason,))
 
 
 @report_progress("numeric")
 def _numeric(reference: Program, world: World, settings: _Settings, proved: bool) -> Outcome:
     if not world.is_walkable:
-        return _skipped("there are too many ranks and ops to simulate; try a smaller --mesh")
+        return _skip_check("there are too many ranks and ops to simulate; try a smaller --mesh")
     ranks, limit = list(map(inline_calls, world.every_rank)), settings.max_memory or available_memory() // 2
     advice = "try smaller sizes, for example with --dim"
     if (needed := memory_to_compare(reference, ranks)) > limit:
-        return _skipped(f"it would take about {format_bytes(needed)}, and may take {format_bytes(limit)}; {advice}")
+        return _skip_check(f"it would take about {format_bytes(needed)}, and may take {format_bytes(limit)}; {advice}")
     from ircli.verify.numeric import check_numeric  # only this check needs numpy
 
     try:
         return check_numeric(reference, ranks, settings.inputs, settings.tolerance, proved)
     except MemoryError:
-        return _skipped(f"it ran out of memory; {advice}")
+        return _skip_check(f"it ran out of memory; {advice}")

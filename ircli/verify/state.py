@@ -56,10 +56,10 @@ def _check_reads(program: Program, entry: Input, tied: _Names) -> Finding | None
     updates = [output for output in program.outputs if output.update and output.name in tied[entry.name]]
     shards = [shard for shard in map(shard_of, updates) if sorted(shard.pending) == sorted(terms)]
     for local in sorted(boxes_read(program)[entry.value]):
-        read = _moved(local, held)
+        read = _shift_box(local, held)
         covered = [relative_box(box, read) for shard in shards if (box := overlap(shard.box, read)) is not None]
         if volume(read) and (hole := find_hole(extent(read), covered)) is not None:
-            stale = f"{entry.name!r}{format_box(_moved(hole, read)) if hole else ''}"
+            stale = f"{entry.name!r}{format_box(_shift_box(hole, read)) if hole else ''}"
             message = f"rank {program.rank} reads {stale} and never gets its new value, so its next step is wrong"
             hint = "update it on this rank too, or send the new value there: sharded updates need an all-gather"
             if len(shards) < len(updates):
@@ -70,5 +70,5 @@ def _check_reads(program: Program, entry: Input, tied: _Names) -> Finding | None
     return None
 
 
-def _moved(box: Box, outer: Box) -> Box:
+def _shift_box(box: Box, outer: Box) -> Box:
     return tuple((start + base, stop + base) for (start, stop), (base, _) in zip(box, outer))

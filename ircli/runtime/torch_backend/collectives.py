@@ -23,7 +23,7 @@ from ircli.ops import routing
 from ircli.ops.shape import resize_dim
 from ircli.runtime.moe_routing import check_announced, sides
 from ircli.runtime.torch_backend.tensors import from_array, kernel, to_array
-from ircli.runtime.torch_backend.wire import Kind, as_terms, from_terms, kind_of, nbytes, packed, unpacked
+from ircli.runtime.torch_backend.wire import Kind, as_terms, from_terms, kind_of, nbytes, pack_tensors, unpack_tensors
 
 T = TypeVar("T")
 Posting = Generator[list[Any], None, list[Tensor]]
@@ -73,12 +73,12 @@ def _by_dtype(tensors: Sequence[Tensor]) -> Mapping[torch.dtype, list[int]]:
 
 def _swap(team: Team, outgoing: Sequence[Sequence[Tensor]], incoming: Sequence[Sequence[Kind]]) -> Posting:
     """Sends each member its list of tensors, and gives those that arrive, as one list in group order."""
-    payloads = team.by_rank(packed(xs) if xs else team.buffer(0) for xs in outgoing)
+    payloads = team.by_rank(pack_tensors(xs) if xs else team.buffer(0) for xs in outgoing)
     sizes = team.by_rank(map(nbytes, incoming))
     arrived = team.buffer(sum(sizes))
     yield [team.post(dist.all_to_all_single, arrived, torch.cat(payloads), sizes, list(map(len, payloads)))]
     buffers = team.in_group_order(arrived.split(sizes))
-    return [x for buffer, kinds in zip(buffers, incoming) if kinds for x in unpacked(buffer, kinds)]
+    return [x for buffer, kinds in zip(buffers, incoming) if kinds for x in unpack_tensors(buffer, kinds)]
 
 
 @kernel(ops.all_reduce)
@@ -126,16 +126,16 @@ def reduce_scatter(team: Team, *xs: Tensor, axis: int, reduce: str, sizes: Shape
 def all_gather(team: Team, *xs: Tensor, axis: int, sizes: Shape | None, **attrs: Any) -> Posting:
     members = list(zip(*(_member_kinds(x, team, axis, sizes) for x in xs)))
     longest = max(map(nbytes, members))  # gloo gathers equal shards only
-    own, arrived = packed(xs), [team.buffer(longest) for _ in members]
+    own, arrived = pack_tensors(xs), [team.buffer(longest) for _ in members]
     yield [team.post(dist.all_gather, arrived, torch.cat([own, team.buffer(longest - len(own))]))]
-    return [torch.cat(shards, axis) for shards in zip(*map(unpacked, team.in_group_order(arrived), members))]
+    return [torch.cat(shards, axis) for shards in zip(*map(unpack_tensors, team.in_group_order(arrived), members))]
 
 
 @kernel(ops.broadcast)
 def broadcast(team: Team, x: Tensor, root: int, **attrs: Any) -> Posting:
-    buffer = packed([x])
+    buffer = pack_tensors([x])
     yield [team.post(dist.broadcast, buffer, root)]
-    return unpacked(buffer, [kind_of(x)])
+    return unpack_tensors(buffer, [kind_of(x)])
 
 
 @kernel(ops.all_to_all)

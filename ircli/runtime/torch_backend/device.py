@@ -88,12 +88,12 @@ class Torch(Backend):
         except IrcliError:
             raise
         except Exception as error:
-            raise progress.died(rank, f"{type(error).__name__}: {error}") from None
+            raise progress.describe_death(rank, f"{type(error).__name__}: {error}") from None
         finally:
             watchdog.cancel()
 
 
 def _give_up(progress: Progress, rank: int, timeout: float) -> None:
     """The rank may be deep inside the library, where no exception reaches it."""
-    print(f"error: {progress.timed_out([rank], timeout)}", file=sys.stderr, flush=True)
+    print(f"error: {progress.describe_timeout([rank], timeout)}", file=sys.stderr, flush=True)
     os._exit(CheckFailed.exit_code)

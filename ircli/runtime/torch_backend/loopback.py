@@ -100,14 +100,16 @@ def _collect(
         elif lost is None:
             lost, deadline = report, time.monotonic() + _GRACE
     if lost or silent:
-        raise lost.error() if lost else progress.timed_out(silent.values(), timeout)
+        raise lost.error() if lost else progress.describe_timeout(silent.values(), timeout)
     return [yielded[rank] for rank in sorted(yielded)]
 
 
 def _death(rank: int, process: BaseProcess, progress: Progress) -> RankFault:
     process.join(_GRACE)
     code = process.exitcode or 0
-    return progress.died(rank, f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit code {code}")
+    return progress.describe_death(
+        rank, f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit code {code}"
+    )
 
 
 def _serve(work: Work, rank: int, folder: Path, progress: Progress, pipe: Connection) -> None:
@@ -121,7 +123,7 @@ def _serve(work: Work, rank: int, folder: Path, progress: Progress, pipe: Connec
     except IrcliError as error:
         pipe.send(_Failure.of(error))
     except Exception as error:
-        pipe.send(_Failure.of(progress.died(rank, f"{type(error).__name__}: {error}")))
+        pipe.send(_Failure.of(progress.describe_death(rank, f"{type(error).__name__}: {error}")))
     orphaned.join()
 
 

@@ -37,7 +37,7 @@ def fold(x: Tensor, space: Shape, stride: Shape, dilation: Shape) -> Tensor:
     return y
 
 
-def _signed(bits: int) -> int:
+def _wrap_to_i64(bits: int) -> int:
     return (bits + 2**63) % 2**64 - 2**63
 
 
@@ -48,9 +48,9 @@ def _shift_right(bits: Tensor, count: int) -> Tensor:
 
 def _hash(key: Tensor, counter: Tensor) -> Tensor:
     """SplitMix64, bit for bit as the numpy kernel has it."""
-    bits = key + (counter.long() + 1) * _signed(0x9E3779B97F4A7C15)
-    bits = (bits ^ _shift_right(bits, 30)) * _signed(0xBF58476D1CE4E5B9)
-    bits = (bits ^ _shift_right(bits, 27)) * _signed(0x94D049BB133111EB)
+    bits = key + (counter.long() + 1) * _wrap_to_i64(0x9E3779B97F4A7C15)
+    bits = (bits ^ _shift_right(bits, 30)) * _wrap_to_i64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ _shift_right(bits, 27)) * _wrap_to_i64(0x94D049BB133111EB)
     return bits ^ _shift_right(bits, 31)
 
 
@@ -59,5 +59,5 @@ def dropout(x: Tensor, *step: Tensor, rate: float, seed: int, offset: Shape | No
     zero = flat = torch.zeros((), dtype=torch.int64, device=x.device)
     for size, start, global_size in zip(x.shape, offset or (0,) * x.ndim, within or x.shape):
         flat = flat[..., None] * global_size + torch.arange(start, start + size, device=x.device)
-    key = _hash(_hash(zero, zero + _signed(seed)), step[0] if step else zero)
+    key = _hash(_hash(zero, zero + _wrap_to_i64(seed)), step[0] if step else zero)
     return torch.where(_shift_right(_hash(key, flat), 11) >= int(rate * 2**53), upcast_tensor(x) / (1 - rate), 0)

@@ -36,11 +36,11 @@ class Progress:
         op = self._ops[number - 1]
         return f"in {PostedOp(rank, op)}", op.location
 
-    def died(self, rank: int, how: str) -> RankFault:
+    def describe_death(self, rank: int, how: str) -> RankFault:
         place, location = self.place(rank)
         return RankFault("rank-died", f"rank {rank} died {place}: {how}", [rank], location)
 
-    def timed_out(self, ranks: Iterable[int], seconds: float) -> RankFault:
+    def describe_timeout(self, ranks: Iterable[int], seconds: float) -> RankFault:
         """Ranks that still compute are named first, since the others may only be waiting for them."""
 
         def waits(rank: int) -> bool:

@@ -26,7 +26,7 @@ from ircli.runtime.interpreter import Interpreter
 from ircli.runtime.kernels import Kernel
 from ircli.runtime.torch_backend.collectives import Posting, Team, all_gather
 from ircli.runtime.torch_backend.tensors import DTYPES
-from ircli.runtime.torch_backend.wire import nbytes, packed, unpacked
+from ircli.runtime.torch_backend.wire import nbytes, pack_tensors, unpack_tensors
 from ircli.support.errors import InputError, IrcliError, RankFault
 
 _Communicator = tuple[tuple[int, ...], int | None]  # sorted members, and `comm`
@@ -141,7 +141,7 @@ class Rank:
         (sends, recvs), comm = transfers(op), op.attrs["comm"]
         batch, arriving = [], []
         for peer, box, tensor in sends:
-            number, buffer = self._number("to", peer, comm), packed([operands[tensor][box_slices(box)]])
+            number, buffer = self._number("to", peer, comm), pack_tensors([operands[tensor][box_slices(box)]])
             if peer == self._rank:
                 self._kept[comm, number] = buffer
             else:
@@ -156,5 +156,5 @@ class Rank:
         results = [torch.empty(value.shape, dtype=DTYPES[value.dtype], device=self._device) for value in op.results]
         for (peer, box, tensor), (number, kind, buffer) in zip(recvs, arriving):
             arrived = self._kept.pop((comm, number)) if peer == self._rank else buffer
-            results[tensor][box_slices(box)] = unpacked(arrived, [kind])[0]
+            results[tensor][box_slices(box)] = unpack_tensors(arrived, [kind])[0]
         return results

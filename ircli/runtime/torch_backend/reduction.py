@@ -17,12 +17,12 @@ from ircli.runtime.torch_backend.tensors import FLOATS, kernel, make_full, promo
 def _over_axes(reduce: Kernel) -> Kernel:
     """`reduce` gets the axes as one last dimension: torch reads an empty list of them as all."""
 
-    def reduced(x: Tensor, axis: Shape, keepdims: bool) -> Tensor:
+    def reduce_axes(x: Tensor, axis: Shape, keepdims: bool) -> Tensor:
         kept = [dim for dim in range(x.ndim) if dim not in axis]
         flat = x.permute((*kept, *axis)).reshape(*(x.shape[dim] for dim in kept), prod(x.shape[dim] for dim in axis))
         return reduce(upcast_tensor(flat)).reshape(ops.reduced_shape(tuple(x.shape), axis, keepdims))
 
-    return reduced
+    return reduce_axes
 
 
 def _limits(x: Tensor) -> tuple[float, float]:
@@ -31,7 +31,7 @@ def _limits(x: Tensor) -> tuple[float, float]:
     return (False, True) if x.dtype is torch.bool else (torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max)
 
 
-def _ordered(x: Tensor) -> Tensor:
+def _cast_bools(x: Tensor) -> Tensor:
     return x.byte() if x.dtype is torch.bool else x
 
 
@@ -39,8 +39,8 @@ kernel(ops.sum_)(_over_axes(lambda x: x.sum(-1)))
 kernel(ops.prod_)(_over_axes(lambda x: x.prod(-1)))
 kernel(ops.max_)(_over_axes(lambda x: x.amax(-1) if x.shape[-1] else make_full(x.shape[:-1], _limits(x)[0], x)))
 kernel(ops.min_)(_over_axes(lambda x: x.amin(-1) if x.shape[-1] else make_full(x.shape[:-1], _limits(x)[1], x)))
-kernel(ops.argmax)(_over_axes(lambda x: _ordered(x).argmax(-1)))
-kernel(ops.argmin)(_over_axes(lambda x: _ordered(x).argmin(-1)))
+kernel(ops.argmax)(_over_axes(lambda x: _cast_bools(x).argmax(-1)))
+kernel(ops.argmin)(_over_axes(lambda x: _cast_bools(x).argmin(-1)))
 kernel(ops.cumsum)(lambda x, axis: upcast_tensor(x.reshape(-1) if axis is None else x).cumsum(axis or 0))
 
 # GPUs do not multiply matrices of integers, so those are left to numpy.

@@ -33,12 +33,12 @@ def _flat_copy(x: Tensor) -> Tensor:
     return x.clone(memory_format=torch.contiguous_format).view(-1)
 
 
-def packed(xs: Sequence[Tensor]) -> Tensor:
+def pack_tensors(xs: Sequence[Tensor]) -> Tensor:
     """The bytes of the tensors. What is only moved travels so, whatever its dtype."""
     return torch.cat([_flat_copy(x).view(torch.uint8) for x in xs])
 
 
-def unpacked(buffer: Tensor, kinds: Sequence[Kind]) -> list[Tensor]:
+def unpack_tensors(buffer: Tensor, kinds: Sequence[Kind]) -> list[Tensor]:
     parts = buffer[: nbytes(kinds)].split([nbytes([kind]) for kind in kinds])
     return [_flat_copy(part).view(dtype).view(shape) for part, (shape, dtype) in zip(parts, kinds)]
 

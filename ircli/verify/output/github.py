@@ -34,10 +34,10 @@ def _place(location: Location | None, workspace: Path) -> dict[str, str]:
 
 
 def _command(level: str, properties: dict[str, str], message: str) -> str:
-    listed = ",".join(f"{name}={_escaped(value, _IN_PROPERTIES)}" for name, value in properties.items())
-    return f"::{level} {listed}::{_escaped(message, _IN_MESSAGES)}\n"
+    listed = ",".join(f"{name}={_escape_text(value, _IN_PROPERTIES)}" for name, value in properties.items())
+    return f"::{level} {listed}::{_escape_text(message, _IN_MESSAGES)}\n"
 
 
-def _escaped(text: str, table: dict[int, str]) -> str:
+def _escape_text(text: str, table: dict[int, str]) -> str:
     """GitHub's own escapes come first, so that it still shows the lines of a message."""
     return escape_controls(text.translate(table))

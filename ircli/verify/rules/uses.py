@@ -83,7 +83,7 @@ def plugin_uses(programs: Sequence[Program]) -> dict[Use, Need]:
             patterns.add(pattern)
         if not uses:
             continue
-        for use, operands in _differentiated_in(program):
+        for use, operands in _find_gradient_uses_of_loss(program):
             if use in uses:
                 uses[use] = uses[use]._replace(gradients=uses[use].gradients | operands)
     return uses
@@ -117,15 +117,17 @@ def _uses_in(
                 yield from _uses_in(inside.ops, kinds, seen, op.location or within)
 
 
-def _differentiated_in(program: Program) -> Iterator[tuple[Use, frozenset[int]]]:
+def _find_gradient_uses_of_loss(program: Program) -> Iterator[tuple[Use, frozenset[int]]]:
     name = program.plan.train.loss
     if name is not None:
         losses = [output.value for output in program.outputs if output.name == name]
         losses = losses or [value for value in program.values() if value.name == name]
-        yield from _differentiated(program.ops, [entry.value for entry in program.inputs if entry.is_trained], losses)
+        yield from _find_gradient_uses(
+            program.ops, [entry.value for entry in program.inputs if entry.is_trained], losses
+        )
 
 
-def _differentiated(
+def _find_gradient_uses(
     ops: Sequence[Op], wanted: Iterable[Value], results: Iterable[Value]
 ) -> Iterator[tuple[Use, frozenset[int]]]:
     """The uses whose gradient rule lies between the `wanted` values and the `results`, with the operands it serves."""
@@ -136,7 +138,7 @@ def _differentiated(
             if is_differentiable(source) and is_differentiable(target):
                 later[source].append(target)
                 earlier[target].append(source)
-    active, needed = _reached(wanted, later), _reached(results, earlier)
+    active, needed = _find_reachable(wanted, later), _find_reachable(results, earlier)
     for op in walk(ops):
         operands = frozenset(at for at, value in enumerate(op.operands) if value in active)
         if not operands or needed.isdisjoint(op.results):
@@ -146,7 +148,7 @@ def _differentiated(
         elif op.kind.expansion:
             inside = trace(op.kind, types_of(op.operands), op.attrs)
             yields = [inner for inner, value in zip(inside.yields, op.results) if value in needed]
-            yield from _differentiated(inside.ops, [inside.args[at] for at in operands], yields)
+            yield from _find_gradient_uses(inside.ops, [inside.args[at] for at in operands], yields)
 
 
 def _flows(op: Op) -> Iterator[tuple[Value, Value]]:
@@ -160,7 +162,7 @@ def _flows(op: Op) -> Iterator[tuple[Value, Value]]:
         yield from ((source, target) for source in op.operands for target in targets)
 
 
-def _reached(starts: Iterable[Value], neighbours: Mapping[Value, Sequence[Value]]) -> set[Value]:
+def _find_reachable(starts: Iterable[Value], neighbours: Mapping[Value, Sequence[Value]]) -> set[Value]:
     reached = set(starts)
     waiting = list(reached)
     while waiting:
