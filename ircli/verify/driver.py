@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ircli.formats import IllFormedRank
 from ircli.ir import IllFormed, Program
@@ -23,15 +23,7 @@ from ircli.verify.world import World
 if TYPE_CHECKING:
     from ircli.runtime.arrays import Array
 
-TOLERANCE = 1e-9
 _MALFORMED = Outcome("skipped", notes=("the rank programs are not well formed",))
-
-
-class _Settings(NamedTuple):
-    inputs: Mapping[str, Array]
-    tolerance: float
-    max_memory: int | None
-    source: Program | None
 
 
 @report_progress("structure")
@@ -41,8 +33,6 @@ def verify(
     checks: Sequence[str] | None = None,
     inputs: Mapping[str, Array] | None = None,
     *,
-    tolerance: float = TOLERANCE,
-    max_memory: int | None = None,
     by_class: bool | None = None,
     races: Iterable[RankFault] = (),
     source: Program | None = None,
@@ -50,7 +40,6 @@ def verify(
     """Checks rank programs, and with `reference` holds them against that one-device program.
 
     A check that was not asked for still runs if a later one rests on it, and is reported only if it fails.
-    `tolerance` is relative to each tensor's scale. `max_memory` is the bytes that `numeric` may take.
     `by_class` follows one program for each class of ranks; by default that is done in worlds of over 32.
     `races` are those of the programs as they were before their writes were resolved.
     `source` is the program that `reference` was made of, which shows the gradient rules that it rests on.
@@ -60,8 +49,7 @@ def verify(
             raise InputError(f"unknown check {name!r}", hint=suggest(name, CHECKS))
     wanted = tuple(checks or CHECKS)
     outcomes = dict.fromkeys(CHECKS, Outcome("skipped"))
-    settings = _Settings(inputs or {}, tolerance, max_memory, source)
-    for name, outcome in _outcomes(reference, ranks, wanted, by_class, races, settings):
+    for name, outcome in _outcomes(reference, ranks, wanted, inputs or {}, by_class, races, source):
         if name in wanted or outcome.status == "failed":
             outcomes[name] = outcome
     return Verdict(outcomes, reference is not None, tuple(checks) if checks else None)
@@ -71,9 +59,10 @@ def _outcomes(
     reference: Program | None,
     ranks: Sequence[Program],
     wanted: Sequence[str],
+    inputs: Mapping[str, Array],
     by_class: bool | None,
     races: Iterable[RankFault],
-    settings: _Settings,
+    source: Program | None,
 ) -> Iterator[tuple[str, Outcome]]:
     """Those of the `wanted` checks, and of the checks that they rest on."""
     malformed = local_findings(ranks) or first_findings(ill_formed_members(ranks, every=False))
@@ -98,23 +87,22 @@ def _outcomes(
     elif faults or comm.status == "failed":
         yield from ((name, _skip_check("an earlier check failed")) for name in OF_VALUES)
     else:
-        yield from _value_outcomes(reference, world, wanted, settings)
+        yield from _value_outcomes(reference, world, wanted, inputs, source or reference)
 
 
 def _value_outcomes(
-    reference: Program, world: World, wanted: Sequence[str], settings: _Settings
+    reference: Program, world: World, wanted: Sequence[str], inputs: Mapping[str, Array], source: Program
 ) -> Iterator[tuple[str, Outcome]]:
     """Both checks trust the rules of the ops, so a plug-in's are tested first."""
     checks = [name for name in OF_VALUES if name in wanted]
     if not checks:
         return
-    source = settings.source or reference
     rules = check_plugin_rules([source, reference, *world.programs])
     if rules.status == "failed":
         yield checks[0], rules
         yield from ((name, _skip_check("an earlier check failed")) for name in checks[1:])
         return
-    for name, outcome in _prove_and_test(reference, world, checks, settings):
+    for name, outcome in _prove_and_test(reference, world, checks, inputs):
         # Simulation tests all rules but the gradient's, which both sides share.
         if outcome.status == "passed" and (name == "proof" or "train" in source.plan.given):
             outcome = Outcome(rules.status, rules.findings, (*outcome.notes, *rules.notes))
@@ -122,13 +110,13 @@ def _value_outcomes(
 
 
 def _prove_and_test(
-    reference: Program, world: World, wanted: Sequence[str], settings: _Settings
+    reference: Program, world: World, wanted: Sequence[str], inputs: Mapping[str, Array]
 ) -> Iterator[tuple[str, Outcome]]:
     """A proof that fails is borne out by inputs wherever the programs can be run, even if `numeric` is not wanted."""
     proof = world.check_proof(reference) if "proof" in wanted else Outcome("skipped")
     numeric = Outcome("skipped")
     if "numeric" in wanted or proof.status == "failed":
-        numeric = _numeric(reference, world, settings, proved=proof.status == "passed")
+        numeric = _numeric(reference, world, inputs, proved=proof.status == "passed")
     has_run = numeric.status != "skipped" and all(finding.code != "cannot-run" for finding in numeric.findings)
     if proof.status == "failed" and numeric.status == "failed":
         proof = proof._replace(witness=numeric.witness)
@@ -152,16 +140,16 @@ def _skip_check(reason: str) -> Outcome:
 
 
 @report_progress("numeric")
-def _numeric(reference: Program, world: World, settings: _Settings, proved: bool) -> Outcome:
+def _numeric(reference: Program, world: World, inputs: Mapping[str, Array], proved: bool) -> Outcome:
     if not world.is_walkable:
         return _skip_check("there are too many ranks and ops to simulate; try a smaller --mesh")
-    ranks, limit = list(map(inline_calls, world.every_rank)), settings.max_memory or available_memory() // 2
+    ranks, limit = list(map(inline_calls, world.every_rank)), available_memory() // 2
     advice = "try smaller sizes, for example with --dim"
     if (needed := memory_to_compare(reference, ranks)) > limit:
         return _skip_check(f"it would take about {format_bytes(needed)}, and may take {format_bytes(limit)}; {advice}")
     from ircli.verify.numeric import check_numeric  # only this check needs numpy
 
     try:
-        return check_numeric(reference, ranks, settings.inputs, settings.tolerance, proved)
+        return check_numeric(reference, ranks, inputs, proved)
     except MemoryError:
         return _skip_check(f"it ran out of memory; {advice}")

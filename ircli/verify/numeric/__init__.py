@@ -28,14 +28,12 @@ _WITNESS_TRIALS = 12
 _SUITABLE = "supply inputs that suit the program with --inputs"
 
 
-def check_numeric(
-    reference: Program, ranks: Sequence[Program], given: Inputs, tolerance: float, proved: bool
-) -> Outcome:
+def check_numeric(reference: Program, ranks: Sequence[Program], given: Inputs, proved: bool) -> Outcome:
     """Rank programs that are `proved` get a few seeded trials. Others also get trials aimed at each decision."""
     ranks = sorted(ranks, key=rank_of)
     instruments = None if proved else instrument(reference, ranks)
     probes = instruments.probes if instruments else [Probe(None)] * (1 + len(ranks))
-    check = _Check(Sides(reference, ranks, probes, tolerance), instruments)
+    check = _Check(Sides(reference, ranks, probes), instruments)
     with np.errstate(all="ignore"):
         try:
             return check.run(supplied_inputs([reference], given))

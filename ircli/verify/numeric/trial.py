@@ -32,6 +32,7 @@ _ROUNDED_DIGITS = (43, 45)  # some hundreds of times the rounding of an f64
 _HARMLESS_ROUNDING = 1e-8
 _NUDGED_RUNS = 4
 _HARMLESS_NUDGE = 256  # units in the last place
+_EXACT_TOLERANCE = 1e-9  # relative to each tensor's scale
 _DECLARED_TOLERANCE = 1e-5
 _OVERHEAD = 40  # of a trial, in ops
 
@@ -59,8 +60,8 @@ class _Run(NamedTuple):
 class Sides:
     """The whole program and the ranks, with a probe each: first the whole program's."""
 
-    def __init__(self, reference: Program, ranks: Sequence[Program], probes: Sequence[Probe], tolerance: float) -> None:
-        self.reference, self.ranks, self.probes, self.tolerance = reference, ranks, probes, tolerance
+    def __init__(self, reference: Program, ranks: Sequence[Program], probes: Sequence[Probe]) -> None:
+        self.reference, self.ranks, self.probes = reference, ranks, probes
         self.counterparts, self.holders = counterparts(reference), holders_of(ranks)
         self.trials = self.work = 0
         self._tied = tied_names([reference])
@@ -77,7 +78,7 @@ class Sides:
         """A trial in f64."""
         trial, steering = Trial(inputs), steering or Steering()
         if run := self._attempt(trial, self._steer_interpreters(steering, trial.record), widen=True):
-            _Judge(self, trial, run, self.tolerance, _exact_margins(self, trial, run, steering)).compare_all()
+            _Judge(self, trial, run, _EXACT_TOLERANCE, _exact_margins(self, trial, run, steering)).compare_all()
         self.trials += 1
         self.work += trial.record.work + _OVERHEAD
         return trial
