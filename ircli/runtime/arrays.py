@@ -12,6 +12,7 @@ from ircli.formats.numpy_dtypes import numpy_dtype
 from ircli.ir import Box, Number, dtypes
 
 Array = NDArray[Any]
+FLOATS = tuple(filter(dtypes.is_float, dtypes.LONG_NAMES))
 MASK_FILL = 1e4  # from here on, a number may stand for infinity
 
 
@@ -26,6 +27,10 @@ def dtype_of(x: Array) -> str:
 
 def is_float(x: Array) -> bool:
     return dtypes.is_float(dtype_of(x))
+
+
+def limits_of(x: Array) -> tuple[Number, Number]:
+    return dtypes.limits(dtype_of(x))
 
 
 def storage_dtype(dtype: str, widen: bool) -> str:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cache
+from statistics import NormalDist
 
 import numpy as np
 
-from ircli.ir.dtypes import LONG_NAMES, is_float
+from ircli.formats.numpy_dtypes import numpy_dtype
+from ircli.ops import bitwise
 from ircli.ops import elementwise as ops
-from ircli.runtime.arrays import Array, convert_array, promote_arrays, upcast_array
+from ircli.runtime.arrays import FLOATS, Array, convert_array, promote_arrays, upcast_array
 from ircli.runtime.kernels import Kernel, kernel
-
-FLOATS = tuple(filter(is_float, LONG_NAMES))
 
 
 def _in_common_dtype(function: Kernel) -> Kernel:
@@ -32,7 +33,7 @@ for _name in (
     *("add", "subtract", "multiply", "floor_divide", "remainder", "maximum", "minimum"),
     *("greater", "greater_equal", "less", "less_equal", "equal", "not_equal"),
     *("logical_and", "logical_or", "logical_xor", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor", "invert"),
-    *("negative", "abs", "sign", "square"),
+    *("left_shift", "right_shift", "negative", "abs", "sign", "square"),
 ):
     kernel(_name)(_in_common_dtype(getattr(np, _name)))
 for _name in ("divide", "arctan2", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh"):
@@ -46,6 +47,7 @@ kernel(ops.identity)(lambda x: x)
 kernel(ops.stop_gradient)(lambda x: x)
 kernel(ops.where)(lambda condition, x, y: np.where(convert_array(condition, "bool"), *promote_arrays(x, y)))
 kernel(ops.cast)(lambda x, dtype: convert_array(upcast_array(x), dtype))
+kernel(bitwise.bitcast)(lambda x, source, target: convert_array(x, source).view(numpy_dtype(target)))
 
 
 @kernel(ops.power)
@@ -87,3 +89,21 @@ def erf(x: Array) -> Array:
         total *= step
         total += coefficient.astype(x.dtype, copy=False).take(row, mode="clip")
     return np.asarray(np.copysign(total, x))
+
+
+def _on_each(function: Callable[[float], float]) -> Kernel:
+    return lambda x: np.fromiter(map(function, x.astype(np.float64).ravel().tolist()), np.float64).reshape(x.shape)
+
+
+def _erfinv(x: float) -> float:
+    size = abs(x)
+    if not size < 1:
+        return math.copysign(math.inf, x) if size == 1 else math.nan
+    y = -NormalDist().inv_cdf((1 - size) / 2) / math.sqrt(2)
+    if size < 0.5:  # 1 - size has lost the last digits of a small size; a step of Newton's brings them back
+        y -= (math.erf(y) - size) * math.exp(y * y) * math.sqrt(math.pi) / 2
+    return math.copysign(y, x)
+
+
+kernel(ops.erfc, dtypes=FLOATS)(_on_each(math.erfc))
+kernel(ops.erfinv, dtypes=FLOATS)(_on_each(_erfinv))

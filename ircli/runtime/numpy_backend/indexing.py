@@ -8,9 +8,8 @@ import numpy as np
 
 from ircli.ops import indexing as ops
 from ircli.ops.shape import resize_dim
-from ircli.runtime.arrays import Array, upcast_array
+from ircli.runtime.arrays import Array, limits_of, upcast_array
 from ircli.runtime.kernels import kernel
-from ircli.runtime.numpy_backend.reduction import limits_of
 from ircli.support.errors import InputError
 
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from ircli.ir import Shape
 from ircli.ops import nn as ops
-from ircli.runtime.arrays import Array, upcast_array
+from ircli.runtime.arrays import FLOATS, Array, upcast_array
 from ircli.runtime.kernels import kernel
-from ircli.runtime.numpy_backend.elementwise import FLOATS
 
 
 def _hash(key: Array, counter: Array) -> Array:

@@ -6,16 +6,10 @@ from math import prod
 
 import numpy as np
 
-from ircli.ir import Number, Shape
+from ircli.ir import Shape
 from ircli.ops import reduction as ops
-from ircli.runtime.arrays import Array, upcast_array
+from ircli.runtime.arrays import Array, limits_of, upcast_array
 from ircli.runtime.kernels import Kernel, kernel
-
-
-def limits_of(x: Array) -> tuple[Number, Number]:
-    if x.dtype.kind in "iu":
-        return np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
-    return (False, True) if x.dtype.kind == "b" else (-np.inf, np.inf)
 
 
 def _position(choose: Kernel) -> Kernel:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ircli.runtime.arrays import FLOATS
 from ircli.runtime.kernels import Kernel
-from ircli.runtime.torch_backend.tensors import FLOATS, INTEGERS, cast, kernel, promote_tensors, upcast_tensor
+from ircli.runtime.torch_backend.tensors import INTEGERS, cast, kernel, promote_tensors, upcast_tensor
 
 
 def _in_common_dtype(function: Kernel) -> Kernel:

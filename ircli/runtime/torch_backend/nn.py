@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ircli.ir import Shape
 from ircli.ops import convolution, elementwise, nn
+from ircli.runtime.arrays import FLOATS
 from ircli.runtime.torch_backend.elementwise import on_floats
-from ircli.runtime.torch_backend.tensors import FLOATS, kernel, upcast_tensor
+from ircli.runtime.torch_backend.tensors import kernel, upcast_tensor
 
 kernel(elementwise.gelu, FLOATS)(on_floats(torch.nn.functional.gelu))
 kernel(elementwise.silu, FLOATS)(on_floats(torch.nn.functional.silu))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import inf, prod
+from math import prod
 
 import torch
 from torch import Tensor
@@ -10,8 +10,9 @@ from torch import Tensor
 from ircli.ir import Shape
 from ircli.ops import contraction
 from ircli.ops import reduction as ops
+from ircli.runtime.arrays import FLOATS
 from ircli.runtime.kernels import Kernel
-from ircli.runtime.torch_backend.tensors import FLOATS, kernel, make_full, promote_tensors, upcast_tensor
+from ircli.runtime.torch_backend.tensors import kernel, limits_of, promote_tensors, upcast_tensor
 
 
 def _over_axes(reduce: Kernel) -> Kernel:
@@ -25,20 +26,14 @@ def _over_axes(reduce: Kernel) -> Kernel:
     return reduce_axes
 
 
-def _limits(x: Tensor) -> tuple[float, float]:
-    if x.is_floating_point():
-        return -inf, inf
-    return (False, True) if x.dtype is torch.bool else (torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max)
-
-
 def _cast_bools(x: Tensor) -> Tensor:
     return x.byte() if x.dtype is torch.bool else x
 
 
 kernel(ops.sum_)(_over_axes(lambda x: x.sum(-1)))
 kernel(ops.prod_)(_over_axes(lambda x: x.prod(-1)))
-kernel(ops.max_)(_over_axes(lambda x: x.amax(-1) if x.shape[-1] else make_full(x.shape[:-1], _limits(x)[0], x)))
-kernel(ops.min_)(_over_axes(lambda x: x.amin(-1) if x.shape[-1] else make_full(x.shape[:-1], _limits(x)[1], x)))
+kernel(ops.max_)(_over_axes(lambda x: x.amax(-1) if x.shape[-1] else x.new_full(x.shape[:-1], limits_of(x)[0])))
+kernel(ops.min_)(_over_axes(lambda x: x.amin(-1) if x.shape[-1] else x.new_full(x.shape[:-1], limits_of(x)[1])))
 kernel(ops.argmax)(_over_axes(lambda x: _cast_bools(x).argmax(-1)))
 kernel(ops.argmin)(_over_axes(lambda x: _cast_bools(x).argmin(-1)))
 kernel(ops.cumsum)(lambda x, axis: upcast_tensor(x.reshape(-1) if axis is None else x).cumsum(axis or 0))

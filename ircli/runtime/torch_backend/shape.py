@@ -10,6 +10,7 @@ from ircli.ir import Number, Shape
 from ircli.ops import creation
 from ircli.ops import shape as ops
 from ircli.runtime.arrays import convert_array, make_scalar, number_to_array
+from ircli.runtime.numpy_backend.shape import lay_out_padding, split
 from ircli.runtime.torch_backend.tensors import from_array, kernel, promote_tensors
 
 _HOST = torch.device("cpu")  # the caller moves what a kernel returns to the rank's device
@@ -23,6 +24,7 @@ kernel(ops.reshape)(lambda x, shape: x.reshape(shape))
 kernel(ops.transpose)(lambda x, axes: x.permute(tuple(reversed(range(x.ndim))) if axes is None else axes))
 kernel(ops.broadcast_to)(lambda x, shape: x.expand(shape))
 kernel(ops.concat)(lambda *xs, axis: torch.cat(promote_tensors(*xs), axis))
+kernel(ops.split)(split)  # it only slices, which tensors do as arrays do
 kernel(ops.flip)(lambda x, axis: x.flip(axis))
 
 
@@ -41,19 +43,10 @@ def roll(x: Tensor, shift: Shape, axis: Shape | None) -> Tensor:
     return x.roll(np.broadcast_to(shift, len(axis)).tolist(), axis) if axis else x
 
 
-@kernel(ops.split)
-def split(x: Tensor, sections: int | Shape, axis: int) -> list[Tensor]:
-    return [slice_(x, axis, start, stop, 1) for start, stop in ops.split_bounds(x.shape[axis], sections)]
-
-
 @kernel(ops.pad)
 def pad(x: Tensor, widths: ops.Pairs, value: Number, interior: Shape | None) -> Tensor:
-    shape, places = [], []
-    for size, (before, after, between) in zip(x.shape, ops.padding(x.ndim, widths, interior)):
-        stop = before + size + max(size - 1, 0) * between
-        shape.append(stop + after)
-        places.append(slice(before, stop, between + 1))
+    shape, places = lay_out_padding(tuple(x.shape), widths, interior)
     fill = from_array(number_to_array(value), x.device).to(x.dtype)
     y = fill.expand(shape).clone(memory_format=torch.contiguous_format)
-    y[tuple(places)] = x
+    y[places] = x
     return y

@@ -16,7 +16,6 @@ from ircli.runtime import kernels
 from ircli.runtime.arrays import Array
 
 ALL = tuple(dtypes.LONG_NAMES)
-FLOATS = tuple(filter(dtypes.is_float, ALL))
 INTEGERS = tuple(filter(dtypes.is_integer, ALL))
 
 DTYPES = {short: getattr(torch, long) for short, long in dtypes.LONG_NAMES.items()} | {"u32": torch.int64}
@@ -45,6 +44,10 @@ def cast(x: Tensor, dtype: str) -> Tensor:
     return x.to(torch.int64) & 0xFFFFFFFF if dtype == "u32" else x.to(DTYPES[dtype])
 
 
+def limits_of(x: Tensor) -> tuple[float, float]:
+    return dtypes.limits(_NAMES[x.dtype])
+
+
 def promote_tensors(*xs: Tensor) -> list[Tensor]:
     """The tensors in the dtype that arithmetic on them uses: their common one, but f32 for the halves."""
     dtype = _arithmetic_dtype(*[x.dtype for x in xs])
@@ -59,7 +62,3 @@ def _arithmetic_dtype(*given: torch.dtype) -> torch.dtype:
 
 def upcast_tensor(x: Tensor) -> Tensor:
     return promote_tensors(x)[0]
-
-
-def make_full(shape: Iterable[int], value: float, like: Tensor) -> Tensor:
-    return torch.full(tuple(shape), value, dtype=like.dtype, device=like.device)
