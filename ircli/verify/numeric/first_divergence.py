@@ -14,11 +14,10 @@ from ircli.ir import Op, Output, Program, TensorType, Value, dtypes
 from ircli.ir.ports import Result, holders_of
 from ircli.ops.elementwise import maximum, minimum
 from ircli.runtime.arrays import Array, scale_of
-from ircli.runtime.backends import find_backend
 from ircli.runtime.inputs.bindings import bind_inputs
 from ircli.runtime.interpreter import Interpreter
 from ircli.runtime.jobs import make_job
-from ircli.runtime.simulator import run_together
+from ircli.runtime.simulator import run_ranks
 from ircli.support.errors import IrcliError
 from ircli.verify.numeric.probe import MAX_ITERATIONS
 from ircli.verify.numeric.trial import Inputs, Sides
@@ -65,9 +64,10 @@ def _run_both(reference: Program, ranks: Sequence[Program], inputs: Inputs) -> _
     count = sum(output.value.tensor.size for program in (exposed, *parts) for output in program.outputs)
     if count > _MAX_NUMBERS or max(map(_count_regions, ranks)) > _count_regions(reference):
         return None
+    interpreter = Interpreter(widen=True, max_iterations=MAX_ITERATIONS)
     try:
-        results = Interpreter(True, MAX_ITERATIONS).evaluate(exposed, bind_inputs([exposed], inputs, widen=True))
-        yielded, _ = run_together(make_job(parts, inputs, widen=True), find_backend("numpy"), True, MAX_ITERATIONS)
+        results = interpreter.evaluate(exposed, bind_inputs([exposed], inputs, widen=True))
+        yielded = run_ranks(make_job(parts, inputs, widen=True), [interpreter] * len(parts), widen=True)
     except IrcliError:
         return None
     numbers = np.concatenate([[-np.inf, 0, np.inf], *(np.ravel(x) for outputs in yielded for x in outputs)])
