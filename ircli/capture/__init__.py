@@ -20,8 +20,6 @@ from ircli.support.errors import InputError, Location, suggest
 from ircli.support.files import read_bytes, write_together
 from ircli.support.limits import MAX_RANKS, require_processes
 
-__all__ = ["Capture", "record"]
-
 _SUBPACKAGES = {"torch": "pytorch", "paddle": "paddle"}
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
 
 from ircli.comm.world import rank_of
 from ircli.ir import Box, Input, Program
 from ircli.ir.boxes import extent, format_box, overlap, relative_box, volume
 from ircli.ir.ports import find_hole, shard_of, tied_names
-from ircli.ir.rank_classes import class_member
+from ircli.ir.rank_classes import class_member, coordinates
 from ircli.verify.boxes_read import boxes_read
 from ircli.verify.symmetry.affine import coordinate
 from ircli.verify.verdict import Finding
@@ -47,7 +46,7 @@ def _members_in_doubt(program: Program, tied: _Names, updated: set[tuple[str, ..
         class_member(program.replace(ops=()), [coordinate(axis.name, axis.size) for axis in axes]) if axes else program
     )
     if _not_written_back(ports, tied, updated):
-        for steps in product(*(range(axis.size) for axis in axes)):
+        for steps in coordinates(axes):
             yield class_member(program, steps) if axes else program
 
 

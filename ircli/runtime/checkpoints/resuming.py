@@ -38,15 +38,11 @@ def resume_inputs(
     require_no_near_miss(programs, inputs, besides=found.keys() - of_rates)
     _require_same_model(programs, stored, found, given, place)
     overridden: set[str] = set()
-    updated = _updated_names(programs)
+    updated = {output.name for program in programs for output in program.outputs if output.update}
     for rate in rates:
         if rate.name in given or (rate.name not in updated and _is_stated(rate, found, states_rate, place)):
             overridden.update(tied[rate.name])
     return {name: x for name, x in found.items() if name not in overridden}
-
-
-def _updated_names(programs: Sequence[Program]) -> set[str]:
-    return {output.name for program in programs for output in program.outputs if output.update}
 
 
 def _require_same_model(

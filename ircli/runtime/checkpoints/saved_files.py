@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -18,8 +17,8 @@ from ircli.support.files import real_path, write_files
 
 def path_inside(folder: str | Path, path: str) -> Path:
     """The file at a relative path. Links may not lead out of the folder either."""
-    root = Path(os.path.realpath(folder))
-    if not Path(os.path.realpath(root / path)).is_relative_to(root):
+    root = real_path(folder)
+    if not real_path(root / path).is_relative_to(root):
         raise InputError(f"the path {path!r} leads out of {folder}", hint="remove the link, or give its folder")
     return Path(folder, path).absolute()
 

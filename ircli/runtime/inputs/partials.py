@@ -9,7 +9,7 @@ import numpy as np
 
 from ircli.runtime.arrays import Array, is_float, upcast_array
 
-_COMBINERS = {"sum": np.add, "avg": np.add, "max": np.maximum, "min": np.minimum, "prod": np.multiply}
+COMBINERS = {"sum": np.add, "avg": np.add, "max": np.maximum, "min": np.minimum, "prod": np.multiply}
 _EXACT_FACTORS: dict[str, list[float]] = {"f": [-2, -1, -0.5, 0.5, 1, 2], "i": [-1, 1], "u": [1]}
 
 
@@ -17,7 +17,7 @@ def reduce_partials(reduction: str, terms: Sequence[Array]) -> Array:
     """The reduction of the terms, in their dtype. Halves accumulate in f32."""
     if reduction == "avg" and not is_float(terms[0]):
         return np.asarray(np.sum(terms, axis=0) // len(terms)).astype(terms[0].dtype)
-    total = reduce(_COMBINERS[reduction], map(upcast_array, terms))
+    total = reduce(COMBINERS[reduction], map(upcast_array, terms))
     return np.asarray(total / len(terms) if reduction == "avg" else total).astype(terms[0].dtype, copy=False)
 
 

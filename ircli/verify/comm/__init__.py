@@ -38,7 +38,6 @@ def check_comm(ranks: Sequence[Program], reference: Program | None = None) -> Ou
 
 def _fixed_order(program: Program) -> list[Op] | None:
     """All communication of a rank in order, if none of it waits on a condition or runs beside the rank."""
-
     functions: dict[str, list[Op]] = {}
 
     def collect(ops: Sequence[Op]) -> list[Op] | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ircli.ops import elementwise as ew
 from ircli.ops.control import if_, while_
-from ircli.runtime.arrays import MASK_FILL, Array
+from ircli.runtime.arrays import MASK_FILL, Array, scale_of
 from ircli.verify.numeric.decisions import LOOK_UPS, Decision
 
 Operands = Mapping[Decision, Sequence[Sequence[Array]]]  # of each time that a decision ran in one trial
@@ -46,7 +46,7 @@ def _is_among(some: Array, others: Array) -> bool:
     """Both are sorted. Most pairs are told apart by one number."""
     if not len(some) or not len(others):
         return not len(some)
-    scale = np.abs(others[np.abs(others) < MASK_FILL]).max(initial=0)
+    scale = scale_of(others)
     for x in (some[:1], some):
         after = np.searchsorted(others, x).clip(max=len(others) - 1)
         nearest = (others[after], others[after - 1])

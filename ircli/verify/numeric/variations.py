@@ -85,6 +85,7 @@ class Variations:
     def __init__(self, reference: Program, ranks: Sequence[Program], edges: Iterable[int]) -> None:
         self._tied, self._edges = tied_names([reference]), sorted(set(edges))
         self._entries = {entry.name: entry for entry in reference.inputs if entry.value.tensor.size}
+        self._floats = sum(filter(self._are_floats, self._group_names(self._entries)), ())
         demands = demands_of(reference)
         self._bounds = {name: bound for name in self._entries if (bound := demands[self._tied[name][0]].below)}
         self._markers = {name: demands[self._tied[name][0]].markers for name in self._entries}
@@ -144,12 +145,11 @@ class Variations:
     ) -> Iterator[Inputs]:
         """Inputs of other magnitudes, the most telling first. They need no particular op to aim at."""
         tensors = self._group_names(self._entries)
-        floats = sum(filter(self._are_floats, tensors), ())
         integers = [group for group in tensors if dtypes.is_integer(self._entries[group[0]].value.dtype)]
-        if floats:
-            yield from self._other_floats(inputs, floats, constants, unshared)
+        if self._floats:
+            yield from self._other_floats(inputs, constants, unshared)
         yield from self._other_integers(inputs, integers, unshared)
-        yield from self._near_limits(inputs, floats, integers, narrow)
+        yield from self._near_limits(inputs, integers, narrow)
         for group in tensors:  # a shard may have no label that counts
             fills = (0, 1) if self._entries[group[0]].value.dtype == "bool" else sorted(self._markers[group[0]])
             for box, number in product(dict.fromkeys([*self._boxes(group), None]), fills):
@@ -164,29 +164,29 @@ class Variations:
                     yield varied
 
     def _other_floats(
-        self, inputs: Inputs, floats: tuple[str, ...], constants: Collection[Number], unshared: Collection[Number]
+        self, inputs: Inputs, constants: Collection[Number], unshared: Collection[Number]
     ) -> Iterator[Inputs]:
         # An `eps` shows beside numbers as small as itself, or beside their squares.
         small = sorted((number for number in constants if 0 < number < 1e-3), key=lambda n: (n not in unshared, n))
         scales = (4, 1 / 64, *(scale for number in small[:3] for scale in (number, number**0.5)))
-        yield from (Ray("grow", floats).at(inputs, scale) for scale in scales)
+        yield from (Ray("grow", self._floats).at(inputs, scale) for scale in scales)
         # Numbers of one sign show a zero that takes part in a maximum, and those beyond a constant its stand-in.
         for size in (1, *sorted(2 * number for number in unshared if 10 <= number <= 1000)[:3]):
-            yield from (Ray("fill", floats, sign=sign).at(inputs, size) for sign in (-1, 1))
+            yield from (Ray("fill", self._floats, sign=sign).at(inputs, size) for sign in (-1, 1))
         for step, offset in ((0.5, 0), (1, 0.5), (0.5, 0.25), (0.25, 0.125)):  # ties, and halves to be rounded
-            on_grid = {name: np.rint(inputs[name].astype(np.float64) / step) * step + offset for name in floats}
+            on_grid = {name: np.rint(inputs[name].astype(np.float64) / step) * step + offset for name in self._floats}
             yield {**inputs, **{name: fit(x, inputs[name]) for name, x in on_grid.items()}}
 
     def across_f16(self, inputs: Inputs) -> Iterator[Inputs]:
         """Floats of one sign, so that no partial sum is larger than its total, from zero to the end of f16's range."""
-        floats = sum(filter(self._are_floats, self._group_names(self._entries)), ())
         yield inputs
-        yield from (Ray("fill", floats).at(inputs, size) for size in (0, 1e-3, 1, 100, 300, 1e4, 4e4) if floats)
+        yield from (
+            Ray("fill", self._floats).at(inputs, size) for size in (0, 1e-3, 1, 100, 300, 1e4, 4e4) if self._floats
+        )
 
     def beyond_exp(self, inputs: Inputs) -> Iterator[Inputs]:
         """Floats whose exponential, or that of their differences, no f32 holds."""
-        floats = sum(filter(self._are_floats, self._group_names(self._entries)), ())
-        yield from (Ray(kind, floats).at(inputs, 200) for kind in ("grow", "fill"))
+        yield from (Ray(kind, self._floats).at(inputs, 200) for kind in ("grow", "fill"))
 
     def _other_integers(
         self, inputs: Inputs, integers: Sequence[tuple[str, ...]], unshared: Collection[Number]
@@ -217,13 +217,13 @@ class Variations:
             yield {**inputs, **{name: tensor for group, tensor in drawn.items() for name in group}}
 
     def _near_limits(
-        self, inputs: Inputs, floats: tuple[str, ...], integers: Sequence[tuple[str, ...]], narrow: Collection[str]
+        self, inputs: Inputs, integers: Sequence[tuple[str, ...]], narrow: Collection[str]
     ) -> Iterator[Inputs]:
         """Numbers that a narrow dtype holds, and of which it does not hold a sum or a product."""
         counts = sum((group for group in integers if group[0] not in self._bounds), ())
         small = {dtype for name in counts if dtypes.WIDTH[dtype := self._entries[name].value.dtype] <= 2}
         for dtype in sorted({*narrow, *small}):
-            names = floats if dtypes.is_float(dtype) else counts
+            names = self._floats if dtypes.is_float(dtype) else counts
             largest = dtypes.FLOAT_FORMATS[dtype].largest if dtypes.is_float(dtype) else dtypes.limits(dtype)[1]
             if names:
                 yield from (Ray("fill", names).at(inputs, fraction * largest) for fraction in (0.1, 0.2, 0.4, 0.8))

@@ -13,14 +13,7 @@ from typing import NamedTuple
 
 from ircli.ir import Box, Literal, Number, Op, Shape, StackType, TensorType, Value, dtypes
 from ircli.ir.boxes import Span, extent, full_box, overlap, relative_box, with_span
-from ircli.verify.proof.partial_sums import (
-    Partial,
-    Scale,
-    Share,
-    divide_share,
-    multiply_share,
-    share_at,
-)
+from ircli.verify.proof.partial_sums import Partial, Scale, Share, divide_share, multiply_share, share_at
 from ircli.verify.proof.reference import CONSTANTS, ONE, Node, Ref, constant, element_type, literal_value
 from ircli.verify.proof.traps import Guards
 from ircli.verify.symmetry.affine import substitute

@@ -8,8 +8,6 @@ from ircli.ir import Program
 from ircli.verify.rules.uses import plugin_uses
 from ircli.verify.verdict import Finding, Outcome
 
-__all__ = ["check_plugin_rules"]
-
 
 def check_plugin_rules(programs: Sequence[Program]) -> Outcome:
     """`failed` if a rule contradicts its op, `undecided` if one could not be tested, and otherwise `passed`.

@@ -12,9 +12,9 @@ from ircli.ir import Box, IllFormed, Rule, Shape, Site, TensorType, dtypes, rule
 from ircli.ir.boxes import Span, extent, format_box, shard_span, volume
 from ircli.ir.factors import Dims
 from ircli.runtime.arrays import Array, box_slices
+from ircli.runtime.inputs.partials import COMBINERS
 from ircli.verify.rules.trials import Contradiction, Operand, Trial
 
-_COMBINE = {"sum": np.add, "avg": np.add, "max": np.maximum, "min": np.minimum, "prod": np.multiply}
 _MOST_SHARDS = 32
 
 Sharding = Mapping[int, Sequence[Span]]  # the shards of each factor that is sharded
@@ -96,7 +96,7 @@ def _check_sharding(trial: Trial, rule: Rule, shards: Sharding) -> bool:
         else:
             message = f"the {rule.reduction} over the shards {given} is {{got}}, but {unsharded}"
         for expected, box, *parts in zip(trial.results, sites[0].results, *filter(None, terms)):
-            got = _COMBINE[rule.reduction].reduce(parts, dtype=expected.dtype)
+            got = COMBINERS[rule.reduction].reduce(parts, dtype=expected.dtype)
             got = got / len(parts) if rule.reduction == "avg" else got
             trial.compare(expected[box_slices(box)], np.asarray(got), message, [expected, *parts])
     return True
