@@ -180,9 +180,8 @@ class Variations:
     def across_f16(self, inputs: Inputs) -> Iterator[Inputs]:
         """Floats of one sign, so that no partial sum is larger than its total, from zero to the end of f16's range."""
         yield inputs
-        yield from (
-            Ray("fill", self._floats).at(inputs, size) for size in (0, 1e-3, 1, 100, 300, 1e4, 4e4) if self._floats
-        )
+        if self._floats:
+            yield from (Ray("fill", self._floats).at(inputs, size) for size in (0, 1e-3, 1, 100, 300, 1e4, 4e4))
 
     def beyond_exp(self, inputs: Inputs) -> Iterator[Inputs]:
         """Floats whose exponential, or that of their differences, no f32 holds."""

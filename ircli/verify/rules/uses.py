@@ -122,9 +122,8 @@ def _find_gradient_uses_of_loss(program: Program) -> Iterator[tuple[Use, frozens
     if name is not None:
         losses = [output.value for output in program.outputs if output.name == name]
         losses = losses or [value for value in program.values() if value.name == name]
-        yield from _find_gradient_uses(
-            program.ops, [entry.value for entry in program.inputs if entry.is_trained], losses
-        )
+        trained = [entry.value for entry in program.inputs if entry.is_trained]
+        yield from _find_gradient_uses(program.ops, trained, losses)
 
 
 def _find_gradient_uses(
