@@ -116,8 +116,6 @@ class Program(NamedTuple):
     stands_for: tuple[ClassAxis, ...] = ()
 
     def replace(self, **changes: Any) -> Program:
-        if isinstance(changes.get("plan"), dict):  # goes once test_own_backward.py uses `Plan.of`
-            changes["plan"] = Plan.of(changes["plan"])
         return self._replace(**changes)
 
     def walk(self) -> Iterator[Op]:

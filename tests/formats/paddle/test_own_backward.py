@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ircli
+from ircli.ir.plan import Plan
 
 FOLDER = Path(__file__).parent / "fixtures" / "forward_parts"
 
@@ -18,7 +19,7 @@ def test_step(model, devices):
     forward = ircli.load(FOLDER / f"{model}_{devices}.pir")
     assert {op.origin.phase for op in forward.walk()} == {"forward"} and len(after) == 2
     optimizer = {"kind": "sgd", "lr": float(tensors["learning_rate_0"])}
-    step = forward.replace(plan={"train": {"loss": forward.outputs[0].name, "optimizer": optimizer}})
+    step = forward.replace(plan=Plan.of({"train": {"loss": forward.outputs[0].name, "optimizer": optimizer}}))
     for target in (step, ircli.partition(step)):
         results = ircli.run(target, tensors)
         for name, expected in after.items():
