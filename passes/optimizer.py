@@ -32,7 +32,7 @@ from collections.abc import Container, Sequence
 from functools import cached_property
 
 from ircli.formats.plan.trained import GRADIENT_SUFFIX
-from ircli.ir import Input, Mesh, Number, Op, Origin, Output, Program, Rewriter, Sym, TensorType, dtypes, plan
+from ircli.ir import Input, Number, Op, Origin, Output, Program, Rewriter, Sym, TensorType, dtypes, plan
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ir.rewriting.uses import first_reads
 from ircli.ops.elementwise import equal, minimum, power, sqrt, square, where
@@ -53,9 +53,8 @@ class Optimizer(Pass):
         train = program.plan.train
         if train.optimizer is None:
             if train.clip_norm:
-                raise no_effect_error(
-                    program, "train.clip_norm", "no optimizer applies the gradients", "add train.optimizer"
-                )
+                why = "no optimizer applies the gradients"
+                raise no_effect_error(program, "train.clip_norm", why, "add train.optimizer")
             return program
         if train.optimizer.dampening and not train.optimizer.momentum:
             raise no_effect_error(program, "train.optimizer.dampening", "there is no momentum", "add one above 0")
@@ -141,7 +140,8 @@ class _Step(Rewriter):
     def stand_by(self, entry: Input, role: str) -> None:
         """New ops go where the parameter is."""
         self.builder.origin = self.origin._replace(module=entry.name.rpartition(".")[0])
-        self.builder.stem, self.builder.mesh = f"{entry.value.name}.{role}", _mesh_of(entry)
+        self.builder.stem = f"{entry.value.name}.{role}"
+        self.builder.mesh = entry.value.layout.mesh if entry.value.layout else None
 
     def stand_apart(self, stem: str) -> None:
         """New ops go wherever they are read."""
@@ -228,7 +228,3 @@ class _Step(Rewriter):
 
 def _outlives_the_step(output: Output) -> bool:
     return output.value.tensor.size == 1 or output.name.startswith(PORT)
-
-
-def _mesh_of(entry: Input) -> Mesh | None:
-    return entry.value.layout.mesh if entry.value.layout else None

@@ -156,9 +156,8 @@ class _Scheduler(Rewriter):
             if sharding_axes(value, dim) != self.rows.axes:
                 axes = format_axes(self.rows.axes or ())
                 message = f"the rows of `{value.name}` are not sharded over [{axes}] as the others are"
-                raise InputError(
-                    message, self.where, "with micro-batches, shard the batch over the same axes throughout"
-                )
+                hint = "with micro-batches, shard the batch over the same axes throughout"
+                raise InputError(message, self.where, hint)
             rows, builder = self.micro_batches[index], self.builder
             unit = value.shape[dim] // self.rows.batch
             attrs = {"axis": dim, "start": rows.start * unit, "stop": rows.stop * unit, "blocks": self.step.blocks}

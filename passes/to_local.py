@@ -106,9 +106,8 @@ class _Localizer(Rewriter):
         )
         self.visit_all(program.ops)
         for output in program.outputs:
-            if output.layout and canonicalize_axes(output.layout, output.value.shape) is not _canonical_layout(
-                output.value
-            ):
+            wanted = output.layout and canonicalize_axes(output.layout, output.value.shape)
+            if wanted and wanted is not _canonical_layout(output.value):
                 message = f"output {output.name} is not in the layout that it is wanted in"
                 raise InputError(message, output.location, "run `partition` first")
         outputs = tuple(
@@ -164,10 +163,8 @@ class _Localizer(Rewriter):
             return
         self.checked.add(key)
         rule = rule_of(op)
-        needs, yields = (
-            tuple(map(_canonical_layout, op.operands)),
-            tuple(filter(None, map(_canonical_layout, op.results))),
-        )
+        needs = tuple(map(_canonical_layout, op.operands))
+        yields = tuple(filter(None, map(_canonical_layout, op.results)))
         strategy = settle(rule, yields[0].mesh, linear_groups(op, rule), needs, yields)
         for value, layout in zip(op.operands + op.results, strategy.needs + strategy.yields):
             if value.layout and _canonical_layout(value) is not canonicalize_axes(layout, value.type.tensors[0].shape):

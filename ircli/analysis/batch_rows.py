@@ -90,10 +90,8 @@ def batch_rows(program: Program, scatters: bool, where: Location) -> BatchRows:
         except InputError:
             rows = BatchRows(program, [main], scatters, where)
     if rows is None or not rows.body:
-        hint = "the batch is dimension 0 of the `inputs`"
-        raise InputError(
-            "no input has rows that meet a weight, so there is nothing to split into micro-batches", where, hint
-        )
+        message = "no input has rows that meet a weight, so there is nothing to split into micro-batches"
+        raise InputError(message, where, "the batch is dimension 0 of the `inputs`")
     return rows
 
 

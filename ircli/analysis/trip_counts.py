@@ -28,10 +28,6 @@ class _Sum(NamedTuple):
     least: float = -inf
     most: float = inf
 
-    def held_in(self, dtype: str) -> _Sum:
-        least, most = dtypes.exact_integers(dtype)
-        return self._replace(least=max(self.least, least - self.offset), most=min(self.most, most - self.offset))
-
     def is_exact_at(self, *counts: int) -> bool:
         return all(self.least <= count <= self.most for count in counts)
 
@@ -133,7 +129,8 @@ def _hold_in(fact: _Sum | _Test | None, dtype: str) -> _Sum | _Test | None:
     """What is known once a tensor of that dtype holds it."""
     if not isinstance(fact, _Sum):
         return fact
-    held = fact.held_in(dtype)
+    least, most = dtypes.exact_integers(dtype)
+    held = fact._replace(least=max(fact.least, least - fact.offset), most=min(fact.most, most - fact.offset))
     if held.counter is None:
         return _Sum(None, held.offset) if held.is_exact_at(0) else None
     return held

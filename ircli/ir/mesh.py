@@ -111,7 +111,7 @@ class Mesh:
     def positions(self) -> dict[int, int]:
         """Each rank of this mesh, in order, with its position in the root."""
         first = sum(self.root.axis(name).stride * index for name, index in self.at)
-        return {self.grid[position]: position for position in _positions_along(first, self.axes)}
+        return {self.grid[position]: position for position in positions_along(first, self.axes)}
 
     @cached_property
     def ranks(self) -> tuple[int, ...]:
@@ -153,7 +153,7 @@ class Mesh:
         """The ranks that differ from `rank` only along `axes`, in the order of those axes."""
         position = self.positions[rank]
         first = position - sum(axis.coordinate(position) * axis.stride for axis in axes)
-        return tuple(self.grid[member] for member in _positions_along(first, axes))
+        return tuple(self.grid[member] for member in positions_along(first, axes))
 
     def index(self, axes: Iterable[Axis], rank: int) -> int:
         """The place of `rank` in its `group`."""
@@ -179,16 +179,12 @@ def _format_ranks(ranks: Sequence[int]) -> str:
     return f"[{', '.join(map(repr, ranks[:32]))}{', ...' if len(ranks) > 32 else ''}]"
 
 
-def _positions_along(first: int, axes: Iterable[Axis]) -> list[int]:
+def positions_along(first: int, axes: Iterable[Axis]) -> list[int]:
     positions = [first]
     for axis in axes:
         positions = [position + step * axis.stride for position in positions for step in range(axis.size)]
     return positions
 
 
-@cache
-def _intern_mesh(name: str, axes: tuple[Axis, ...], grid: tuple[int, ...], at: tuple[tuple[str, int], ...]) -> Mesh:
-    return Mesh(name, axes, grid, at)
-
-
+_intern_mesh = cache(Mesh)
 ONE_RANK = Mesh.of({})

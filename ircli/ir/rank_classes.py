@@ -107,9 +107,8 @@ def class_member(program: Program, steps: Sequence[Any]) -> Program:
             for field, shift in shifts.get(key, {}).items():
                 changed = changed or dict(fields)
                 if field in fields:
-                    changed[field] = (_apply_shift_to_ranks if field == "group" else _apply_shift)(
-                        changed[field], shift, count
-                    )
+                    apply = _apply_shift_to_ranks if field == "group" else _apply_shift
+                    changed[field] = apply(changed[field], shift, count)
         return changed
 
     def shift_port(each: Any) -> Any:
@@ -185,9 +184,7 @@ def shifts_between(first: Program, second: Program) -> Shifts:
             note(key, a.attrs, b.attrs)
         for ours, theirs in zip(a.regions, b.regions):
             compare(ours.ops, theirs.ops)
-            if _names_and_types(ours.args) != _names_and_types(theirs.args) or _names_and_types(
-                ours.yields
-            ) != _names_and_types(theirs.yields):
+            if _names_and_types(ours.args + ours.yields) != _names_and_types(theirs.args + theirs.yields):
                 raise RanksDiffer
 
     compare(first.inputs, second.inputs)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from ircli.ir import Axis, Layout, Mesh, Shape
+from ircli.ir.boxes import Span, shard_span
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import count_shards
 
@@ -30,6 +31,14 @@ def merge_axes(axes: Iterable[Axis]) -> Axes:
         else:
             result.append(axis)
     return tuple(result)
+
+
+@cache
+def shard_spans(length: int, axes: Axes) -> list[Span]:
+    spans = [(0, length)]
+    for axis in axes:
+        spans = [shard_span(span, axis.size, index) for span in spans for index in range(axis.size)]
+    return spans
 
 
 @cache

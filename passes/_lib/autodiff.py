@@ -127,15 +127,14 @@ class ReverseMode:
         builder, (body,) = self.builder, op.regions
         builder.origin = op.origin._replace(reason="kept for the backward pass")
         builder.stem, builder.mesh = "saved", None
-        tensors = [arg for arg in body.args if not isinstance(arg.type, StackType)]
-        if len(tensors) < len(body.args):
+        if any(isinstance(arg.type, StackType) for arg in body.args):
             raise InputError("a loop that carries a stack has no gradient", op.location)
         starts = [builder.call(full, shape=(), value=0, dtype="i64").value]
-        starts += [builder.emit(stack_new, [], types=[StackType(arg.tensor.bare)])[0] for arg in tensors]
+        starts += [builder.emit(stack_new, [], types=[StackType(arg.tensor.bare)])[0] for arg in body.args]
         count, *stacks = args = [builder.value(value.type) for value in starts]
         with builder.region() as ops:
             nexts = [(builder.sym(count) + 1).value]
-            nexts += [builder.emit(stack_push, [stack, arg])[0] for stack, arg in zip(stacks, tensors)]
+            nexts += [builder.emit(stack_push, [stack, arg])[0] for stack, arg in zip(stacks, body.args)]
         saved = tuple(builder.value(value.type) for value in starts)
         longer = Block((*ops, *body.ops), (*body.yields, *nexts), (*body.args, *args))
         builder.ops.append(op.replace(operands=(*op.operands, *starts), results=op.results + saved, regions=(longer,)))

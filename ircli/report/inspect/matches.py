@@ -36,13 +36,15 @@ def match_patterns(program: Program, plan: Plan) -> list[Match]:
 
     def ports(pattern: str) -> list[str]:
         path, _, side = pattern.rpartition(":")
-        return [f"{module}:{side}" for module in _outermost(path, modules)]
+        return [f"{module}:{side}" for module in outermost(path)]
 
     def trained(pattern: str) -> list[str]:
         return [name for name in inputs(pattern) if name in trainable]
 
     def outermost(pattern: str) -> list[str]:
-        return _outermost(pattern, modules)
+        found = list(filter(glob(pattern).fullmatch, modules))
+        nested = _inside_others(found)
+        return [module for module in found if module not in nested]
 
     starts = plan.stages and plan.stages.starts
     inner = _inside_others([module for pattern in plan.train.recompute for module in outermost(pattern)])
@@ -53,12 +55,6 @@ def match_patterns(program: Program, plan: Plan) -> list[Match]:
         *_match_in_order(plan, "train.params", plan.train.params, trained),
         *_match_in_order(plan, "train.recompute", plan.train.recompute, outermost, taken=inner),
     ]
-
-
-def _outermost(pattern: str, modules: Sequence[str]) -> list[str]:
-    found = list(filter(glob(pattern).fullmatch, modules))
-    inner = _inside_others(found)
-    return [module for module in found if module not in inner]
 
 
 def _inside_others(modules: Sequence[str]) -> set[str]:
@@ -72,9 +68,7 @@ def _match_in_order(
     """The first of the `patterns` under `key` that fits a name takes it."""
     gone = set(taken)
     for index, pattern in enumerate(patterns):
-        names, location = (
-            find(pattern),
-            plan.where(*key.split("."), pattern if isinstance(patterns, Mapping) else index),
-        )
+        names = find(pattern)
+        location = plan.where(*key.split("."), pattern if isinstance(patterns, Mapping) else index)
         yield Match(key, pattern, [x for x in names if x not in gone], [x for x in names if x in gone], location)
         gone.update(names)

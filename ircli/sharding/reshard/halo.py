@@ -10,11 +10,11 @@ from math import prod
 from typing import NamedTuple
 
 from ircli.ir import Layout, Op, Rule, Seam, Strip, TensorType, rule_of
-from ircli.ir.boxes import Span, shard_span
+from ircli.ir.boxes import Span
 from ircli.ir.dtypes import WIDTH, concrete
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import count_shards
-from ircli.sharding.axes import merge_axes
+from ircli.sharding.axes import merge_axes, shard_spans
 
 
 class Move(NamedTuple):
@@ -44,7 +44,7 @@ def can_exchange_halo(rule: Rule, axes: Axes) -> bool:
     for result in range(len(seam.strips)):
         if len(axes) > 1 and seam.length(result) % count_shards(axes):
             return False
-        for span in _shard_spans(seam.length(result), axes):
+        for span in shard_spans(seam.length(result), axes):
             if {strip.operand for _, strip in seam.within(result, span)} == {None}:
                 return False
     return True
@@ -70,10 +70,10 @@ def fetched_bytes(seam: Seam, operands: Sequence[TensorType], result: Layout) ->
 def _plan_moves(seam: Seam, axes: Axes, lengths: tuple[int | None, ...]) -> list[Move]:
     moves = []
     for result in range(len(seam.strips)):
-        for receiver, span in enumerate(_shard_spans(seam.length(result), axes)):
+        for receiver, span in enumerate(shard_spans(seam.length(result), axes)):
             for _, strip in seam.within(result, span):
                 length = None if strip.operand is None else lengths[strip.operand]
-                held = [(receiver, strip)] if length is None else _holders(strip, _shard_spans(length, axes))
+                held = [(receiver, strip)] if length is None else _holders(strip, shard_spans(length, axes))
                 moves += [Move(sender, receiver, result, part) for sender, part in held]
     return moves
 
@@ -86,11 +86,3 @@ def _holders(strip: Strip, shards: Sequence[Span]) -> Iterator[tuple[int, Strip]
         start, stop = shards[index]
         yield index, Strip(strip.operand, at - start, min(stop, strip.stop) - start)
         at = stop
-
-
-@cache
-def _shard_spans(length: int, axes: Axes) -> list[Span]:
-    spans = [(0, length)]
-    for axis in axes:
-        spans = [shard_span(span, axis.size, index) for span in spans for index in range(axis.size)]
-    return spans

@@ -8,8 +8,10 @@ from itertools import product
 from typing import NamedTuple
 
 from ircli.ir import Layout, Mesh, Shape, Transfer
-from ircli.ir.boxes import Span, relative_box, shard_span
+from ircli.ir.boxes import Span, relative_box
 from ircli.ir.layout import Axes
+from ircli.ir.mesh import positions_along
+from ircli.sharding.axes import shard_spans
 
 
 class Transfers(NamedTuple):
@@ -55,10 +57,6 @@ def _nearest_sender(senders: Mesh, receivers: Mesh, rank: int, index: int) -> in
 @cache
 def _holders(size: int, axes: Axes, wanted: Span) -> list[tuple[int, Span]]:
     """The parts of `wanted` in each shard of a dimension, with the shard's distance from the mesh's corner."""
-    shards = [(0, (0, size))]
-    for axis in axes:
-        shards = [
-            (at + i * axis.stride, shard_span(span, axis.size, i)) for at, span in shards for i in range(axis.size)
-        ]
+    shards = zip(positions_along(0, axes), shard_spans(size, axes))
     parts = ((at, (max(start, wanted[0]), min(stop, wanted[1]))) for at, (start, stop) in shards)
     return [(at, (start, stop)) for at, (start, stop) in parts if start < stop]

@@ -11,8 +11,10 @@ from ircli.support.limits import WHOLE_NUMBERS
 
 
 class _Located:
-    location: Location | None = None
     _places: dict[Any, Location | None] | None = None  # only for entries that are not at `location`
+
+    def __init__(self, location: Location | None = None) -> None:
+        self.location = location
 
     def where(self, key: object) -> Location | None:
         """The line of an entry, or of the container if there is no such entry."""
@@ -27,9 +29,6 @@ class _Located:
 
 class Table(_Located, dict[Any, Any]):
     """A mapping that knows the line of each key."""
-
-    def __init__(self, location: Location | None = None) -> None:
-        self.location = location
 
     def put(self, key: object, value: Any, location: Location | None) -> None:
         self[key] = value
@@ -71,9 +70,6 @@ class Table(_Located, dict[Any, Any]):
 
 class Items(_Located, list[Any]):
     """A list that knows the line of each entry."""
-
-    def __init__(self, location: Location | None = None) -> None:
-        self.location = location
 
     def add(self, value: Any, location: Location | None) -> None:
         self._place(len(self), location)
@@ -143,7 +139,6 @@ def as_flag(value: object, what: str, location: Location | None) -> bool:
 
 
 def whole_number(text: str, location: Location | None, base: int = 10) -> int:
-    """The integer that `text` stands for."""
     if len(text) > 100 or (number := int(text, base)) not in WHOLE_NUMBERS:
         hint = "integers are signed, and have 64 bits"
         raise InputError(f"the number {quote_value(text)} is too large", location, hint)
