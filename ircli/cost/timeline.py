@@ -41,7 +41,7 @@ class Step(NamedTuple):
 class _Node:
     __slots__ = ("after", "duration", "start")
 
-    def __init__(self, duration: float = 0, after: Iterable[_Node] = ()) -> None:
+    def __init__(self, duration: float, after: Iterable[_Node]) -> None:
         self.duration = duration
         self.after = set(after)
         self.start: float = 0
@@ -62,7 +62,7 @@ class _Slot(NamedTuple):
 class Timeline:
     """`stand_in` gives the rank that is simulated in place of another. Nobody waits for a rank that is not added."""
 
-    def __init__(self, stand_in: StandIn = None) -> None:
+    def __init__(self, stand_in: StandIn) -> None:
         self.exact = stand_in is None
         self.stand_ins = cache(lambda ranks: frozenset(map(stand_in, ranks) if stand_in else ranks))
         self._nodes: list[_Node] = []

@@ -38,7 +38,7 @@ class Protocol(NamedTuple):
         return same_bytes and list(map(_on_the_wire, self.steps)) == list(map(_on_the_wire, other.steps))
 
 
-def protocol_of(program: Program, meshes: Sequence[Mesh] = ()) -> Protocol:
+def protocol_of(program: Program, meshes: Sequence[Mesh]) -> Protocol:
     """A call stands for its body. The meshes only name axes."""
     controls = (op for op in program.walk() if op.regions and op.kind is not function)
     if not any(map(is_asynchronous, program.walk())) and not any(op.communicates for op in controls):

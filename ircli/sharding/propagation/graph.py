@@ -18,7 +18,7 @@ _ASSUMED_TRIPS = 4
 class LayoutGraph:
     """The program as nodes that choose layouts. Each takes a first choice as it is added."""
 
-    def __init__(self, program: Program, detours: bool = False, halos: bool = False) -> None:
+    def __init__(self, program: Program, detours: bool, halos: bool) -> None:
         self.home = home_mesh(program)
         self.builder = builder_for(program)
         self.nodes: list[Node] = []

@@ -30,7 +30,7 @@ class Edge:
 
     __slots__ = ("held", "repeats", "sums", "tensor", "users", "wants")
 
-    def __init__(self, tensor: TensorType, users: int = 1, repeats: int = 1) -> None:
+    def __init__(self, tensor: TensorType, users: int, repeats: int) -> None:
         self.repeats = repeats
         self.tensor = tensor
         self.users = users
@@ -178,7 +178,7 @@ class Node:
         self.attach(other.operands, other.results)
         other.operands, other.results = [], []
 
-    def attach(self, operands: Iterable[Edge | None] = (), results: Iterable[Edge] = ()) -> None:
+    def attach(self, operands: Iterable[Edge | None], results: Iterable[Edge] = ()) -> None:
         """Gives a sharding group more edges, which come later in the program than it does."""
         self._withdraw()
         layout = self.layout
