@@ -123,16 +123,16 @@ class _Partitioner:
         return settle(rule, declared[0].mesh, linear_groups(op, rule), needs, declared)[:2]
 
     def analyze_regions(self, op: Op, declared: tuple[Layout, ...]) -> tuple[Sequence[Layout], Sequence[Layout]]:
-        def wanted(values: Sequence[Value], conditions: int) -> list[Layout]:
+        def list_needs(values: Sequence[Value], conditions: int) -> list[Layout]:
             return [*(condition_layout(op, value, self.home) for value in values[:conditions]), *declared]
 
         self.yielded[op] = []
         for region in op.regions:
             self.families.update((arg, _Family(layout, op)) for arg, layout in zip(region.args, declared))
             self.analyze(region.ops)
-            needs = wanted(region.yields, len(region.yields) - len(declared))
+            needs = list_needs(region.yields, len(region.yields) - len(declared))
             self.yielded[op].append([self.note_use(value, need, op) for value, need in zip(region.yields, needs)])
-        return wanted(op.operands, 1), declared
+        return list_needs(op.operands, 1), declared
 
     def define(self, value: Value) -> Value:
         """The value in the layout in which it is made. Its name goes to the copy that is in the declared one."""

@@ -126,8 +126,8 @@ class _Pruner:
             kept.append(op)
 
     def prune_regions(self, op: Op) -> Op:
-        def held(values: tuple[Value, ...]) -> tuple[Value, ...]:
+        def keep_held(values: tuple[Value, ...]) -> tuple[Value, ...]:
             return tuple(filter(self.holds, values))
 
-        regions = tuple(Block(self.prune(r.ops), held(r.yields), held(r.args)) for r in op.regions)
-        return op.replace(operands=held(op.operands), results=held(op.results), regions=regions)
+        regions = tuple(Block(self.prune(r.ops), keep_held(r.yields), keep_held(r.args)) for r in op.regions)
+        return op.replace(operands=keep_held(op.operands), results=keep_held(op.results), regions=regions)

@@ -106,7 +106,7 @@ class _Scheduler(Rewriter):
             else:
                 self.send(task, index)
         self.visit_all(self.rows.late)
-        return self.finished()
+        return self.build_program()
 
     def devices(self) -> dict[Mesh | None, Device[Task]]:
         """The tasks of each mesh."""

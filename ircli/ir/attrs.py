@@ -112,13 +112,13 @@ def _ints(value: Any, ndim: int = 0) -> tuple[int, ...]:
 
 
 def _at_least(least: int, convert: Callable[[Any, int], Any]) -> Callable[[Any, int], Any]:
-    def checked(value: Any, ndim: int) -> Any:
+    def check_least(value: Any, ndim: int) -> Any:
         result = convert(value, ndim)
         if any(entry < least for entry in _ints(result)):
             raise ValueError
         return result
 
-    return checked
+    return check_least
 
 
 def _axis(value: Any, ndim: int) -> int:

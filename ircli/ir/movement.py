@@ -58,7 +58,7 @@ class Movement(NamedTuple):
         operand_of = dict(zip(group, operands))
         shards: dict[int, Sequence[T]] = {}
 
-        def sent(sender: int, receiver: int) -> T:
+        def take_part(sender: int, receiver: int) -> T:
             if self.split is None:
                 return operand_of[sender]
             if sender not in shards:
@@ -66,7 +66,7 @@ class Movement(NamedTuple):
             return shards[sender][receiver]
 
         def combine(senders: Group, receiver: int) -> T:
-            parts = [sent(sender, receiver) for sender in senders]
+            parts = [take_part(sender, receiver) for sender in senders]
             if self.concat:
                 return domain.concat(parts, attrs[self.concat])
             return domain.reduce(parts, attrs.get("reduce", "sum")) if self.reduces else parts[0]

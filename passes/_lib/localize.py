@@ -112,7 +112,7 @@ class LocalSteps:
         arrived = iter(self.fetch(moves, mesh.group(axes, self.rank), shards, seam.axis))
         self.builder.origin = op.origin
 
-        def held(strip: Strip) -> Value:
+        def take_strip(strip: Strip) -> Value:
             box = _box_of(strip, shards, seam.axis)
             if strip.operand is None:
                 return self.emit(creation.full, shape=extent(box), value=seam.fill, dtype=shards[0].dtype)
@@ -121,8 +121,8 @@ class LocalSteps:
         results: list[Value] = []
         for index, result in enumerate(op.results):
             needed = [move for move in moves if move.receiver == own and move.result == index]
-            parts = [held(move.strip) if move.sender == own else next(arrived) for move in needed]
-            parts = parts or [held(Strip(None, 0, 0))]
+            parts = [take_strip(move.strip) if move.sender == own else next(arrived) for move in needed]
+            parts = parts or [take_strip(Strip(None, 0, 0))]
             results += self.builder.emit(shape.concat, parts, {"axis": seam.axis}, names=[result.name])
         return results
 

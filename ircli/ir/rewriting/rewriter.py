@@ -31,9 +31,9 @@ class Rewriter:
 
     def run(self) -> Program:
         self.visit_all(self.program.ops)
-        return self.finished()
+        return self.build_program()
 
-    def finished(self) -> Program:
+    def build_program(self) -> Program:
         """The program with the ops that were built, and outputs that read what has replaced their values."""
         outputs = tuple(output._replace(value=self.current(output.value)) for output in self.program.outputs)
         return self.program.replace(ops=tuple(self.builder.ops), outputs=outputs)
@@ -129,19 +129,20 @@ def _trim_results(op: Op, live: set[Value], removable: Callable[[Op], bool]) -> 
         return op.replace(regions=(body._replace(ops=live_ops(body.ops, live, removable)),))
     needed = [value in live or not removable(op) for value in op.results]
 
-    def kept(values: tuple[Value, ...]) -> tuple[Value, ...]:
+    def keep_needed(values: tuple[Value, ...]) -> tuple[Value, ...]:
         """The values that stand for needed results, after the condition if there is one."""
         return tuple(compress(values, [True] * (len(values) - len(needed)) + needed))
 
     while True:
         regions = []
         for region in op.regions:
-            live.update(kept(region.yields))
-            regions.append(Block(live_ops(region.ops, live, removable), kept(region.yields), kept(region.args)))
+            yields = keep_needed(region.yields)
+            live.update(yields)
+            regions.append(Block(live_ops(region.ops, live, removable), yields, keep_needed(region.args)))
         carried = [arg in live for arg in op.regions[0].args]
         if all(need or not read for need, read in zip(needed, carried)):
-            operands = kept(op.operands) if op.loops else op.operands
-            return op.replace(operands=operands, results=kept(op.results), regions=tuple(regions), needs=None)
+            operands = keep_needed(op.operands) if op.loops else op.operands
+            return op.replace(operands=operands, results=keep_needed(op.results), regions=tuple(regions), needs=None)
         needed = [need or read for need, read in zip(needed, carried)]
 
 

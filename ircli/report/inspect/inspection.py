@@ -102,7 +102,7 @@ class Inspection:
             "totals": self.totals,
             **{key: [port.to_json() for port in listed] for key, listed in ports.items()},
             "modules": [{"path": path, "param_elements": count} for path, count in self.modules.items()],
-            "unsupported": list(map(_unsupported, self.unsupported)),
+            "unsupported": list(map(_describe_unsupported, self.unsupported)),
             "patterns": [match.to_json() for match in self.patterns],
             "unmatched_params": [port.name for port in self.unmatched_params],
             "error": self.error and str(self.error),
@@ -114,6 +114,6 @@ def _output(output: Output) -> Port:
     return Port(output.name, type_, output.shard)
 
 
-def _unsupported(op: UnsupportedOp) -> dict[str, Any]:
+def _describe_unsupported(op: UnsupportedOp) -> dict[str, Any]:
     first = {"location": op.first.location and str(op.first.location), "module": op.first.module}
     return {"name": op.name, "reason": op.reason, "count": op.uses, **first}

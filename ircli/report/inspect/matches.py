@@ -30,30 +30,30 @@ def match_patterns(program: Program, plan: Plan) -> list[Match]:
     modules, by_name = module_paths(program), inputs_by_name(program)
     trainable = {entry.name for entry in program.inputs if can_train(entry)}
 
-    def inputs(pattern: str) -> list[str]:
+    def match_inputs(pattern: str) -> list[str]:
         indices = sorted(index for name in filter(glob(pattern).fullmatch, by_name) for index in by_name[name])
         return list(dict.fromkeys(program.inputs[index].name for index in indices))
 
-    def ports(pattern: str) -> list[str]:
+    def match_ports(pattern: str) -> list[str]:
         path, _, side = pattern.rpartition(":")
-        return [f"{module}:{side}" for module in outermost(path)]
+        return [f"{module}:{side}" for module in match_outermost(path)]
 
-    def trained(pattern: str) -> list[str]:
-        return [name for name in inputs(pattern) if name in trainable]
+    def match_trained(pattern: str) -> list[str]:
+        return [name for name in match_inputs(pattern) if name in trainable]
 
-    def outermost(pattern: str) -> list[str]:
+    def match_outermost(pattern: str) -> list[str]:
         found = list(filter(glob(pattern).fullmatch, modules))
         nested = _inside_others(found)
         return [module for module in found if module not in nested]
 
     starts = plan.stages and plan.stages.starts
-    inner = _inside_others([module for pattern in plan.train.recompute for module in outermost(pattern)])
+    inner = _inside_others([module for pattern in plan.train.recompute for module in match_outermost(pattern)])
     return [
-        *_match_in_order(plan, "shard", plan.shard, inputs),
-        *_match_in_order(plan, "activations", plan.activations, ports),
-        *_match_in_order(plan, "stages.starts", starts or (), lambda pattern: outermost(pattern)[:1]),
-        *_match_in_order(plan, "train.params", plan.train.params, trained),
-        *_match_in_order(plan, "train.recompute", plan.train.recompute, outermost, taken=inner),
+        *_match_in_order(plan, "shard", plan.shard, match_inputs),
+        *_match_in_order(plan, "activations", plan.activations, match_ports),
+        *_match_in_order(plan, "stages.starts", starts or (), lambda pattern: match_outermost(pattern)[:1]),
+        *_match_in_order(plan, "train.params", plan.train.params, match_trained),
+        *_match_in_order(plan, "train.recompute", plan.train.recompute, match_outermost, taken=inner),
     ]
 
 

@@ -101,7 +101,7 @@ def _modules(page: Page, modules: dict[str, int]) -> None:
 
 
 def _patterns(page: Page, patterns: Sequence[Match], families: Families) -> None:
-    def listed(names: Sequence[str]) -> str:
+    def format_names(names: Sequence[str]) -> str:
         labels = [label for label, _ in families.grouped(names)]
         return ", ".join(labels[:_MOST_LABELS]) + (", ..." if len(labels) > _MOST_LABELS else "")
 
@@ -109,7 +109,7 @@ def _patterns(page: Page, patterns: Sequence[Match], families: Families) -> None
         return
     rows = []
     for key, pattern, matched, shadowed, _ in patterns:
-        remark = f"shadowed for {len(shadowed):,}, which other patterns take: {listed(shadowed)}" if shadowed else ""
-        rows.append([key, pattern, f"{len(matched):,}", listed(matched) or "nothing", remark])
+        remark = f"shadowed for {len(shadowed):,}, which other patterns take: {format_names(shadowed)}"
+        rows.append([key, pattern, f"{len(matched):,}", format_names(matched) or "nothing", remark if shadowed else ""])
     page.heading("Patterns of the plan")
     page.table(["key", "pattern", "count", "matches"], "<<><", rows)

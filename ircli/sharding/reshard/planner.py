@@ -174,9 +174,9 @@ def _most_lacking(shape: Shape, source: Layout, target: Layout) -> int:
     if len(ranks) > _RANKS_TO_ENUMERATE:
         return _shard_size(target, shape)
 
-    def lacking(rank: int) -> int:
+    def count_lacking(rank: int) -> int:
         wanted = target.box(shape, rank)
         held = overlap(wanted, source.box(shape, rank)) if rank in source.mesh else None
         return volume(wanted) - (0 if held is None else volume(held))
 
-    return max(map(lacking, ranks))
+    return max(map(count_lacking, ranks))
