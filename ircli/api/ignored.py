@@ -49,9 +49,7 @@ def refuse_idle_sizes(programs: Sequence[Program], options: ReadOptions) -> None
             hint = suggest(name, in_use) if in_use else "leave it out; --shape fixes a dynamic input"
             raise InputError(f"--dim {name} can take no effect: no input or op has this named size", where, hint)
     inputs = {name for program in programs for entry in program.inputs for name in (entry.name, *entry.aliases)}
-    for name in options.shapes:
-        if name not in inputs:
-            raise InputError(f"--shape {name}: the program has no such input", where, suggest(name, inputs))
+    options.check_shape_names(inputs, where)
 
 
 def refuse_idle_mesh(programs: Sequence[Program], overrides: Overrides, options: ReadOptions) -> None:

@@ -94,10 +94,7 @@ def _check_options(written: Table, inputs: Sequence[InputDraft], options: ReadOp
         if name not in known:
             raise InputError(f"--dim {name}: the program has no such named size", file, suggest(name, known))
         as_count(size, f"--dim {name}", file)
-    outside = {name for entry in inputs for name in _names(entry)}
-    for name in options.shapes:
-        if name not in outside:
-            raise InputError(f"--shape {name}: the program has no such input", file, suggest(name, outside))
+    options.check_shape_names({name for entry in inputs for name in _names(entry)}, file)
     for entry in inputs:
         named = [name for name in _names(entry) if name in options.shapes]
         if len({options.shapes[name] for name in named}) > 1:

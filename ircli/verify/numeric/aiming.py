@@ -17,7 +17,6 @@ from ircli.support.text import format_count
 from ircli.verify.numeric.counterparts import drop_mask_fills, pair_counterparts
 from ircli.verify.numeric.decisions import (
     COMPARISONS,
-    LOOK_UPS,
     Decision,
     Limits,
     computed_dtypes,
@@ -212,7 +211,7 @@ class Aim:
         start = next((start for start in self._starts if decision in start.record.sides), None)
         crossings = 0
         for ray in self._instruments.variations.rays(decision.inputs):
-            if start is None or decision.op.kind in LOOK_UPS or decision.is_idle_guard:
+            if start is None or decision.op.kind.takes_indices or decision.is_idle_guard:
                 return
             if crossings >= 2 and decision not in self._rare:
                 return
@@ -228,7 +227,7 @@ class Aim:
                 yield self._tried[start, ray, amount]
             far = self._tried[start, ray, amount]
             element = _first_change(decision, start, far)
-            if element is not None and decision.op.kind not in LOOK_UPS:
+            if element is not None and not decision.op.kind.takes_indices:
                 if np.isfinite(amount) and (to_the_edge or not any(far.evidence.values())):
                     yield from self._bisect(decision, element, near, far)
                 if decision.op.kind is cast:  # a count that is odd, where the ray's own is round

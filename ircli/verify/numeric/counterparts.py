@@ -9,7 +9,7 @@ import numpy as np
 from ircli.ops import elementwise as ew
 from ircli.ops.control import if_, while_
 from ircli.runtime.arrays import MASK_FILL, Array, scale_of
-from ircli.verify.numeric.decisions import LOOK_UPS, Decision
+from ircli.verify.numeric.decisions import Decision
 
 Operands = Mapping[Decision, Sequence[Sequence[Array]]]  # of each time that a decision ran in one trial
 
@@ -25,7 +25,7 @@ def pair_counterparts(operands: Operands) -> None:
     numbers = {
         decision: [np.unique(np.concatenate([np.ravel(x) for x in each]).astype(np.float64)) for each in zip(*runs)]
         for decision, runs in operands.items()
-        if decision.op.kind not in (ew.where, if_, while_, *LOOK_UPS)
+        if decision.op.kind not in (ew.where, if_, while_) and not decision.op.kind.takes_indices
     }
     of_ranks = [decision for decision in numbers if decision.rank is not None]
     for theirs in (decision for decision in numbers if decision.rank is None):

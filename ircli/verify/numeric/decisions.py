@@ -17,7 +17,7 @@ import numpy as np
 from ircli.analysis.intervals import Analysed, Path
 from ircli.ir import Op, OpDef, Program, Value, dtypes
 from ircli.ops import elementwise as ew
-from ircli.ops import indexing, shape
+from ircli.ops import shape
 from ircli.ops.control import if_, while_
 from ircli.ops.reduction import max_, min_
 from ircli.runtime.arrays import Array
@@ -37,7 +37,6 @@ COMPARISONS = {
     ew.equal: operator.eq,
     ew.not_equal: operator.ne,
 }
-LOOK_UPS = (indexing.embedding, indexing.take_along_axis, indexing.segment_sum, indexing.sum_along_axis)
 
 
 class Limits(NamedTuple):
@@ -73,7 +72,7 @@ class Decision:
     @property
     def inputs(self) -> frozenset[str]:
         deciding = self.at.operands[:1] if self.op.kind in (ew.where, if_, while_) else self.at.operands
-        deciding = deciding[1:] if self.op.kind in LOOK_UPS else deciding
+        deciding = deciding[1:] if self.op.kind.takes_indices else deciding
         return frozenset[str]().union(*(operand.inputs for operand in deciding))
 
     @property
@@ -145,7 +144,7 @@ def _cases(at: Analysed, limits: Limits) -> tuple[Classifier, Iterator[Case]] | 
         return lambda operands, results: _truth(results[0]), iter(())
     if kind is ew.cast and (largest := _largest_kept(op, limits)):
         return _cast_cases(at, largest)
-    if kind in LOOK_UPS:
+    if kind.takes_indices:
         return _look_up_cases(at, limits.edges)
     return None
 
@@ -212,7 +211,7 @@ def indexed_size(op: Op) -> int:
 
 def _look_up_cases(at: Analysed, edges: Mapping[int, list[int]]) -> tuple[Classifier, Iterator[Case]] | None:
     """A side is the number of a range of indices, counted from 1."""
-    size, offset, ids = indexed_size(at.op), at.op.attrs["offset"], at.operands[1]
+    size, offset, ids = indexed_size(at.op), at.op.attrs.get("offset"), at.operands[1]
     starts = edges.get(size) if offset is None else [offset, offset + size]
     if starts is None:
         return None
@@ -226,7 +225,7 @@ def _look_up_cases(at: Analysed, edges: Mapping[int, list[int]]) -> tuple[Classi
 
 def shard_edges(ranks: Sequence[Program], ops: Sequence[Analysed]) -> dict[int, list[int]]:
     """For each size of a dimension that ranks shard and then index, where its shards begin and end."""
-    indexed = {indexed_size(at.op) for at in ops if at.op.kind in LOOK_UPS}
+    indexed = {indexed_size(at.op) for at in ops if at.op.kind.takes_indices}
     shards = {entry.shard for program in ranks for entry in program.inputs if entry.shard}
     edges: dict[int, set[int]] = {}
     for shard in shards:
