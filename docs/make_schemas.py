@@ -15,6 +15,7 @@ from ircli.support.documents.version import VERSION
 
 NAME, FLAG, NUMBER = {"type": "string"}, {"type": "boolean"}, {"type": "number"}
 COUNT, POSITIVE = {"type": "integer", "minimum": 0}, {"type": "integer", "minimum": 1}
+SIZE = {"type": ["integer", "string"], "minimum": 0}  # a string is an expression of the names in `dims`
 LITERAL = {"type": ["number", "boolean"]}
 OPERAND = {"type": ["string", "number", "boolean"]}
 AXIS_NAME = {"pattern": r"^[^\s\d.,:*-][^\s.,:*-]*$"}
@@ -82,6 +83,7 @@ PLAN_TYPES = {
     plan.FloatDtype: dtype_names(dtypes.is_float),
     plan.AxisName: AXIS_NAME,
     plan.ModulePort: {"pattern": ":(in|out)$"},
+    plan.KnownSize: SIZE,
     plan.ShardedDims: SHARD,
 }
 OWN_SETTINGS = [
@@ -117,9 +119,9 @@ PLAN = {"ircli": (POSITIVE | {"maximum": VERSION}, "The format version."), **pla
 
 # Ops
 
-INTEGER = {"type": ["integer", "string"]}  # a string is a name from `dims`
-NATURAL, STEP = INTEGER | {"minimum": 0}, INTEGER | {"minimum": 1}
-PAIRS = one_or_list(either(NATURAL, list_of(NATURAL, 2)))
+INTEGER = {"type": SIZE["type"]}
+STEP = INTEGER | {"minimum": 1}
+PAIRS = one_or_list(either(SIZE, list_of(SIZE, 2)))
 TRANSFER = {
     "peer": (COUNT, "The other rank."),
     "box": (list_of(list_of(COUNT, 2)), "A start and a stop per dimension."),
@@ -128,10 +130,10 @@ TRANSFER = {
 ATTRIBUTE_KINDS = {
     attrs.BOOL.what: FLAG,
     attrs.INT.what: INTEGER,
-    attrs.COUNT.what: NATURAL,
+    attrs.COUNT.what: SIZE,
     attrs.POSITIVE.what: STEP,
     attrs.INTS.what: one_or_list(INTEGER),
-    attrs.SIZES.what: one_or_list(NATURAL),
+    attrs.SIZES.what: one_or_list(SIZE),
     attrs.STEPS.what: one_or_list(STEP),
     attrs.PAIRS.what: PAIRS,
     attrs.FLOAT.what: NUMBER,
@@ -185,12 +187,15 @@ LAYOUT = {
         by_name({"enum": list(REDUCTIONS)}),
         "The reduction of each axis over which it is partial.",
     ),
-    "at": (by_name(COUNT), "Keeps the value to a slice of the mesh, such as {pp: 0}."),
+    "at": (by_name(SIZE), "Keeps the value to a slice of the mesh, such as {pp: 0}."),
     "mesh": (NAME, "One of `meshes`, in place of the program's own."),
 }
 SHAPE = list_of({"type": ["integer", "string", "null"], "minimum": -1})
 TYPE = {
-    "shape": (SHAPE, "Sizes: numbers, names from `dims`, or -1 for dynamic. In a rank program they are local."),
+    "shape": (
+        SHAPE,
+        "Sizes: numbers, expressions of the names in `dims`, or -1 for dynamic. In a rank program they are local.",
+    ),
     "dtype": (ref("dtype"), "The element type."),
     **LAYOUT,
     "type": (NAME, "The full type as the text form writes it, such as f32[8@dp, 16]."),
@@ -246,6 +251,19 @@ AXES, RANKS = by_name(POSITIVE, AXIS_NAME), list_of(COUNT) | {"uniqueItems": Tru
 MESH = {"axes": (AXES, "The size of each axis."), "ranks": (RANKS, "Its ranks, in row-major order.")}
 INPUTS = one_or_list(by_name(ref("input")))
 OUTPUTS = one_or_list(either(NAME, by_name(or_null(either(record(OUTPUT), OPERAND)))))
+USE = {
+    "out": OP["out"],
+    "use": (NAME, "One of `modules`."),
+    "as": (NAME, "The name of this instance, which begins its parameters' names; by default, the module's."),
+    "in": OP["in"],
+    "repeat": (SIZE, "Chains so many instances: the results of one are the first operands of the next."),
+}
+MODULE = {
+    "in": (one_or_list(NAME), "The names of its operands."),
+    "params": (INPUTS, "The parameters that each instance has of its own."),
+    "ops": (list_of(ref("op")), "Its ops. They see its operands, its parameters and `dims`."),
+    "yield": (one_or_list(OPERAND), "Its results."),
+}
 BODY = {
     "inputs": (INPUTS, "The tensors that come from outside, by name."),
     "params": (INPUTS, "The inputs that are kept between steps, and trained."),
@@ -258,7 +276,8 @@ PROGRAM = {
     "name": (NAME, "The program's name."),
     "rank": (COUNT, "Makes this the program of one rank."),
     "world": (POSITIVE, "How many ranks there are."),
-    "dims": (by_name(or_null(COUNT)), "Named sizes, which --dim changes. null leaves one dynamic."),
+    "dims": (by_name(or_null(SIZE)), "Named sizes, which --dim changes: numbers, expressions, or null for dynamic."),
+    "modules": (by_name(record(MODULE)), "Layers that are written once, by name. An entry of `ops` uses one."),
     "mesh": (AXES, PLAN["mesh"][1]),
     "ranks": (RANKS, "The ranks of the mesh, in row-major order; by default 0, 1, and so on."),
     "meshes": (by_name(record(MESH), AXIS_NAME), "Further meshes, by name."),
@@ -274,6 +293,7 @@ DEFINITIONS = {
     "outputs": OUTPUTS,
     "op": either(
         record(OP, ["op"]) | {"allOf": op_schemas()},
+        record(USE, ["use"]),
         {"type": "string", "pattern": r"\("},
         by_name(NAME, {"pattern": r"\("}) | {"minProperties": 1, "maxProperties": 1},  # a line of text with a type
     ),

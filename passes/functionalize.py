@@ -4,6 +4,7 @@ Later users of a written buffer read the new value instead. A branch yields, and
 buffers that it writes. The result of a write or of a reshard shares its source's buffer, so a write to it reaches
 the owner, and calls are inlined, so it reaches the caller. An input that was written gets an update. Vectors are
 taken apart on the way, and the tensors that `load_combine` and `save_combine` name become inputs and outputs.
+Calls that a whole program has by hand are always inlined, each into the call's module.
 
 Before:
     program p {
@@ -32,7 +33,7 @@ from collections.abc import Iterable
 from ircli.analysis.aliasing import buffer_owners
 from ircli.ir import Block, Literal, Op, Output, Program, Rewriter, Value, walk
 from ircli.ir.ports import tied_names
-from ircli.ir.rewriting.calls import inline_calls
+from ircli.ir.rewriting.calls import inline_calls, inline_written_calls
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.control import assign_out_
 from ircli.ops.storage import turn_files_into_ports
@@ -45,7 +46,7 @@ class Functionalize(Pass):
     name = "functionalize"
 
     def run(self, program: Program) -> Program:
-        program = _unify_tied_names(turn_files_into_ports(unpack_vectors(program)))
+        program = _unify_tied_names(turn_files_into_ports(unpack_vectors(inline_written_calls(program))))
         if not program.first_write():
             return program
         return _Resolver(inline_calls(program)).run()

@@ -47,7 +47,7 @@ def refuse_idle_sizes(programs: Sequence[Program], options: ReadOptions) -> None
     for name in options.dims:
         if name not in in_use:
             hint = suggest(name, in_use) if in_use else "leave it out; --shape fixes a dynamic input"
-            raise InputError(f"--dim {name} can take no effect: no input or op has this named size", where, hint)
+            raise options.refuse_dim(name, "this can take no effect, since no input or op has this size", where, hint)
     inputs = {name for program in programs for entry in program.inputs for name in (entry.name, *entry.aliases)}
     options.check_shape_names(inputs, where)
 
@@ -69,7 +69,7 @@ def _is_on_listed_meshes(program: Program) -> bool:
 def refuse_idle_settings(programs: Sequence[Program], overrides: Overrides) -> None:
     """Users name the keys of these sections themselves, so only the effect shows a slip. `programs` lack the plan."""
     for index, setting in enumerate(overrides.settings):
-        if not setting.is_flag or setting.path[0] not in ("mesh", *PATTERN_SECTIONS):
+        if not setting.is_flag or setting.path[0] not in ("dims", "mesh", *PATTERN_SECTIONS):
             continue
         if setting.value is None:
             before = Overrides(overrides.settings[:index])
@@ -77,7 +77,9 @@ def refuse_idle_settings(programs: Sequence[Program], overrides: Overrides) -> N
             if setting.path[-1] not in known:
                 hint = "null removes a key of the plan, and not a mesh or a layout that the program itself has"
                 raise InputError("this can take no effect: the plan has no such key", setting.location, hint)
-        elif setting.path[0] != "mesh" and all(_is_shadowed(setting, program, overrides) for program in programs):
+        elif setting.path[0] in PATTERN_SECTIONS and all(
+            _is_shadowed(setting, program, overrides) for program in programs
+        ):
             message = "this can take no effect: patterns that come before it take all that it matches"
             raise InputError(message, setting.location, "`ircli inspect` shows what each pattern matches")
 

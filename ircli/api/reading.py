@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from ircli import formats
 from ircli.api.ignored import refuse_idle_mesh, refuse_idle_settings, refuse_idle_sizes, refuse_on_ranks
 from ircli.formats.options import ReadOptions
-from ircli.formats.plan.apply import apply_plan, read_on_mesh
+from ircli.formats.plan.apply import add_plan_options, apply_plan, read_on_mesh
 from ircli.formats.plan.overrides import Overrides, PlanFiles, load_plan
 from ircli.ir import Program
 from ircli.support.errors import InputError, Location, suggest
@@ -61,7 +61,7 @@ def load_together(
         options = options._replace(fallback_shapes=at_hand, whole=whole)
         read = [read_on_mesh(path, overrides, options) for path in paths]
         if whole_programs := _whole_programs(read):
-            refuse_idle_sizes(whole_programs, options)
+            refuse_idle_sizes(whole_programs, add_plan_options(options, overrides))
             refuse_idle_settings(whole_programs, overrides)
         else:
             refuse_on_ranks([program for programs in read for program in programs], overrides, options)
@@ -137,7 +137,7 @@ def inspect(path: str | Path, *, rank: int | None = None, **reading: Unpack[Read
     if found.program.rank is not None:
         refuse_on_ranks([found.program], overrides, options)
         return Inspection(found)
-    refuse_idle_sizes([found.program], options)
+    refuse_idle_sizes([found.program], add_plan_options(options, overrides))
     try:
         if not found.error:
             refuse_idle_settings([found.unplanned], overrides)

@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from itertools import count
 
-from ircli.ir import REGISTRY, Attrs, Block, Op, Program, Rewriter, TensorType, Value, trace
+from ircli.ir import REGISTRY, Attrs, Block, Op, Program, Rewriter, TensorType, Value, trace, walk
 from ircli.ir.op_rules import types_of
+from ircli.ir.rewriting.calls import inline_written_calls
 from ircli.ir.rewriting.rewriter import decompose
 from ircli.ops.creation import full
 from ircli.ops.nn import dropout, iteration_step
-from ircli.ops.scheduling import mesh_dropout
+from ircli.ops.scheduling import function, mesh_dropout
 
 DROPOUTS = (dropout, mesh_dropout)
 
@@ -28,6 +29,10 @@ def assign_seeds(program: Program, seedless: Collection[Op]) -> Program:
     if any(kind.declared_at and kind.expansion for kind in REGISTRY.values()):
         decomposer = _DropoutDecomposer(program, seedless)
         program, seedless = decomposer.run(), decomposer.seedless
+    if any(op.kind is function and any(inner.kind is dropout for inner in walk([op])) for op in program.ops):
+        # Each call draws its own mask. A copy of an op has the very attributes of its original.
+        unseeded, program = {id(op.attrs) for op in seedless}, inline_written_calls(program)
+        seedless = {op for op in program.walk() if op.kind in DROPOUTS and id(op.attrs) in unseeded}
     if not seedless or any(op.kind is mesh_dropout or op.origin.phase != "forward" for op in seedless):
         return program
     named = {op.attrs["seed"] for op in program.walk() if op.kind in DROPOUTS and op not in seedless}

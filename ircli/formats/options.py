@@ -20,11 +20,17 @@ class ReadOptions(NamedTuple):
     """
 
     mesh: Mapping[str, int] = MappingProxyType({})
-    dims: Mapping[str, int] = MappingProxyType({})
+    dims: Mapping[str, int | str] = MappingProxyType({})
     shapes: Mapping[str, Shape] = MappingProxyType({})
     fallback_shapes: Mapping[str, Shape] = MappingProxyType({})
     whole: Program | None = None
     omissions: Omissions | None = None
+    dim_locations: Mapping[str, Location | None] = MappingProxyType({})  # of the `dims` that a plan gives
+
+    def refuse_dim(self, name: str, why: str, file: Location | None, hint: str) -> InputError:
+        if location := self.dim_locations.get(name):
+            return InputError(f"dims.{name}: {why}", location, hint)
+        return InputError(f"--dim {name}: {why}", file, hint)
 
     def check_shape_names(self, inputs: Collection[str], location: Location) -> None:
         for name in self.shapes:

@@ -38,7 +38,7 @@ class Attrs(dict[str, Any]):
 
 
 class NamedSize(int):
-    """A size that remembers its name in `dims`, so that a written program can still be resized."""
+    """A size that remembers its name in `dims`, or its expression, so that a written program can still be resized."""
 
     name: str
 

@@ -21,6 +21,7 @@ Betas = Annotated[tuple[float, float], "each at least 0 and less than 1"]
 FloatDtype = Annotated[str, "a float dtype"]
 AxisName = Annotated[str, "an identifier"]
 ModulePort = Annotated[str, "ending in :in or :out"]
+KnownSize = Annotated[int | str, "0 or more, or an expression of named sizes"]
 ShardedDims = tuple[tuple[str, ...] | str | None, ...]
 
 
@@ -163,8 +164,9 @@ class Stages(Section):
 
 
 class Plan(Section):
-    """`mesh`, `shard` and `train.params` take effect when a program is read, and the other keys in the passes."""
+    """`dims`, `mesh`, `shard` and `train.params` take effect as a program is read, the other keys in the passes."""
 
+    dims: Mapping[str, KnownSize] = key({}, "Values for the named sizes of the program.", "{batch: 8}")
     mesh: Mapping[AxisName, Count] = key({}, "The size of each mesh axis. The last varies fastest.", "{dp: 2, tp: 4}")
     shard: Mapping[str, ShardedDims] = key(
         {},

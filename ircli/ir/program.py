@@ -99,7 +99,9 @@ class Program(NamedTuple):
     """A whole program or, when `rank` is set, the program of one rank.
 
     `plan` has the keys that are left for the passes. `groups` only names lists of ranks for people: ops hold the
-    lists themselves. With `stands_for`, the rank is the first of a class.
+    lists themselves. With `stands_for`, the rank is the first of a class. An entry of `dims` that is defined by
+    others is a `NamedSize`. `settled_dims` have decided how often a module is repeated, or where it lies: a written
+    program has their numbers only.
     """
 
     name: str = "main"
@@ -108,6 +110,7 @@ class Program(NamedTuple):
     outputs: tuple[Output, ...] = ()
     mesh: Mesh = ONE_RANK
     dims: Mapping[str, int] = _NOTHING
+    settled_dims: frozenset[str] = frozenset()
     plan: Plan = NO_PLAN
     rank: int | None = None
     world: int = 1

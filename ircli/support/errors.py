@@ -12,13 +12,23 @@ _KEPT = 1000  # characters at each end of a message's line
 
 
 class Location(NamedTuple):
-    """A line of a file. Line 0 stands for the file as a whole."""
+    """A line of a file. Line 0 stands for the file as a whole. A module's line serves each `instance` of it."""
 
     file: str
     line: int = 0
+    instance: str = ""
 
     def __str__(self) -> str:
         return escape_controls(f"{self.file}:{self.line}" if self.line else self.file)
+
+    @property
+    def with_instance(self) -> str:
+        return f"{self} in {escape_controls(self.instance)}" if self.instance else str(self)
+
+
+def prefix_location(location: Location | None, message: str) -> str:
+    instance = f"in {escape_controls(location.instance)}: " if location and location.instance else ""
+    return f"{location}: {instance}{message}" if location else message
 
 
 class IrcliError(Exception):
@@ -38,8 +48,7 @@ class IrcliError(Exception):
         return self
 
     def __str__(self) -> str:
-        place = f"{self.location}: " if self.location else ""
-        text = place + self.message + (f"\n  hint: {self.hint}" if self.hint else "")
+        text = prefix_location(self.location, self.message) + (f"\n  hint: {self.hint}" if self.hint else "")
         return "\n".join(map(_shorten_line, text.split("\n")))
 
 
@@ -79,7 +88,7 @@ class IrcliWarning(UserWarning):
 
 
 def warn(message: str, location: Location | None = None) -> None:
-    warnings.warn(f"{location}: {message}" if location else message, IrcliWarning, stacklevel=2)
+    warnings.warn(prefix_location(location, message), IrcliWarning, stacklevel=2)
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from ircli.support.errors import Location, RankFault
+from ircli.support.errors import Location, RankFault, prefix_location
 
 CHECKS = ("structure", "comm", "proof", "numeric")
 OF_VALUES = ("proof", "numeric")  # either is enough, and both need the whole program
@@ -31,8 +31,9 @@ class Finding(NamedTuple):
         return {**self._asdict(), "ranks": list(self.ranks), "location": self.location and str(self.location)}
 
     def __str__(self) -> str:
-        place = f"{self.location}: " if self.location else ""
-        return f"{place}[{self.code}] {self.message}" + (f"\n  hint: {self.hint}" if self.hint else "")
+        return prefix_location(self.location, f"[{self.code}] {self.message}") + (
+            f"\n  hint: {self.hint}" if self.hint else ""
+        )
 
 
 class Outcome(NamedTuple):

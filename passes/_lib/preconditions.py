@@ -14,6 +14,8 @@ def require_pure_program(program: Program) -> None:
         hint = "give the whole program that it was made from"
         raise InputError(f"this is the program of rank {program.rank}", Location(program.source), hint)
     for op in program.walk():
+        if op.kind.name == CALL and op.attrs["task"] is None:
+            raise InputError("this call is not inlined", op.location, "run `functionalize` first")
         if op.kind.name == CALL:
             raise InputError("the program is already scheduled", op.location, "start from its source")
         if op.kind.writes is not None:

@@ -117,7 +117,7 @@ def test_an_error_names_its_line_and_cause(source, line, message, kind):
     with pytest.raises(InputError) as caught:
         parse_program(source, "p")
     assert re.search(message, str(caught.value), re.DOTALL), caught.value
-    assert (type(caught.value), caught.value.location) == (kind, ("p", line))
+    assert (type(caught.value), caught.value.location[:2]) == (kind, ("p", line))
 
 
 TOKEN = re.compile(r'[\w.]+|"[^"]*"|\s+|.')

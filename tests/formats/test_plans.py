@@ -182,7 +182,7 @@ def test_the_patterns_of_a_later_file_win(merged):
 def test_an_error_names_the_file_that_has_the_key(merged, first, second, location):
     with pytest.raises(InputError) as caught:
         merged(first, second)
-    assert caught.value.location == location
+    assert caught.value.location[:2] == location
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_an_error_names_the_file_that_has_the_key(merged, first, second, locatio
 def test_a_bad_plan_is_located(planned, plan, message):
     with pytest.raises(InputError, match=message) as caught:
         planned(MESH + plan)
-    assert caught.value.location == ("plan.yaml", 2)
+    assert caught.value.location[:2] == ("plan.yaml", 2)
 
 
 @pytest.mark.parametrize(

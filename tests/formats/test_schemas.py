@@ -61,7 +61,9 @@ def test_the_keys_are_those_that_the_readers_allow(monkeypatch):
         mesh: {dp: 1}
         meshes: {m: {axes: {a: 1}}}
         inputs: {x: {shape: [], piece: {shape: [], box: [], pending: [{reduce: sum, term: 0, of: 2}]}}}
+        modules: {m: {}}
         ops:
+          - {use: m}
           - {out: c, op: less, in: [x, 1], needs: [{shard: []}, null]}
           - {out: y, op: while, in: [c, x], regions: {body: {args: [{v: {dtype: f32}}], yield: [c, v]}}}
         outputs: {y: {}}

@@ -51,4 +51,4 @@ def repeated(entry):
 def test_bad_yaml_is_located(text, line, message):
     with pytest.raises(InputError, match=message) as caught:
         load_yaml(text, "f")
-    assert caught.value.location == ("f", line)
+    assert caught.value.location[:2] == ("f", line)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from ircli.formats.dropout_masks import DROPOUTS, assign_seeds
@@ -12,21 +13,28 @@ from ircli.formats.native.draft import (
     PLAN_KEYS,
     UNWRITTEN,
     InputDraft,
+    ModuleDraft,
     OpDraft,
     OutputDraft,
     ProgramDraft,
     Reference,
     RegionDraft,
+    Statement,
     TensorDraft,
+    UseDraft,
     VectorDraft,
+    written_names,
 )
-from ircli.formats.native.port_order import input_order, output_order
-from ircli.formats.native.sizes import Sizes, restore_names
+from ircli.formats.native.modules import check_modules
+from ircli.formats.native.port_order import Standing, input_order, output_order
+from ircli.formats.native.scope import Scope
+from ircli.formats.native.sizes import INDEX, Sizes, restore_names
 from ircli.formats.native.types import Annotations
 from ircli.formats.options import NO_OPTIONS, ReadOptions
 from ircli.formats.plan.schema import check_keys, drop_nulls
 from ircli.ir import (
     REDUCTIONS,
+    REGISTRY,
     Attrs,
     Block,
     Builder,
@@ -37,6 +45,7 @@ from ircli.ir import (
     Names,
     Op,
     OpDef,
+    Origin,
     Output,
     Program,
     Shard,
@@ -51,10 +60,11 @@ from ircli.ir.attrs import RANKS
 from ircli.ir.builder import infer
 from ircli.ir.op_rules import types_of
 from ircli.ir.plan import Plan
+from ircli.ir.rewriting.calls import find_function
 from ircli.ir.well_formed import check_interface, check_needs
 from ircli.ops.creation import full
+from ircli.ops.scheduling import call, function
 from ircli.support.documents.located import Table, as_count, as_counts, as_name
-from ircli.support.documents.scalars import parse_number
 from ircli.support.errors import InputError, Location, suggest
 from ircli.support.limits import MAX_RANKS
 from ircli.support.text import format_count
@@ -90,16 +100,20 @@ def assemble(draft: ProgramDraft, file: str, options: ReadOptions) -> Program:
 def _program(draft: ProgramDraft, file: str, options: ReadOptions, rank: int | None, world: int) -> Program:
     header = draft.header
     sizes = Sizes(header.table("dims", "{batch: 8}"), draft.inputs, options, Location(file))
+    check_modules(draft, sizes)
     assembler = _Assembler(draft, Annotations(header, options.mesh, sizes), rank)
-    inputs, ops = tuple(map(assembler.input, draft.inputs)), assembler.ops(draft.ops)
+    for entry in draft.inputs:
+        assembler.add_input(entry)
+    ops = assembler.block_ops(draft.ops)
     outputs = tuple(map(assembler.output, draft.outputs))
     program = Program(
         name="main" if header.get("name") is None else as_name(header["name"], "`name`", header.where("name")),
-        inputs=inputs,
+        inputs=tuple(entry for entry, _ in assembler.inputs),
         ops=(*ops, *assembler.numbers.ops),
         outputs=outputs,
         mesh=assembler.annotations.mesh,
         dims=sizes.dims,
+        settled_dims=frozenset(sizes.settled),
         plan=_read_plan(header),
         rank=rank,
         world=world,
@@ -109,15 +123,16 @@ def _program(draft: ProgramDraft, file: str, options: ReadOptions, rank: int | N
     )
     check_interface(program)  # while inputs and outputs still have their lines in this file
     program = program.replace(
-        inputs=tuple(x._replace(location=d.origin.location) for x, d in zip(program.inputs, draft.inputs)),
+        inputs=tuple(x._replace(location=origin.location) for x, origin in assembler.inputs),
         outputs=tuple(x._replace(location=d.origin.location) for x, d in zip(program.outputs, draft.outputs)),
     )
     if rank is None:
         program = assign_seeds(program, assembler.seedless)
     if draft.standings is None:
         return program
+    of_modules = [Standing(listed=False)] * (len(program.inputs) - len(draft.inputs))
     return program.replace(
-        inputs=tuple(program.inputs[index] for index in input_order(program, draft.standings[0])),
+        inputs=tuple(program.inputs[index] for index in input_order(program, [*draft.standings[0], *of_modules])),
         outputs=tuple(program.outputs[index] for index in output_order(program, draft.standings[1])),
     )
 
@@ -151,56 +166,24 @@ def _groups(listed: Table) -> dict[str, tuple[int, ...]]:
 
 class _Assembler:
     def __init__(self, draft: ProgramDraft, annotations: Annotations, rank: int | None) -> None:
-        self.draft = draft
+        self.modules = draft.modules
         self.annotations = annotations
         self.sizes = annotations.sizes
         self.rank = rank
         self.groups = _groups(draft.header.table("groups", "{tp: [0, 1]}"))
-        self.names = Names(draft.names())
+        self.names = Names(chain((entry.value for entry in draft.inputs), written_names(draft.ops)))
         self.numbers = Builder(self.names)  # makes tensors of the numbers that stand as outputs
-        self.visible: dict[str, Value] = {}  # in order of definition, so leaving a region pops its names
-        self.defined: dict[str, Location | None] = {}
-        self.making: Sequence[str] = ()
+        self.scope = Scope(self.names, self.sizes.dims, draft.ops, "", {})
+        self.inputs: list[tuple[Input, Origin]] = []
+        self.outside_names = {name: entry.origin for entry in draft.inputs for name in (entry.name, *entry.aliases)}
+        self.ops: list[Op] = []
+        self.functions: dict[str, Block] = {}
         self.signatures: dict[object, _Signature] = {}
         self.seedless: set[Op] = set()
 
-    # Names
-
-    def define(self, name: str, type_: Type, location: Location | None) -> Value:
-        """A visible value. One whose name has served in a region that has ended is renamed."""
-        if name in self.visible:
-            first = self.defined[name]
-            hint = f"it is first defined on line {first.line if first else 0}; values do not change, so use a new name"
-            raise IllFormed(f"{name!r} is defined twice", location, hint)
-        value = self.visible[name] = Value(self.names.fresh(name) if name in self.defined else name, type_)
-        self.defined[name] = location
-        return value
-
-    def read(self, reference: Reference) -> Value:
-        if not isinstance(reference, str):
-            return Literal(reference)
-        if reference not in self.visible:
-            raise IllFormed(f"{reference!r} is not defined", hint=self.why_undefined(reference))
-        return self.visible[reference]
-
-    def why_undefined(self, name: str) -> str:
-        if name in self.defined:
-            return "it is defined inside a region; `yield` it to use it outside"
-        if name in self.making:
-            return "an op cannot read its own result; give the result another name"
-        if name in self.draft.names():
-            return "it is defined later; move that op before this one"
-        if name in self.sizes.dims:
-            return "a named size is no value; make a tensor of it with `full`"
-        if name.lstrip("+-").lower() in ("inf", "nan", "infinity"):
-            return "YAML writes these numbers .inf, -.inf and .nan"
-        if parse_number(name) is not name:
-            return "an operand in quotes is a name; write a number with digits alone"
-        return suggest(name, list(self.visible)[-2000:])
-
     # Inputs and outputs
 
-    def input(self, draft: InputDraft) -> Input:
+    def add_input(self, draft: InputDraft) -> None:
         written, location = draft.type, draft.origin.place
         if not isinstance(written, TensorDraft) or written.shape is None:
             raise IllFormed(f"input {draft.value!r} must be a tensor with a shape", location, "write its shape")
@@ -209,22 +192,34 @@ class _Assembler:
             type_ = self.annotations.tensor(written._replace(shape=shape), None)
         except InputError as error:
             raise error.at(location) from None
-        dims = tuple(size if isinstance(size, str) else None for size in written.shape)
-        return Input(
+        dims = tuple(map(self.sizes.text_of, written.shape))
+        entry = Input(
             name=draft.name,
-            value=self.define(draft.value, type_, location),
+            value=self.scope.define(draft.value, type_, location),
             param=draft.param,
             stop_gradient=draft.stop_gradient,
             init=draft.init,
             aliases=draft.aliases,
-            dims=() if dims.count(None) == len(dims) else dims,
+            dims=dims if any(dims) else (),
             shard=_check_shard(draft.shard, location),
             location=location,
         )
+        self.inputs.append((entry, draft.origin))
+
+    def add_module_param(self, draft: InputDraft) -> None:
+        """Inputs that share an outside name are tied, which must not happen by accident."""
+        origin = self.scope.locate(draft.origin)
+        names = [self.scope.qualify(name) for name in (draft.name, *draft.aliases)]
+        for name in names:
+            first = self.outside_names.setdefault(name, origin)
+            if first.module != origin.module:
+                hint = f"the other is at {first.place}; to share a weight, pass it to the module as an operand"
+                raise IllFormed(f"two inputs are named {name!r}", origin.place, hint)
+        self.add_input(draft._replace(name=names[0], aliases=tuple(names[1:]), origin=origin))
 
     def output(self, draft: OutputDraft) -> Output:
         try:
-            value = self.read(draft.value)
+            value = self.scope.read(draft.value)
             found = TensorType(value.shape, dtypes.concrete(value.dtype))
             if isinstance(value, Literal):
                 self.numbers.origin, self.numbers.stem = draft.origin, draft.name
@@ -237,40 +232,115 @@ class _Assembler:
         shard = _check_shard(draft.shard, draft.origin.place)
         return Output(draft.name, value, declared.tensors[0].layout, draft.update, shard, draft.origin.place)
 
+    # Modules
+
+    def add_use(self, use: UseDraft) -> None:
+        scope, module = self.scope, self.modules[use.module]
+        origin = scope.locate(Origin(use.location))
+        if (first := scope.instances.setdefault(use.name, use.location)) is not use.location:
+            hint = f"the first is on line {first.line}; give this one another name with `as`"
+            raise IllFormed(f"two instances are named {use.name!r}", hint=hint)
+        scope.making = use.names
+        operands = self.read_operands(use.operands, origin, use.name)
+        results = dict(zip(module.yields, map(scope.allocate, use.names)))
+        path = scope.qualify(use.name)
+        if use.repeat is None:
+            values = self.add_instance(module, path, operands, results)
+        else:
+            values, count = operands[: len(module.yields)], self.sizes.repeats(use)
+            for index in range(count):
+                with self.sizes.at_index(index):
+                    named = results if index == count - 1 else {}
+                    values = self.add_instance(module, f"{path}.{index}", (*values, *operands[len(values) :]), named)
+        for name, value in zip(use.names, values):
+            scope.bind(name, value, origin.place)
+
+    def add_instance(
+        self, module: ModuleDraft, path: str, operands: Sequence[Value], results: Mapping[Reference, str]
+    ) -> tuple[Value, ...]:
+        """`results` has the names that the user gives to what the instance yields. A parameter keeps its own."""
+        params = {entry.value for entry in module.params}
+        named = {own: name for own, name in results.items() if isinstance(own, str) and own not in params}
+        outer, self.scope = self.scope, Scope(self.names, self.sizes.dims, module.ops, path, named)
+        for name, value in zip(module.args, operands):
+            self.scope.bind(name, value, module.location)
+        for entry in module.params:
+            self.add_module_param(entry)
+        self.add_statements(module.ops)
+        yields = self.read_yields(module.yields, module.yielded_at)
+        self.scope = outer
+        return yields
+
     # Ops
 
-    def ops(self, drafts: Sequence[OpDraft]) -> tuple[Op, ...]:
-        ops = []
-        for draft in drafts:
-            try:
-                ops.append(self.op(draft))
-            except IllFormed as error:
-                raise error.at(draft.origin.place) from None
+    def block_ops(self, drafts: Sequence[Statement]) -> tuple[Op, ...]:
+        outer, self.ops = self.ops, []
+        self.add_statements(drafts)
+        ops, self.ops = self.ops, outer
         return tuple(ops)
 
-    def op(self, draft: OpDraft) -> Op:
-        if self.sizes.resized and (draft.origin.reason or draft.origin.phase != "forward"):
+    def add_statements(self, drafts: Sequence[Statement]) -> None:
+        scope = self.scope
+        for draft in drafts:
+            origin = scope.locate(Origin(draft.location) if isinstance(draft, UseDraft) else draft.origin)
+            try:
+                if isinstance(draft, UseDraft):
+                    self.add_use(draft)
+                else:
+                    scope.making = draft.names
+                    self.add_op(draft, origin, draft.names[0] if draft.names else "")
+            except IllFormed as error:
+                raise error.at(origin.place) from None
+
+    def read_operands(self, written: Sequence[Reference | OpDraft], origin: Origin, stem: str) -> tuple[Value, ...]:
+        """A nested call becomes an op of its own, whose result is named after `stem`, the result of its line."""
+        operands = []
+        for operand in written:
+            if not isinstance(operand, OpDraft):
+                operands.append(self.scope.read(operand))
+                continue
+            results = self.add_op(operand, origin, stem)
+            if len(results) != 1:
+                message = f"{operand.kind} has {format_count(len(results), 'result')} here, so it cannot be nested"
+                raise IllFormed(message, hint="give it a line of its own")
+            operands.append(results[0])
+        return tuple(operands)
+
+    def read_yields(self, written: Sequence[Reference], location: Location | None) -> tuple[Value, ...]:
+        try:
+            return tuple(map(self.scope.read, written))
+        except IllFormed as error:
+            raise error.at(self.scope.locate(Origin(location)).place) from None
+
+    def add_op(self, draft: OpDraft, origin: Origin, stem: str) -> tuple[Value, ...]:
+        if self.sizes.resized and (origin.reason or origin.phase != "forward"):
             # Such an op may hold a number that came from a size, such as the count that a mean divides by.
             message = "a pass made this op for the sizes that the file states, so they cannot be changed"
-            raise InputError(message, draft.origin.place, "resize the program that the passes started from")
-        kind, self.making = lookup(draft.kind), draft.names
-        operands = tuple([self.read(reference) for reference in draft.operands])
+            raise InputError(message, origin.place, "resize the program that the passes started from")
+        if draft.kind in self.modules and draft.kind not in REGISTRY:
+            raise IllFormed(f"{draft.kind} is a module, and no op", hint=f"write `y = use {draft.kind}(x)`")
+        kind, operands = lookup(draft.kind), self.read_operands(draft.operands, origin, stem)
         regions = self.regions(kind, draft, operands) if kind.regions or draft.regions else ()
         # All but the names is the same from layer to layer, so it is worked out once.
         key = (kind, draft.attrs, draft.types, draft.needs, len(draft.names), *[value.type for value in operands])
         signature = None if regions else self.signatures.get(key)
         if signature is None:
-            signature = self.signatures[key] = self.signature(kind, draft, operands, regions)
+            index_reads = self.sizes.index_reads
+            signature = self.signature(kind, draft, operands, regions)
+            if index_reads == self.sizes.index_reads and INDEX not in self.sizes.dims:  # a repeat would hide that one
+                self.signatures[key] = signature
         attrs, types, needs = signature
         if draft.names:
-            location = draft.origin.place
-            results = tuple([self.define(name, type_, location) for name, type_ in zip(draft.names, types)])
+            results = tuple([self.scope.define(name, type_, origin.place) for name, type_ in zip(draft.names, types)])
         else:
-            results = tuple([Value(self.names.fresh(kind.name.strip("_")), type_) for type_ in types])
-        op = Op(kind, operands, results, attrs, draft.origin, regions, needs)
+            name = self.scope.qualify(".".join(filter(None, (stem, kind.name.strip("_")))))
+            results = tuple([Value(self.names.fresh(name), type_) for type_ in types])
+        self.ops.append(Op(kind, operands, results, attrs, origin, regions, needs))
         if kind in DROPOUTS and draft.attrs.get("seed") is None:
-            self.seedless.add(op)
-        return op
+            self.seedless.add(self.ops[-1])
+        if kind is function:
+            self.functions[attrs["name"]] = regions[0]
+        return results
 
     def signature(
         self, kind: OpDef, draft: OpDraft, operands: tuple[Value, ...], regions: tuple[Block, ...]
@@ -280,7 +350,10 @@ class _Assembler:
         written = normalize_attrs(kind, draft.attrs, ndim)
         named = self.sizes.named_attrs(kind, written, ndim)
         given = Attrs(written | named | self.named_groups(kind, written))
-        if kind.result_check:
+        if kind is call and not draft.types:
+            body = find_function(self.functions, kind.bind(given, ndim)["function"])
+            declared = list(types_of(body.yields))
+        elif kind.result_check:
             declared = [self.annotations.type(each) for each in draft.types]
         else:
             inferred = _pack_vectors(kind, draft, infer(kind, operands, given, None, regions, self.rank)[1])
@@ -310,27 +383,23 @@ class _Assembler:
                 raise IllFormed(f"{kind.name} has no region {region.name!r}", hint=suggest(region.name, kind.regions))
             if region.name in blocks:
                 raise IllFormed(f"the region {region.name!r} is given twice", hint="keep one")
-            blocks[region.name] = self.block(region, types_of(operands), draft.origin.place)
+            blocks[region.name] = self.block(region, types_of(operands), self.scope.locate(draft.origin).place)
         return tuple(blocks.get(name, Block()) for name in kind.regions)
 
     def block(self, draft: RegionDraft, operands: Sequence[Type], location: Location | None) -> Block:
         """A region's arguments stand for the op's last operands. A function has none, so its types are written."""
         standing: Sequence[Type | None] = operands or [None] * len(draft.args)
-        outer, spare = len(self.visible), len(standing) - len(draft.args)
+        outer, spare = len(self.scope.visible), len(standing) - len(draft.args)
         if spare < 0:
             message = f"the region {draft.name!r} has {len(draft.args)} arguments, more than the op has operands"
             raise IllFormed(message, hint="give one argument per carried value")
         args = tuple(
-            self.define(name, self.annotations.type(written, carried), location)
+            self.scope.define(name, self.annotations.type(written, carried), location)
             for (name, written), carried in zip(draft.args, standing[spare:])
         )
-        ops = self.ops(draft.ops)
-        try:
-            yields = tuple(map(self.read, draft.yields))
-        except IllFormed as error:
-            raise error.at(draft.yielded_at) from None
-        while len(self.visible) > outer:
-            self.visible.popitem()
+        ops, yields = self.block_ops(draft.ops), self.read_yields(draft.yields, draft.yielded_at)
+        while len(self.scope.visible) > outer:
+            self.scope.visible.popitem()
         return Block(ops, yields, args)
 
 

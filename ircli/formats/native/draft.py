@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ircli.formats.native.port_order import Standing
 from ircli.ir import PHASES, Attrs, Number, Origin, Shard
 from ircli.ir.plan import Plan, ShardedDims
-from ircli.support.documents.located import Table, as_name, mismatch
+from ircli.support.documents.located import Table, as_count, as_name, mismatch
 from ircli.support.documents.scalars import parse_count, parse_literal
 from ircli.support.errors import InputError, Location, suggest
 
-PLAN_KEYS = tuple(key for key in Plan.KEYS if key != "mesh")  # a program has a mesh of its own
+PLAN_KEYS = tuple(key for key in Plan.KEYS if key not in ("mesh", "dims"))  # a program has these itself
 # YAML that is truncated at a line is still YAML, so ircli writes these comments round a program.
 YAML_OPENING, YAML_CLOSING = "# This program runs up to the line `# end`.", "# end"
 
-Size = int | str | None  # a number, a name from `dims`, or dynamic
+Size = int | str | None  # a number, an expression of the names in `dims`, or dynamic
 Reference = str | Number  # a value's name, or a literal
 
 
 class LayoutDraft(NamedTuple):
     shard: ShardedDims | None = None
     partial: tuple[tuple[str, str], ...] = ()
-    at: tuple[tuple[str, int], ...] = ()
+    at: tuple[tuple[str, int | str], ...] = ()
     mesh: str = ""
 
 
@@ -50,22 +50,36 @@ UNWRITTEN = TensorDraft()
 class RegionDraft(NamedTuple):
     name: str
     args: Sequence[tuple[str, TypeDraft]]
-    ops: Sequence[OpDraft]
+    ops: Sequence[Statement]
     yields: Sequence[Reference]
     yielded_at: Location | None
 
 
 class OpDraft(NamedTuple):
-    """`types` is empty, or has an entry per result."""
+    """`types` is empty, or has an entry per result. An operand that is an op is a nested call."""
 
     names: Sequence[str]
     kind: str
-    operands: Sequence[Reference]
+    operands: Sequence[Reference | OpDraft]
     attrs: Attrs
     types: tuple[TypeDraft, ...]
     needs: tuple[LayoutDraft | None, ...] | None
     origin: Origin
     regions: Sequence[RegionDraft] = ()
+
+
+class UseDraft(NamedTuple):
+    """An instance of a module, called `name`, or with `repeat` a chain of them."""
+
+    names: Sequence[str]
+    module: str
+    operands: Sequence[Reference | OpDraft]
+    name: str
+    repeat: int | str | None
+    location: Location
+
+
+Statement = OpDraft | UseDraft
 
 
 class InputDraft(NamedTuple):
@@ -89,28 +103,34 @@ class OutputDraft(NamedTuple):
     shard: Shard | None = None
 
 
+class ModuleDraft(NamedTuple):
+    args: Sequence[str]
+    params: Sequence[InputDraft]
+    ops: Sequence[Statement]
+    yields: Sequence[Reference]
+    location: Location
+    yielded_at: Location
+
+
 class ProgramDraft(NamedTuple):
     """`header` holds all else, under the keys of the YAML form. `open_end` is set if it names no results."""
 
     header: Table
     inputs: Sequence[InputDraft]
-    ops: Sequence[OpDraft]
+    ops: Sequence[Statement]
     outputs: Sequence[OutputDraft]
+    modules: Mapping[str, ModuleDraft]
     open_end: bool = False
     standings: tuple[Sequence[Standing], Sequence[Standing]] | None = None  # of the inputs and outputs, in YAML
 
-    def names(self) -> Iterator[str]:
-        """Every value name that is written."""
-        yield from (entry.value for entry in self.inputs)
-        yield from _names(self.ops)
 
-
-def _names(ops: Sequence[OpDraft]) -> Iterator[str]:
+def written_names(ops: Sequence[Statement]) -> Iterator[str]:
     for op in ops:
         yield from op.names
-        for region in op.regions:
-            yield from (name for name, _ in region.args)
-            yield from _names(region.ops)
+        if isinstance(op, OpDraft):
+            for region in op.regions:
+                yield from (name for name, _ in region.args)
+                yield from written_names(region.ops)
 
 
 def origin_at(
@@ -129,6 +149,18 @@ def as_size(value: object, location: Location | None) -> Size:
     if isinstance(value, str) or (type(value) is int and value >= 0):
         return value
     raise mismatch("a size", "an integer, a name from `dims`, or -1 for dynamic", value, location)
+
+
+def as_known_size(value: object, what: str, location: Location | None) -> int | str:
+    """A size that is not dynamic."""
+    return value if isinstance(parse_count(value), str) and isinstance(value, str) else as_count(value, what, location)
+
+
+def as_instance_name(value: object, what: str, location: Location | None) -> str:
+    name = as_name(value, what, location)
+    if "" in name.split("."):
+        raise InputError(f"{name!r} cannot name an instance", location, "use a plain name such as attn")
+    return name
 
 
 def as_sharded_dims(value: object, what: str, location: Location | None) -> ShardedDims:

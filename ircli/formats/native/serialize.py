@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from ircli.formats.dropout_masks import DROPOUTS
+from ircli.formats.native.expressions import Expression, evaluate_size, names_in_size, substitute_sizes
 from ircli.ir import Attrs, Block, IllFormed, Input, Mesh, NamedSize, Op, OpDef, Program, Transfer, VectorType
 from ircli.ir.attrs import RANKS, REQUIRED, Attr
 from ircli.ir.op_rules import types_of
@@ -42,14 +44,27 @@ class Facts:
 
     def __init__(self, program: Program, format_attrs: Callable[[dict[str, Any]], str]) -> None:
         self.local = program.rank is not None
-        self.dims = {} if self.local else program.dims
+        dims = {} if self.local else program.dims
+        self.dims = {name: size for name, size in dims.items() if name not in program.settled_dims}
+        self.settled = {name: size for name, size in dims.items() if name in program.settled_dims}
         self.groups = {tuple(ranks): name for name, ranks in reversed(list(program.groups.items()))}
         self.format_attrs = format_attrs
         self.formatted: dict[object, tuple[Attrs, str]] = {}
 
-    def size(self, size: int, name: str | None) -> int | str:
-        """A size goes by its name only while that still gives the size."""
-        return name if name is not None and self.dims.get(name) == size else int(size)
+    def size(self, size: int, text: str | None) -> int | str:
+        """A size goes by its name or its expression only while that still gives the size."""
+        if text is None or not self.dims:
+            return int(size)
+        if text in self.dims or text in self.settled:
+            return text if self.dims.get(text) == size else int(size)
+        text = substitute_sizes(text, self.settled)
+        with suppress(IllFormed, KeyError):
+            if names_in_size(text) and evaluate_size(text, self.dims.__getitem__) == size:
+                return Expression(text)
+        return int(size)
+
+    def written_dims(self) -> dict[str, int | str]:
+        return {name: self.plain(size) for name, size in self.dims.items()}
 
     def input_shape(self, entry: Input) -> list[int | str]:
         shape = entry.value.shape

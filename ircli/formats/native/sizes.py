@@ -2,44 +2,110 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from ircli.formats.native.draft import InputDraft, Size, TensorDraft, as_size
+from ircli.formats.native.draft import InputDraft, Size, TensorDraft, UseDraft, as_known_size, as_size
+from ircli.formats.native.expressions import evaluate_size, is_size, names_in_size, substitute_sizes
 from ircli.formats.options import ReadOptions
 from ircli.formats.unsupported import EXAMPLE_SIZE
 from ircli.ir import Attrs, IllFormed, NamedSize, OpDef, Program, Shape
-from ircli.support.documents.located import Table, as_count, as_name
+from ircli.support.documents.located import Table, as_name
 from ircli.support.errors import InputError, Location, suggest
+
+INDEX = "index"
 
 
 class Sizes:
-    """The value of each named size. `resized` says that one differs from the file's, so written sizes are stale."""
+    """The value of each named size. `resized` says that one differs from the file's, so written sizes are stale.
+
+    `index` is that of the nearest repeat. Whoever remembers a result watches `index_reads`, to see if it rests on that.
+    """
 
     def __init__(self, written: Table, inputs: Sequence[InputDraft], options: ReadOptions, file: Location) -> None:
         self.options = options
+        self.index: int | None = None
+        self.index_reads = 0
+        self.settled: set[str] = set()
         written = _read_dims(written)
         _check_options(written, inputs, options, file)
-        at_hand = _implied_sizes(inputs, options.fallback_shapes)
+        at_hand = _implied_sizes(inputs, options.fallback_shapes, written)
         dims = {name: at_hand.get(name) if size is None else size for name, size in written.items()}
-        dims |= _implied_sizes(inputs, options.shapes) | dict(options.dims)
-        for name in dims:
-            if dims[name] is None and not options.omissions:
-                raise InputError(f"the size {name} has no value", written.where(name), f"give one: --dim {name}=8")
-        self.guessed = {name for name, size in dims.items() if size is None}
-        self.dims: dict[str, int] = {name: EXAMPLE_SIZE if size is None else size for name, size in dims.items()}
-        self.resized = any(written.get(name) not in (None, size) for name, size in self.dims.items())
+        dims |= _implied_sizes(inputs, options.shapes, written) | dict(options.dims)
+        self.guessed: set[str] = set()
+        self.dims: dict[str, int] = dict.fromkeys(dims, EXAMPLE_SIZE)
+        for name in _defined_first(dims, written):
+            given = options.dim_locations.get(name) if name in options.dims else written.where(name)
+            self._define(name, dims[name], given or file)
+        self.resized = any(written.get(name) not in (None, size) for name, size in dims.items())
+
+    def _define(self, name: str, size: Size, location: Location) -> None:
+        if size is None and not self.options.omissions:
+            raise InputError(f"the size {name} has no value", location, f"give one: --dim {name}=8")
+        if self._is_guessed(size):
+            self.guessed.add(name)
+        if size is not None:
+            try:
+                self.dims[name] = self._with_text(self.value(size), size)
+            except IllFormed as error:
+                raise error.at(location) from None
+
+    def _is_guessed(self, size: Size) -> bool:
+        return size is None or (isinstance(size, str) and not self.guessed.isdisjoint(names_in_size(size, self.dims)))
 
     def value(self, size: int | str) -> int:
+        if (number := self._evaluate(size)) < 0:
+            raise IllFormed(f"the size {size!r} is {number}, and cannot be negative")
+        return number
+
+    def _evaluate(self, size: int | str) -> int:
         if isinstance(size, int):
             return size
-        if size not in self.dims:
-            hint = suggest(size, self.dims) if self.dims else f"add it to `dims`, or give --dim {size}=8"
-            raise IllFormed(f"unknown size {size!r}", hint=hint)
-        return self.dims[size]
+        return self._look_up(size) if size in self.dims else evaluate_size(size, self._look_up)
+
+    def _look_up(self, name: str) -> int:
+        if name == INDEX and self.index is not None:
+            self.index_reads += 1
+            return self.index
+        if name not in self.dims:
+            hint = suggest(name, self.dims) if self.dims else f"add it to `dims`, or give --dim {name}=8"
+            raise IllFormed(
+                f"unknown size {name!r}", hint="it stands only inside a `repeat`" if name == INDEX else hint
+            )
+        return int(self.dims[name])
+
+    def settle(self, size: int | str) -> int:
+        """The value of a size that a flat program keeps no trace of, so that it cannot be changed there."""
+        if isinstance(size, str):
+            self.settled.update(_with_definitions(names_in_size(self.text_of(size) or "", self.dims), self.dims))
+        return self.value(size)
+
+    def repeats(self, use: UseDraft) -> int:
+        try:
+            return self.settle(use.repeat or 0)
+        except IllFormed as error:
+            raise error.at(use.location) from None
+
+    @contextmanager
+    def at_index(self, index: int) -> Iterator[None]:
+        """What is read inside is no read of the index outside."""
+        outer = self.index, self.index_reads
+        self.index = index
+        yield
+        self.index, self.index_reads = outer
+
+    def text_of(self, size: Size) -> str | None:
+        """What a flat program writes for a size, if that still names one."""
+        if not isinstance(size, str):
+            return None
+        index = {} if self.index is None else {INDEX: self.index}
+        text = size if size in self.dims and size not in index else substitute_sizes(size, index)
+        return text if names_in_size(text, self.dims) else None
 
     def input_shape(self, entry: InputDraft, written: Sequence[Size]) -> Shape:
-        stated = [None if size is None or size in self.guessed else self.value(size) for size in written]
+        stated = [None if self._is_guessed(size) else self.value(size or 0) for size in written]
         asked = _given_shape(entry, self.options.shapes)
         if asked is not None and not _fits_shape(stated, asked):
             message = (
@@ -73,9 +139,9 @@ class Sizes:
 
     def named_attrs(self, kind: OpDef, attrs: Attrs, ndim: int) -> dict[str, Any]:
         """The attributes that use names from `dims`, with a `NamedSize` for each name."""
-        found = {}
+        found, known = {}, self.dims.keys() | {INDEX}
         for key, value in attrs.items():
-            if key in kind.attrs and any(isinstance(leaf, str) and leaf in self.dims for leaf in _leaves(value)):
+            if key in kind.attrs and any(isinstance(leaf, str) and is_size(leaf, known) for leaf in _leaves(value)):
                 try:
                     kind.attrs[key].convert(value, ndim)  # a string that the op takes as it is names no size
                 except (TypeError, ValueError, IllFormed):
@@ -85,15 +151,41 @@ class Sizes:
     def _name_sizes(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(map(self._name_sizes, value))
-        return NamedSize(self.value(value), value) if isinstance(value, str) else value
+        return self._with_text(self._evaluate(value), value) if isinstance(value, str) else value
+
+    def _with_text(self, number: int, size: Size) -> int:
+        text = self.text_of(size)
+        return number if text is None else NamedSize(number, text)
+
+
+def _defined_first(dims: Mapping[str, Size], written: Table) -> list[str]:
+    uses = {name: names_in_size(size, dims) if isinstance(size, str) else [] for name, size in dims.items()}
+    try:
+        return [name for name in TopologicalSorter(uses).static_order() if name in dims]
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        message = f"the size {cycle[0]} is defined by itself: {' -> '.join(cycle)}"
+        raise InputError(message, written.where(cycle[0]), "give one of them a number") from None
+
+
+def _with_definitions(names: Iterable[str], dims: Mapping[str, int]) -> set[str]:
+    """These names, and those of the sizes that they are defined by."""
+    found, waiting = set(), list(names)
+    while waiting:
+        name = waiting.pop()
+        if name not in found and isinstance(size := dims.get(name), NamedSize):
+            waiting += names_in_size(size.name, dims)
+        found.add(name)
+    return found
 
 
 def _check_options(written: Table, inputs: Sequence[InputDraft], options: ReadOptions, file: Location) -> None:
-    known = {*written, *(size for entry in inputs for size in _shape(entry) if isinstance(size, str))}
+    sizes = [size for entry in inputs for size in _shape(entry) if isinstance(size, str)]
+    known = {*written, *sizes, *(name for size in sizes for name in names_in_size(size, written))}
     for name, size in options.dims.items():
         if name not in known:
-            raise InputError(f"--dim {name}: the program has no such named size", file, suggest(name, known))
-        as_count(size, f"--dim {name}", file)
+            raise options.refuse_dim(name, "the program has no such named size", file, suggest(name, known))
+        as_known_size(size, f"--dim {name}", file)
     options.check_shape_names({name for entry in inputs for name in _names(entry)}, file)
     for entry in inputs:
         named = [name for name in _names(entry) if name in options.shapes]
@@ -108,14 +200,16 @@ def _read_dims(written: Table) -> Table:
         size, location = written[name], written.where(name)
         if as_size(as_name(name, "a key of `dims`", location), location) != name:
             raise InputError(f"{name!r} cannot name a size", location, "use a plain name such as batch")
-        dims.put(name, None if size is None else as_count(size, f"the size {name}", location), location)
+        dims.put(name, None if size is None else as_known_size(size, f"the size {name}", location), location)
     return dims
 
 
 def sizes_in_use(program: Program) -> set[str]:
-    """The named sizes that an input's shape or an attribute holds."""
-    in_attrs = {name for op in program.walk() for value in op.attrs.values() for name in _size_names(value)}
-    return in_attrs | {name for entry in program.inputs for name in entry.dims if name}
+    """The named sizes on which an input's shape, an attribute or a `repeat` depends."""
+    texts = {text for op in program.walk() for value in op.attrs.values() for text in _size_names(value)}
+    texts |= {text for entry in program.inputs for text in entry.dims if text}
+    names = (name for text in texts for name in names_in_size(text, program.dims))
+    return _with_definitions(names, program.dims) | program.settled_dims
 
 
 def restore_names(bound: Attrs, named: Mapping[str, Any]) -> Attrs:
@@ -159,10 +253,11 @@ def _given_shape(entry: InputDraft, shapes: Mapping[str, Shape]) -> Shape | None
     return next((shapes[name] for name in _names(entry) if name in shapes), None)
 
 
-def _implied_sizes(inputs: Sequence[InputDraft], shapes: Mapping[str, Shape]) -> dict[str, int]:
-    """The named sizes that follow from the shapes of inputs."""
+def _implied_sizes(inputs: Sequence[InputDraft], shapes: Mapping[str, Shape], written: Table) -> dict[str, int]:
+    """The named sizes that follow from the shapes of inputs. Nothing is solved for inside an expression."""
     pairs = (pair for entry in inputs for pair in zip(_shape(entry), _given_shape(entry, shapes) or ()))
-    return {name: size for name, size in pairs if isinstance(name, str)}
+    named = {name: size for name, size in pairs if isinstance(name, str) and names_in_size(name, written) == [name]}
+    return {name: size for name, size in named.items() if not isinstance(written.get(name), str)}
 
 
 def _fits_shape(stated: Sequence[int | None], shape: Shape) -> bool:

@@ -34,7 +34,8 @@ class Annotations:
             return None
         if draft.mesh not in self.meshes:
             raise IllFormed(f"unknown mesh {draft.mesh!r}", hint=suggest(draft.mesh, filter(None, self.meshes)))
-        return Layout.parse(self.meshes[draft.mesh].slice(dict(draft.at)), draft.shard, dict(draft.partial))
+        at = {axis: self.sizes.settle(index) for axis, index in draft.at}
+        return Layout.parse(self.meshes[draft.mesh].slice(at), draft.shard, dict(draft.partial))
 
     def type(self, draft: TypeDraft, inferred: Type | None = None) -> Type:
         """The type that `draft` declares, completed from `inferred`. The caller checks that the two agree."""

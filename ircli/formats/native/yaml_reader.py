@@ -13,13 +13,18 @@ from ircli.formats.native.draft import (
     YAML_OPENING,
     InputDraft,
     LayoutDraft,
+    ModuleDraft,
     OpDraft,
     OutputDraft,
     ProgramDraft,
     Reference,
     RegionDraft,
+    Statement,
     TensorDraft,
     TypeDraft,
+    UseDraft,
+    as_instance_name,
+    as_known_size,
     as_number,
     as_reference,
     as_sharded_dims,
@@ -49,6 +54,7 @@ _PROGRAM = (
     "meshes",
     "groups",
     "stands_for",
+    "modules",
     *_BODY,
     *PLAN_KEYS,
 )
@@ -57,6 +63,8 @@ _TYPE = ("shape", "dtype", *_LAYOUT, "type")
 _OP = frozenset(("out", "op", "in", "attrs", *_TYPE, "needs", "regions", "from", "module", "phase", "reason"))
 _INPUT = (*_TYPE, "name", "aliases", "init", "stop_gradient", "piece", "position", "from")
 _OUTPUT = ("value", *_TYPE, "piece", "position", "from")
+_MODULE = ("in", "params", "ops", "yield")
+_USE = ("out", "use", "as", "in", "repeat")
 _OP_EXAMPLE = "{out: y, op: matmul, in: [x, w]}"
 
 
@@ -76,7 +84,10 @@ def read_drafts(text: str, file: str) -> Iterator[ProgramDraft]:
         inputs, of_inputs = _ports(document, {"inputs": False, "params": True}, _input)
         outputs, of_outputs = _ports(document, {"outputs": False, "updates": True}, _output)
         open_end = all(document.get(key) is None for key in ("outputs", "updates", "train"))
-        yield ProgramDraft(document, inputs, _ops(document, lines, 0), outputs, open_end, (of_inputs, of_outputs))
+        listed = document.table("modules", "{mlp: {in: [x], ops: [...], yield: [y]}}")
+        modules = {as_name(key, "a key of `modules`", listed.where(key)): _module(listed, key, lines) for key in listed}
+        ops = _ops(document, lines, 0)
+        yield ProgramDraft(document, inputs, ops, outputs, modules, open_end, (of_inputs, of_outputs))
 
 
 def _check_closed(text: str, file: str) -> None:
@@ -171,15 +182,40 @@ def _term(value: Any, what: str, location: Location | None) -> Term:
     return Term(as_name(term.get("reduce"), "`reduce`", location), *counts)
 
 
+# Modules
+
+
+def _module(modules: Table, name: str, lines: Parser) -> ModuleDraft:
+    module, location = modules.table(name, "{in: [x], ops: [...], yield: [y]}"), _line(modules, name)
+    module.allow(_MODULE, f"the module {name}")
+    params, standings = _ports(module, {"params": True}, _input)
+    if any(standing.position is not None for standing in standings):
+        raise InputError("a module's parameter has no `position`", module.where("params"), "they go by first use")
+    args, yields = _each(module, "in", as_name), _each(module, "yield", as_reference)
+    return ModuleDraft(args, params, _ops(module, lines, 1), yields, location, module.where("yield") or location)
+
+
+def _use(entry: Table, location: Location) -> UseDraft:
+    for key in _LAYOUT:
+        if key in entry:
+            hint = "give it to an op in the module, or name the instance in the plan's `activations` or `stages`"
+            raise InputError(f"a `use` has no `{key}`", entry.where(key), hint)
+    entry.allow(_USE, "a `use`")
+    module = as_name(entry.require("use", "a `use`", "layer"), "`use`", entry.where("use"))
+    name = as_instance_name(module if entry.get("as") is None else entry["as"], "`as`", entry.where("as"))
+    repeat = _optional(entry, "repeat", as_known_size, None)
+    return UseDraft(_each(entry, "out", as_name), module, _each(entry, "in", as_reference), name, repeat, location)
+
+
 # Ops
 
 
-def _ops(parent: Table, lines: Parser, depth: int) -> list[OpDraft]:
+def _ops(parent: Table, lines: Parser, depth: int) -> list[Statement]:
     listed = parent.list("ops", f"- {_OP_EXAMPLE}")
     return [_op(entry, _line(listed, index), lines, depth) for index, entry in enumerate(listed)]
 
 
-def _op(entry: Any, location: Location, lines: Parser, depth: int) -> OpDraft:
+def _op(entry: Any, location: Location, lines: Parser, depth: int) -> Statement:
     if isinstance(entry, Table) and len(entry) == 1:
         ((key, value),) = entry.items()
         if isinstance(key, str) and "(" in key:  # YAML takes a line with a type for a mapping
@@ -192,6 +228,8 @@ def _op(entry: Any, location: Location, lines: Parser, depth: int) -> OpDraft:
             raise InputError(f"a `(` is never closed in {entry!r}", location, hint)
         return lines.single_op(entry, location)
     entry = as_table(entry, "an op", location, _OP_EXAMPLE)
+    if "use" in entry:
+        return _use(entry, location)
     if not entry.keys() <= _OP:
         _refuse_keys(entry)
     names = _each(entry, "out", as_name)
@@ -299,7 +337,7 @@ def _layout(entry: Table) -> LayoutDraft | None:
     return LayoutDraft(
         None if entry.get("shard") == "open" else _optional(entry, "shard", as_sharded_dims, None),
         tuple((axis, as_name(kind, "a reduction", partial.where(axis))) for axis, kind in partial.items()),
-        tuple((axis, as_count(index, f"the index of {axis}", at.where(axis))) for axis, index in at.items()),
+        tuple((axis, as_known_size(index, f"the index of {axis}", at.where(axis))) for axis, index in at.items()),
         _optional(entry, "mesh", as_name, ""),
     )
 

@@ -154,7 +154,7 @@ class _Writer:
         if program.rank is not None or program.world != 1:
             header["world"] = program.world
         mesh = {"mesh": program.mesh.sizes, "ranks": listed_ranks(program.mesh)}
-        optional = {"dims": program.dims, **mesh, "groups": program.groups}
+        optional = {"dims": self.facts.written_dims(), **mesh, "groups": program.groups}
         return header | {key: value for key, value in optional.items() if value}
 
     def input(self, entry: Input) -> dict[str, Any]:
@@ -211,7 +211,7 @@ class _Writer:
         if not self.origins:
             return fields
         if origin.location:
-            file, line = origin.location
+            file, line, _ = origin.location
             fields["from"] = f"{file}:{line}" if line or ":" in file else file
         if origin.module:
             fields["module"] = origin.module

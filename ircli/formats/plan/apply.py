@@ -14,6 +14,7 @@ from ircli.formats.plan.schema import check_complete
 from ircli.formats.plan.trained import mark_trained
 from ircli.ir import IllFormed, Input, Layout, Mesh, Program, Rewriter
 from ircli.ir.plan import Plan
+from ircli.ir.rewriting.calls import inline_written_calls
 from ircli.support.errors import InputError, Location, suggest, warn
 
 
@@ -29,8 +30,8 @@ def load(
 
 
 def read_on_mesh(path: str | Path, overrides: Overrides, options: ReadOptions) -> list[Program]:
-    """The programs at `path` on the plan's mesh, over which `options.mesh` wins."""
-    options = options._replace(mesh={**overrides.mesh, **options.mesh})
+    """The programs at `path` on the plan's mesh and at its sizes."""
+    options = add_plan_options(options, overrides)
     programs = read_all(path, options)
     for program in programs:
         if options.mesh and program.rank is None and program.named_meshes():
@@ -38,10 +39,18 @@ def read_on_mesh(path: str | Path, overrides: Overrides, options: ReadOptions) -
     return programs
 
 
+def add_plan_options(options: ReadOptions, overrides: Overrides) -> ReadOptions:
+    """With the plan's `mesh` and `dims`, over which the options' own win."""
+    plan = overrides.merge()
+    locations = {name: plan.where("dims", name) for name in plan.dims if name not in options.dims}
+    mesh, dims = {**plan.mesh, **options.mesh}, {**plan.dims, **options.dims}
+    return options._replace(mesh=mesh, dims=dims, dim_locations=locations)
+
+
 def apply_plan(program: Program, overrides: Overrides = NO_OVERRIDES) -> Program:
     """Applies `shard` and `train.params` to the inputs, and leaves the other keys, checked, in `Program.plan`.
 
-    The plan's mesh is not applied here: the reader needs it, so it goes into `ReadOptions`.
+    The plan's mesh and sizes are not applied here: the reader needs them, so they go into `ReadOptions`.
     """
     if program.rank is not None:
         return program
@@ -54,7 +63,7 @@ def apply_plan(program: Program, overrides: Overrides = NO_OVERRIDES) -> Program
     check_complete(plan)
     _check_axes(program.mesh, plan)
     _check_names(program, plan)
-    return add_iteration_steps(program).replace(plan=plan.without("mesh", "shard"))
+    return add_iteration_steps(program).replace(plan=plan.without("dims", "mesh", "shard"))
 
 
 def _shard_inputs(program: Program, plan: Plan) -> Program:
@@ -105,6 +114,6 @@ def _check_names(program: Program, plan: Plan) -> None:
     if plan.stages and plan.stages.starts:
         patterns += [(start, plan.stages.where("starts", i)) for i, start in enumerate(plan.stages.starts)]
     patterns += [(module, plan.train.where("recompute", i)) for i, module in enumerate(plan.train.recompute)]
-    modules = module_paths(program) if patterns else ()
+    modules = module_paths(inline_written_calls(program)) if patterns else ()
     for pattern, location in patterns:
         match_names(pattern, modules, "module of the program", location)

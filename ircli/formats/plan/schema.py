@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
-from ircli.formats.native.draft import as_sharded_dims
+from ircli.formats.native.draft import as_known_size, as_sharded_dims
 from ircli.ir import dtypes
 from ircli.ir import plan as declared
 from ircli.ir.plan import OPTIMIZER_KEYS, Optimizer, Plan, Section
@@ -168,5 +168,6 @@ _CHECKS: dict[Any, Check] = {
     declared.FloatDtype: _precision,
     declared.AxisName: _axis_name,
     declared.ModulePort: _module_port,
+    declared.KnownSize: as_known_size,
     declared.ShardedDims: as_sharded_dims,
 }

@@ -250,7 +250,7 @@ def test_members_must_use_one_ring_id(tmp_path):
 def test_an_ill_typed_dump_fails_structure(line, words, tmp_path):
     with pytest.raises(IllFormedRank) as caught:
         ircli.load_all(folder_of(tmp_path, lambda rank: [line]))
-    assert words in caught.value.message and caught.value.location == (str(tmp_path / "rank0.pir"), 3)
+    assert words in caught.value.message and caught.value.location[:2] == (str(tmp_path / "rank0.pir"), 3)
     assert ircli_exit("verify", tmp_path) == 1
 
 

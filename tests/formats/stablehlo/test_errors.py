@@ -93,7 +93,7 @@ def test_a_plug_in_adds_an_op(tmp_path, monkeypatch):
 def test_errors_name_the_line(op, message):
     with pytest.raises(InputError, match=re.escape(message)) as raised:
         read(module(f"%0 = {op}{RETURN}", meshes=MESH))
-    assert raised.value.location == ("m.mlir", 4)
+    assert raised.value.location[:2] == ("m.mlir", 4)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_locations_give_source_lines_modules_and_phases():
 
 def test_without_locations_an_op_has_its_line():
     (op,) = read(module(f"%0 = stablehlo.tanh %arg0 : {T}\nreturn %0 : {T}")).ops
-    assert op.origin.location == ("m.mlir", 4)
+    assert op.origin.location[:2] == ("m.mlir", 4)
 
 
 def test_dynamic_sizes_follow_the_given_shape():

@@ -15,12 +15,17 @@ from ircli.formats.native.draft import (
     UNWRITTEN,
     InputDraft,
     LayoutDraft,
+    ModuleDraft,
     OpDraft,
     OutputDraft,
     ProgramDraft,
     Reference,
     RegionDraft,
+    Statement,
     TypeDraft,
+    UseDraft,
+    as_instance_name,
+    as_known_size,
     as_number,
     origin_at,
 )
@@ -56,10 +61,12 @@ _STATEMENTS = {
     "param": "param w : f32[16, 32@tp] at(pp=0)",
     "output": "output y = h : f32[8@dp, 16]",
     "update": "update w = next_w",
+    "module": "module mlp(x) {",
     "yield": "yield a, b",
     "}": "} else {",
 }
 _OP_HINT = "an op reads like: y = matmul(x, w) : f32[8@dp, 16]"
+_USE_HINT = "a use reads like: h = use layer(x) as layers repeat 4"
 _NO_ATTRS = Attrs()
 
 
@@ -84,15 +91,15 @@ class Parser:
         if announced:
             raise InputError("no program follows this line", announced, "is the file cut short?")
 
-    def single_op(self, text: str, location: Location) -> OpDraft:
+    def single_op(self, text: str, location: Location) -> Statement:
         """The op that an entry of a YAML program gives in the text form."""
         self.lines = enumerate(text.strip().split("\n"), location.line)
         op = next(self.statements(0), None)
-        if not isinstance(op, OpDraft) or any(rest.strip() for _, rest in self.lines):
+        if op is None or isinstance(op, Scanner) or any(rest.strip() for _, rest in self.lines):
             raise InputError("an entry of `ops` must be one op", location, _OP_HINT)
         return op
 
-    def statements(self, depth: int) -> Iterator[OpDraft | Scanner]:
+    def statements(self, depth: int) -> Iterator[Statement | Scanner]:
         """The ops that follow, and a scanner on each line that is no op."""
         for line_number, text in self.lines:
             location = Location(self.file, line_number)
@@ -111,23 +118,35 @@ class Parser:
     def program(self, line: Scanner) -> ProgramDraft:
         header = _heading(line)
         inputs: list[InputDraft] = []
-        ops: list[OpDraft] = []
+        ops: list[Statement] = []
         outputs: list[OutputDraft] = []
+        modules = Table(line.location)
         for statement in self.statements(0):
-            if isinstance(statement, OpDraft):
+            if not isinstance(statement, Scanner):
                 ops.append(statement)
                 continue
             keyword = statement.advance()
             if keyword == "}":
                 statement.end()
-                return ProgramDraft(header, inputs, ops, outputs)
+                return ProgramDraft(header, inputs, ops, outputs, modules)
             if keyword in ("input", "param"):
                 inputs.append(_input(statement, keyword == "param"))
             elif keyword in ("output", "update"):
                 outputs += _outputs(statement, keyword == "update")
+            elif keyword == "module":
+                modules.add(statement.word("the module's name"), self.module(statement), statement.location)
             else:
                 _declare(keyword, statement, header)
         raise InputError("this program is never closed", line.location, "end it with `}`; is the file complete?")
+
+    def module(self, line: Scanner) -> ModuleDraft:
+        args = line.enclosed("()", line.name)
+        line.expect("{")
+        line.end("each statement has a line of its own")
+        params: list[InputDraft] = []
+        body, closing = self.region("", [], line.location, 1, params)
+        closing.end()
+        return ModuleDraft(args, params, body.ops, body.yields, line.location, body.yielded_at or line.location)
 
     # Ops
 
@@ -161,14 +180,16 @@ class Parser:
             self.parts[read, text] = found
         return found
 
-    def op(self, line: Scanner, depth: int) -> OpDraft:
+    def op(self, line: Scanner, depth: int) -> Statement:
         names = []
-        if line.following != "(":
+        if line.following != "(" and not _is_use(line):
             names = line.separated(line.name)
             if not line.take("="):
                 first = line.tokens[0]
                 near = line.index == 1 and (hint := suggest(first, _STATEMENTS)).startswith("did")
                 raise line.expected("`=`", hint if near else None)
+        if _is_use(line):
+            return _use(names, line)
         kind = line.word("an op")
         operands, attrs = _arguments(line)
         types, needs = _annotation(line)
@@ -183,31 +204,58 @@ class Parser:
         return OpDraft(names, kind, operands, attrs, types, needs, origin, regions)
 
     def region(
-        self, name: str, args: list[tuple[str, TypeDraft]], opened: Location, depth: int
+        self,
+        name: str,
+        args: list[tuple[str, TypeDraft]],
+        opened: Location,
+        depth: int,
+        params: list[InputDraft] | None = None,
     ) -> tuple[RegionDraft, Scanner]:
-        """The region, and the rest of the line that closes it."""
+        """The region, and the rest of the line that closes it. A module's body also adds to its `params`."""
         if depth > MAX_NESTING:
             raise InputError(f"regions are nested more than {MAX_NESTING} deep", opened, "check that each has its `}`")
-        ops: list[OpDraft] = []
+        what = "region" if params is None else "module"
+        ops: list[Statement] = []
         yields: list[Reference] = []
         yielded_at = None
         for statement in self.statements(depth):
             if isinstance(statement, Scanner) and statement.take("}"):
                 return RegionDraft(name, args, ops, yields, yielded_at), statement
             if yielded_at:
-                raise InputError("`yield` must be the last line of its region", yielded_at, "follow it with `}`")
-            if isinstance(statement, OpDraft):
+                raise InputError(f"`yield` must be the last line of its {what}", yielded_at, "follow it with `}`")
+            if not isinstance(statement, Scanner):
                 ops.append(statement)
+            elif params is not None and statement.take("param"):
+                params.append(_input(statement, True))
             elif statement.take("yield"):
-                yields, yielded_at = (
-                    statement.separated(statement.reference) if statement.token else [],
-                    statement.location,
-                )
+                yields = statement.separated(statement.reference) if statement.token else []
+                yielded_at = statement.location
                 statement.end()
             else:
-                hint = f"close the region of line {opened.line} with `}}` first"
-                raise InputError(f"`{statement.token}` cannot stand in a region", statement.location, hint)
-        raise InputError("this region is never closed", opened, "end it with `}`")
+                hint = f"close the {what} of line {opened.line} with `}}` first"
+                raise InputError(f"`{statement.token}` cannot stand in a {what}", statement.location, hint)
+        raise InputError(f"this {what} is never closed", opened, "end it with `}`")
+
+
+def _is_use(line: Scanner) -> bool:
+    return line.token == "use" and line.following not in ("", "=", ",", "(", ")")
+
+
+def _use(names: list[str], line: Scanner) -> UseDraft:
+    line.usage = _USE_HINT
+    line.expect("use")
+    module = line.word("a module")
+    operands, attrs = _arguments(line)
+    if attrs:
+        raise InputError("a module takes no attributes", line.location, "it sees the named sizes of `dims`")
+    found: dict[str, Any] = {}
+    while keyword := line.clause(("as", "repeat"), found):
+        found[keyword] = (
+            line.word("a name") if keyword == "as" else as_known_size(line.value(), "`repeat`", line.location)
+        )
+    line.end()
+    name = as_instance_name(found.get("as", module), "`as`", line.location)
+    return UseDraft(names, module, operands, name, found.get("repeat"), line.location)
 
 
 def _heading(line: Scanner) -> Table:
@@ -315,8 +363,10 @@ def _operand(word: str, location: Location) -> Reference:
     return number(word, location) if word[0] in "0123456789+-." else word
 
 
-def _arguments(line: Scanner) -> tuple[list[Reference], Attrs]:
-    operands: list[Reference] = []
+def _arguments(line: Scanner, depth: int = 0) -> tuple[list[Reference | OpDraft], Attrs]:
+    if depth > MAX_NESTING:
+        raise InputError(f"calls are nested more than {MAX_NESTING} deep", line.location, "name some of their results")
+    operands: list[Reference | OpDraft] = []
     attrs = Table(line.location)
 
     def argument() -> None:
@@ -326,6 +376,11 @@ def _arguments(line: Scanner) -> tuple[list[Reference], Attrs]:
             attrs.add(key, line.value(), line.location)
         elif attrs or line.token == "[":
             raise line.expected("an attribute's name", "attributes have names and come last: sum(x, axis=[0, 1])")
+        elif _is_use(line):
+            raise InputError("a `use` cannot be nested", line.location, "give it a line of its own")
+        elif line.following == "(":
+            kind = line.word("an op")
+            operands.append(OpDraft((), kind, *_arguments(line, depth + 1), (), None, Origin(line.location)))
         else:
             operands.append(line.reference())
 

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from ircli.formats.native import stands_for
+from ircli.formats.native.expressions import Expression
 from ircli.formats.native.serialize import Facts, format_flow, listed_ranks, named_meshes
 from ircli.formats.native.text.scanner import CONSTANTS, NAME, PATH
 from ircli.formats.signature import sign_text
@@ -25,7 +26,7 @@ def _name(text: str) -> str:
 
 def _scalar(value: Any) -> str:
     if isinstance(value, str):
-        return _name(value)
+        return value if isinstance(value, Expression) else _name(value)
     return "null" if value is None else str(value).lower()
 
 
@@ -68,7 +69,7 @@ class Printer:
     def text(self) -> str:
         program = self.program
         lines = ["", self.heading()]
-        lines += [f"  dim {_name(name)} = {size}" for name, size in program.dims.items()]
+        lines += [f"  dim {_name(name)} = {_scalar(size)}" for name, size in self.facts.written_dims().items()]
         lines += [f"  mesh {mesh.name}{_mesh(mesh)}" for mesh in named_meshes(program)]
         lines += [f"  group {_name(name)} = {format_flow(ranks, _scalar)}" for name, ranks in program.groups.items()]
         lines += [
@@ -158,7 +159,7 @@ class Printer:
             return ""
         text = ""
         if origin.location:
-            file, line = origin.location
+            file, line, _ = origin.location
             text = f" from {file if _is_bare_path(file) else quote_string(file)}" + (f":{line}" if line else "")
         if origin.module:
             text += f" in {_name(origin.module)}"

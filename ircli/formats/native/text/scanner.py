@@ -25,6 +25,7 @@ _tokens = re.compile(rf"{_WORD}|{STRING}|#.*|\S").findall
 _is_word = re.compile(_WORD).match
 _is_number = re.compile(NUMBER).fullmatch
 _is_name = re.compile(r"(?![0-9.])[^/+-]+").fullmatch
+_OPERATORS = "+-*/"
 _ESCAPES = {'"': '"', "\\": "\\", "n": "\n", "t": "\t"}
 
 
@@ -137,7 +138,7 @@ class Scanner:
     def reference(self) -> str | Number:
         """A value's name, or a number."""
         if CONSTANTS.get(self.token) is not None or _is_number(self.token):
-            literal: Number = self.value()
+            literal: Number = self._scalar()
             return literal
         return self.name("a name or a number")
 
@@ -147,7 +148,7 @@ class Scanner:
         return whole_number(self.advance(), self.location)
 
     def value(self, depth: int = 0) -> Any:
-        """Plain data: a number, true, false, null, a word, text in quotes, a `[list]` or a `{key: value}` mapping."""
+        """Plain data: a number, true, false, null, a word, text in quotes, a size, a `[list]` or a `{key: value}`."""
         if depth > MAX_NESTING:
             raise InputError(f"a value is nested more than {MAX_NESTING} deep", self.location, "check the brackets")
         if self.token == "[":
@@ -156,9 +157,27 @@ class Scanner:
             return items
         if self.token == "{":
             return self.pairs("{}", ":", lambda: self.word("a key"), lambda: self.value(depth + 1))
+        return self._expression() or self._scalar()
+
+    def _scalar(self) -> Any:
         if self.token in CONSTANTS:
             return CONSTANTS[self.advance()]
         return number(self.advance(), self.location) if _is_number(self.token) else self.word("a value")
+
+    def _expression(self) -> str | None:
+        """The text of a size that has several tokens. An operator may be a token, or cling to a word."""
+        end, depth, awaits_operand = self.index, 0, True
+        while token := self.tokens[end]:
+            if token == "(" and awaits_operand:
+                depth += 1
+            elif token == ")" and depth:
+                depth -= 1
+            elif not (token == "*" or _is_word(token)) or not (awaits_operand or token[0] in _OPERATORS):
+                break
+            awaits_operand = token[-1] in _OPERATORS or token == "("
+            end += 1
+        count = end - self.index
+        return " ".join([self.advance() for _ in range(count)]) if count > 1 else None
 
     def pairs(self, brackets: str, between: str, key: Callable[[], str], value: Callable[[], Any]) -> Table:
         table = Table(self.location)

@@ -11,6 +11,7 @@ from ircli.formats.native.draft import (
     TensorDraft,
     TypeDraft,
     VectorDraft,
+    as_known_size,
     as_size,
 )
 from ircli.formats.native.text.scanner import Scanner
@@ -72,9 +73,13 @@ def _placement(line: Scanner, shard: ShardedDims | None) -> LayoutDraft:
         if keyword == "on":
             found[keyword] = line.argument(lambda: line.word("a mesh's name"))
         else:
-            entry = (lambda: line.count("an index")) if keyword == "at" else lambda: line.word("a reduction")
+            entry = (lambda: _index(line)) if keyword == "at" else lambda: line.word("a reduction")
             found[keyword] = tuple(line.pairs("()", "=", lambda: _axis(line), entry).items())
     return LayoutDraft(shard, found.get("partial", ()), found.get("at", ()), found.get("on", ""))
+
+
+def _index(line: Scanner) -> int | str:
+    return as_known_size(line.value(), "an index", line.location)
 
 
 def _size(line: Scanner) -> Size:

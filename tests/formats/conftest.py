@@ -1,0 +1,1 @@
+from cli_fixtures import cli, write  # noqa: F401
