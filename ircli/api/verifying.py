@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ircli.api.completing import resolve_ranks
-from ircli.api.partitioning import Checking, Passes, meaning, partition
+from ircli.api.partitioning import Checking, Passes, build_pipeline, meaning, partition
 from ircli.ir import Program
 from ircli.ir.rank_classes import SMALL_WORLD
+from ircli.pipeline import Pass
 from ircli.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,9 +29,24 @@ def verify_program(
     passes: Passes = "default",
     **checking: Unpack[Checking],
 ) -> Verdict:
-    """Partitions a whole program, and checks the result. A large world costs no more than its classes of ranks."""
-    ranks = partition(program, distinct=program.count_ranks() > SMALL_WORLD, passes=passes, **checking)
-    return verify_ranks(ranks, program, checks=checks, inputs=inputs)
+    """Partitions a whole program, and checks the result. A large world costs no more than its classes of ranks.
+
+    If the verdict is not `ok`, its findings name the first pass after which the program is wrong.
+    """
+
+    def make_ranks(steps: Sequence[Pass], **checking: Unpack[Checking]) -> list[Program]:
+        return partition(program, distinct=program.count_ranks() > SMALL_WORLD, passes=steps, **checking)
+
+    steps = build_pipeline(passes).passes
+    check = partial(verify_ranks, program=program, checks=checks, inputs=inputs)
+    verdict = check(ranks := make_ranks(steps, **checking))
+    if verdict.ok:
+        return verdict
+    from ircli.api.blame import blame_pass
+    from ircli.cost.traffic import is_local
+
+    # No pass is at fault if the pipeline stops short of rank programs.
+    return blame_pass(verdict, program, steps, make_ranks, check) if all(map(is_local, ranks)) else verdict
 
 
 def verify_ranks(

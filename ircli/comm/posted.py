@@ -18,5 +18,6 @@ class PostedOp(NamedTuple):
         attrs, origin = self.op.attrs, self.op.origin
         group = f" over {format_group(attrs['group'])}" if self.op.kind.is_collective else ""
         comm = "" if attrs.get("comm") is None else f" on comm {attrs['comm']}"
-        lines = ", from ".join(map(str, dict.fromkeys(filter(None, (origin.written_at, origin.location)))))
+        places = dict.fromkeys(filter(None, (origin.written_at, origin.location)))
+        lines = ", from ".join(place.with_instance for place in places)
         return f"{self.op.kind.name}{group}{comm}" + (f" ({lines})" if lines else "")

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ircli.ir.attrs import Attrs, Number
+from ircli.ir.attrs import Attrs, Number, freeze
 from ircli.ir.boxes import Shape
 from ircli.ir.layout import Layout
 from ircli.ir.mesh import Mesh
@@ -118,9 +118,16 @@ class Op:
         self.needs = needs
 
     def replace(self, **changes: Any) -> Op:
+        """A copy with other fields. Lists serve for tuples, and a plain dict for `attrs`, which defaults complete."""
         op = Op(self.kind, self.operands, self.results, self.attrs, self.origin, self.regions, self.needs)
         for field, value in changes.items():
-            setattr(op, field, value)
+            setattr(op, field, tuple(value) if type(value) is list else value)
+        if type(op.attrs) is not Attrs or len(op.attrs) < len(op.kind.attrs):
+            ndim = op.operands[0].type.tensors[0].ndim if op.operands else 0
+            try:
+                op.attrs = op.kind.bind(freeze(op.attrs), ndim)
+            except IllFormed as error:
+                raise IllFormed(f"{op.kind.name} {error.message}", op.location, error.hint) from None
         return op
 
     @property

@@ -180,7 +180,7 @@ class OpDef:
     @property
     def signature(self) -> str:
         attrs = (
-            name if attr.default is REQUIRED else f"{name}={_format_attr(attr.default)}"
+            name if attr.default is REQUIRED else f"{name}={format_attr(attr.default)}"
             for name, attr in self.attrs.items()
         )
         return f"{self.name}({'; '.join(filter(None, [', '.join(self.operands), ', '.join(attrs)]))})"
@@ -208,7 +208,7 @@ class OpDef:
             except OverflowError:
                 raise IllFormed(f"{name} is too large", hint="integers are signed, and have 64 bits") from None
             except (TypeError, ValueError):
-                raise IllFormed(f"{name} must be {attr.what}, not {_format_attr(value)}") from None
+                raise IllFormed(f"{name} must be {attr.what}, not {format_attr(value)}") from None
         return bound
 
     def __call__(self, *operands: Operand, **attrs: Any) -> Sym:
@@ -224,9 +224,9 @@ class OpDef:
         return self.name
 
 
-def _format_attr(value: Any) -> str:
+def format_attr(value: Any) -> str:
     if isinstance(value, tuple):
-        return f"[{', '.join(map(_format_attr, value))}]"
+        return f"[{', '.join(map(format_attr, value))}]"
     if value is None:
         return "null"
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -3,6 +3,7 @@
 from ircli.pipeline.base import Pass, RankPass
 from ircli.pipeline.lookup import (
     all_passes,
+    find_built_in_pass,
     find_pass,
     load_plugin,
     parse_pass,
@@ -19,6 +20,7 @@ __all__ = [
     "RankPass",
     "Stage",
     "all_passes",
+    "find_built_in_pass",
     "find_pass",
     "load_plugin",
     "parse_pass",

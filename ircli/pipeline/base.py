@@ -9,8 +9,10 @@ from typing import Any, ClassVar
 
 from ircli.ir import Program
 from ircli.support.errors import InputError, suggest
+from ircli.support.plugins import is_built_in
 
 PASSES: dict[str, type[Pass]] = {}
+BUILT_IN_PASSES: dict[str, type[Pass]] = {}
 
 
 def _parse_bool(text: str) -> bool:
@@ -36,7 +38,10 @@ class Pass:
     name: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
+        if "name" in vars(cls) and is_built_in(cls):
+            BUILT_IN_PASSES[cls.name] = cls
+            PASSES.setdefault(cls.name, cls)  # a plug-in's wins, whichever is imported first
+        elif "name" in vars(cls):
             PASSES[cls.name] = cls
 
     def __init__(self, **options: object) -> None:

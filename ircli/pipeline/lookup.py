@@ -10,7 +10,7 @@ from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 
-from ircli.pipeline.base import PASSES, Pass
+from ircli.pipeline.base import BUILT_IN_PASSES, PASSES, Pass
 from ircli.support.documents.located import Table, mismatch, quote_value
 from ircli.support.documents.scalars import parse_count, parse_truth
 from ircli.support.errors import InputError, IrcliError, Location, suggest
@@ -30,10 +30,16 @@ def all_passes() -> dict[str, type[Pass]]:
     return {name: find_pass(name) for name in sorted({*_built_in_passes(), *PASSES})}
 
 
-def find_pass(name: str) -> type[Pass]:
-    """A built-in pass is imported only when it is asked for."""
-    if name not in PASSES and name in _built_in_passes():
+def find_built_in_pass(name: str) -> type[Pass] | None:
+    """It is imported only when it is asked for."""
+    if name in _built_in_passes():
         importlib.import_module(f"ircli.passes.{name.replace('-', '_')}")
+    return BUILT_IN_PASSES.get(name)
+
+
+def find_pass(name: str) -> type[Pass]:
+    if name not in PASSES:
+        find_built_in_pass(name)
     if name not in PASSES:
         load_installed()
     if name not in PASSES:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
-from ircli.ir import IllFormed, Program, check_program
+from ircli.ir import IllFormed, Literal, Program, check_program
 from ircli.ir.rank_classes import ranks_of
 from ircli.pipeline.base import Pass, RankPass, check_rank
 from ircli.support.errors import InputError, InternalError, IrcliError, Location
@@ -68,12 +68,16 @@ class Pipeline:
     def _continue(self, stages: list[Stage], passes: Sequence[Pass], rank: int | None) -> list[Stage]:
         for step in passes:
             program = stages[-1].program
+            given = None if is_built_in(type(step)) else _list_parts(program)
             try:
                 with report_progress(step.name):
                     program = step.run(program, rank) if isinstance(step, RankPass) else step.run(program)
                 if not isinstance(program, Program):
                     method = step.run_for if isinstance(step, RankPass) else step.run
                     raise wrong_result(method, f"the pass gave a {type(program).__name__}", "return the new program")
+                if given and given != _list_parts(stages[-1].program):
+                    hint = "the verifier reads those very ops; make new ones, with `op.replace(...)`"
+                    raise InputError("the pass changed the program that it was given", hint=hint)
                 _require_same_class(stages[-1].program, program)
             except IrcliError as error:
                 error.message += f" (in pass {step.name})"
@@ -87,6 +91,13 @@ class Pipeline:
             if self.observer:
                 self.observer(stages[-1])
         return stages
+
+
+def _list_parts(program: Program) -> list[object]:
+    """All that could be changed in place."""
+    ops = [(op.kind, op.operands, op.results, [*op.attrs.items()], op.regions, op.needs) for op in program.walk()]
+    numbers = [value.number for op in program.walk() for value in op.operands if type(value) is Literal]
+    return [ops, numbers, [(value.name, value.type) for value in program.values()]]
 
 
 def _require_same_class(before: Program, after: Program) -> None:

@@ -22,13 +22,22 @@ class Finding(NamedTuple):
     ranks: tuple[int, ...] = ()
     location: Location | None = None
     hint: str | None = None
+    faulty_pass: str | None = None
 
     @staticmethod
     def of(fault: RankFault) -> Finding:
         return Finding(fault.code, fault.message, fault.ranks, fault.location, fault.hint)
 
     def to_json(self) -> dict[str, Any]:
-        return {**self._asdict(), "ranks": list(self.ranks), "location": self.location and str(self.location)}
+        return {
+            "code": self.code,
+            "message": self.message,
+            "ranks": list(self.ranks),
+            "location": self.location and str(self.location),
+            "instance": (self.location and self.location.instance) or None,
+            "hint": self.hint,
+            "pass": self.faulty_pass,
+        }
 
     def __str__(self) -> str:
         return prefix_location(self.location, f"[{self.code}] {self.message}") + (
@@ -49,11 +58,22 @@ class Outcome(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """`named` holds the checks that the user chose, and is None if all that apply were wanted."""
+    """`named` holds the checks that the user chose, and is None if all that apply were wanted.
+
+    `blame` names the pass at fault, and says what it changed.
+    """
 
     outcomes: Mapping[str, Outcome]
     has_meaning: bool = False
     named: tuple[str, ...] | None = None
+    blame: str | None = None
+
+    def blame_on(self, faulty_pass: str, blame: str) -> Verdict:
+        outcomes = {
+            name: outcome._replace(findings=tuple(each._replace(faulty_pass=faulty_pass) for each in outcome.findings))
+            for name, outcome in self.outcomes.items()
+        }
+        return self._replace(outcomes=outcomes, blame=blame)
 
     @property
     def checks(self) -> dict[str, Status]:
@@ -107,4 +127,4 @@ class Verdict(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         findings = [finding.to_json() for finding in self.findings]
-        return {"ok": self.ok, "checks": self.checks, "findings": findings, "notes": self.notes}
+        return {"ok": self.ok, "checks": self.checks, "findings": findings, "notes": self.notes, "blame": self.blame}

@@ -53,7 +53,7 @@ def add_first_divergence(finding: Finding, sides: Sides, inputs: Inputs, result:
     if not first:
         return finding
     value, op = first
-    place = f" at {op.location}" if op.location else ""
+    place = f" at {op.location.with_instance}" if op.location else ""
     clue = f"the first value that no rank gets right is `{value.name}`, of the {op.kind.name}{place}"
     return finding._replace(message=f"{finding.message}; {clue}")
 

@@ -36,5 +36,7 @@ def render_verdict(verdict: Verdict) -> Text:
             line(f"  and more of [{code}], which --json lists", "dim")
         for note in notes[status == "skipped" :]:
             line(f"  note: {note}", "dim")
+    if verdict.blame:
+        line(verdict.blame, "bold")
     doubtful = verdict.exit_code or "undecided" in verdict.checks.values()
     return text.append(verdict.conclusion, "bold red" if verdict.exit_code == 1 else "yellow" if doubtful else "bold")

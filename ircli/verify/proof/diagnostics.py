@@ -7,6 +7,7 @@ from fractions import Fraction
 from ircli.comm.posted import PostedOp
 from ircli.comm.world import rank_of
 from ircli.ir import Op, Program
+from ircli.ir.opdef import format_attr
 from ircli.support.errors import Location
 from ircli.verify.proof.facts import AbstractValue, Flaw, Place, Step
 from ircli.verify.proof.op_rules import Coverage
@@ -30,7 +31,7 @@ def _format_share(share: Share) -> str:
 
 
 def _format_line(op: Op | None) -> str:
-    return f" ({op.origin.location})" if op and op.origin.location else ""
+    return f" ({op.origin.location.with_instance})" if op and op.origin.location else ""
 
 
 def missing_terms(share: Share | None) -> Partial | None:
@@ -130,6 +131,9 @@ def describe(known: AbstractValue) -> str:
 
 def explain_lost_facts(step: Step, reference: Reference) -> Finding:
     """The first op that computes nothing which the whole program does."""
+    outer = step.within and _nearest(step.within, reference)
+    if step.within and outer and outer.op.kind is step.within.op.kind and _differing_attr(step.within.op, outer.op):
+        step = step.within  # the user knows the composite's attributes, and not its steps
     op, operands = step.op, step.operands
     read = ", ".join(dict.fromkeys(map(describe, operands[:8]))) or "nothing"
     message = (
@@ -148,8 +152,8 @@ def explain_lost_facts(step: Step, reference: Reference) -> Finding:
         elif not all(known.of(ref) for known, ref in zip(operands, near.operands)):
             names = ", ".join(ref.node.name for ref in near.operands)
             code, hint = "other-operand", f"the whole program's {theirs.kind.name}{_format_line(theirs)} reads {names}"
-        elif differing := [k for k in op.attrs if op.attrs[k] != theirs.attrs[k] and k not in _LOCAL_ATTRS]:
-            code, hint = "other-attribute", f"the whole program has {differing[0]}={theirs.attrs[differing[0]]}"
+        elif key := _differing_attr(op, theirs):
+            code, hint = "other-attribute", f"the whole program has {key}={format_attr(theirs.attrs[key])}"
         else:
             code, name = "wrong-piece", theirs.kind.name + _format_line(theirs)
             hint = f"{name} cannot be computed from these shards: check offsets and bounds"
@@ -157,6 +161,10 @@ def explain_lost_facts(step: Step, reference: Reference) -> Finding:
 
 
 _LOCAL_ATTRS = ("shape", "size", "offset", "within", "groups")
+
+
+def _differing_attr(ours: Op, theirs: Op) -> str | None:
+    return next((key for key in ours.attrs if ours.attrs[key] != theirs.attrs[key] and key not in _LOCAL_ATTRS), None)
 
 
 def _nearest(step: Step, reference: Reference) -> ReferenceOp | None:
