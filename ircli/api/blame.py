@@ -123,9 +123,11 @@ def _summarize_edits(by_rank: dict[int | None, list[Edit]], verdict: Verdict, wo
         origins = dict.fromkeys((edit.origin.module, edit.origin.place) for _, edit in alike[text])
         module, line = next((origin for origin in origins if origin[1] in lines), next(iter(origins)))
         ranks = sorted({rank for rank, _ in alike[text] if rank is not None})
-        part = " ".join(filter(None, [text, module and f"in {module}", line and f"({line})"]))
+        part = text + (f" in {module}" if module else "")
+        if line:
+            part += f" ({line})" if module else f" at {line}"
         if len(origins) > 1:
-            part += f" and in {format_count(len(origins) - 1, 'other place')}"
+            part += f", and in {format_count(len(origins) - 1, 'other place')}"
         if 0 < len(ranks) < min(world, SMALL_WORLD):
             part += f" on {name_ranks(ranks)}"
         parts.append(part)
