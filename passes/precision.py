@@ -34,6 +34,7 @@ from ircli.ir import IllFormed, Op, Program, Rewriter, TensorType, Value
 from ircli.ir.builder import infer
 from ircli.ir.rewriting.gradients import is_differentiable
 from ircli.ir.rewriting.vectors import unpack_vectors
+from ircli.ops.contraction import linear
 from ircli.ops.elementwise import cast
 from ircli.ops.nn import cross_entropy
 from ircli.pipeline import Pass
@@ -94,14 +95,15 @@ class _Mixer(Rewriter):
     def visit_all(self, ops: Iterable[Op]) -> None:
         for op in ops:
             self.stand_at(op)
-            weighty = not self.from_weights.isdisjoint(op.reads())
-            if weighty:
+            if not self.from_weights.isdisjoint(op.reads()):
                 self.from_weights.update(op.results)
             if op.regions:
                 self.keep_as_it_was(op)
                 continue
             operands = [self.current(value) for value in op.operands]
-            lowered = [(weighty and op.kind.flop_rule) or value in self.masters for value in operands]
+            factors = op.operands[:2] if op.kind is linear else op.operands  # a bias is read as `add` would read it
+            weighty = op.kind.flop_rule and not self.from_weights.isdisjoint(factors)
+            lowered = [(weighty and i < len(factors)) or value in self.masters for i, value in enumerate(operands)]
             self.has_lowered |= any(lowered)
             operands = [self.cast(value, self.dtype) if low else value for value, low in zip(operands, lowered)]
             try:

@@ -19,6 +19,7 @@ Hook = Callable[..., Any]
 F = TypeVar("F", bound=Hook)
 
 REGISTRY: dict[str, OpDef] = {}
+_OWN = "ircli."  # before the name of a built-in op that has given way
 
 
 class Site(NamedTuple):
@@ -54,6 +55,7 @@ class OpDef:
     - `accepts_stacks`: it takes stacks as well as tensors.
     - `may_trap`: unless it has an `offset`, some values of its operands stop the run, as an index out of range does.
     - `surrogate`: its gradient rule is on purpose not its derivative, as a straight-through estimator's is.
+    - `gives_way`: it is younger than plug-ins that may have its name. They keep that, and it becomes `ircli.NAME`.
 
     `declared_at` is the line of the plug-in that declared it, and None for a built-in op.
     """
@@ -83,7 +85,11 @@ class OpDef:
         accepts_stacks: bool = False,
         may_trap: bool = False,
         surrogate: bool = False,
+        gives_way: bool = False,
     ) -> None:
+        if name in REGISTRY and REGISTRY[name].gives_way:
+            built_in = REGISTRY[_OWN + name] = REGISTRY.pop(name)
+            built_in.name, built_in.gives_way = _OWN + name, False
         if name in REGISTRY:
             raise IllFormed(f"op {name!r} is declared twice", hint="give the new op another name")
         for attr, kind in (attrs or {}).items():
@@ -102,7 +108,7 @@ class OpDef:
         self.is_collective = communicates and "group" in self.attrs
         self.communicates, self.writes, self.accepts_stacks = communicates, writes, accepts_stacks
         self.selects, self.may_trap, self.surrogate = selects, may_trap, surrogate
-        self.declared_at = calling_plugin()
+        self.gives_way, self.declared_at = gives_way, calling_plugin()
         self.effects = effects or communicates or writes is not None
         self.type_rule: Hook | None = None
         self.result_check: Hook | None = None
@@ -217,6 +223,8 @@ class OpDef:
         return result
 
     def call(self, operands: Sequence[Operand], **attrs: Any) -> list[Sym]:
+        if self.gives_way:  # its name must be settled before a program has it
+            load_installed()
         builder = next(x.builder for x in operands if not isinstance(x, int | float))
         return builder.call_many(self, *operands, **attrs)
 
@@ -233,9 +241,12 @@ def format_attr(value: Any) -> str:
 
 
 def lookup(name: object) -> OpDef:
-    if isinstance(name, str) and name not in REGISTRY:
-        load_installed()
-    if not isinstance(name, str) or name not in REGISTRY:
-        hint = f"{suggest(name, REGISTRY)} (see `ircli list ops`; --load brings in your own)"
-        raise IllFormed(f"unknown op {name!r}", hint=hint)
-    return REGISTRY[name]
+    if isinstance(name, str):
+        if name not in REGISTRY or REGISTRY[name].gives_way:
+            load_installed()
+        if name in REGISTRY:
+            return REGISTRY[name]
+        if (unclaimed := REGISTRY.get(name.removeprefix(_OWN))) and unclaimed.gives_way:
+            return unclaimed
+    hint = f"{suggest(name, REGISTRY)} (see `ircli list ops`; --load brings in your own)"
+    raise IllFormed(f"unknown op {name!r}", hint=hint)

@@ -1,20 +1,24 @@
-"""Attention and its gradient. Each stays one op where the layout allows, so the scores are no value of a rank."""
+"""Attention, its gradient, and rotary positions.
+
+Each stays one op where the layout allows, so the scores and the angles are no value of a rank.
+"""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from ircli.ir import Attrs, Factors, IllFormed, OpDef, Sym, TensorType
-from ircli.ir.attrs import BOOL, FLOAT, as_tuple
+from ircli.ir import Attrs, Factors, IllFormed, OpDef, Site, Sym, TensorType, dtypes
+from ircli.ir.attrs import BOOL, FLOAT, INT, as_tuple
 from ircli.ir.factors import Dim, Label, broadcast_dims, every_dim
 from ircli.ir.rewriting.gradients import is_differentiable, pull_back_inside
 from ircli.ir.rewriting.rewriter import live_ops
 from ircli.ops.contraction import einsum
 from ircli.ops.creation import arange
-from ircli.ops.elementwise import equal, floating, identity, where
+from ircli.ops.elementwise import cos, equal, floating, identity, power, sin, where
 from ircli.ops.nn import softmax, upcast_half
 from ircli.ops.reduction import max_
+from ircli.ops.shape import concat, split
 
 attention = OpDef(
     "attention",
@@ -116,3 +120,68 @@ def _(ys: list[TensorType], g: TensorType, *operands: TensorType, **attrs: Any) 
     used = {label for dim in forward.operands[0] for label in as_tuple(dim)}
     fixed = [label for label in ("row", "group") if label in used]
     return Factors([*forward.results, *forward.operands], forward.operands[:3], [[0]], sizes=forward.sizes, whole=fixed)
+
+
+rotary: OpDef = OpDef(
+    "rotary",
+    "x, positions?",
+    "x of [..., positions, features] with pair i of its features turned by the angle position * base^(-2i / features), "
+    "in f32 at least; `inverse` turns back. A pair is feature i of each half, as in Llama, or two neighbours if "
+    "`interleaved`, as in GPT-J. Positions count from 0, or from an integer scalar, or are listed as [positions] or "
+    "[batch, positions]. `offset` is added to them.",
+    {"base": FLOAT(10000.0), "interleaved": BOOL(False), "inverse": BOOL(False), "offset": INT(0)},
+    gives_way=True,
+)
+
+
+def _list_positions(x: Sym, given: Sym | None, offset: int) -> Sym:
+    """In a shape that broadcasts against x, with one feature."""
+    length = x.shape[-2]
+    if given and not dtypes.is_integer(given.dtype):
+        raise IllFormed("positions must be integers")
+    if not given or not given.ndim:
+        counted = x.builder.call(arange, size=length, offset=offset)
+        return (counted + given if given else counted).reshape((length, 1))
+    *batch, listed = given.shape
+    if given.ndim >= x.ndim or listed != length or any(size not in (1, own) for size, own in zip(batch, x.shape)):
+        raise IllFormed(f"positions must be a scalar, or have the shape [{length}] after the first sizes of x")
+    heads = (1,) * (x.ndim - 1 - given.ndim) if batch else ()
+    return (given.astype("i64") + offset if offset else given).reshape((*batch, *heads, length, 1))
+
+
+@rotary.decomposition
+def _(x: Sym, positions: Sym | None = None, *, base: float, interleaved: bool, inverse: bool, offset: int) -> Sym:
+    if x.ndim < 2 or not dtypes.is_float(x.dtype) or not x.shape[-1] or x.shape[-1] % 2:
+        raise IllFormed("takes floats of [..., positions, features], with an even number of features")
+    if not 0 < base < math.inf:
+        raise IllFormed("base must be positive and finite")
+    wide, pairs = upcast_half(x), x.shape[-1] // 2
+    frequencies = 1.0 / power(base, x.builder.call(arange, size=pairs, dtype=wide.dtype) / pairs)
+    angles = _list_positions(x, positions, offset).astype(wide.dtype) * frequencies
+    if interleaved:
+        wide, angles = wide.reshape((*x.shape[:-1], pairs, 2)), angles.reshape((*angles.shape, 1))
+    cosines, sines = cos(angles), -sin(angles) if inverse else sin(angles)
+    first, second = split.call([wide], sections=2, axis=-1)
+    turned = concat(first * cosines - second * sines, second * cosines + first * sines, axis=-1)
+    return turned.reshape(x.shape).astype(x.dtype)
+
+
+@rotary.factors
+def _(y: TensorType, x: TensorType, *positions: TensorType, **attrs: Any) -> Factors:
+    dims = every_dim(x.ndim, but=[x.ndim - 1])
+    operands = [dims]
+    for each in positions:
+        batch = each.shape[:-1]
+        operands.append([*broadcast_dims(batch, x.shape[: len(batch)]), dims[-2]] if each.ndim else [])
+    return Factors(operands, [dims], [[0]])
+
+
+@rotary.local
+def _(site: Site, offset: int, **attrs: Any) -> dict[str, Any]:
+    is_listed = any(site.shapes[1:])
+    return {} if is_listed else {"offset": offset + site.results[0][-2][0]}
+
+
+@rotary.gradient
+def _(g: Sym, y: Sym, x: Sym, *positions: Sym, inverse: bool, **attrs: Any) -> list[Sym | None]:
+    return [rotary(g, *positions, inverse=not inverse, **attrs), *(None for _ in positions)]

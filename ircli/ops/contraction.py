@@ -131,3 +131,36 @@ def _(x: TensorType, y: TensorType) -> TensorType:
         hint = "the last size of x must equal the last but one of y; is an operand transposed?"
         raise IllFormed(f"x has {columns} columns, but y has {rows} rows", hint=hint)
     return _einsum_type(x, y, equation=equation)
+
+
+_LINEAR = "...k,nk->...n"
+
+linear: OpDef = OpDef(
+    "linear",
+    "x, weight, bias?",
+    "x weight' + bias, with a weight of [out, in] and a bias of [out]. The bias is added once, after any reduction.",
+    gives_way=True,
+)
+linear.flops(lambda y, x, weight, *bias: _einsum_flops(y, x, weight, equation=_LINEAR))
+
+
+@linear.decomposition
+def _(x: Sym, weight: Sym, *bias: Sym) -> Sym:
+    if not x.ndim or weight.ndim != 2 or x.shape[-1] != weight.shape[1]:
+        raise IllFormed("takes x of [..., in] and a weight of [out, in]", hint="for a weight of [in, out], use matmul")
+    if any(each.shape != weight.shape[:1] for each in bias):
+        raise IllFormed(f"the bias must have the shape [{weight.shape[0]}]")
+    return linear(x, weight) + bias[0] if bias else einsum(x, weight, equation=_LINEAR)
+
+
+@linear.factors
+def _(y: TensorType, x: TensorType, weight: TensorType, *bias: TensorType) -> Factors:
+    product = _einsum_factors(y, x, weight, equation=_LINEAR)
+    # A partial result would hold the bias once in each term.
+    return Factors([*product.operands, "n"], product.results, whole="k") if bias else product
+
+
+@linear.gradient
+def _(g: Sym, y: Sym, x: Sym, weight: Sym, *bias: Sym) -> list[Sym]:
+    of_bias = [g.sum_to(each.shape) for each in bias]
+    return [*_einsum_gradient(g.astype(numeric(x.dtype, weight.dtype)), y, x, weight, equation=_LINEAR), *of_bias]

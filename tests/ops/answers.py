@@ -234,6 +234,18 @@ def adam(param, grad, m, v, lr, power1, power2, beta1, beta2, eps, weight_decay,
     return [param - lr * (m / (1 - power1)) / (np.sqrt(v / (1 - power2)) + eps), m, v]
 
 
+def rotary(x, positions=0, *, base, interleaved, inverse, offset):
+    """Each pair is a complex number."""
+    positions, half, y = np.asarray(positions), x.shape[-1] // 2, np.zeros(x.shape)
+    for *row, i in np.ndindex(*x.shape[:-1], half):
+        batch = [at % size for at, size in zip(row, positions.shape[:-1])]
+        position = offset + int(positions[*batch, row[-1]] if positions.ndim else positions + row[-1])
+        pair = [2 * i, 2 * i + 1] if interleaved else [i, half + i]
+        turned = complex(*x[*row, pair]) * np.exp((-1j if inverse else 1j) * position * base ** (-i / half))
+        y[*row, pair] = turned.real, turned.imag
+    return y
+
+
 def _either(on_truths, on_numbers):
     return each(lambda x, y: on_truths(x, y) if type(x) is type(y) is bool else on_numbers(x, y))
 
@@ -291,6 +303,7 @@ ANSWERS = {
     "constant": lambda values, shape, dtype: np.reshape(values, shape),
     "matmul": np.matmul,
     "einsum": einsum,
+    "linear": lambda x, weight, bias=0: x @ weight.T + bias,
     "sum": reducing(sum),
     "prod": reducing(math.prod),
     "mean": reducing(lambda values: sum(values) / len(values)),
@@ -322,7 +335,7 @@ ANSWERS = {
         for answer in (
             *(pad, embedding, segment_sum, take_along_axis, sum_along_axis, argsort, unfold, fold, conv),
             *(conv_transpose, softmax, cross_entropy, attention, attention_grad, dropout, adam),
-            *(gather_matmul, segment_matmul),
+            *(gather_matmul, segment_matmul, rotary),
             *(reduce_along_axis, bitcast, erfinv),
         )
     },

@@ -139,6 +139,13 @@ EXAMPLES = {
         E(real(3, 1), real(1, 2)),
         E(whole(3, 4), whole(4, 2)),
     ],
+    "linear": [
+        E(real(2, 3, 4), real(5, 4)),
+        E(real(2, 3, 4), real(5, 4), real(5)),
+        E(real(4), real(1, 4), real(1)),
+        E(real(3, 0), real(2, 0), real(2)),
+        E(whole(3, 4), whole(2, 4), real(2)),
+    ],
     "einsum": [
         E(real(2, 3, 4), real(2, 4, 5), equation="bij,bjk->bki"),
         E(real(3, 4), real(4, 5), real(5, 2), equation="ij,jk,kl"),
@@ -276,6 +283,16 @@ EXAMPLES = {
         E(real(4, 3, 2), real(2, 3, 2), real(2, 3, 2), causal=True, scale=0.3),
         E(real(3, 3, 2), real(1, 4, 2), real(1, 4, 2), BLIND_ROW),
         E(real(2, 4, 3, 2), real(2, 2, 4, 2), real(2, 2, 4, 2), real(4, 1, 4)),
+    ],
+    "rotary": [
+        E(real(2, 3, 5, 4)),
+        E(real(5, 6), base=50, interleaved=True, offset=3),
+        E(real(2, 3, 4), ids(below=9), inverse=True),
+        E(real(2, 3, 4), 7, offset=1),
+        E(real(2, 3, 4), whole(3, dtype="i8"), offset=126),
+        E(real(3, 3, 4, 2), ids(3, 4, below=9), interleaved=True),
+        E(real(2, 3, 4, 2), ids(1, 3, 4, below=9)),
+        E(real(2, 0, 4)),
     ],
     "dropout": [
         E(real(5, 7), rate=0.4, seed=3),

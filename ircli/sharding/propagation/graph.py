@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ircli.ir import Axis, Layout, Mesh, Op, Output, Program, StackType, Value, rule_of
 from ircli.ir.rewriting.rewriter import builder_for, decompose
+from ircli.ops.contraction import linear
 from ircli.ops.elementwise import cast
 from ircli.sharding.propagation.placement import condition_layout, home_mesh
 from ircli.sharding.propagation.search import Computation, Edge, Node, ShardingGroup
@@ -107,6 +108,8 @@ class LayoutGraph:
                 return False
         elif self.accumulates and not op.kind.flop_rule and op.results[0].tensor.size < op.operands[0].tensor.size:
             return True  # it may reduce over the batch, which is split into micro-batches
+        if op.kind is linear and op.operands[2:] and any(self.layout(value).partial for value in op.operands):
+            return True  # a partial sum may flow through the product, and be smaller there
         rule = rule_of(op)
         return any(
             value in self.edges and lost_dims(rule, i, self.layout(value)) for i, value in enumerate(op.operands)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import product
 from math import prod
+from string import ascii_letters
 from typing import NamedTuple
 
-from ircli.ir import Box, Literal, Op, Value, dtypes, rule_of, trace
+from ircli.ir import Attrs, Box, Literal, Op, Value, dtypes, rule_of, trace
 from ircli.ir.boxes import Span, full_box, with_span
 from ircli.ops import elementwise
+from ircli.ops.contraction import einsum, subscripts
 from ircli.ops.shape import concat, slice_, split, split_bounds
 from ircli.verify.proof.factor_match import Placing, Side, placings
 from ircli.verify.proof.facts import (
@@ -77,6 +80,8 @@ class Deriver:
             result.lost = None if result.facts else result.lost or step
 
     def _derive_by_decomposition(self, step: Step) -> list[AbstractValue]:
+        if names_in(tuple(step.op.attrs.values())):  # ops are built from numbers, not from symbols
+            raise NotUniform
         inside = trace(step.op.kind, tuple([value.type.bare for value in step.op.operands]), step.op.attrs)
         scope = dict(zip(inside.args, step.operands))
         for op in inside.ops:
@@ -209,11 +214,27 @@ def _readings(
     choices = [known.of(ref) for known, ref in zip(operands, theirs.operands)]
     if not all(choices) or any(known.type.dtype != ref.type.dtype for known, ref in zip(results, theirs.results)):
         return
-    global_side = Side(theirs.op.attrs, tuple([ref.type.shape for ref in (*theirs.operands, *theirs.results)]))
-    local_side = Side(op.attrs, tuple([known.type.shape for known in (*operands, *results)]))
+    global_side = Side(
+        _canonical_attrs(theirs.op), tuple([ref.type.shape for ref in (*theirs.operands, *theirs.results)])
+    )
+    local_side = Side(_canonical_attrs(op), tuple([known.type.shape for known in (*operands, *results)]))
     for facts in product(*choices):
         for placing in placings(op.kind, theirs.rule, global_side, local_side, tuple([place for place, _ in facts])):
             yield [share for _, share in facts], placing
+
+
+def _canonical_attrs(op: Op) -> Attrs:
+    """Equations that differ only in their letters, or in a `...`, are one."""
+    if op.kind is not einsum:
+        return op.attrs
+    return _rename_letters(op.attrs["equation"], tuple([len(value.shape) for value in op.operands]))
+
+
+@cache
+def _rename_letters(equation: str, ndims: tuple[int, ...]) -> Attrs:
+    terms, result = subscripts(equation, ndims)
+    letters = dict(zip(map(ord, dict.fromkeys("".join(terms))), ascii_letters))
+    return Attrs(equation=f"{','.join(terms)}->{result}".translate(letters))
 
 
 def _result_share(reference: Reference, theirs: ReferenceOp, shares: Sequence[Share], placing: Placing) -> Share | None:

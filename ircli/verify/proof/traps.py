@@ -7,6 +7,7 @@ from functools import cache
 
 from ircli.ir import Attrs, Op, OpDef, Type, trace
 from ircli.ir.op_rules import types_of
+from ircli.verify.symmetry.affine import names_in, substitute
 
 # The sides of branches, and the loops, of the whole program that something stands in.
 Guards = frozenset[Hashable]
@@ -21,7 +22,9 @@ def may_trap(op: Op) -> bool:
 
 @cache
 def _traps_inside(kind: OpDef, operands: tuple[Type, ...], attrs: Attrs) -> bool:
-    return any(map(may_trap, trace(kind, operands, attrs).ops))
+    """The first rank of a class answers for all: they differ only in position."""
+    first = Attrs({key: substitute(value, dict.fromkeys(names_in(value), 0)) for key, value in attrs.items()})
+    return any(map(may_trap, trace(kind, operands, first).ops))
 
 
 def runs_too(theirs: Iterable[Guards], ours: Guards) -> bool:
