@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from ircli.ir import Op, Program, Value
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
+
+from ircli.analysis.functions import Functions
+from ircli.ir import Block, Op, Program, Value
+from ircli.ops.collectives import is_asynchronous
 from ircli.ops.elementwise import cast
+from ircli.ops.indexing import update_slice
+from ircli.ops.scheduling import call, function
 
 
-def viewed_operands(op: Op) -> tuple[Value, ...]:
+def viewed_operands(op: Op, overwriting: Container[Value] = ()) -> tuple[Value, ...]:
     """The operands whose memory the results share, and keep alive. There are none if the results are new tensors."""
     kind = op.kind
+    if kind is update_slice and op.results[0] in overwriting:
+        return op.operands[:1]
     if kind.writes is not None:
         return (op.operands[kind.writes],)
     if kind.is_view or kind.forwards or (kind is cast and op.operands[0].dtype == op.results[0].dtype):
@@ -27,13 +36,79 @@ def buffer_owners(program: Program) -> dict[Value, Value]:
     return found
 
 
-def written_in_place(program: Program) -> set[Value]:
-    """The values that take the place of the inputs which they update."""
+def written_in_place(program: Program, overwriting: Container[Value]) -> set[Value]:
+    """The values that take the place of the inputs which they update. An `update_slice` that has to copy does not."""
     values = {output.value for output in program.outputs if output.update}
     for op in reversed(program.ops):
         if op.results and op.results[0] in values:
-            values.update(value for value in viewed_operands(op) if nbytes(value) == nbytes(op.results[0]))
+            shared = viewed_operands(op, overwriting)
+            values.update(value for value in shared if nbytes(value) == nbytes(op.results[0]))
+            if op.kind is update_slice and not shared:
+                values.remove(op.results[0])
     return values
+
+
+def find_overwriting(program: Program) -> set[Value]:
+    """The results of `update_slice` that are written into their first operand, since nothing needs it any more.
+
+    The caller keeps every input that has no update.
+    """
+    if not any(op.kind is update_slice for op in program.walk()):
+        return set()
+    updated = {output.name for output in program.outputs if output.update}
+    given = [entry.value for entry in program.inputs if entry.name in updated]
+    return set(_Buffers(program.body(), Functions(program)).find_overwriting(given))
+
+
+class _Buffers:
+    """The memory of one block. What comes out of a region, a call or a stack may be anything that went in."""
+
+    def __init__(self, block: Block, functions: Functions) -> None:
+        self.block, self.functions = block, functions
+        self.owners: dict[Value, frozenset[Value]] = {}  # those whose memory a value may share
+        self.same: dict[Value, Value] = {}  # the owner of a view that shows each of its elements once
+        self.writable: set[Value] = set()
+        for op in block.ops:
+            viewed = viewed_operands(op)
+            passes_on = op.regions or op.kind is call or op.kind.accepts_stacks
+            if not viewed and not passes_on:
+                self.writable.update(op.results)
+                continue
+            self.owners |= dict.fromkeys(op.results, frozenset(self.count_uses(viewed or functions.reads(op))))
+            if len(viewed) == len(op.results) == 1 and nbytes(*viewed) == nbytes(*op.results):
+                self.same[op.results[0]] = self.same.get(viewed[0], viewed[0])
+
+    def count_uses(self, values: Iterable[Value]) -> Counter[Value]:
+        return Counter(owner for value in values for owner in self.owners.get(value, (value,)))
+
+    def is_sole_user(self, value: Value, *uses: Counter[Value]) -> bool:
+        owner = self.same.get(value, value)
+        return owner in self.writable and sum(counts[owner] for counts in uses) == 1
+
+    def find_overwriting(self, given: Iterable[Value]) -> Iterator[Value]:
+        """`given` are the values from outside that the block may overwrite."""
+        self.writable.update(given)
+        in_flight = (value for op in self.block.ops if is_asynchronous(op) for value in op.operands)
+        live = {*self.block.yields, *in_flight}
+        later = self.count_uses(live)
+        for op in reversed(self.block.ops):
+            later.subtract(self.count_uses(live.intersection(op.results)))
+            reads = self.functions.reads(op)
+            uses = self.count_uses(reads)
+            spent = {value for value in reads if self.is_sole_user(value, uses, later)}
+            if op.kind is update_slice and op.operands[0] in spent:
+                yield op.results[0]
+            for region in () if op.kind is function else op.regions:
+                inner = _Buffers(region, self.functions)
+                yield from inner.find_overwriting(inner.find_spent_args(op, spent) if op.loops else spent)
+            later.update(self.count_uses(set(reads) - live))
+            live.update(reads)
+
+    def find_spent_args(self, loop: Op, spent: Container[Value]) -> list[Value]:
+        """An argument of a loop's body is its first value, and then what the last iteration has yielded."""
+        uses = self.count_uses(self.block.yields)
+        carried = zip(self.block.args, loop.sources())
+        return [arg for arg, (first, following) in carried if first in spent and self.is_sole_user(following, uses)]
 
 
 def nbytes(*values: Value) -> int:

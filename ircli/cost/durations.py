@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 
-from ircli.analysis.aliasing import nbytes, viewed_operands
+from ircli.analysis.aliasing import find_overwriting, nbytes, viewed_operands
 from ircli.analysis.functions import Functions
 from ircli.analysis.trip_counts import TripCounts
 from ircli.comm.received_bytes import received_bytes
@@ -14,6 +14,7 @@ from ircli.cost.cluster import Cluster, Link
 from ircli.cost.flops import flops_of, product_dtype
 from ircli.cost.timeline import Timeline, peers
 from ircli.ir import Op, Program
+from ircli.ops.indexing import update_slice
 from ircli.ops.scheduling import call, function
 
 
@@ -25,6 +26,7 @@ class Durations:
         self.cluster = cluster
         self.functions = Functions(program)
         self._trip_counts = cache(lambda: TripCounts(program))
+        self._overwriting = cache(lambda: find_overwriting(program))
         self._link = cache(self._slowest_link)
         self._calls: dict[str, float] = {}
 
@@ -45,6 +47,8 @@ class Durations:
         """Its flops or its reading and writing of memory, whichever takes longer."""
         if viewed_operands(op) or op.kind.accepts_stacks:
             return 0
+        if op.kind is update_slice and op.results[0] in self._overwriting():
+            return 2 * nbytes(op.operands[1]) / self.cluster.memory_bandwidth
         written = nbytes(*op.results)
         read = sum(min(nbytes(value), written) if op.kind.looks_up else nbytes(value) for value in op.operands)
         flops = flops_of(op)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from ircli.analysis.aliasing import nbytes, viewed_operands, written_in_place
+from ircli.analysis.aliasing import find_overwriting, nbytes, viewed_operands, written_in_place
 from ircli.analysis.functions import Functions
 from ircli.analysis.trip_counts import TripCounts
 from ircli.cost.memory_roles import ACTIVATIONS, ROLES, Roles
@@ -124,7 +124,8 @@ class _Walk:
         self.program = program
         self.functions = Functions(program)
         self.roles = Roles(program, self.functions)
-        self.in_place = written_in_place(program)
+        self.overwriting = find_overwriting(program)
+        self.in_place = written_in_place(program, self.overwriting)
         self.ledger = _Ledger()
         self.in_flight: list[_InFlight] = []
         self.unknown_loops: dict[Op, None] = {}
@@ -177,7 +178,7 @@ class _Walk:
             return [_hold(buffer) for buffer in scope[op.operands[0]].keeps] or [_Buffer(), _Buffer()]
         if op.results and isinstance(op.results[0].type, StackType):
             return [_Buffer(keeps=_hold_all(op.operands, scope))]
-        if shared := viewed_operands(op):
+        if shared := viewed_operands(op, self.overwriting):
             if len(shared) == 1:
                 return _hold_all(shared * len(op.results), scope)
             return [_Buffer(keeps=_hold_all(shared, scope)) for _ in op.results]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from ircli.ir.attrs import REQUIRED, Attr, Attrs
 from ircli.ir.boxes import Box, Shape
 from ircli.ir.movement import Movement
+from ircli.ir.op_names import find_meant_ops
 from ircli.support.errors import IllFormed, suggest
 from ircli.support.plugin_faults import PluginFault, check_parameters
 from ircli.support.plugins import calling_plugin, load_installed
@@ -248,5 +249,7 @@ def lookup(name: object) -> OpDef:
             return REGISTRY[name]
         if (unclaimed := REGISTRY.get(name.removeprefix(_OWN))) and unclaimed.gives_way:
             return unclaimed
-    hint = f"{suggest(name, REGISTRY)} (see `ircli list ops`; --load brings in your own)"
+    hint = "see `ircli list ops`; --load brings in your own"
+    if meant := find_meant_ops(str(name), REGISTRY):
+        hint = f"did you mean {' or '.join(map(repr, meant))}? ({hint})"
     raise IllFormed(f"unknown op {name!r}", hint=hint)

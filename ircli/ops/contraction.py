@@ -164,3 +164,10 @@ def _(y: TensorType, x: TensorType, weight: TensorType, *bias: TensorType) -> Fa
 def _(g: Sym, y: Sym, x: Sym, weight: Sym, *bias: Sym) -> list[Sym]:
     of_bias = [g.sum_to(each.shape) for each in bias]
     return [*_einsum_gradient(g.astype(numeric(x.dtype, weight.dtype)), y, x, weight, equation=_LINEAR), *of_bias]
+
+
+def apply_linear(x: Sym, weight: Sym, bias: Sym | None) -> Sym:
+    """As the frameworks have it, where a bias may be of any shape that broadcasts."""
+    if bias and bias.shape == weight.shape[:1]:
+        return linear(x, weight, bias)
+    return linear(x, weight) + bias if bias else linear(x, weight)

@@ -1,4 +1,4 @@
-"""Ops that look elements up by index, and their transposes.
+"""Ops that look elements up by index, their transposes, and ops that find or write places.
 
 A rank that holds a shard of the indexed dimension gets an `offset`, the first index that it holds. Indices
 outside its shard then count as zero, so the ranks' results are partial sums. Without `offset` such an index is
@@ -9,12 +9,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ircli.ir import Factors, IllFormed, Number, OpDef, Site, Sym, TensorType, dtypes
+from ircli.ir import Factors, IllFormed, Number, OpDef, Seam, Site, Strip, Sym, TensorType, dtypes
 from ircli.ir.attrs import AXIS, BOOL, COUNT, one_of
 from ircli.ir.boxes import Span
 from ircli.ir.factors import Dim, broadcast_dims, every_dim
 from ircli.ir.rewriting.folding import Elements
-from ircli.ops.elementwise import broadcast, equal, maximum, where
+from ircli.ops.creation import arange
+from ircli.ops.elementwise import broadcast, clip, equal, maximum, where
+from ircli.ops.lib.shapes import concat_nonempty, slice_axis
 from ircli.ops.shape import resize_dim, unsharded_factors
 
 _OFFSET = {"offset": COUNT(None)}
@@ -194,3 +196,114 @@ def _(g: Sym, y: Sym, x: Sym, ids: Sym, reduce: str, size: int, **place: Any) ->
     nonzero = where(equal(x, 0), 1.0, x)
     others = at_its_index(reduce_along_axis(nonzero, ids, reduce=reduce, size=size, **place)) / nonzero
     return at_its_index(g) * where(equal(count_beside(zero), zero), others, 0.0), None
+
+
+top_k = OpDef(
+    "top_k",
+    "x",
+    "The `k` largest or smallest elements along `axis`, sorted, and their indices. Ties and NaN are as in argsort.",
+    {"k": COUNT, "axis": AXIS(-1), "largest": BOOL(True)},
+    gives_way=True,
+)
+top_k.gradient(lambda gs, ys, x, k, axis, largest: sum_along_axis(gs[0], ys[1], axis=axis, size=x.shape[axis]))
+
+
+@top_k.decomposition
+def _(x: Sym, k: int, axis: int, largest: bool) -> list[Sym]:
+    if k > x.shape[axis]:
+        raise IllFormed(f"k is {k}, but axis {axis} has {x.shape[axis]} elements")
+    ids = slice_axis(argsort(x, axis=axis, descending=largest), axis, stop=k)
+    return [take_along_axis(x, ids, axis=axis), ids]
+
+
+@top_k.factors
+def _(ys: list[TensorType], x: TensorType, k: int, axis: int, largest: bool) -> Factors:
+    dims = every_dim(x.ndim, but=[axis])
+    return Factors([dims], [dims, dims])
+
+
+update_slice: OpDef = OpDef(
+    "update_slice",
+    "x, update, start?",
+    "x with `update` in place of its slice from `start` on along `axis`. `start` is an attribute or an integer scalar. "
+    "A negative one is an error, and so is an update that passes the end of x, unless `clamp` moves it until it fits. "
+    "The result takes the memory of x if nothing reads x later.",
+    {"axis": AXIS(0), "start": COUNT(None), "clamp": BOOL(False)},
+    gives_way=True,
+)
+
+
+def _fixed_start(room: int, start: int | None, clamp: bool) -> int:
+    """`room` is the last start at which the update fits."""
+    if start is None:
+        raise IllFormed("needs a start, as an attribute or as the third operand")
+    if start > room and not clamp:
+        raise IllFormed(f"the update passes the end of x: it can start at {room} at most, not at {start}")
+    return min(start, room)
+
+
+def _computed_start(start: Sym, length: int, size: int, clamp: bool) -> Sym:
+    """A look-up is what stops a run, so the last place and then the first pass through one."""
+    start = start.astype(dtypes.promote(dtypes.concrete(start.dtype), "i32"))
+    if clamp:
+        return clip(start, 0, length - size)
+    places = start.builder.call(arange, size=length, dtype=start.dtype)
+    if size > 1:
+        start = embedding(places, start + (size - 1)) - (size - 1)
+    return embedding(places, start)
+
+
+def spread_window(update: Sym, axis: int, start: Sym, length: int) -> tuple[Sym, Sym]:
+    """Which of `length` places along `axis` an update covers from `start` on, and its element for each of them."""
+    size = update.shape[axis]
+    places = start.builder.call(arange, size=length, dtype=start.dtype)
+    places = places.reshape((length, *(1,) * (update.ndim - axis - 1)))
+    if size == 1:
+        return equal(places, start), update
+    nearest = clip(within := places - start, 0, size - 1)
+    return equal(within, nearest), take_along_axis(update, nearest.reshape((1,) * axis + nearest.shape), axis=axis)
+
+
+@update_slice.decomposition
+def _(x: Sym, update: Sym, at: Sym | None = None, *, axis: int, start: int | None, clamp: bool) -> Sym:
+    if update.ndim != x.ndim or resize_dim(update.shape, axis, x.shape[axis]) != x.shape:
+        raise IllFormed(f"the update must have the shape of x, except along axis {axis}")
+    length, size = x.shape[axis], update.shape[axis]
+    if size > length:
+        raise IllFormed(f"the update is longer than x along axis {axis}")
+    if update.dtype != x.dtype:
+        raise IllFormed("the update must have the dtype of x", hint="cast it first")
+    if not at:
+        start = _fixed_start(length - size, start, clamp)
+        return concat_nonempty([slice_axis(x, axis, stop=start), update, slice_axis(x, axis, start + size)], axis)
+    if start is not None or at.ndim or not dtypes.is_integer(at.dtype):
+        raise IllFormed("start must be either an attribute or an integer scalar")
+    if not size:
+        return x
+    # With a mask, each shard along the axis finds its own part of the update.
+    return where(*spread_window(update, axis, _computed_start(at, length, size, clamp), length), x)
+
+
+@update_slice.factors
+def _(
+    y: TensorType, x: TensorType, update: TensorType, *at: TensorType, axis: int, start: int | None, clamp: bool
+) -> Factors:
+    dims, length, size = every_dim(x.ndim, but=[axis]), x.shape[axis], update.shape[axis]
+    if at:
+        return Factors([dims, dims, []], [dims], [[0, 1]])
+    start = _fixed_start(length - size, start, clamp)
+    strips = Strip(0, 0, start), Strip(1, 0, size), Strip(0, start + size, length)
+    return Factors([dims, dims], [dims], [[0, 1]], seam=Seam(axis, (strips,)))
+
+
+@update_slice.gradient
+def _(g: Sym, y: Sym, x: Sym, update: Sym, *at: Sym, axis: int, start: int | None, clamp: bool) -> list[Sym | None]:
+    length, size = x.shape[axis], update.shape[axis]
+    if at:
+        ids = _computed_start(at[0], length, size, clamp) + g.builder.call(arange, size=size)
+        of_update = take_along_axis(g, ids.reshape(resize_dim((1,) * x.ndim, axis, size)), axis=axis)
+    else:
+        first = _fixed_start(length - size, start, clamp)
+        of_update = slice_axis(g, axis, first, first + size)
+    of_x = update_slice(g, update.full_like(0), *at, axis=axis, start=start, clamp=clamp)
+    return [of_x, of_update if size else None, *(None for _ in at)]

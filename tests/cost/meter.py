@@ -4,7 +4,7 @@ import weakref
 
 import numpy as np
 
-from ircli.analysis.aliasing import nbytes, viewed_operands, written_in_place
+from ircli.analysis.aliasing import find_overwriting, nbytes, viewed_operands, written_in_place
 from ircli.comm.async_ops import Finish, Start
 from ircli.runtime.interpreter import Interpreter
 from ircli.runtime.jobs import make_job
@@ -29,7 +29,8 @@ class Meter(Interpreter):
 
     def start(self, program, inputs):
         self._live = self.peak = nbytes(*(entry.value for entry in program.inputs))
-        self._in_place = written_in_place(program)
+        self._overwriting = find_overwriting(program)
+        self._in_place = written_in_place(program, self._overwriting)
         self._in_kernel = False
         self._in_flight = {}
         return super().start(program, inputs)
@@ -45,7 +46,7 @@ class Meter(Interpreter):
             return results
         if isinstance(op, Finish):
             return [self._watch(x, 0, room) for x, room in zip(results, self._in_flight.pop(op.op)[1])]
-        if shared := viewed_operands(op):
+        if shared := viewed_operands(op, self._overwriting):
             bases = [x for value, x in zip(_elements(op.operands), operands) if value in shared]
             return [self._watch(x, 0, bases) for x in results]
         return [

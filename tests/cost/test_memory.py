@@ -47,6 +47,44 @@ def test_peaks_that_can_be_counted_by_hand(write, body, expected):
     assert predicted(ranks) == high_water_marks(ranks, inputs) == (expected,)
 
 
+LOOP = """y = while(true, {0}) body(c) {{
+  d = update_slice(c, u, start=1)
+  yield false, {1}
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("body", "copies"),
+    [
+        ("y = update_slice(x, u, start=1)\nupdate x = y", 0),
+        ("a = update_slice(x, u, start=1)\ny = update_slice(a, u, start=5)\nupdate x = y", 0),
+        ("a = update_slice(transpose(x), u, start=1)\ny = transpose(a)\nupdate x = y", 0),
+        ("y = update_slice(exp(x), u, start=1)\nupdate x = y", 0),
+        ("y = update_slice(exp(x), u, start=1)", 1),
+        ("y = update_slice(x, u, start=1)", 1),
+        ("y = update_slice(x, u, start=1)\ns = sum(x)\nupdate x = y\noutput s", 1),
+        ("v = slice(x, stop=1)\ny = update_slice(x, u, start=1)\nupdate x = y\noutput v", 1),
+        ("y = update_slice(x, slice(x, stop=2), start=1)\nupdate x = y", 1),
+        ("a = update_slice(x, u, start=1)\ny = update_slice(a, u, start=5)\nupdate x = y\noutput a", 1),
+        ("y = update_slice(broadcast_to(exp(slice(u, stop=1)), shape=[100]), u, start=1)", 1),
+        ("y = if(true) then {\na = update_slice(x, u, start=1)\nyield a\n} else {\nyield x\n}\nupdate x = y", 0),
+        (LOOP.format("x", "d") + "\nupdate x = y", 0),
+        (LOOP.format("x", "d"), 1),
+        (LOOP.format("x", "x") + "\nupdate x = y", 1),
+    ],
+    ids=[
+        "cache", "twice", "through views", "a temporary that updates", "a temporary", "no update", "read later",
+        "a view is read later", "from itself", "the first of two is read later", "broadcast", "branch", "loop",
+        "loop without an update", "loop that reads the old value",
+    ],
+)  # fmt: skip
+def test_update_slice_copies_only_what_is_still_needed(write, body, copies):
+    ranks = ircli.load_all(write("r.ir", f"param x : f32[100]\ninput u : f32[2]\n{body}\noutput out = y", ONE))
+    (peak,) = predicted(ranks)
+    assert (peak,) == high_water_marks(ranks, {"x": np.zeros(100, "f4"), "u": np.ones(2, "f4")})
+    assert peak // 400 == 1 + copies
+
+
 @pytest.mark.parametrize("trips", [2, 7])
 def test_a_stack_grows_with_each_iteration(write, trips):
     body = f"""

@@ -246,6 +246,20 @@ def rotary(x, positions=0, *, base, interleaved, inverse, offset):
     return y
 
 
+def top_k(x, k, axis, largest):
+    ids = np.apply_along_axis(lambda row: sorted(range(len(row)), key=row.__getitem__, reverse=largest), axis, x)
+    ids = ids.take(np.arange(k), axis)
+    return [np.take_along_axis(x, ids, axis), ids]
+
+
+def update_slice(x, update, at=None, *, axis, start, clamp):
+    y, size = x.copy(), update.shape[axis]
+    start = int(at if start is None else start)
+    start = sorted([0, start, x.shape[axis] - size])[1] if clamp else start
+    y.swapaxes(0, axis)[start : start + size] = update.swapaxes(0, axis)
+    return y
+
+
 def _either(on_truths, on_numbers):
     return each(lambda x, y: on_truths(x, y) if type(x) is type(y) is bool else on_numbers(x, y))
 
@@ -335,7 +349,7 @@ ANSWERS = {
         for answer in (
             *(pad, embedding, segment_sum, take_along_axis, sum_along_axis, argsort, unfold, fold, conv),
             *(conv_transpose, softmax, cross_entropy, attention, attention_grad, dropout, adam),
-            *(gather_matmul, segment_matmul, rotary),
+            *(gather_matmul, segment_matmul, rotary, top_k, update_slice),
             *(reduce_along_axis, bitcast, erfinv),
         )
     },

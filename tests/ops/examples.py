@@ -238,6 +238,22 @@ EXAMPLES = {
         E(whole(9, 2, low=0, high=3), axis=0, descending=True),
         E(np.array([1, math.nan, 0, 1]), descending=True),
     ],
+    "top_k": [
+        E(real(3, 5), k=2),
+        E(whole(9, 2, low=0, high=3), k=4, axis=0, largest=False),
+        E(whole(2, 6, low=0, high=2), k=6),
+        E(real(2, 3), k=0),
+    ],
+    "update_slice": [
+        E(real(3, 7, 2), real(3, 2, 2), axis=1, start=4),
+        E(real(5, 3), real(2, 3), start=9, clamp=True),
+        E(real(3, 2), real(3, 2), start=0),
+        E(real(2, 9, 3), real(2, 1, 3), ids(below=9), axis=1),
+        E(real(3, 9), real(3, 4), whole(low=0, high=6, dtype="u8"), axis=-1),
+        E(real(6, 2), real(3, 2), -2, clamp=True),
+        E(truth(6, 2), truth(3, 2), whole(low=4), clamp=True),
+        E(real(4, 2), real(0, 2), 1),
+    ],
     "unfold": [E(real(2, 3, 7), size=3, stride=2), E(real(2, 2, 5, 6), size=[2, 3], stride=[2, 1], dilation=2)],
     "fold": [
         E(real(2, 3, 3, 3), space=[8], stride=2),

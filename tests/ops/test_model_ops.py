@@ -181,6 +181,81 @@ def test_a_composite_with_an_offset_is_proved_for_a_class_of_ranks(body, monkeyp
     assert proof(ircli.partition(whole, distinct=True), whole) == "passed"
 
 
+def test_top_k_keeps_ties_in_order_and_takes_nan_for_the_largest():
+    body = "input x : f32[5]\nv, i = top_k(x, k=4)\nw, j = top_k(x, k=4, largest=false)\noutput v, i, j"
+    got = ircli.run(program(body), {"x": np.array([1, 2, np.nan, 2, 1], "f4")})
+    np.testing.assert_array_equal(got["v"], [np.nan, 2, 2, 1])
+    assert (got["i"].tolist(), got["j"].tolist()) == ([2, 1, 3, 0], [0, 4, 1, 3])
+
+
+@pytest.mark.parametrize(("shape", "is_one_op"), [("4@tp, 6", True), ("4, 6@tp", False)])
+def test_top_k_and_its_gradient_on_shards(shape, is_one_op):
+    body = f'plan train = {{loss: "loss"}}\nparam x : f32[{shape}]\nv, i = top_k(x, k=2)\nloss = sum(exp(v))\noutput i'
+    assert ("top_k" in kinds(proved_ranks(body, "tp=2")[0])) == is_one_op
+
+
+DECODE = """
+    param cache : f32[{cache}] stop_gradient
+    input q : f32[4, 2, {size}, 8]
+    input k : f32[4, 2, {size}, 8]
+    input position : i32[]
+    new = update_slice(cache, rotary(k, position), {start}, axis=2)
+    y = attention(q, new, new)
+    output y
+    update cache = new"""
+
+
+@pytest.mark.parametrize("start", ["position", "position, clamp=true", "start=29"])
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_cache_is_written_where_it_lies(start, size):
+    body = DECODE.format(cache="4@dp, 2@tp, 64, 8", size=size, start=start)
+    ranks = proved_ranks(body, "dp=2, tp=2")
+    assert kinds(ranks[3]) == ["rotary", "update_slice", "attention"]
+    cache, token = 2 * 64 * 8 * 4, 2 * size * 8 * 4
+    assert figures(body, "dp=2, tp=2")["peak_memory_bytes"] == cache + 3 * token + 4
+
+
+@pytest.mark.parametrize("start", ["at", "at, clamp=true", "start=3"])
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_cache_that_is_sharded_along_its_positions_needs_no_communication(start, size):
+    ports = f"param cache : f32[2, 11@sp]\ninput k : f32[2, {size}] whole\ninput at : i64[]"
+    ranks = proved_ranks(f"{ports}\nnew = update_slice(cache, k, {start}, axis=1)\nupdate cache = new", "sp=3")
+    assert ircli.report_cost(ranks).to_json()["recv_bytes"] == 0
+
+
+@pytest.mark.parametrize("start", ["at", "start=3"])
+@pytest.mark.parametrize("shape", ["4@dp, 8", "4, 8@dp"])
+def test_training_through_update_slice(start, shape):
+    body = f"""
+        plan train = {{loss: "loss"}}
+        param x : f32[{shape}]
+        param u : f32[4, 2]
+        input at : i64[]
+        loss = sum(exp(update_slice(x, u, {start}, axis=1)))
+        output loss"""
+    proved_ranks(body, "dp=2")
+
+
+@pytest.mark.parametrize(("at", "index"), [(-1, -1), (-5, -3), (6, 8), (2**40, 2**40 + 2)])
+@pytest.mark.parametrize("shape", ["2@sp, 8", "2, 8@sp"])
+def test_a_start_out_of_range_stops_the_run(at, index, shape):
+    whole = program(
+        f"input x : f32[{shape}]\ninput u : f32[2, 3]\ninput at : i64[]\ny = update_slice(x, u, at, axis=1)\noutput y",
+        "sp=2",
+    )
+    for programs in (whole, ircli.partition(whole)):
+        with pytest.raises(ircli.IrcliError, match=f"index {index} is outside a dimension of 8"):
+            ircli.run(programs, random_inputs(whole) | {"at": np.array(at)})
+
+
+@pytest.mark.parametrize(
+    ("start", "old", "new"), [("start=29", "=29", "=28"), ("position", "axis=2", "axis=2, clamp=true")]
+)
+def test_ranks_that_write_elsewhere_are_not_proved(start, old, new):
+    whole = program(DECODE.format(cache="4@dp, 2, 64, 8", size=1, start=start), "dp=2")
+    assert proof(edited(ircli.partition(whole), old, new), whole) != "passed"
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -190,6 +265,13 @@ def test_a_composite_with_an_offset_is_proved_for_a_class_of_ranks(body, monkeyp
         ("rotary(x, base=0)", "base must be positive"),
         ("rotary(x, 1.5)", "positions must be integers"),
         ("rotary(x, arange(size=4))", r"have the shape \[3\]"),
+        ("top_k(x, k=5)", "k is 5, but axis 1 has 4 elements"),
+        ("update_slice(w, x)", "needs a start"),
+        ("update_slice(w, x, 1, start=1)", "either an attribute or an integer scalar"),
+        ("update_slice(w, x, start=3)", "it can start at 2 at most"),
+        ("update_slice(x, w, start=0)", "longer than x"),
+        ("update_slice(w, x, start=0, axis=1)", "the shape of x, except along axis 1"),
+        ("update_slice(w, cast(x, dtype=f16), start=0)", "the dtype of x"),
     ],
 )
 def test_errors(line, message):

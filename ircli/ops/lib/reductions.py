@@ -7,9 +7,9 @@ import math
 from ircli.ir import Number, OpDef, Shape, Sym
 from ircli.ops.creation import full
 from ircli.ops.elementwise import abs_, equal, exp, log, sqrt, square, stop_gradient, where
-from ircli.ops.indexing import argsort, take_along_axis
+from ircli.ops.indexing import argsort, take_along_axis, top_k
 from ircli.ops.lib.elementwise import pass_gradient_only
-from ircli.ops.lib.shapes import reshape_once, slice_axis
+from ircli.ops.lib.shapes import reshape_once
 from ircli.ops.reduction import max_, mean, sum_
 
 
@@ -41,9 +41,11 @@ def find_extreme(op: OpDef, x: Sym, axes: Shape, keepdims: bool) -> Sym:
     return reshape_once(extreme, zeros.shape) + zeros
 
 
-def top_k(x: Sym, k: int | None, axis: int, largest: bool) -> tuple[Sym, Sym]:
-    """Sorted values and their indices; all of them, with no `k`. Equal elements keep their order."""
+def sort(x: Sym, axis: int, descending: bool, k: int | None = None) -> tuple[Sym, ...]:
+    """Sorted values and their indices, or the first `k` of them. Equal elements keep their order."""
     if not x.ndim:
         return x, x.builder.call(full, shape=(), value=0, dtype="i64")
-    ids = slice_axis(argsort(x, axis=axis, descending=largest), axis, stop=k)
+    if k is not None:
+        return tuple(top_k.call([x], k=k, axis=axis, largest=descending))
+    ids = argsort(x, axis=axis, descending=descending)
     return take_along_axis(x, ids, axis=axis), ids

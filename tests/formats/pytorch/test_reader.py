@@ -69,8 +69,7 @@ def test_a_linear_layer_is_one_product_of_the_unflattened_operand(name):
     ops = [op for op in ircli.load(FIXTURES / f"{name}.pt2").ops if op.origin.module]
     assert [(op.kind.name, op.origin.module) for op in ops] == [
         ("embedding", "embed"),
-        *((kind, layer) for layer in ("layers.1", "layers.2") for kind in ("einsum", "add")),
-        ("einsum", "head"),
+        *(("linear", layer) for layer in ("layers.1", "layers.2", "head")),
     ]
     assert {op.origin.location.file for op in ops} == {"make_fixtures.py"}
 

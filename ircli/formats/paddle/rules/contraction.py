@@ -6,7 +6,7 @@ from ircli.formats.paddle.registry import lowers, require
 from ircli.formats.paddle.rules.elementwise import add_term
 from ircli.ir import Sym
 from ircli.ops.attention import attention
-from ircli.ops.contraction import einsum, matmul_equation
+from ircli.ops.contraction import apply_linear, einsum, matmul_equation
 from ircli.ops.lib.elementwise import scale_by
 
 
@@ -22,6 +22,8 @@ def matmul(x: Sym, y: Sym, *, transpose_x: bool = False, transpose_y: bool = Fal
 
 @lowers("linear_v2", "x, weight, bias, g")
 def linear(x: Sym, weight: Sym, bias: Sym | None, *, transpose_weight: bool = False) -> Sym:
+    if transpose_weight and weight.ndim == 2:
+        return apply_linear(x, weight, bias)
     return add_term(matmul(x, weight, transpose_y=transpose_weight), bias)
 
 

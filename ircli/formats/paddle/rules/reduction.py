@@ -123,15 +123,15 @@ def _cumsum(x: Sym, axis: int, *, flatten: bool, exclusive: bool, reverse: bool)
 
 
 @lowers("argsort", ignores="stable")
-def _argsort(x: Sym, *, axis: int, descending: bool) -> tuple[Sym, Sym]:
-    return lib.top_k(x, None, axis, descending)
+def _argsort(x: Sym, *, axis: int, descending: bool) -> tuple[Sym, ...]:
+    return lib.sort(x, axis, descending)
 
 
 @lowers("topk", ignores="sorted")
-def _topk(x: Sym, k: int, *, axis: int, largest: bool) -> tuple[Sym, Sym]:
+def _topk(x: Sym, k: int, *, axis: int, largest: bool) -> tuple[Sym, ...]:
     if x.ndim:
         require(0 <= k <= x.shape[axis], f"k = {k} of {x.shape[axis]} elements")
-    return lib.top_k(x, k, axis, largest)
+    return lib.sort(x, axis, largest, k)
 
 
 @lowers("topk_grad", ignores="largest sorted")

@@ -10,6 +10,7 @@ from ircli.formats.paddle.rules.shape import channel_dim
 from ircli.ir import Number, Sym
 from ircli.ir.rewriting.folding import Numbers
 from ircli.ops.elementwise import where
+from ircli.ops.indexing import update_slice
 from ircli.ops.lib.padding import PAD_MODES, pad_or_crop
 from ircli.ops.shape import flip, pad, slice_
 
@@ -75,6 +76,9 @@ def _set_tensor(
     if not all(region):
         return x
     value = _fit_to_region(value, region, decrease_axes, none_axes).astype(x.dtype)
+    cut = [dim for dim, taken in enumerate(region) if taken != range(x.shape[dim])]
+    if len(cut) == 1 and region[cut[0]].step == 1:
+        return update_slice(x, value, axis=cut[0], start=region[cut[0]].start)
     inside = _pad_region(tensor_of(x.builder, [True], (), "bool").broadcast_to(value.shape), region, x.shape)
     return where(inside, _pad_region(value, region, x.shape), x)
 

@@ -8,8 +8,9 @@ from ircli.formats.pytorch.aten.promotion import convert_number
 from ircli.ir import Builder, Number, Shape, Sym, dtypes
 from ircli.ops.creation import full
 from ircli.ops.elementwise import where
+from ircli.ops.indexing import update_slice
 from ircli.ops.lib.elementwise import scale_by
-from ircli.ops.lib.shapes import Ints, concat_nonempty, slice_axis
+from ircli.ops.lib.shapes import Ints
 from ircli.ops.shape import pad, resize_dim
 
 Dims = int | Ints | None
@@ -36,7 +37,7 @@ def replace_slice(x: Sym, new: Sym, axis: int, start: int | None, stop: int | No
     if not taken:
         return x
     if step == 1:
-        return concat_nonempty([slice_axis(x, axis, stop=taken.start), new, slice_axis(x, axis, taken.stop)], axis)
+        return new if new.shape == x.shape else update_slice(x, new, axis=axis, start=taken.start)
     widths = [(taken[0], size - taken[-1] - 1) if dim == axis else (0, 0) for dim, size in enumerate(x.shape)]
     interior = resize_dim((0,) * x.ndim, axis, step - 1)
     chosen = fill_tensor(x.builder, resize_dim((1,) * x.ndim, axis, len(taken)), True, "bool")

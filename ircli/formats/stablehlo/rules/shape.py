@@ -8,8 +8,8 @@ from ircli.formats.stablehlo.rules.arranging import arrange_dims, pad_edges, sli
 from ircli.formats.stablehlo.syntax import Dense
 from ircli.ir import IllFormed, Shape, Sym
 from ircli.ops.creation import arange
-from ircli.ops.elementwise import clip, equal, logical_and, where
-from ircli.ops.indexing import take_along_axis
+from ircli.ops.elementwise import clip, logical_and, where
+from ircli.ops.indexing import spread_window, take_along_axis, update_slice
 from ircli.ops.lib.shapes import concat_nonempty
 from ircli.ops.shape import flip, resize_dim
 
@@ -88,16 +88,17 @@ def dynamic_slice(op: Use, x: Sym, *starts: Sym) -> Sym:
 
 @lowering("stablehlo.dynamic_update_slice")
 def _(op: Use, x: Sym, update: Sym, *starts: Sym) -> Sym:
-    """Choosing by a mask is linear in both tensors, so sums may stay partial while a loop stacks them."""
+    """A window that is short in several dimensions is chosen by a mask, which needs no slice of x."""
     if not update.type.size:
         return x
+    windows = _windows(x, starts, update.shape)
+    if len(windows) == 1:
+        ((axis, start, _),) = windows
+        if start.number is not None:
+            return update_slice(x, update, axis=axis, start=int(start.number))
+        return update_slice(x, update, starts[axis], axis=axis, clamp=True)
     inside = op.builder.fill(True, (), "bool")
-    for axis, start, size in _windows(x, starts, update.shape):
-        position = op.builder.iota(resize_dim((1,) * x.ndim, axis, x.shape[axis]), axis, start.dtype)
-        if size == 1:
-            inside = logical_and(inside, equal(position, start))
-        else:
-            nearest = clip(offset := position - start, 0, size - 1)
-            inside = logical_and(inside, equal(offset, nearest))
-            update = take_along_axis(update, nearest, axis=axis)
+    for axis, start, _ in windows:
+        covered, update = spread_window(update, axis, start, x.shape[axis])
+        inside = logical_and(inside, covered)
     return where(inside, update, x)

@@ -12,6 +12,7 @@ from ircli.formats.stablehlo.rules.formulas import formulas
 from ircli.formats.stablehlo.syntax import Region
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym, dtypes
+from ircli.ops import indexing
 from ircli.ops.indexing import argsort, take_along_axis
 
 # JAX makes all zeros and all NaNs alike before it compares in the total order. That is `argsort`'s order.
@@ -58,8 +59,10 @@ def _(op: Use, *xs: Sym) -> list[Sym]:
 
 
 def top_k(x: Sym, k: int) -> list[Sym]:
-    order = slice_checked(argsort(total_order(x) if dtypes.is_float(x.dtype) else x, descending=True), x.ndim - 1, 0, k)
-    return [take_along_axis(x, order), order.astype("i32")]
+    """Floats rank by their bits: 0 is above -0, and a negative NaN below everything."""
+    by_bits = dtypes.is_float(x.dtype)
+    keys, order = indexing.top_k.call([total_order(x) if by_bits else x], k=k)
+    return [take_along_axis(x, order) if by_bits else keys, order.astype("i32")]
 
 
 lowering("chlo.top_k")(lambda op, x: top_k(x, op.attr("k")))

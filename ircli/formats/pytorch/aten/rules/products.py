@@ -12,7 +12,7 @@ from ircli.formats.pytorch.aten.rules.activations import dropout, safe_softmax
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, Shape, Sym
 from ircli.ops.attention import attention
-from ircli.ops.contraction import einsum, matmul, subscripts
+from ircli.ops.contraction import apply_linear, einsum, matmul, subscripts
 from ircli.ops.elementwise import broadcast, minimum, where
 from ircli.ops.experts import gather_matmul
 from ircli.ops.lib.creation import diagonal_numbers, iota
@@ -23,8 +23,9 @@ from ircli.ops.shape import reshape, transpose
 
 @lowering("linear")
 def linear(x: Sym, weight: Sym, bias: Sym | None = None) -> Sym:
-    y = einsum(x, weight, equation="...k,nk->...n") if weight.ndim == 2 else matmul(x, weight)
-    return y + bias if bias else y
+    if weight.ndim == 2:
+        return apply_linear(x, weight, bias)
+    return matmul(x, weight) + bias if bias else matmul(x, weight)
 
 
 def _merged_sizes(x: Sym) -> Shape:
@@ -36,9 +37,14 @@ def _merged_sizes(x: Sym) -> Shape:
 
 @lowering("mm")
 def mm(x: Sym, mat2: Sym) -> Sym:
+    return _multiply_rows(x, mat2).reshape((x.shape[0], mat2.shape[1]))
+
+
+def _multiply_rows(x: Sym, mat2: Sym, bias: Sym | None = None) -> Sym:
     rows = reshape_once(x, (*_merged_sizes(x), x.shape[1]))
-    y = linear(rows, look_through(mat2, transpose)) if find_producer(mat2, transpose) else matmul(rows, mat2)
-    return y.reshape((x.shape[0], mat2.shape[1]))
+    if find_producer(mat2, transpose):
+        return linear(rows, look_through(mat2, transpose), bias)
+    return matmul(rows, mat2) + bias if bias else matmul(rows, mat2)
 
 
 @lowering("bmm")
@@ -59,7 +65,13 @@ def _add_product(multiply: Callable[[Sym, Sym], Sym], a: Sym, b: Sym, term: Sym,
     return (y + scale_in_dtype(term, beta) if beta else y).astype(dtype).reshape(product.shape)
 
 
-lowering("addmm")(lambda x, mat1, mat2, beta=1, alpha=1: _add_product(mm, mat1, mat2, x, beta, alpha))
+@lowering("addmm")
+def addmm(x: Sym, mat1: Sym, mat2: Sym, beta: Number = 1, alpha: Number = 1) -> Sym:
+    if x.ndim == 1 and beta == alpha == 1 and x.dtype == mat1.dtype:
+        return _multiply_rows(mat1, mat2, x).reshape((mat1.shape[0], mat2.shape[1]))
+    return _add_product(mm, mat1, mat2, x, beta, alpha)
+
+
 lowering("baddbmm")(lambda x, batch1, batch2, beta=1, alpha=1: _add_product(bmm, batch1, batch2, x, beta, alpha))
 lowering("addmv")(lambda x, mat, vec, beta=1, alpha=1: _add_product(matmul, mat, vec, x, beta, alpha))
 lowering("matmul", "linalg_matmul")(lambda x, other: matmul(x, other))

@@ -132,14 +132,14 @@ def logsumexp(x: Sym, dim: Dims, keepdim: bool = False, *, call: Call) -> Sym:
 
 
 @lowering("topk")
-def topk(x: Sym, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Sym, Sym]:
+def topk(x: Sym, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Sym, ...]:
     """Always sorted, and equal elements keep their order. PyTorch leaves both open."""
-    return lib.top_k(x, k, dim, largest)
+    return lib.sort(x, dim, largest, k)
 
 
 @lowering("sort")
-def sort(x: Sym, dim: int = -1, descending: bool = False, stable: bool | None = None) -> tuple[Sym, Sym]:
-    return lib.top_k(x, None, dim, descending)
+def sort(x: Sym, dim: int = -1, descending: bool = False, stable: bool | None = None) -> tuple[Sym, ...]:
+    return lib.sort(x, dim, descending)
 
 
 lowering("argsort")(lambda x, dim=-1, descending=False, stable=None: sort(x, dim, descending)[1])

@@ -8,22 +8,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from ircli.formats.pytorch.aten.history import detach_if_tracked, is_tracked
-from ircli.formats.pytorch.aten.parts import axis_of, fill_tensor, scale_in_dtype
+from ircli.formats.pytorch.aten.history import detach_if_tracked, find_producer, is_tracked, look_through
+from ircli.formats.pytorch.aten.parts import axis_of, fill_tensor, replace_slice, scale_in_dtype
 from ircli.formats.pytorch.aten.registry import lowering
 from ircli.formats.pytorch.aten.rules.arithmetic import masked_fill
 from ircli.formats.pytorch.aten.rules.gathers import flat_index, index_place
 from ircli.formats.pytorch.aten.rules.views import flatten
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, Operand, Shape, Sym, dtypes
+from ircli.ops.creation import arange
 from ircli.ops.elementwise import broadcast, equal, floor_divide, logical_and, logical_or, maximum, where
-from ircli.ops.indexing import embedding, reduce_along_axis, sum_along_axis, take_along_axis
+from ircli.ops.indexing import embedding, reduce_along_axis, sum_along_axis, take_along_axis, update_slice
 from ircli.ops.lib.creation import iota
 from ircli.ops.lib.elementwise import pass_gradient_only
 from ircli.ops.lib.indexing import align_indices, find_last_writers
 from ircli.ops.lib.shapes import crop_to, move_axes, reshape_once, slice_axis
 from ircli.ops.reduction import cumsum
-from ircli.ops.shape import concat, pad, resize_dim
+from ircli.ops.shape import concat, pad, reshape, resize_dim
 
 
 def _pad_to(x: Sym, shape: Shape, axis: int, value: int = 0) -> Sym:
@@ -44,6 +45,12 @@ def _put(x: Sym, ids: Sym, new: Sym, axis: int, accumulate: bool = False) -> Sym
     if accumulate:
         counted = new.astype("i64") if x.dtype == "bool" else new
         return x + _pad_to(sum_along_axis(counted, ids, axis=axis, size=size), x.shape, axis).astype(x.dtype)
+    if new.shape == resize_dim(x.shape, axis, ids.type.size) and ids.shape[axis] == ids.type.size:
+        if ids.type.size == 1:  # as a decode step writes its cache
+            return update_slice(x, new, reshape_once(ids, ()), axis=axis)
+        run = find_producer(look_through(ids, reshape), arange)
+        if run and 0 <= run.attrs["offset"] <= size - ids.type.size:
+            return replace_slice(x, new, axis, run.attrs["offset"], run.attrs["offset"] + ids.type.size)
     writers = find_last_writers(ids, axis, size)
     hit, written = writers >= 0, take_along_axis(new, maximum(writers, 0), axis=axis)
     if is_tracked(new) and ids.shape[axis] > 1:
