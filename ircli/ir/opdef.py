@@ -61,6 +61,9 @@ class OpDef:
     `declared_at` is the line of the plug-in that declared it, and None for a built-in op.
     """
 
+    name: str
+    gives_way: bool
+
     def __init__(
         self,
         name: str,

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::ircli.support.errors.IrcliWarni
 def proved_ranks(body, mesh):
     whole = program(body, mesh)
     ranks = checked_ranks(whole)
-    assert proof(ranks, whole) == "passed"
+    checks = ircli.verify_ranks(ranks, whole).checks
+    assert (checks["proof"], checks["numeric"]) == ("passed", "passed")
     return ranks
 
 

@@ -75,3 +75,36 @@ def test_defaults_are_those_of_the_schemas():
                     wrong.append((str(schema), argument.name, ours))
     assert compared > 300
     assert not wrong
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "cache.index_copy_(2, position, k)",
+        "cache[:, :, position] = k",
+        "cache[:, :, 5:6] = k",
+        "cache.index_copy_(2, torch.arange(3, 5), k.expand(2, 2, 2, 4))",
+    ],
+)
+def test_a_decode_step_writes_its_cache_without_a_copy(write, tmp_path):
+    torch = pytest.importorskip("torch")
+
+    class Step(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("cache", torch.randn(2, 2, 256, 4))
+            self.key = torch.nn.Linear(4, 4)
+
+        def forward(self, x, position):
+            exec(write, {"torch": torch, "cache": self.cache, "position": position, "k": self.key(x).detach()})
+            return tuple(self.cache.sum(2).topk(2))
+
+    torch.manual_seed(0)
+    step, x, position = Step(), torch.randn(2, 2, 1, 4), torch.tensor([7])
+    torch.export.save(torch.export.export(step, (x, position)), path := tmp_path / "step.pt2")
+    program = ircli.load(path)
+    assert {"linear", "update_slice", "top_k"} <= {op.kind.name for op in program.ops}
+    assert ircli.report_cost(program).to_json()["peak_memory_bytes"] < 1.1 * step.cache.nbytes
+    got = ircli.run(program, {**ircli.load_tensors(path), "x": x.numpy(), "position": position.numpy()})
+    for name, expected in zip(("out0", "out1", "cache"), (*step(x, position), step.cache)):
+        np.testing.assert_allclose(got[name], expected, atol=1e-4, err_msg=name)
