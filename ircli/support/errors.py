@@ -26,9 +26,12 @@ class Location(NamedTuple):
         return f"{self} in {escape_controls(self.instance)}" if self.instance else str(self)
 
 
+def prefix_instance(location: Location | None, message: str) -> str:
+    return f"in {escape_controls(location.instance)}: {message}" if location and location.instance else message
+
+
 def prefix_location(location: Location | None, message: str) -> str:
-    instance = f"in {escape_controls(location.instance)}: " if location and location.instance else ""
-    return f"{location}: {instance}{message}" if location else message
+    return f"{location}: {prefix_instance(location, message)}" if location else message
 
 
 class IrcliError(Exception):

@@ -18,6 +18,11 @@ def test_users_text_cannot_end_a_command_or_a_property():
     )
 
 
+def test_the_instance_of_a_module_is_named():
+    finding = Finding("deadlock", "it waits", (0,), Location("p.yaml", 7, "layers.3.mlp"))
+    assert to_annotations(Verdict({"comm": Outcome("failed", (finding,))})).endswith("::in layers.3.mlp: it waits\n")
+
+
 def test_a_doubt_is_a_warning_and_no_verdict_is_an_error():
     doubt = Outcome("undecided", (Finding("unknown", "cannot tell", (), Location("<stdin>", 3)),))
     verdict = Verdict({"comm": Outcome("passed"), "proof": doubt, "numeric": Outcome("skipped")}, has_meaning=True)

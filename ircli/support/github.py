@@ -1,0 +1,43 @@
+"""Workflow commands, which GitHub Actions shows as annotations on the lines at fault."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ircli.support.errors import Location, prefix_instance
+from ircli.support.text import escape_controls
+
+_IN_MESSAGES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+_IN_PROPERTIES = _IN_MESSAGES | str.maketrans({":": "%3A", ",": "%2C"})
+
+
+class Annotation(NamedTuple):
+    level: Literal["error", "warning"]
+    title: str
+    message: str
+    location: Location | None = None
+
+
+def render_annotations(annotations: Iterable[Annotation], workspace: str | Path) -> str:
+    """A line for each. GitHub wants paths relative to the `workspace`."""
+    lines = []
+    for level, title, message, location in annotations:
+        properties = _place(location, Path(workspace)) | {"title": title}
+        listed = ",".join(f"{name}={_escape_text(value, _IN_PROPERTIES)}" for name, value in properties.items())
+        lines.append(f"::{level} {listed}::{_escape_text(prefix_instance(location, message), _IN_MESSAGES)}\n")
+    return "".join(lines)
+
+
+def _place(location: Location | None, workspace: Path) -> dict[str, str]:
+    if location is None or location.file == "<stdin>":
+        return {}
+    file, root = Path(location.file).absolute(), workspace.absolute()
+    place = {"file": file.relative_to(root).as_posix() if file.is_relative_to(root) else location.file}
+    return place | {"line": str(location.line)} if location.line else place
+
+
+def _escape_text(text: str, table: dict[int, str]) -> str:
+    """GitHub's own escapes come first, so that it still shows the lines of a message."""
+    return escape_controls(text.translate(table))
