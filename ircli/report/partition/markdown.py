@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -10,6 +9,7 @@ from ircli.cost.traffic import Collective, is_local, loop_note
 from ircli.formats.native.text import Printer
 from ircli.ir import Op
 from ircli.report.layout_text import describe_mesh, describe_shard
+from ircli.report.markdown import code, prose, table
 from ircli.report.partition.pass_changes import Change, format_item
 from ircli.report.partition.summary import FIGURES, ClassSummary, PartitionSummary, Resized
 from ircli.support.text import escape_controls, format_count, format_ranks, name_ranks
@@ -26,8 +26,8 @@ def render(report: PartitionSummary) -> str:
 def _blocks(report: PartitionSummary) -> Iterator[str]:
     source, classes = report.source, report.classes
     splits = [alike.kept_and_pruned(report.last_shared) for alike in classes]
-    yield f"# Partition of {_code(source.name)}"
-    world = format_count(source.world, "rank") + _prose(describe_mesh(source.mesh))
+    yield f"# Partition of {code(source.name)}"
+    world = format_count(source.world, "rank") + prose(describe_mesh(source.mesh))
     yield f"{world}. Ranks in one row differ only in position."
     rows = [[format_ranks(alike.ranks), *alike.figures(*split)] for alike, split in zip(classes, splits)]
     yield from _table(["ranks", *FIGURES], rows, list)
@@ -43,14 +43,14 @@ def _rank(report: PartitionSummary, alike: ClassSummary, kept: Sequence[Op], pru
     printer = Printer(report.last_shared)
 
     def op_cells(op: Op) -> list[str]:
-        return [_code(printer.line(op)), _code(op.origin.location)]
+        return [code(printer.line(op)), code(op.origin.location)]
 
-    yield f"Shown for rank {alike.ranks[0]}{_prose(describe_mesh(report.source.mesh, alike.ranks[0]))}."
+    yield f"Shown for rank {alike.ranks[0]}{prose(describe_mesh(report.source.mesh, alike.ranks[0]))}."
     if is_local(alike.program):
         yield "### Communication"
         header = ["op", "tensor", "axes", "ranks", "times", "bytes received", "reason", "line"]
         yield from _table(header, alike.traffic.collectives, _collective_cells)
-        yield from (_prose(f"Note: {loop_note(loop)}.") for loop in alike.traffic.unknown_loops)
+        yield from (prose(f"Note: {loop_note(loop)}.") for loop in alike.traffic.unknown_loops)
         yield "### Shapes"
         yield from _table(["", "name", "global", "local", "shard"], alike.ports(), _shape_cells)
         if values := alike.values(report.last_shared):
@@ -68,15 +68,15 @@ def _rank(report: PartitionSummary, alike: ClassSummary, kept: Sequence[Op], pru
 def _collective_cells(entry: Collective) -> list[str]:
     origin, figures = entry.op.origin, (f"{entry.times:,}", f"{round(entry.received):,}")
     what = entry.op.kind.name, entry.tensors, "*".join(entry.axes)
-    return [*map(_code, what), format_ranks(entry.ranks), *figures, _prose(origin.reason), _code(origin.location)]
+    return [*map(code, what), format_ranks(entry.ranks), *figures, prose(origin.reason), code(origin.location)]
 
 
 def _shape_cells(value: Resized) -> list[str]:
-    return [value.role, *map(_code, (value.name, value.global_type, value.local_type, describe_shard(value.shard)))]
+    return [value.role, *map(code, (value.name, value.global_type, value.local_type, describe_shard(value.shard)))]
 
 
 def _passes(changes: Sequence[Change], level: str) -> Iterator[str]:
-    rows = [[_code(c.name), *(f"{len(listed):,}" for listed in (c.added, c.removed, c.changed))] for c in changes]
+    rows = [[code(c.name), *(f"{len(listed):,}" for listed in (c.added, c.removed, c.changed))] for c in changes]
     yield from _table(["pass", "added", "removed", "changed"], rows, list)
     for change in changes:
         before, after = Printer(change.before), Printer(change.after)
@@ -85,33 +85,17 @@ def _passes(changes: Sequence[Change], level: str) -> Iterator[str]:
         for was, now in change.changed[: _MOST_ROWS // 2]:
             lines += [f"- {format_item(before, was)}", f"+ {format_item(after, now)}"]
         if lines:
-            yield f"{level} {_code(change.name)}"
+            yield f"{level} {code(change.name)}"
             yield "\n".join(["```diff", *map(escape_controls, lines), "```"])  # no line starts with a backtick
             total = len(change.added) + len(change.removed) + 2 * len(change.changed)
             yield from _left_out(total - len(lines), "more lines")
 
 
 def _table(header: Sequence[str], entries: Sequence[T], cells: Callable[[T], Sequence[str]]) -> Iterator[str]:
-    rows = [header, ["---"] * len(header), *map(cells, entries[:_MOST_ROWS])]
-    escaped = ([cell.replace("|", r"\|") for cell in row] for row in rows)
-    yield "\n".join(f"| {' | '.join(row)} |" for row in escaped) if entries else "None."
+    yield table(header, map(cells, entries[:_MOST_ROWS])) if entries else "None."
     yield from _left_out(len(entries) - _MOST_ROWS, "more rows")
 
 
 def _left_out(count: int, what: str) -> Iterator[str]:
     if count > 0:
         yield f"... and {count:,} {what}. `--report FILE.json` lists them all."
-
-
-def _code(value: object) -> str:
-    """A code span that nothing inside it can end."""
-    text = escape_controls(str(value or ""))
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " if "`" in text else ""
-    return text and f"{fence}{padding}{text}{padding}{fence}"
-
-
-def _prose(text: str) -> str:
-    """Plain words, in which names may stand between backticks."""
-    parts = re.split(r"(`[^`]+`)(?!`)", escape_controls(text))
-    return "".join(part if i % 2 else re.sub(r"[\\`*_\[\]<>&~$]", r"\\\g<0>", part) for i, part in enumerate(parts))
