@@ -16,6 +16,7 @@ from ircli.formats import write
 from ircli.ir import IllFormed, Program
 from ircli.pipeline import Pass, RankPass, Stage, load_plugin
 from ircli.support.errors import CheckFailed, InputError, InternalError, IrcliError, Undecided
+from ircli.support.warning_policy import handle_warnings
 
 if not Path(__path__[0], "passes").is_dir():  # in a checkout, `passes` and `specs` lie beside this folder
     __path__.append(str(Path(__path__[0]).parent))
@@ -23,7 +24,7 @@ if not Path(__path__[0], "passes").is_dir():  # in a checkout, `passes` and `spe
 __version__ = "0.1.0"
 __all__ = [
     "CheckFailed", "IllFormed", "InputError", "InternalError", "IrcliError", "Pass", "Program", "RankPass", "Stage",
-    "Undecided", "capture_script", "complete_ranks", "diff", "inspect", "listing", "load", "load_all", "load_plugin",
-    "load_tensors", "meaning", "optimize", "parse", "partition", "partition_stages", "report_cost", "report_partition",
-    "run", "save_tensors", "starter", "verify_program", "verify_ranks", "write",
+    "Undecided", "capture_script", "complete_ranks", "diff", "handle_warnings", "inspect", "listing", "load",
+    "load_all", "load_plugin", "load_tensors", "meaning", "optimize", "parse", "partition", "partition_stages",
+    "report_cost", "report_partition", "run", "save_tensors", "starter", "verify_program", "verify_ranks", "write",
 ]  # fmt: skip

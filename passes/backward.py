@@ -37,7 +37,8 @@ from ircli.ir.rewriting.gradients import is_differentiable
 from ircli.ir.rewriting.rewriter import builder_for, live_ops
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.pipeline import Pass
-from ircli.support.errors import InputError, suggest, warn
+from ircli.support.errors import InputError, suggest
+from ircli.support.warning_policy import warn
 
 from ._lib.autodiff import ReverseMode
 from ._lib.preconditions import plan_location, require_pure_program
@@ -64,7 +65,11 @@ class Backward(Pass):
             message = f"the loss {name!r} does not depend on {', '.join(unreached)}"
             if not by_name:
                 raise InputError(message, plan_location(program, "train"), "is there a stop_gradient on the way?")
-            warn(f"{message}, which training leaves unchanged", next(iter(unreached.values())).location)
+            warn(
+                "unreached-parameter",
+                f"{message}, which training leaves unchanged",
+                next(iter(unreached.values())).location,
+            )
         outputs = list(program.outputs)
         if all(output.value is not loss for output in outputs):
             outputs.append(Output(name, loss))

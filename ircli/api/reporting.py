@@ -17,6 +17,7 @@ from ircli.api.partitioning import (
 )
 from ircli.ir import Mesh, Program
 from ircli.ir.rank_classes import expand_classes
+from ircli.pipeline import Pass
 from ircli.support.errors import InputError, suggest
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ def report_cost(
     A whole program is partitioned first, by the pipeline `default` unless `passes` are given; in a large world, only
     for one rank of each class.
     """
+    from ircli import __version__
     from ircli.cost.cluster import read_cluster
     from ircli.report.cost.report import CostReport
     from ircli.report.cost.summary import Origins
@@ -64,7 +66,15 @@ def report_cost(
     shared = pipeline.run_shared(programs[0])
     chosen = choose_representatives(shared[-1].program, pipeline.treats_ranks_alike)
     ranks = [pipeline.run_rest(shared, rank)[-1].program for rank in chosen.classes]
-    return CostReport(ranks, machines, Origins(shared[0].program, shared[-1].program, chosen))
+    spelled = list(map(_spell_pass, pipeline.passes))
+    return CostReport(ranks, machines, Origins(shared[0].program, shared[-1].program, chosen, spelled, __version__))
+
+
+def _spell_pass(step: Pass) -> str:
+    """As `-p` takes it, with the options that are not at their defaults."""
+    values = {name: getattr(step, name) for name in step.options()}
+    given = [f"{name}={value}" for name, value in values.items() if value != getattr(type(step), name, None)]
+    return f"{step.name}:{','.join(given)}" if given else step.name
 
 
 def diff(

@@ -23,6 +23,7 @@ from ircli.support.files import write_together
 from ircli.support.plugin_faults import raised_in_plugin
 from ircli.support.staging import ENDING_SIGNALS
 from ircli.support.text import escape_for_log
+from ircli.support.warning_policy import handle_warnings
 
 _COMMANDS = {
     name: "listing" if name == "list" else name
@@ -126,7 +127,8 @@ def run_command(arguments: Sequence[str] | None = None, finishing: Callable[[], 
 
 def _invoke(arguments: Sequence[str] | None) -> int:
     try:
-        return int(cli.main(arguments, "ircli", standalone_mode=False) or 0)
+        with handle_warnings():
+            return int(cli.main(arguments, "ircli", standalone_mode=False) or 0)
     except IrcliError as error:
         if error.exit_code not in _VERDICTS:
             raise

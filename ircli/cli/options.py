@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
 from collections import Counter
@@ -18,6 +19,7 @@ from ircli.ir import Program
 from ircli.pipeline import Stage, all_passes, parse_passes, pipeline_files, read_pipeline
 from ircli.support.errors import InputError, IrcliWarning, suggest
 from ircli.support.progress import WATCHER
+from ircli.support.warning_policy import ALL, CODES, current_policy
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -103,6 +105,11 @@ inputs_option = click.option(
     help="Tensors by name: .npz, .safetensors, .pt2, .pdiparams. Later files win.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON to standard output.")
+github_option = click.option(
+    "--github/--no-github",
+    default=lambda: os.environ.get("GITHUB_ACTIONS") == "true",
+    help="Annotate the findings; on by itself when GITHUB_ACTIONS is true.",
+)
 format_option = click.option(
     "--format", "form", type=click.Choice(["text", "yaml"]), help="The form to write; by default, that of the suffix."
 )
@@ -223,6 +230,26 @@ def _time(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
         ctx.call_on_close(_get_stopwatch(ctx).print_timings)
 
 
+def _set_policy(ctx: click.Context, option: click.Parameter, entries: Sequence[str]) -> None:
+    policy = current_policy()
+    for entry in () if ctx.resilient_parsing else entries:
+        (policy.accept if option.name == "accept" else policy.make_fatal)(entry, ctx.command.name)
+
+
+def _policy_option(name: str, metavar: str, choices: Sequence[str], text: str) -> Callable[[Command], Command]:
+    """Eager, since `--load` may warn while the options are still being read."""
+    return click.option(
+        name,
+        multiple=True,
+        is_eager=True,
+        expose_value=False,
+        metavar=metavar,
+        callback=_set_policy,
+        shell_complete=complete_from(lambda: choices),
+        help=text,
+    )
+
+
 class _Quiet(click.Option):
     """Every command has this option, so it also refuses a repeated one, of which click would keep only the last."""
 
@@ -253,7 +280,9 @@ def quiet_option(command: Command) -> Command:
         "--timings", is_flag=True, expose_value=False, callback=_time, help="Show where the time went."
     )
     quiet = click.option("-q", "--quiet", cls=_Quiet, is_flag=True, callback=_silence, help="Silence all but errors.")
-    return quiet(timings(command))
+    accept = _policy_option("--accept", "CODE[:MODULE]", [*CODES], "Silence the warnings that have this code.")
+    fatal = _policy_option("--fatal", "CODE|all", [*CODES, ALL], "Exit 1 after a warning that has this code.")
+    return quiet(accept(fatal(timings(command))))
 
 
 def console(stderr: bool = True) -> Console:

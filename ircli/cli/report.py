@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
 import click
 
 import ircli
@@ -10,6 +14,7 @@ from ircli.cli.options import (
     Source,
     console,
     examples,
+    github_option,
     json_option,
     pass_options,
     print_json,
@@ -17,17 +22,41 @@ from ircli.cli.options import (
     source_options,
 )
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
-from ircli.support.errors import warn
-from ircli.support.files import STANDARD_STREAM, write_files
-from ircli.support.text import escape_controls
-from ircli.support.units import parse_size
+from ircli.support.errors import InputError
+from ircli.support.files import STANDARD_STREAM, is_standard_output, write_files
+from ircli.support.units import parse_percentage, parse_seconds, parse_size
+from ircli.support.warning_policy import current_policy
+
+T = TypeVar("T")
 
 
-def _as_size(ctx: click.Context, option: click.Parameter, given: str | None) -> int | None:
-    try:
-        return None if given is None else parse_size(given)
-    except ValueError:
-        raise click.BadParameter(f"{given!r} is no size; write it as 512, 64KiB or 1.5GB") from None
+def _parse_with(parse: Callable[[str], T], advice: str) -> Callable[[click.Context, click.Parameter, Any], T | None]:
+    def convert(ctx: click.Context, option: click.Parameter, given: str | None) -> T | None:
+        try:
+            return None if given is None else parse(given)
+        except ValueError:
+            raise click.BadParameter(f"{given!r} {advice}") from None
+
+    return convert
+
+
+_as_size = _parse_with(parse_size, "is no size; write it as 512, 64KiB or 1.5GB")
+_as_time = _parse_with(parse_seconds, "is no time; write it with its unit, as 450ms or 1.5s")
+_as_percentage = _parse_with(parse_percentage, "is no percentage; write it as 5%, 0.5% or 0")
+
+
+def _as_recv_budgets(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str | None, int | None]:
+    """By axis. None stands for all traffic."""
+    budgets: dict[str | None, int | None] = {}
+    for entry in (entry for text in given for entry in (text.split(",") if "=" in text else [text])):
+        name, equals, size = entry.rpartition("=")
+        axis = name.strip() if equals else None
+        if axis in budgets:
+            raise click.BadParameter(
+                f"the budget for {'all traffic' if axis is None else axis} is given twice; keep one"
+            )
+        budgets[axis] = _as_size(ctx, option, size)
+    return budgets
 
 
 @click.command(
@@ -36,16 +65,33 @@ def _as_size(ctx: click.Context, option: click.Parameter, given: str | None) -> 
         "report prog.yaml",
         "report prog.yaml --cluster a100 --html report.html",
         "report ranks --max-recv 1MiB --max-memory 80GiB",
+        "report prog.yaml --max-recv tp=1MiB --max-step-time 450ms --junit report.xml",
+        "report prog.yaml --json | ircli report prog.yaml --baseline - --markdown comment.md",
     ),
 )
 @click.argument("target", type=INPUT, metavar="PROG|RANKS")
 @click.option("--cluster", type=INPUT, metavar="NAME|FILE", help="What times are estimated for; h100 by default.")
 @json_option
 @click.option("--html", type=OUTPUT, metavar="FILE", help="Also write the report as a page that works offline.")
+@click.option("--markdown", type=OUTPUT, metavar="FILE", help="Also write a short comment for a pull request.")
+@click.option("--junit", type=OUTPUT, metavar="FILE", help="Write the checks as JUnit XML.")
+@github_option
+@click.option("--baseline", type=INPUT, metavar="OLD.json", help="Show what has changed since an earlier --json.")
+@click.option(
+    "--max-increase",
+    metavar="PERCENT",
+    callback=_as_percentage,
+    help="Exit 1 if traffic, flops, memory or step time grew by more; 5% by default.",
+)
 @click.option("--max-memory", metavar="SIZE", callback=_as_size, help="Exit 1 if a rank holds more: 80GiB.")
 @click.option(
-    "--max-recv", metavar="SIZE", callback=_as_size, help="Exit 1 if a rank receives more: 512, 64KiB, 1.5GB."
+    "--max-recv",
+    multiple=True,
+    metavar="[AXIS=]SIZE",
+    callback=_as_recv_budgets,
+    help="Exit 1 if a rank receives more, in all or along an axis: 1.5GB, tp=64KiB.",
 )
+@click.option("--max-step-time", metavar="TIME", callback=_as_time, help="Exit 1 if a step takes longer: 450ms.")
 @source_options
 @pass_options
 @quiet_option
@@ -54,32 +100,74 @@ def command(
     cluster: str | None,
     as_json: bool,
     html: str | None,
+    markdown: str | None,
+    junit: str | None,
+    github: bool,
+    baseline: str | None,
+    max_increase: float | None,
     max_memory: int | None,
-    max_recv: int | None,
+    max_recv: Mapping[str | None, int],
+    max_step_time: float | None,
     source: Source,
     passes: Passes,
     quiet: bool,
 ) -> None:
     """Show what each rank receives, computes and holds, and estimate the time of a step.
 
-    PROG is partitioned first. A budget exits 3 if the figure is only a lower bound that stays within it.
+    PROG is partitioned first. A budget or a baseline exits 3 if a figure that stays within it is only a lower bound.
     """
-    if as_json and html == STANDARD_STREAM:
-        raise click.UsageError("--json and --html - cannot share standard output")
+    from ircli.report.baseline.reading import read_baseline
+    from ircli.report.cost.budgets import require_axes
+    from ircli.report.cost.checks import require_passed
+
+    outputs = {"--html": html, "--markdown": markdown, "--junit": junit}
+    printed = ["--json"] * as_json + [f"{flag} {path}" for flag, path in outputs.items() if is_standard_output(path)]
+    _check_usage(printed, baseline, [target, *source.plan], max_increase)
     spare_inputs()
+    # Whatever can be refused is refused before the slow work.
+    earlier = read_baseline(baseline) if baseline else None
     keywords, programs = passes.keywords(), source.load_all(target)
+    by_axis = {axis: limit for axis, limit in max_recv.items() if axis is not None}
+    require_axes(programs, by_axis)
     if programs[0].rank is not None:
-        passes.refuse_if_given("rank programs are costed as they are")
+        _refuse_on_ranks(passes)
         keywords = {}
     report = ircli.report_cost(programs, cluster=cluster, **keywords)
-    if html:
-        write_files({html: report.to_html()})
+    verdict = report.judge(
+        earlier,
+        max_increase=max_increase,
+        recv=max_recv.get(None),
+        recv_by_axis=by_axis,
+        memory=max_memory,
+        step_time=max_step_time,
+    )
+    writers = {html: report.to_html, markdown: verdict.to_markdown, junit: verdict.to_junit}
+    write_files({path: write for path, write in writers.items() if path})
     if as_json:
-        print_json(report.to_json())
-    elif html != STANDARD_STREAM:
+        print_json(verdict.to_json())
+    elif not printed:
+        from ircli.report.cost.comment import render_text
         from ircli.report.cost.terminal import render_cost
 
-        console(stderr=False).print(render_cost(report), soft_wrap=True)
-    for _, message, module, location in report.warnings:
-        warn(escape_controls(f"in {module}: {message}" if module else message), location)
-    report.check_budgets(recv=max_recv, memory=max_memory)
+        console(stderr=False).print(render_text(verdict) if baseline else render_cost(report), soft_wrap=True)
+    report.warn()
+    if github:
+        workspace = os.environ.get("GITHUB_WORKSPACE", ".")
+        click.echo(verdict.to_annotations(workspace, errors_only=quiet), nl=False, err=True)
+    require_passed(verdict.outcomes)
+
+
+def _check_usage(printed: Sequence[str], baseline: str | None, read: Sequence[str], max_increase: float | None) -> None:
+    if len(printed) > 1:
+        raise click.UsageError(f"{printed[0]} and {printed[1]} cannot share standard output")
+    if baseline == STANDARD_STREAM and STANDARD_STREAM in read:
+        raise click.UsageError("--baseline - cannot share standard input with the program or its plan")
+    if max_increase is not None and not baseline:
+        raise InputError("--max-increase can take no effect without --baseline", hint="add it, or leave this out")
+
+
+def _refuse_on_ranks(passes: Passes) -> None:
+    passes.refuse_if_given("rank programs are costed as they are")
+    if "repeated-work" in current_policy().fatal:
+        message = "--fatal repeated-work can take no effect on rank programs, which have no layouts"
+        raise InputError(message, hint="give the whole program, or leave it out")

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from ircli.formats.signature import DERIVED, SIGNATURE, digest, is_unedited, strip_digests
 from ircli.support.decoding import decode_loosely
-from ircli.support.errors import InputError, Location, warn
+from ircli.support.errors import InputError, Location
 from ircli.support.files import Content, is_stream, os_errors, read_bytes, real_path, write_files, write_together
 from ircli.support.staging import Access, Turn
+from ircli.support.warning_policy import warn
 
 RANK_FILE = re.compile(r"rank([0-9]+)\..*[^~]")
 RANK_PROGRAM_FILE = re.compile(r"rank([0-9]+)\.(?:ir|ya?ml|pir)(?:\.gz)?")
@@ -55,7 +56,11 @@ def write_report(folder: str | Path, report: Content) -> None:
     """Another's file of that name stays. So does an edited report, which must not pass for that of the new ranks."""
     path = Path(folder, REPORT_FILE)
     if (old := _read_text(path)) and SIGNATURE not in old:
-        warn("ircli did not write this file, so it stays; get the report with --report FILE", Location(str(path)))
+        warn(
+            "foreign-report",
+            "ircli did not write this file, so it stays; get the report with --report FILE",
+            Location(str(path)),
+        )
     else:
         require_unedited(path, report)
         write_files({path: report})

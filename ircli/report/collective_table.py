@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ircli.cost.traffic import Collective
 from ircli.support.errors import Location
@@ -35,6 +35,18 @@ class Row(NamedTuple):
     @property
     def line(self) -> str:
         return str(self.location or "")
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "axes": list(self.axes),
+            "module": self.module,
+            "phase": self.phase,
+            "count": self.calls,
+            "bytes": self.nbytes,
+            "reason": self.reason,
+            "location": self.line or None,
+        }
 
 
 @cache

@@ -11,8 +11,9 @@ from ircli.ops.opaque import opaque
 from ircli.runtime.arrays import Array, convert_array, storage_dtype
 from ircli.runtime.backends import Backend, Tensor
 from ircli.runtime.kernels import Kernel, find_kernel
-from ircli.support.errors import InputError, Location, warn
+from ircli.support.errors import InputError, Location
 from ircli.support.plugins import load_installed
+from ircli.support.warning_policy import warn
 
 
 class NoKernel(InputError):
@@ -71,7 +72,10 @@ def announce_fallbacks(programs: Sequence[Program], backend: Backend, allowed: b
         except NoKernel as error:
             raise error.at(op.location) from None
     if missing and allowed:
-        warn(f"the {backend.name} backend has no kernel for {', '.join(sorted(missing))}; numpy stands in")
+        warn(
+            "missing-kernel",
+            f"the {backend.name} backend has no kernel for {', '.join(sorted(missing))}; numpy stands in",
+        )
     elif missing:
         lines = "".join(f"\n  {use}" + (f", first at {at}" if at else "") for use, at in sorted(missing.items()))
         hint = "register them with `ircli.runtime.kernel`, or leave out --no-fallback"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -75,7 +74,7 @@ class CheckFailed(IrcliError):
 
 
 class Undecided(IrcliError):
-    """A budget that could be neither confirmed nor refuted."""
+    """A budget, or a limit on an increase, that could be neither confirmed nor refuted."""
 
     exit_code = 3
 
@@ -87,11 +86,16 @@ class InternalError(IrcliError):
 
 
 class IrcliWarning(UserWarning):
-    """Something that is probably a mistake, but does not stop the work."""
+    """Something that is probably a mistake, but does not stop the work. A `module` stands for all of its layers."""
 
+    def __init__(self, code: str, message: str, location: Location | None = None, module: str = "") -> None:
+        super().__init__(code, message, location, module)
+        self.code, self.module = code, module
+        self.message = escape_controls(f"in {module}: {message}" if module else message)
+        self.location = location._replace(instance="") if location and module else location
 
-def warn(message: str, location: Location | None = None) -> None:
-    warnings.warn(prefix_location(location, message), IrcliWarning, stacklevel=2)
+    def __str__(self) -> str:
+        return prefix_location(self.location, f"{self.message} [{self.code}]")
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

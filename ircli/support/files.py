@@ -185,9 +185,13 @@ def is_stream(path: str | Path) -> bool:
     return not stat.S_ISREG(mode)
 
 
+def is_standard_output(path: str | Path | None) -> bool:
+    return str(path) in _STANDARD_OUTPUT
+
+
 def _write_stream(path: str | Path, data: bytes) -> None:
     sys.stdout.flush()
-    if str(path) in _STANDARD_OUTPUT:
+    if is_standard_output(path):
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
     else:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 from types import FrameType
 
-from ircli.support.errors import Location, warn
+from ircli.support.errors import Location
+from ircli.support.warning_policy import warn
 
 ENTRY_POINTS = "ircli.plugins"
 LOADED = "ircli_plugin:"  # before its path, the module name of a file that was loaded
@@ -46,4 +47,7 @@ def load_installed() -> None:
         try:
             entry.load()
         except Exception as error:  # one broken plug-in must not hide the others
-            warn(f"cannot load the plug-in {entry.name} ({entry.value}): {type(error).__name__}: {error}")
+            warn(
+                "broken-plugin",
+                f"cannot load the plug-in {entry.name} ({entry.value}): {type(error).__name__}: {error}",
+            )

@@ -33,6 +33,12 @@ def format_group(members: Sequence[int]) -> str:
     return f"[{', '.join(map(str, shown))}]"
 
 
+def shorten(text: str, most: int) -> str:
+    """At most `most` characters. The middle goes, since names and paths differ at their ends."""
+    kept = (most - 3) // 2
+    return text if len(text) <= most else f"{text[:kept]}...{text[-kept:]}"
+
+
 def escape_controls(text: str) -> str:
     """Text from a user's file, on one line and with nothing that a terminal would obey."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

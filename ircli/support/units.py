@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 
+_SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_DECIMAL = r"\d{1,30}(?:\.\d{1,30})?|\.\d{1,30}"
+
 
 def format_bytes(count: int) -> str:
     """`512 B`, `1.5 KiB`."""
@@ -30,7 +33,22 @@ def format_flops(count: int) -> str:
 
 def format_seconds(time: float) -> str:
     """`12.3 s`, `450 us`."""
-    units = (("s", 1), ("ms", 1e-3), ("us", 1e-6))
-    unit, scale = next((entry for entry in units if time >= entry[1] or not time), ("ns", 1e-9))
-    amount = time / scale
+    unit = next((unit for unit, scale in _SECONDS.items() if time >= scale or not time), "ns")
+    amount = time / _SECONDS[unit]
     return f"{amount:.0f} {unit}" if amount >= 100 else f"{amount:.3g} {unit}"
+
+
+def parse_seconds(text: str) -> float:
+    """The seconds in `450ms` or `1.5s`. Raises ValueError for anything else, also for a number without its unit."""
+    found = re.fullmatch(rf"(?a)\s*((?:{_DECIMAL})(?:e[-+]?\d\d?)?)\s*([mun]?s)\s*", text.replace("µ", "u"))
+    if found is None:
+        raise ValueError(text)
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+def parse_percentage(text: str) -> float:
+    """`5%` as 0.05. Raises ValueError for anything else: of bare numbers, only 0 means one thing."""
+    found = re.fullmatch(rf"(?a)\s*({_DECIMAL})\s*(%?)\s*", text)
+    if found is None or (float(found[1]) and not found[2]):
+        raise ValueError(text)
+    return float(f"{found[1]}e-2")

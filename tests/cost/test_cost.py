@@ -86,7 +86,8 @@ def test_the_frameworks_module_paths_fold(cli, write, modules, expected):
 
 def test_a_folder_of_ranks_costs_what_its_program_does(cli, layers):
     cli("partition", layers("p.ir", 2), "--all-ranks", "-o", "ranks")
-    assert cli("report", "ranks", "--json").json == cli("report", "p.ir", "--json").json
+    untold = {"stages": None, "configuration": None}
+    assert cli("report", "ranks", "--json").json == cli("report", "p.ir", "--json").json | untold
 
 
 def test_figures_are_the_largest_over_the_ranks(cli, write):

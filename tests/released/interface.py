@@ -1,4 +1,4 @@
-"""The commands, flags, ops, passes, findings and JSON keys that a release keeps, one fact per line.
+"""The commands, flags, ops, passes, findings, warnings and JSON keys that a release keeps, one fact per line.
 
 Run this to add what is new to interface.txt. The Python API is kept by tests/docs, which runs the manual's code.
 """
@@ -17,6 +17,7 @@ from ircli.api.starters import starter_names
 from ircli.cli import cli, run_command
 from ircli.ir import REGISTRY
 from ircli.pipeline import all_passes
+from ircli.support.warning_policy import CODES
 
 PINNED = Path(__file__).with_name("interface.txt")
 ROOT = Path(__file__).parents[2]
@@ -24,6 +25,7 @@ PROG, TRAIN = str(ROOT / "samples/prog.yaml"), str(ROOT / "samples/train.yaml")
 
 # Below these keys stand the user's own names.
 OPEN_KEYS = ("mesh", "dims", "options", "attrs", "groups", "coordinates", "recv_bytes_by_axis")
+OPEN_KEYS += ("plan", "op_counts", "rates")
 
 
 def command_facts():
@@ -58,7 +60,8 @@ def json_facts():
         yield from keys(json.loads(Path(folder, "r.json").read_text()), "json partition")
         Path(folder, "rank3.ir").unlink()
         yield from keys(printed("verify", folder), "json verify")
-    yield from keys(printed("report", *planned), "json report")
+        Path(folder, "old.json").write_text(json.dumps(printed("report", PROG) | {"stages": []}))
+        yield from keys(printed("report", *planned, "--baseline", f"{folder}/old.json"), "json report")
     yield from keys(printed("inspect", *planned), "json inspect")
     yield from keys(printed("inspect", ROOT / "tests/formats/pytorch/fixtures/unreadable.pt2"), "json inspect")
     for only in ((), ("--only", "comm")):
@@ -77,6 +80,7 @@ def named_facts():
         yield from (f"pass {name} {option}=" for option in dict(step.options()))
     yield from (f"{topic[:-1]} {row['name']}" for topic in ("pipelines", "clusters") for row in ircli.listing(topic))
     yield from (f"starter {name}" for name in starter_names())
+    yield from (f"warning {code}" for code in CODES)
     findings = (ROOT / "docs/verify.md").read_text().partition("## Findings")[2]
     first_cells = " ".join(re.findall(r"(?m)^\| ([^|]*)", findings))
     yield from (f"finding {code}" for code in re.findall(r"`([a-z-]+)`", first_cells))

@@ -43,6 +43,18 @@ def test_rank_programs_compute_what_they_did_and_are_proved(path):
     assert ircli.verify_ranks(ranks, ircli.load(path.parent / "whole.ir")).checks["proof"] == "passed"
 
 
+def test_a_report_of_0_1_0_serves_as_a_baseline():
+    case = Path(__file__).parent / "format1/step"
+    report = ircli.report_cost(ircli.load(case / "forward.yaml", plan=case / "plan.yaml", mesh={"tp": 1}))
+    verdict = report.judge(Path(__file__).with_name("report.json"))
+    comparison = verdict.to_json()["comparison"]
+    assert verdict.checks["matmul_flops against the baseline"] == "failed"
+    assert comparison["causes"] == [{"what": "world", "old": "8", "new": "4"}]
+    assert any(
+        row["change"] == "went" and row["axes"] == ["tp"] and row["location"] for row in comparison["collectives"]
+    )
+
+
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda path: path.name)
 def test_a_plan_a_pipeline_a_cluster_and_a_checkpoint(folder):
     case = folder / "step"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import SAMPLES
 
 import ircli
 from ircli.ir.opdef import REGISTRY
@@ -84,6 +85,87 @@ def test_every_budget_that_is_passed_is_named(cli, layers):
     assert result.code == 1
     assert "receives 256 bytes, which is 255 over the budget of 1" in result.err
     assert "over the budget of 2" in result.err
+
+
+TWO_AXES = """input a : f32[8] partial(tp=sum)
+    input b : f32[64] partial(dp=sum, tp=sum)
+    input c : f32[2] partial(dp=sum)
+    output x = a : f32[8] whole, y = b : f32[64] whole, z = c : f32[2] whole"""
+TP, BOTH, DP = 32, 384, 8  # 2(n-1)/n of each input's bytes
+
+
+@pytest.mark.parametrize("target", ["p.ir", "ranks"])
+def test_traffic_over_two_axes_counts_in_full_for_each(cli, write, target):
+    cli("partition", write("p.ir", TWO_AXES, "mesh(dp=2, tp=2)"), "--all-ranks", "-o", "ranks")
+    assert cli("report", target, "--max-recv", f"tp={TP + BOTH},dp={DP + BOTH}", "--max-recv", "1kB").code == 0
+    budgets = (f"tp={TP + BOTH - 1}", f"dp={DP + BOTH - 2}", TP + BOTH + DP - 3)
+    result = cli("report", target, *(word for budget in budgets for word in ("--max-recv", budget)))
+    assert result.code == 1
+    for words in ("along tp, which is 1 over", "along dp, which is 2 over", "bytes, which is 3 over"):
+        assert words in result.err
+
+
+def test_each_axis_takes_the_side_of_a_branch_that_is_worst_for_it(cli, write):
+    Path("ranks").mkdir()
+    for rank in range(4):
+        body = f"""group tp = [{rank // 2 * 2}, {rank // 2 * 2 + 1}]
+            group dp = [{rank % 2}, {rank % 2 + 2}]
+            input c : bool[]
+            input small : f32[2]
+            input large : f32[64]
+            if(c) then {{
+              s = all_reduce(small, group=tp)
+            }} else {{
+              l = all_reduce(large, group=dp)
+            }}"""
+        write(f"ranks/rank{rank}.ir", body, f"rank({rank}) world(4)")
+    assert [cli("report", "ranks", "--max-recv", f"tp={size}").code for size in (7, 8)] == [1, 0]
+
+
+def test_traffic_outside_any_group_leaves_a_tight_budget_undecided(cli):
+    cli("partition", SAMPLES / "prog.yaml", "--all-ranks", "-o", "ranks")
+    axes = {tuple(each["axes"]): each["recv_bytes"] for each in cli("report", "ranks", "--json").json["by_axes"]}
+    sizes = (axes["tp",] - 1, axes["tp",], axes["tp",] + axes[()])
+    assert [cli("report", "ranks", "--max-recv", f"tp={size}").code for size in sizes] == [1, 3, 0]
+
+
+def test_a_budget_on_step_time(cli, layers, write):
+    time = cli("report", layers("p.ir", 2), "--json").json["step_time_s"]
+    for budget, code in ((f"{time!r}s", 0), (f"{time * 1.01e9}ns", 0), (f"{time * 0.99e6}us", 1), ("450 ms", 0)):
+        result = cli("report", "p.ir", "--max-step-time", budget)
+        assert result.code == code and ("over the budget" in result.err) == bool(code)
+    write("loop.ir", loop(50.0, 0.5), "mesh(dp=2)")
+    assert [cli("report", "loop.ir", "--max-step-time", budget).code for budget in ("1s", "0s")] == [3, 1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--max-recv pt=1", "'pt', which is no mesh axis"),
+        ("--max-recv dp*tp=1", "no mesh axis"),
+        ("--max-recv =1", "no mesh axis"),
+        ("--max-recv tp=", "is no size"),
+        ("--max-recv 1,000", "is no size"),
+        ("--max-recv tp=1 --max-recv tp=2", "given twice"),
+        ("--max-recv 1 --max-recv 2", "given twice"),
+        ("--max-step-time 450", "with its unit"),
+        ("--max-step-time 1m", "with its unit"),
+        ("--max-step-time nans", "with its unit"),
+    ],
+)
+def test_a_budget_that_is_unclear_is_refused_before_any_pass(cli, layers, flags, words):
+    result = cli("report", layers("p.ir", 1), *flags.split(), "--print-after", "all")
+    assert result.code == 2 and words in result.err and "# after" not in result.err
+
+
+def test_budgets_in_python(layers):
+    report = ircli.report_cost(ircli.load(layers("p.ir", 1)))
+    report.check_budgets(recv_by_axis={"tp": 256, "dp": 0}, step_time=1.0)
+    with pytest.raises(ircli.CheckFailed, match=r"(?s)256 bytes along tp.*step time is"):
+        report.check_budgets(recv_by_axis={"tp": 255}, step_time=0.0)
+    for limits in ({"recv_by_axis": {"pp": 1}}, {"step_time": float("nan")}, {"recv": -1}):
+        with pytest.raises(ircli.InputError):
+            report.check_budgets(**limits)
 
 
 def test_an_undecided_budget_raises_in_python(write):

@@ -17,6 +17,7 @@ NAMES = [
     "\x1b[2J\x1b]0;mark\x07\x9b31m\u202e",
     "::error::mark",
     "mark ##[error]forged ##vso[task.complete]",
+    "@mark #12 https://a.example www.a.example :smile:",
 ]
 
 
@@ -81,6 +82,15 @@ def test_in_annotations(cli, named):
     assert command.isprintable()
 
 
+def test_in_the_annotations_and_junit_of_a_report(cli, named):
+    result = cli("report", named[0], "--max-recv", "tp=1", "--fatal", "all", "--github", "--junit", "out.xml")
+    commands = [line for line in result.err.splitlines() if line.lstrip().startswith("::")]
+    assert len(commands) == len(ElementTree.parse("out.xml").findall(".//failure")) == 2
+    for command in commands:
+        assert re.fullmatch(r"::error file=[^,:]*mark[^,:]*,line=3,title=[^,:]+::.*mark.*", command)
+        assert command.isprintable()
+
+
 def test_in_junit(cli, named):
     cli("verify", named[1], "--junit", "out.xml")
     root = ElementTree.parse("out.xml").getroot()
@@ -123,3 +133,19 @@ def test_in_markdown(cli, named):
     (hostile, page), (plain, _) = outline(named[0]), outline(with_plain_names(named[0]))
     assert "mark" in page and hostile == plain
     assert all(line.isprintable() for line in page.split("\n"))
+
+
+@pytest.mark.parametrize("against", [(), ("--baseline", "old.json")])
+def test_in_a_comment(cli, named, against):
+    def outline(prog):
+        Path("edited.ir").write_text(Path(prog).read_text().replace("8@tp", "8"))
+        Path("old.json").write_text(cli("report", "edited.ir", "--json").out)
+        result = cli("report", prog, *against, "--max-recv", 1, "--markdown", "out.md")
+        assert result.code == 1 and not re.search(r"(?m)^\s*::|##\w*\[", result.out + result.err)
+        page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(Path("out.md").read_text())
+        return [element for element in Outline(page).elements if element[0] != "code"], page
+
+    (hostile, page), (plain, _) = outline(named[0]), outline(with_plain_names(named[0]))
+    assert "mark" in page and hostile == plain
+    assert all(line.isprintable() for line in page.replace("\u2003", " ").split("\n"))
+    assert not re.search(r"@|#\d|://|www\.|:smile:", re.sub("<code>.*?</code>", "", page))

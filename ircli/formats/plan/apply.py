@@ -15,7 +15,8 @@ from ircli.formats.plan.trained import mark_trained
 from ircli.ir import IllFormed, Input, Layout, Mesh, Program, Rewriter
 from ircli.ir.plan import Plan
 from ircli.ir.rewriting.calls import inline_written_calls
-from ircli.support.errors import InputError, Location, suggest, warn
+from ircli.support.errors import InputError, Location, suggest
+from ircli.support.warning_policy import warn
 
 
 def load(
@@ -35,7 +36,11 @@ def read_on_mesh(path: str | Path, overrides: Overrides, options: ReadOptions) -
     programs = read_all(path, options)
     for program in programs:
         if options.mesh and program.rank is None and program.named_meshes():
-            warn("values on meshes that list their ranks stay there, whatever mesh is given", Location(program.source))
+            warn(
+                "listed-mesh",
+                "values on meshes that list their ranks stay there, whatever mesh is given",
+                Location(program.source),
+            )
     return programs
 
 

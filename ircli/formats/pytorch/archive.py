@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from ircli.ir import Shape
 from ircli.support.archives import ZIP_FAULTS, open_archive, read_member, require_memory
 from ircli.support.documents.json import load_json
-from ircli.support.errors import InputError, Location, warn
+from ircli.support.errors import InputError, Location
 from ircli.support.files import os_errors
 from ircli.support.limits import MAX_FILE_BYTES
 from ircli.support.units import format_bytes
+from ircli.support.warning_policy import warn
 
 Json = dict[str, Any]
 
@@ -130,6 +131,7 @@ class Archive:
             raise InputError(message, Location(self.file), "export the model again with PyTorch 2.13")
         if minor > SCHEMA[1]:  # a minor version only adds, and what is unknown is refused where it is met
             warn(
+                "newer-schema",
                 f"export schema {major}.{minor} is newer than {major}.{SCHEMA[1]}, the last that ircli knows",
                 Location(self.file),
             )

@@ -10,7 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ircli.formats.pytorch.archive import Archive
 from ircli.ir import Input, Program, Value
-from ircli.support.errors import InputError, warn
+from ircli.support.errors import InputError
+from ircli.support.warning_policy import warn
 
 Ties = dict[str, str]  # for the name of an input that nothing reads, the name that is read in its place
 
@@ -35,7 +36,7 @@ def _find_unsure(program: Program, candidates: Mapping[Input, list[Input]], ties
         if entry.name not in ties and (entry.is_trained or any(other.name in written for other in others)):
             unsure.add(entry.name)
             message = f"{entry.name} is left out: nothing reads it, and a meta export does not say whether it is tied"
-            warn(message, entry.location)
+            warn("unread-parameter", message, entry.location)
     return unsure
 
 

@@ -16,7 +16,7 @@ from ircli.cost.memory_roles import ROLES
 from ircli.cost.op_counts import Amount, Tally, total_charge
 from ircli.cost.step_time import Estimate, estimate_step
 from ircli.cost.timeline import StandIn
-from ircli.cost.traffic import Traffic, is_local, loop_note, meshes_of, traffic_of
+from ircli.cost.traffic import Collective, Traffic, is_local, loop_note, meshes_of, traffic_of
 from ircli.ir import Program
 from ircli.ops.opaque import opaque
 from ircli.report.collective_table import Row, group_rows, max_over_ranks
@@ -25,6 +25,10 @@ from ircli.sharding.representatives import Representatives
 from ircli.support.errors import InputError, Location
 from ircli.support.text import format_count, name_ranks
 from ircli.support.units import format_bytes
+from ircli.support.warning_policy import current_policy
+
+_NO_TIMES = "the ranks wait for each other, so there are no times; `ircli verify` says where"
+_OPAQUE = "opaque ops hide their flops, and how long a captured script keeps its tensors"
 
 
 class Figures(NamedTuple):
@@ -36,16 +40,22 @@ class Figures(NamedTuple):
 class RankCost(NamedTuple):
     program: Program
     figures: Figures
+    collectives: list[Collective]
     rows: list[Row]
     memory: Memory
 
 
 class Origins(NamedTuple):
-    """What rank programs were made from: the program as it was read, and the last one that all of them share."""
+    """What rank programs were made from: the program as it was read, and the last one that all of them share.
+
+    `passes` are written as for `-p`, and `version` is that of ircli.
+    """
 
     source: Program
     lowered: Program
     chosen: Representatives
+    passes: Sequence[str]
+    version: str
 
 
 class CostSummary:
@@ -62,9 +72,7 @@ class CostSummary:
         self.costs: dict[int, RankCost] = {}
         self.by_axes: dict[tuple[str, ...], int] = {}
         self._meshes = meshes_of(self.source) if origins else []
-        self._notes: dict[str, None] = {}
-        self.recv_doubts: dict[str, None] = {}
-        self.memory_doubts: dict[str, None] = {}
+        self._doubts: dict[str, dict[str, None]] = {figure: {} for figure in Figures._fields}
         self._lints: dict[Hashable, Lint] = {}
         self._products: set[str] = set()
         for program in sorted(programs, key=lambda program: program.rank or 0):
@@ -78,11 +86,12 @@ class CostSummary:
         traffic, work = traffic_of(program, self._meshes), Tally(program, lambda op: flops_of(op) or None)
         memory = memory_of(program)
         figures = Figures(traffic.recv_bytes, round(total_charge(work.charges)), memory.peak)
-        self.costs[rank] = RankCost(program, figures, group_rows(traffic.collectives), memory)
+        self.costs[rank] = RankCost(program, figures, traffic.collectives, group_rows(traffic.collectives), memory)
         self._add_axes(traffic)
-        self.recv_doubts |= dict.fromkeys(_recv_doubts(traffic))
-        self.memory_doubts |= dict.fromkeys(_memory_doubts(program, memory))
-        self._notes |= dict.fromkeys(map(loop_note, work.unknown_loops))
+        hidden = [_OPAQUE] if any(op.kind is opaque for op in program.walk()) else []
+        self._doubts["recv_bytes"] |= dict.fromkeys(_recv_doubts(traffic))
+        self._doubts["matmul_flops"] |= dict.fromkeys([*map(loop_note, work.unknown_loops), *hidden])
+        self._doubts["peak_memory_bytes"] |= dict.fromkeys([*map(loop_note, memory.unknown_loops), *hidden])
         self._products.update(value.name for charge in work.charges for value in charge.op.results)
         self._add_lints(lint_gathers(program, traffic, self.source))
 
@@ -103,8 +112,10 @@ class CostSummary:
             self.by_axes[axes] = max(self.by_axes.get(axes, 0), round(amount))
 
     def _add_lints(self, found: Iterable[Lint]) -> None:
+        policy = current_policy()
         for lint in found:
-            self._lints.setdefault(lint.key, lint)
+            if not policy.accepts(lint.code, lint.module):
+                self._lints.setdefault(lint.key, lint)
 
     @cached_property
     def by_rank(self) -> dict[int, Figures]:
@@ -162,23 +173,32 @@ class CostSummary:
     def warnings(self) -> list[Lint]:
         return list(self._lints.values())
 
+    def doubts_about(self, figure: str) -> list[str]:
+        """Why the figure with this JSON key may be more than it says. The step's time depends on all the others."""
+        if figure != "step_time_s":
+            return [*self._coverage_notes(), *self._doubts[figure]]
+        return [*self._coverage_notes(), *([] if self.estimate else [_NO_TIMES]), *self._all_doubts()]
+
+    def _all_doubts(self) -> list[str]:
+        return list(dict.fromkeys(doubt for doubts in self._doubts.values() for doubt in doubts))
+
     @property
     def notes(self) -> list[str]:
-        notes = self.coverage_notes()
+        notes = self._coverage_notes()
         if len(self.costs) < len(self.by_rank):
             notes.append(
                 f"the figures come from {len(self.costs):,} of the ranks, one for each class that differs only in "
                 "position; the times come from one rank per stage"
             )
         if self.estimate is None:
-            notes.append("the ranks wait for each other, so there are no times; `ircli verify` says where")
+            notes.append(_NO_TIMES)
         if self.peak_memory_bytes > self.cluster.memory:
             notes.append(
                 f"the peak of memory does not fit a device of {self.cluster.name}, {format_bytes(self.cluster.memory)}"
             )
-        return [*notes, *(self.recv_doubts | self._notes | self.memory_doubts)]
+        return [*notes, *self._all_doubts()]
 
-    def coverage_notes(self) -> list[str]:
+    def _coverage_notes(self) -> list[str]:
         world = max(cost.program.world for cost in self.costs.values())
         missing = [rank for rank in range(world) if rank not in self.by_rank]
         covered = f"the figures cover {len(self.by_rank):,} of {format_count(world, 'rank')}"
@@ -190,9 +210,3 @@ def _recv_doubts(traffic: Traffic) -> Iterator[str]:
     for entry in traffic.collectives:
         if not is_costed(entry.op):
             yield f"the traffic of the plug-in's op {entry.op.kind.name} is not known, and is counted as its results"
-
-
-def _memory_doubts(program: Program, memory: Memory) -> Iterator[str]:
-    yield from map(loop_note, memory.unknown_loops)
-    if any(op.kind is opaque for op in program.walk()):
-        yield "opaque ops hide their flops, and how long a captured script keeps its tensors"

@@ -1,0 +1,1 @@
+"""What has changed between two cost reports, and why. Both are read from their JSON, so they are treated alike."""
