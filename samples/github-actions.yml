@@ -1,25 +1,50 @@
 # Copy this to .github/workflows/ircli.yml, and set the repository variable IRCLI_GIT_URL to where ircli is cloned from.
 name: ircli
-on: [push, pull_request]
+on: pull_request
+permissions:
+  contents: read
+env:
+  PROG: llama.yaml
 
 jobs:
-  verify:
+  review:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/checkout@v7
         with:
-          python-version: "3.12"
-      - run: pip install "git+${{ vars.IRCLI_GIT_URL }}"
+          ref: ${{ github.event.pull_request.base.sha }}
+          path: .base
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.13"
+      - name: Install
+        run: pip install "git+$URL"
+        env:
+          URL: ${{ vars.IRCLI_GIT_URL }}
 
       # Findings show as annotations on the lines that cause them.
-      - run: ircli verify prog.yaml --plan plan.yaml --junit verify.xml
-      - run: ircli report prog.yaml --plan plan.yaml --max-memory 80GiB --max-recv 1GiB --html report.html
+      - name: Verify
+        run: ircli verify "$PROG" --junit verify.xml
 
-      - uses: actions/upload-artifact@v4
-        if: always()
+      - name: Compare with the base
+        if: ${{ !cancelled() }}
+        run: |
+          baseline=()
+          if [ -e ".base/$PROG" ]; then  # a new program has nothing to be compared with
+            (cd .base && ircli report "$PROG" --json -q --no-github) > base.json
+            baseline=(--baseline base.json --max-increase 5%)
+          fi
+          status=0
+          ircli report "$PROG" "${baseline[@]}" --max-memory 80GiB --markdown comment.md --junit report.xml || status=$?
+          if [ -e comment.md ]; then cat comment.md >> "$GITHUB_STEP_SUMMARY"; fi
+          exit $status
+
+      - uses: actions/upload-artifact@v7
+        if: ${{ !cancelled() }}
         with:
           name: ircli
           path: |
             verify.xml
-            report.html
+            report.xml
+            comment.md

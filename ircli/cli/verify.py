@@ -13,6 +13,7 @@ from ircli.cli.options import (
     Source,
     console,
     examples,
+    github_option,
     inputs_option,
     json_option,
     pass_options,
@@ -55,9 +56,7 @@ def _parse_checks(ctx: click.Context, option: click.Parameter, given: str | None
 @json_option
 @click.option("--junit", type=OUTPUT, metavar="FILE", help="Write the checks as JUnit XML.")
 @click.option("--witness", type=OUTPUT, metavar="OUT.npz", help="Save inputs on which wrong rank programs differ.")
-@click.option(
-    "--github/--no-github", default=None, help="Annotate the findings; on by itself when GITHUB_ACTIONS is true."
-)
+@github_option
 @source_options
 @pass_options
 @quiet_option
@@ -69,7 +68,7 @@ def command(
     as_json: bool,
     junit: str | None,
     witness: str | None,
-    github: bool | None,
+    github: bool,
     source: Source,
     passes: Passes,
     quiet: bool,
@@ -90,8 +89,6 @@ def command(
         write_files({junit: to_junit(verdict)})
     if as_json:
         print_json(verdict.to_json())
-    if github is None:
-        github = os.environ.get("GITHUB_ACTIONS") == "true"
     if not quiet or verdict.exit_code:
         console().print(render_verdict(verdict), soft_wrap=True)
         if github:

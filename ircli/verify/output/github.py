@@ -18,6 +18,8 @@ def to_annotations(verdict: Verdict, workspace: str | Path = ".") -> str:
             annotations.append(
                 Annotation("error" if status == "failed" else "warning", title, message, finding.location)
             )
+    if verdict.blame:
+        annotations.insert(0, Annotation("error", "ircli verify", verdict.blame))
     if verdict.exit_code == 3:
         annotations.append(Annotation("error", "ircli verify", "\n".join([verdict.conclusion, *verdict.notes])))
     return render_annotations(annotations, workspace)
