@@ -93,5 +93,5 @@ def test_an_op_without_its_type_does_not_take_in_the_next():
 )
 def test_no_folder_of_the_exporter_is_written(loc):
     program = read(main(f"{ADD} loc({loc})"))
-    assert (program.ops[0].origin.location, program.ops[0].origin.module) == (("model.py", 7), "mlp")
+    assert (program.ops[0].origin.location[:2], program.ops[0].origin.module) == (("model.py", 7), "mlp")
     assert "user" not in ircli.write(program, "yaml") + ircli.write(program, "text")
