@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -21,18 +22,21 @@ from ircli.cli.options import (
     quiet_option,
     source_options,
 )
+from ircli.cli.origins import apply_origins_option, origins_option
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
 from ircli.formats import form_of, member_writers
+from ircli.formats.origins import strip_origins
 from ircli.formats.rank_folders import REPORT_FILE, write_programs, write_ranks, write_report
 from ircli.formats.signature import sign_text
 from ircli.ir.rank_classes import SMALL_WORLD
 from ircli.pipeline import Stage
-from ircli.report.partition.report import PartitionReport
 from ircli.support.files import STANDARD_STREAM, Content, real_path, write_files
 from ircli.support.progress import report_progress
 
+if TYPE_CHECKING:
+    from ircli.report.partition.report import PartitionReport
+
 _SUFFIXES = {"text": "ir", "yaml": "yaml"}
-_BY_CLASS = "Each rank above is the first of a class of ranks that differ only in position."
 _REPORT_SUFFIXES = (".md", ".json", ".diff")
 
 
@@ -41,6 +45,7 @@ _REPORT_SUFFIXES = (".md", ".json", ".diff")
     epilog=examples(
         "partition prog.yaml --rank 1",
         "partition prog.yaml --all-ranks -o ranks",
+        "partition prog.yaml --all-ranks --no-origins -o golden",
         "partition prog.yaml --distinct --mesh dp=8 --report changes.md",
     ),
 )
@@ -52,6 +57,7 @@ _REPORT_SUFFIXES = (".md", ".json", ".diff")
     "-o", "--output", type=OUTPUT, default=STANDARD_STREAM, metavar="PATH", help="A file or, for all ranks, a folder."
 )
 @format_option
+@origins_option
 @click.option("--report", "report_file", type=OUTPUT, metavar="FILE", help="Write what changed: .md, .json or .diff.")
 @source_options
 @pass_options
@@ -63,6 +69,7 @@ def command(
     distinct: bool,
     output: str,
     form: str | None,
+    no_origins: bool,
     report_file: str | None,
     source: Source,
     passes: Passes,
@@ -73,17 +80,17 @@ def command(
     spare_inputs(programs=True)
     folder = _is_folder(output, rank is None)
     form = form_of(None if folder else output, form)
-    keywords = passes.keywords()
+    keywords, prepare = apply_origins_option(no_origins, passes.keywords())
     program = source.load(prog)
     by_class = distinct or (all_ranks and program.count_ranks() > SMALL_WORLD)
     runs = ircli.partition_stages(program, None if rank is None else [rank], distinct=by_class, **keywords)
-    report, writers = _collect_ranks(runs, rank, form, expand=all_ranks)
+    report = _start_report(no_origins) if folder or report_file or not quiet else None
+    writers = _collect_ranks(runs, rank, report, prepare, form, expand=all_ranks)
     files: dict[str, Content] = {f"rank{number}.{_SUFFIXES[form]}": write for number, write in writers.items()}
-    if folder:
-        note = f"\n{_BY_CLASS}\n" if by_class else ""
-        files[REPORT_FILE] = sign_text(f"{report.render('.md')}{note}\n<!-- ", " -->\n")
+    if report and folder:
+        files[REPORT_FILE] = sign_text(f"{report.render('.md')}\n<!-- ", " -->\n")
         spare_inputs((os.path.join(output, name) for name in files), programs=True)
-    if report_file:
+    if report and report_file:
         is_folders_own = folder and real_path(report_file) == real_path(Path(output, REPORT_FILE))
         suffix = Path(report_file).suffix.lower()
         write_files({report_file: files.pop(REPORT_FILE) if is_folders_own else report.render(suffix)})
@@ -96,10 +103,8 @@ def command(
         write_programs(file, text, partial(_find_stale_rank, program, keywords["passes"]))
         if REPORT_FILE in files:
             write_report(output, files[REPORT_FILE])
-    if not quiet:
+    if report and not quiet:
         report.print_summary(console())
-        if by_class:
-            click.echo(f"\n{_BY_CLASS}", err=True)
 
 
 def _check_usage(rank_choices: list[bool], report_file: str | None) -> None:
@@ -109,20 +114,32 @@ def _check_usage(rank_choices: list[bool], report_file: str | None) -> None:
         raise click.BadParameter(f"its suffix must be one of {', '.join(_REPORT_SUFFIXES)}", param_hint="--report")
 
 
+def _start_report(no_origins: bool) -> PartitionReport:
+    from ircli.report.partition.report import PartitionReport
+
+    return PartitionReport(locations=not no_origins)
+
+
 def _collect_ranks(
-    runs: Iterable[list[Stage]], rank: int | None, form: str, expand: bool
-) -> tuple[PartitionReport, dict[int, Callable[[], str]]]:
-    """The report, and what writes each rank, in order. With `expand`, a class of ranks gives all its members."""
-    report, writers = PartitionReport(), dict[int, Callable[[], str]]()
+    runs: Iterable[list[Stage]],
+    rank: int | None,
+    report: PartitionReport | None,
+    prepare: Callable[[ircli.Program], ircli.Program],
+    form: str,
+    expand: bool,
+) -> dict[int, Callable[[], str]]:
+    """What writes each rank, in order; the report gets them too. With `expand`, a class gives all its members."""
+    writers: dict[int, Callable[[], str]] = {}
     for index, stages in enumerate(runs, rank or 0):
-        result = stages[-1].program
+        result = prepare(stages[-1].program)
         number = result.rank or index
-        report.add(number, stages)
+        if report:
+            report.add(number, stages)
         if expand and result.stands_for:
             writers |= member_writers(result, form)
         else:
             writers[number] = partial(ircli.write, result, form)
-    return report, dict(sorted(writers.items()))
+    return dict(sorted(writers.items()))
 
 
 def _is_folder(output: str, all_ranks: bool) -> bool:
@@ -139,6 +156,9 @@ def _find_stale_rank(program: ircli.Program, passes: Sequence[ircli.Pass], files
     runs = ircli.partition_stages(program, list(files.values()), passes=passes)
     for path, stages in zip(files, runs, strict=True):
         stored, fresh = ircli.load_all(path), stages[-1].program
-        if ircli.write(stored[0]) != ircli.write(fresh) and not ircli.diff(stored, [fresh]).equal:
-            return path
+        if ircli.write(stored[0]) != ircli.write(fresh):
+            # Either side may be without origins.
+            old, new = ([strip_origins(each) for each in side] for side in (stored, [fresh]))
+            if not ircli.diff(old, new).equal:
+                return path
     return None

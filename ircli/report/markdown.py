@@ -7,6 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from ircli.support.text import escape_controls
 
+# GitHub makes mentions, references, emoji and links of these, and no backslash stops it.
+_AUTOLINKED = re.compile(r"@\w|#\d|GH-\d|:[\w+-]+:|://|www\.").search
+
 
 def code(value: object) -> str:
     """A code span that nothing inside it can end."""
@@ -19,6 +22,8 @@ def code(value: object) -> str:
 def prose(text: str) -> str:
     """Plain words, in which names may stand between backticks."""
     parts = re.split(r"(`[^`]+`)(?!`)", escape_controls(text))
+    if any(map(_AUTOLINKED, parts[::2])):
+        return code(text)
     return "".join(part if i % 2 else re.sub(r"[\\`*_\[\]<>&~$]", r"\\\g<0>", part) for i, part in enumerate(parts))
 
 

@@ -34,8 +34,11 @@ class Page:
             self.line(f"  {text}")
             for remark in filter(None, row[len(header) :]):
                 self.line(f"      {remark}", "cyan")
-        if len(shown) < len(rows):
-            self.line(f"  ... and {len(rows) - len(shown):,} more", "dim")
+        self.left_out(len(rows) - len(shown))
+
+    def left_out(self, count: int) -> None:
+        if count > 0:
+            self.line(f"  ... and {count:,} more", "dim")
 
     def collectives(self, rows: Sequence[Row], most: int | None = None) -> None:
         """Each with its reason. The columns for modules and phases are left out where they would say nothing."""

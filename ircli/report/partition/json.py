@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ircli.cost.traffic import Collective, is_local, loop_note
+from ircli.cost.memory_roles import ROLES
+from ircli.cost.traffic import Collective, loop_note
 from ircli.formats.native.text import Printer
 from ircli.ir import Op, Shard
 from ircli.report.partition.pass_changes import Change, format_item
 from ircli.report.partition.summary import ClassSummary, Member, PartitionSummary, Resized
+from ircli.report.stages import StageSummary
 from ircli.support.errors import Location
 
 Document = dict[str, Any]
@@ -20,24 +22,56 @@ def render(report: PartitionSummary) -> str:
         "program": report.source.name,
         "world": report.source.world,
         "mesh": report.source.mesh.sizes,
+        "stages": list(map(_stage, report.pipeline_stages)),
+        **_figures(report),
         "passes": list(map(_change, report.changes())),
         "classes": [_class(report, alike) for alike in report.classes],
     }
     return json.dumps(document, indent=2) + "\n"
 
 
-def _class(report: PartitionSummary, alike: ClassSummary) -> Document:
-    printer, local = Printer(report.last_shared), is_local(alike.program)
-    kept, pruned = alike.kept_and_pruned(report.last_shared)
+def _stage(stage: StageSummary) -> Document:
+    ranks = sorted(stage.mesh.ranks)
+    return {"place": stage.place, "ranks": ranks, "modules": stage.modules, "param_bytes": stage.param_bytes}
+
+
+def _figures(report: PartitionSummary) -> Document:
+    """Under the keys of `ircli report --json`."""
+    cost = report.cost
+    step = cost and cost.step
+    warnings = cost.warnings if cost else []
     return {
-        "ranks": alike.ranks,
-        "local": local,
-        "recv_bytes": alike.traffic.recv_bytes if local else None,
+        "recv_bytes": cost and cost.recv_bytes,
+        "by_axes": [{"axes": row.axes, "recv_bytes": row.nbytes} for row in report.by_axes],
+        "matmul_flops": cost and cost.matmul_flops,
+        "peak_memory_bytes": cost and cost.peak_memory_bytes,
+        "memory": cost and cost.memory,
+        "cluster": cost and cost.cluster.name,
+        "step_time_s": step and step.step_time,
+        "mfu": step and step.mfu,
+        "bubble": cost and step and cost.bubble,
+        "warnings": [lint._asdict() | {"location": _location(lint.location)} for lint in warnings],
+        "notes": cost.notes if cost else report.notes,
+    }
+
+
+def _class(report: PartitionSummary, alike: ClassSummary) -> Document:
+    printer = Printer(report.last_shared)
+    kept, pruned = alike.kept_and_pruned(report.last_shared)
+    cost = report.cost and report.cost.costs[alike.members[0].rank]
+    return {
+        "ranks": [member.rank for member in alike.members],
+        "stands_for": alike.ranks,
+        "local": alike.is_local,
+        "recv_bytes": alike.traffic.recv_bytes if alike.is_local else None,
+        "matmul_flops": cost and cost.figures.matmul_flops,
+        "peak_memory_bytes": cost and cost.memory.peak,
+        "memory": cost and dict(zip(ROLES, cost.memory.split)),
         "collectives": list(map(_collective, alike.traffic.collectives)),
         "notes": list(map(loop_note, alike.traffic.unknown_loops)),
         "shapes": list(map(_shape, alike.ports() + alike.values(report.last_shared))),
-        "kept": [_op(printer, op) for op in kept],
-        "pruned": [_op(printer, op) for op in pruned],
+        "kept": [_op(report, printer, op) for op in kept],
+        "pruned": [_op(report, printer, op) for op in pruned],
         "passes": list(map(_change, report.changes(alike))),
         "members": list(map(_member, alike.members)),
     }
@@ -70,13 +104,13 @@ def _collective(entry: Collective) -> Document:
     }
 
 
-def _op(printer: Printer, op: Op) -> Document:
+def _op(report: PartitionSummary, printer: Printer, op: Op) -> Document:
     results = [value.name for value in op.results]
     return {
         "kind": op.kind.name,
         "results": results,
         "text": printer.line(op),
-        "location": _location(op.origin.location),
+        "location": _location(op.origin.location if report.locations else None),
     }
 
 

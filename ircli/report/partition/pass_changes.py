@@ -15,24 +15,32 @@ Item = Input | Op | Output
 
 
 class Change(NamedTuple):
-    """The inputs, ops and outputs that the pass called `name` added, removed and changed."""
+    """The inputs, ops and outputs that the pass called `name` added, removed and rebuilt, perhaps just as they were."""
 
     name: str
     before: Program
     after: Program
     added: list[Item]
     removed: list[Item]
-    changed: list[tuple[Item, Item]]
+    rebuilt: list[tuple[Item, Item]]
+    reordered: bool
 
     @staticmethod
     def between(earlier: Stage, later: Stage) -> Change:
         (_, before), (name, after) = earlier, later
-        old, new = ({}, {}) if before is after else (_index_items(before), _index_items(after))
+        if (before.ops, before.inputs, before.outputs) == (after.ops, after.inputs, after.outputs):
+            return Change(name, before, after, [], [], [], False)
+        old, new = _index_items(before), _index_items(after)
         added = [item for key, item in new.items() if key not in old]
         removed = [item for key, item in old.items() if key not in new]
-        rebuilt = ((old[key], item) for key, item in new.items() if old.get(key, item) is not item)
-        changed = [(was, now) for was, now in rebuilt if _content(was) != _content(now)]
-        return Change(name, before, after, added, removed, changed)
+        rebuilt = [(old[key], item) for key, item in new.items() if old.get(key, item) is not item]
+        reordered = not (added or removed) and list(old) != list(new)
+        return Change(name, before, after, added, removed, rebuilt, reordered)
+
+    @property
+    def changed(self) -> list[tuple[Item, Item]]:
+        """The items whose lines differ."""
+        return [(was, now) for was, now in self.rebuilt if _content(was) != _content(now)]
 
 
 def _index_items(program: Program) -> dict[Hashable, Item]:

@@ -1,55 +1,111 @@
-"""The few lines that `ircli partition` shows on the terminal."""
+"""The screen that `ircli partition` shows on the terminal: stages, communication, memory and time, and then passes."""
 
 from __future__ import annotations
 
+from itertools import pairwise
+from textwrap import wrap
+
 from rich.text import Text
 
-from ircli.cost.traffic import is_local
-from ircli.report.collective_table import group_rows, max_over_ranks, sort_by_bytes
-from ircli.report.layout_text import describe_mesh, describe_shard
-from ircli.report.partition.summary import FIGURES, ClassSummary, PartitionSummary
+from ircli.report.partition.summary import PartitionSummary
+from ircli.report.partition.tables import describe_kept, describe_ranks, describe_step, fold_shapes
 from ircli.report.terminal import Page
 from ircli.support.text import format_count, format_ranks
 from ircli.support.units import format_bytes
 
-_MOST = 6
+_MOST = 5
+_MOST_STAGES = 8
+_WIDTH = 110
 
 
 def render_partition(report: PartitionSummary) -> Text:
-    page, classes, source = Page(), report.classes, report.source
-    ranks = [rank for alike in classes for rank in alike.ranks]
-    if len(ranks) == 1:
-        page.heading(f"{source.name}: rank {ranks[0]} of {source.world}{describe_mesh(source.mesh, ranks[0])}")
-        _write_one_rank(page, report, classes[0])
-    else:
-        page.heading(f"{source.name}: {format_count(len(ranks), 'rank')}{describe_mesh(source.mesh)}")
-        cells = [[format_ranks(c.ranks, 4), *c.figures(*c.kept_and_pruned(report.last_shared))] for c in classes]
-        page.table(["ranks", *FIGURES], "<>>>>", cells, 2 * _MOST)
-    if not is_local(classes[0].program):
-        page.line("  The passes stopped short of a rank program: shapes are global, and no bytes are counted.")
-    elif rows := sort_by_bytes(
-        max_over_ranks(row for alike in classes for row in group_rows(alike.traffic.collectives))
-    ):
-        page.heading("Communication" if len(ranks) == 1 else "Communication, at most per rank")
-        page.collectives(rows, _MOST)
+    page = Page()
+    page.heading(f"{report.source.name}: {describe_ranks(report)}")
+    if len(report.classes) == 1:
+        _write_headline(page, report)
+    for note in report.notes[:_MOST]:
+        page.line(f"  Note: {note}.", "yellow")
+    _write_stages(page, report)
+    if report.is_local:
+        _write_communication(page, report)
+        _write_memory(page, report)
+    if len(report.classes) > 1:
+        _write_classes(page, report)
+    if len(report.ranks) == 1:
+        _write_shapes(page, report)
+    _write_passes(page, report)
     return page.text()
 
 
-def _write_one_rank(page: Page, report: PartitionSummary, alike: ClassSummary) -> None:
-    kept, pruned = alike.kept_and_pruned(report.last_shared)
-    text = f"  Keeps {len(kept):,} of {format_count(len(kept) + len(pruned), 'op')}"
-    if pruned:
-        elsewhere = sum(op.mesh is not None and alike.ranks[0] not in op.mesh for op in pruned)
-        causes = {"on other ranks": elsewhere, "not needed": len(pruned) - elsewhere}
-        text += f" (pruned: {', '.join(f'{count:,} {cause}' for cause, count in causes.items() if count)})"
+def _write_headline(page: Page, report: PartitionSummary) -> None:
+    (alike,) = report.classes
+    text = "Keeps" if len(report.ranks) == 1 else "Each keeps"
+    text += f" {describe_kept(alike, *alike.kept_and_pruned(report.last_shared))}"
     if alike.traffic.collectives:
         counted = format_count(len(alike.traffic.collectives), "communication op")
         text += f", and receives {format_bytes(alike.traffic.recv_bytes)} in {counted}"
-    page.line(f"{text}.")
-    if ports := alike.ports():
-        page.heading("Shapes")
+    page.line(f"  {text}.")
+
+
+def _write_stages(page: Page, report: PartitionSummary) -> None:
+    if stages := report.pipeline_stages:
+        page.heading("Stages")
         cells = [
-            [f"{role} {name}", repr(global_type), repr(local_type), describe_shard(shard)]
-            for role, name, global_type, local_type, shard in ports
+            [stage.place, format_ranks(stage.mesh.ranks, 2), format_bytes(stage.param_bytes), _list_few(stage.modules)]
+            for stage in stages
         ]
+        page.table(["stage", "ranks", "parameters", "modules"], "<<><", cells, _MOST_STAGES)
+
+
+def _list_few(names: tuple[str, ...]) -> str:
+    return ", ".join(names[:_MOST]) + (f" and {len(names) - _MOST:,} more" if len(names) > _MOST else "")
+
+
+def _write_communication(page: Page, report: PartitionSummary) -> None:
+    if report.rows:
+        page.heading("Communication" if len(report.ranks) == 1 else "Communication, at most per rank")
+        if len(report.by_axes) > 1:
+            parts = (f"{format_bytes(nbytes)} over {'*'.join(axes) or 'no axis'}" for axes, _, nbytes in report.by_axes)
+            page.line(f"  Receives {_list_few(tuple(parts))}.")
+        page.collectives(report.rows, _MOST)
+
+
+def _write_memory(page: Page, report: PartitionSummary) -> None:
+    if cost := report.quick_cost:
+        page.heading("Memory and time" if describe_step(report, cost) else "Memory")
+        where = f" on rank {cost.fullest.program.rank}" if len(report.classes) > 1 else ""
+        split = ", ".join(f"{role} {format_bytes(nbytes)}" for role, nbytes in cost.memory.items() if nbytes)
+        page.line(f"  The peak is {format_bytes(cost.peak_memory_bytes)}{where}{split and ': '}{split}.")
+        if step := describe_step(report, cost):
+            page.line(f"  An estimated {step}.")
+
+
+def _write_classes(page: Page, report: PartitionSummary) -> None:
+    page.heading("Per rank")
+    cost, cells = report.quick_cost, []
+    for alike in report.classes[:_MOST_STAGES]:
+        counts = (f"{len(ops):,}" for ops in alike.kept_and_pruned(report.last_shared))
+        received = format_bytes(alike.traffic.recv_bytes) if report.is_local else ""
+        peak = format_bytes(cost.costs[alike.members[0].rank].memory.peak) if cost else ""
+        cells.append([format_ranks(alike.ranks, 2), *counts, received, peak])
+    header = ["ranks", "ops kept", "pruned", "receives" if report.is_local else "", "peak memory" if cost else ""]
+    page.table(header, "<>>>>", cells)
+    page.left_out(len(report.classes) - len(cells))
+
+
+def _write_shapes(page: Page, report: PartitionSummary) -> None:
+    if rows := fold_shapes(report, report.classes[0].ports())[0]:
+        page.heading("Shapes")
+        cells = [[f"{role} {name}", *others] for role, name, *others in rows]
         page.table(["tensor", "global", "local", "shard"], "<<<<", cells, _MOST)
+
+
+def _write_passes(page: Page, report: PartitionSummary) -> None:
+    """Only how the number of ops grows and shrinks, which costs nothing to find."""
+    first = report.classes[0]
+    counts = [(name, sum(1 for _ in program.walk())) for name, program in first.stages]
+    steps = [f"{name}\0{after - before:+,}" for (_, before), (name, after) in pairwise(counts) if after != before]
+    page.heading("Passes")
+    text = f"{format_count(counts[0][1], 'op')} as read, {counts[-1][1]:,} on rank {first.members[0].rank}"
+    for line in wrap(f"{text}{': ' if steps else ''}{', '.join(steps)}.", _WIDTH, break_on_hyphens=False):
+        page.line("  " + line.replace("\0", " "))  # so that no line ends between a pass and its figure
