@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ircli.cost.traffic import Collective, Traffic, is_local
+from ircli.formats.origins import strip_origins
 from ircli.ir import Mesh, Program, Transfer
 from ircli.ir.boxes import format_box
 from ircli.report.alignment import Hunk, hunks
@@ -22,6 +23,8 @@ def diff_communication(
     old: Sequence[Program], new: Sequence[Program], old_meshes: Sequence[Mesh] = (), new_meshes: Sequence[Mesh] = ()
 ) -> Difference:
     """The meshes only name axes. Ranks whose changes differ only in their partners share a section."""
+    if _names_modules(old) != _names_modules(new):  # one is without origins, and every use would seem to differ
+        old, new = list(map(strip_origins, old)), list(map(strip_origins, new))
     sections: dict[Hashable, Section] = {}
     for ranks, old_program, new_program in pair_programs(old, new):
         before, after = _protocol(old_program, old_meshes), _protocol(new_program, new_meshes)
@@ -31,6 +34,10 @@ def diff_communication(
         elif not (old_program and new_program) and ranks[0] < (new if old_program else old)[0].world:
             sections[ranks[0]] = Section(ranks, [on_one_side(ranks[0], old_program is not None)])  # a file is missing
     return Difference(list(sections.values()))
+
+
+def _names_modules(programs: Sequence[Program]) -> bool:
+    return any(op.origin.module for program in programs for op in program.walk())
 
 
 def _protocol(program: Program | None, meshes: Sequence[Mesh]) -> Protocol:
