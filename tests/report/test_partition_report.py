@@ -75,21 +75,35 @@ def test_shared_passes_are_reported_once(report):
     assert [share["passes"][0]["name"] for share in document["classes"]] == ["remove-other-rank-ops"] * 2
 
 
-@pytest.mark.parametrize("suffix", [".md", ".diff"])
-def test_a_collective_stands_with_its_bytes_reason_and_line(report, suffix):
+@pytest.mark.parametrize(("suffix", "amount"), [(".md", " 16 B "), (".diff", " 16 bytes")])
+def test_a_collective_stands_with_its_bytes_reason_and_line(report, suffix, amount):
     text = report(suffix, "--all-ranks")
-    facts = ("all_reduce", " 16 ", "reduces a sharded dimension", "p.ir:7")
+    facts = ("all_reduce", amount, "reduces a sharded dimension", "p.ir:7")
     assert any(all(fact in line for fact in facts) for line in text.splitlines())
     assert report(suffix, "--all-ranks") == text
 
 
+def test_one_rank_of_a_small_program_is_a_diff(report):
+    assert """It keeps 2 of 3 ops (pruned: 1 on other ranks).
+
+```diff
+- h = exp(x) : f32[8@dp, 16] at(pp=0)
++ h.1 = recv(peer=1) : f32[4, 16]
+  y = matmul(h.1, w) : f32[4, 4]
+  total.1 = sum(y, axis=[0]) : f32[4]
++ total = all_reduce(total.1, group=dp, reduce=sum) : f32[4]
+```""" in report(".md", "--rank", 3)
+    assert "| value | `y` | `f32[8@dp, 4] at(pp=1)` | `f32[4, 4]` |" in report(".md", "--rank", 3)
+
+
 def test_only_markdown_is_truncated(report, write):
-    ops = [f"v{i + 1} = exp(v{i})" for i in range(100)]
-    write("p.ir", "\n".join(["input v0 : f32[4@dp]", *ops, "output v100"]), "mesh(dp=2)")
+    names = [a + b for a in "abcdefghij" for b in "qrstuvwxyz"]
+    write("p.ir", "\n".join(f"input {n}_ : f32[4@dp]\n{n}2 = exp({n}_)\noutput {n}2" for n in names), "mesh(dp=2)")
     markdown = report(".md", "--rank", 0)
-    assert "v70 = " not in markdown and "and 60 more rows" in markdown
-    assert len(report(".json", "--rank", 0)["classes"][0]["kept"]) == 100
-    assert "+  v70 = exp(v69) : f32[2]" in report(".diff", "--rank", 0)
+    assert "jz" not in markdown and "and 184 more rows: see the `.json`" in markdown
+    (share,) = report(".json", "--rank", 0)["classes"]
+    assert (len(share["kept"]), len(share["shapes"])) == (100, 300)
+    assert "+  jz2 = exp(jz_) : f32[2]" in report(".diff", "--rank", 0)
 
 
 def test_names_stay_text(cli, report, write):
@@ -108,15 +122,20 @@ def test_summaries(cli, report):
         "p: rank 3 of 4, at pp=1, dp=1 of the mesh pp=2, dp=2",
         "  Keeps 2 of 3 ops (pruned: 1 on other ranks), and receives 272 B in 2 communication ops.",
     ]
-    rows = [line.split() for line in cli("partition", "p.ir", "--all-ranks").err.splitlines()[2:4]]
-    assert rows == [["0-1", "1", "2", "1", "0", "B"], ["2-3", "2", "1", "2", "272", "B"]]
+    rows = cli("partition", "p.ir", "--all-ranks").err.partition("Per rank\n")[2].splitlines()[1:3]
+    assert [row.split() for row in rows] == [
+        ["0-1", "1", "2", "0", "B", "512", "B"],  # a shard of x, and its exp
+        ["2-3", "2", "1", "272", "B", "576", "B"],  # w, what is received, and their product
+    ]
 
 
 def test_the_summary_imports_nothing_heavy(report):
     script = (
         "import sys, rich.console; loaded = set(sys.modules)\n"  # some versions of rich load their tables here
         "from ircli.cli import run_command\n"
-        "assert run_command(['partition', 'p.ir', '--rank', '3']) == 0\n"
+        "assert run_command(['partition', 'p.ir', '--rank', '3', '--quiet']) == 0\n"
+        "assert not any(name.startswith(('ircli.cost', 'ircli.report')) for name in sys.modules)\n"
+        "assert run_command(['partition', 'p.ir', '--all-ranks', '--output', 'ranks']) == 0\n"
         "assert not {'numpy', 'rich.table', 'difflib'} & (set(sys.modules) - loaded)"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0

@@ -17,7 +17,7 @@ def render(report: PartitionSummary) -> str:
     lines = ["# All ranks", *_passes(report, report.shared, "all")]
     for alike in report.classes:
         lines += [f"# {comment}" for comment in _introduction(report, alike)]
-        lines += _passes(report, report.own_stages(alike), f"rank{alike.members[0].rank}")
+        lines += _passes(report, report.own_stages(alike), f"rank{alike.first}")
     return "".join(f"{escape_controls(line)}\n" for line in lines)
 
 
@@ -29,8 +29,8 @@ def _passes(report: PartitionSummary, stages: Sequence[Stage], folder: str) -> I
 
 
 def _introduction(report: PartitionSummary, alike: ClassSummary) -> Iterator[str]:
-    kept, pruned = alike.kept_and_pruned(report.last_shared)
-    yield f"{name_ranks(alike.ranks, most=None).capitalize()}, shown for rank {alike.members[0].rank}"
+    kept, pruned = report.kept_and_pruned(alike)
+    yield f"{name_ranks(alike.ranks, most=None).capitalize()}, shown for rank {alike.first}"
     yield f"keeps {format_count(len(kept), 'op')}, prunes {len(pruned):,}"
     if alike.is_local:
         yield f"receives {alike.traffic.recv_bytes} bytes"

@@ -57,8 +57,8 @@ def _figures(report: PartitionSummary) -> Document:
 
 def _class(report: PartitionSummary, alike: ClassSummary) -> Document:
     printer = Printer(report.last_shared)
-    kept, pruned = alike.kept_and_pruned(report.last_shared)
-    cost = report.cost and report.cost.costs[alike.members[0].rank]
+    kept, pruned = report.kept_and_pruned(alike)
+    cost = report.cost and report.cost.costs[alike.first]
     return {
         "ranks": [member.rank for member in alike.members],
         "stands_for": alike.ranks,

@@ -187,7 +187,7 @@ class _Page:
             return
         holders: dict[tuple[int, ...], list[int]] = {}
         for alike in self.report.classes:
-            holders.setdefault(self.cost.costs[alike.members[0].rank].memory.split, []).extend(alike.ranks)
+            holders.setdefault(self.cost.costs[alike.first].memory.split, []).extend(alike.ranks)
         splits = list(holders) if len(holders) <= self.most else sorted(holders, key=sum, reverse=True)
         yield "## Memory"
         yield from self.table(
@@ -214,7 +214,7 @@ class _Page:
             yield from self.table(header, "<>>>>>", report.classes, self.class_cells)
             return
         (alike,) = report.classes
-        kept, pruned = alike.kept_and_pruned(report.last_shared)
+        kept, pruned = report.kept_and_pruned(alike)
         yield f"{'It' if self.is_one_rank else 'Each rank'} keeps {describe_kept(alike, kept, pruned)}."
         if self.has_few_ops:
             if lines := diff_ops(report, alike):
@@ -228,9 +228,9 @@ class _Page:
             )
 
     def class_cells(self, alike: ClassSummary) -> list[str]:
-        counts = [f"{len(ops):,}" for ops in alike.kept_and_pruned(self.report.last_shared)]
+        counts = [f"{len(ops):,}" for ops in self.report.kept_and_pruned(alike)]
         traffic = [f"{len(alike.traffic.collectives):,}", format_bytes(alike.traffic.recv_bytes)]
-        flops = format_flops(self.cost.costs[alike.members[0].rank].figures.matmul_flops) if self.cost else ""
+        flops = format_flops(self.cost.costs[alike.first].figures.matmul_flops) if self.cost else ""
         return [format_ranks(alike.ranks, 3), *counts, *(traffic if self.report.is_local else ["", ""]), flops]
 
     @property
@@ -261,7 +261,7 @@ class _Page:
         found: list[tuple[PassSummary, int | None]] = [(summarize_pass(change), None) for change in report.changes()]
         for steps in zip(*(pairwise(report.own_stages(alike)) for alike in report.classes)):
             for alike, step in zip(report.classes, steps):
-                entry = summarize_pass(Change.between(*step)), alike.members[0].rank
+                entry = summarize_pass(Change.between(*step)), alike.first
                 if entry[0].facts:
                     break
             found.append(entry)

@@ -54,6 +54,10 @@ class ClassSummary(NamedTuple):
     traffic: Traffic
 
     @property
+    def first(self) -> int:
+        return self.members[0].rank
+
+    @property
     def ranks(self) -> list[int]:
         """Also those whose programs were not made, since a member stands for them."""
         return sorted(rank for member in self.members for rank in member.stands_for)
@@ -61,18 +65,6 @@ class ClassSummary(NamedTuple):
     @property
     def program(self) -> Program:
         return self.stages[-1][1]
-
-    def kept_and_pruned(self, shared: Program) -> tuple[list[Op], list[Op]]:
-        """The ops of `shared` that this rank runs, and the others. Changes of layout are not among them."""
-        names = {value.name for op in self.program.walk() for value in op.results}
-        lines = {identify_op(op) for op in self.program.walk() if not op.results or op.regions}
-        kept: list[Op] = []
-        pruned: list[Op] = []
-        for op in shared.walk():
-            if not (op.kind.is_reshard or op.kind.meshless):
-                stays = any(value.name in names for value in op.results) or identify_op(op) in lines
-                (kept if stays else pruned).append(op)
-        return kept, pruned
 
     def ports(self) -> list[Resized]:
         """The inputs and outputs that are shards of global tensors."""
@@ -89,6 +81,19 @@ class ClassSummary(NamedTuple):
         laid_out = {value.name: value.type for op in shared.walk() for value in op.results if value.layout}
         results = (value for op in self.program.walk() for value in op.results if not value.layout)
         return [Resized("value", v.name, laid_out[v.name], v.type) for v in results if v.name in laid_out]
+
+
+def _split_ops(shared: Program, own: Program) -> tuple[list[Op], list[Op]]:
+    """Changes of layout are neither kept nor pruned."""
+    names = {value.name for op in own.walk() for value in op.results}
+    lines = {identify_op(op) for op in own.walk() if not op.results or op.regions}
+    kept: list[Op] = []
+    pruned: list[Op] = []
+    for op in shared.walk():
+        if not (op.kind.is_reshard or op.kind.meshless):
+            stays = not names.isdisjoint([value.name for value in op.results]) or identify_op(op) in lines
+            (kept if stays else pruned).append(op)
+    return kept, pruned
 
 
 def identify_op(op: Op) -> Hashable:
@@ -117,6 +122,7 @@ class PartitionSummary:
         self._meshes: list[Mesh] = []
         self._classes: dict[Hashable, ClassSummary] = {}
         self._timed: list[Program] = []
+        self._kept: dict[int, tuple[list[Op], list[Op]]] = {}
 
     def add(self, rank: int, stages: Sequence[Stage]) -> None:
         """`stages` run from the input to the rank's program."""
@@ -225,6 +231,12 @@ class PartitionSummary:
     @cached_property
     def _representatives(self) -> Representatives:
         return representatives_of(self.last_shared, [name for name, _ in self.own_stages(self.classes[0])[1:]])
+
+    def kept_and_pruned(self, alike: ClassSummary) -> tuple[list[Op], list[Op]]:
+        """The ops of the last shared program that a class runs, and the others."""
+        if alike.first not in self._kept:
+            self._kept[alike.first] = _split_ops(self.last_shared, alike.program)
+        return self._kept[alike.first]
 
     def own_stages(self, ranks: ClassSummary) -> Sequence[Stage]:
         """The stages of a class, from the last shared one on."""

@@ -49,8 +49,7 @@ def describe_kept(alike: ClassSummary, kept: Sequence[Op], pruned: Sequence[Op])
     """`2 of 3 ops (pruned: 1 on other ranks)`."""
     text = f"{len(kept):,} of {format_count(len(kept) + len(pruned), 'op')}"
     if pruned:
-        rank = alike.members[0].rank
-        elsewhere = sum(op.mesh is not None and rank not in op.mesh for op in pruned)
+        elsewhere = sum(op.mesh is not None and alike.first not in op.mesh for op in pruned)
         causes = {"on other ranks": elsewhere, "not needed": len(pruned) - elsewhere}
         text += f" (pruned: {', '.join(f'{count:,} {cause}' for cause, count in causes.items() if count)})"
     return text

@@ -40,7 +40,7 @@ def render_partition(report: PartitionSummary) -> Text:
 def _write_headline(page: Page, report: PartitionSummary) -> None:
     (alike,) = report.classes
     text = "Keeps" if len(report.ranks) == 1 else "Each keeps"
-    text += f" {describe_kept(alike, *alike.kept_and_pruned(report.last_shared))}"
+    text += f" {describe_kept(alike, *report.kept_and_pruned(alike))}"
     if alike.traffic.collectives:
         counted = format_count(len(alike.traffic.collectives), "communication op")
         text += f", and receives {format_bytes(alike.traffic.recv_bytes)} in {counted}"
@@ -84,9 +84,9 @@ def _write_classes(page: Page, report: PartitionSummary) -> None:
     page.heading("Per rank")
     cost, cells = report.quick_cost, []
     for alike in report.classes[:_MOST_STAGES]:
-        counts = (f"{len(ops):,}" for ops in alike.kept_and_pruned(report.last_shared))
+        counts = (f"{len(ops):,}" for ops in report.kept_and_pruned(alike))
         received = format_bytes(alike.traffic.recv_bytes) if report.is_local else ""
-        peak = format_bytes(cost.costs[alike.members[0].rank].memory.peak) if cost else ""
+        peak = format_bytes(cost.costs[alike.first].memory.peak) if cost else ""
         cells.append([format_ranks(alike.ranks, 2), *counts, received, peak])
     header = ["ranks", "ops kept", "pruned", "receives" if report.is_local else "", "peak memory" if cost else ""]
     page.table(header, "<>>>>", cells)
@@ -102,10 +102,10 @@ def _write_shapes(page: Page, report: PartitionSummary) -> None:
 
 def _write_passes(page: Page, report: PartitionSummary) -> None:
     """Only how the number of ops grows and shrinks, which costs nothing to find."""
-    first = report.classes[0]
-    counts = [(name, sum(1 for _ in program.walk())) for name, program in first.stages]
+    alike = report.classes[0]
+    counts = [(name, sum(1 for _ in program.walk())) for name, program in alike.stages]
     steps = [f"{name}\0{after - before:+,}" for (_, before), (name, after) in pairwise(counts) if after != before]
     page.heading("Passes")
-    text = f"{format_count(counts[0][1], 'op')} as read, {counts[-1][1]:,} on rank {first.members[0].rank}"
+    text = f"{format_count(counts[0][1], 'op')} as read, {counts[-1][1]:,} on rank {alike.first}"
     for line in wrap(f"{text}{': ' if steps else ''}{', '.join(steps)}.", _WIDTH, break_on_hyphens=False):
         page.line("  " + line.replace("\0", " "))  # so that no line ends between a pass and its figure
