@@ -54,8 +54,8 @@ class Origins(NamedTuple):
     source: Program
     lowered: Program
     chosen: Representatives
-    passes: Sequence[str]
-    version: str
+    passes: Sequence[str] = ()
+    version: str = ""
 
 
 class CostSummary:

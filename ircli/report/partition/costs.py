@@ -55,7 +55,7 @@ class PartitionCost(CostSummary):
 
     @property
     def notes(self) -> list[str]:
-        notes = [*(self.recv_doubts | self.memory_doubts)]
+        notes = [*(self._doubts["recv_bytes"] | self._doubts["peak_memory_bytes"])]
         if self._timed and not self.step:
             notes.append("the ranks wait for each other, so there is no time; `ircli verify` says where")
         if self.peak_memory_bytes > self.cluster.memory:
