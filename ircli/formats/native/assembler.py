@@ -1,17 +1,14 @@
-"""Makes a checked `Program` of a draft: looks up names and ops, infers types, and locates every error."""
+"""Makes a checked `Program` of a draft: looks up names and ops, expands modules, and locates every error."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Any
 
 from ircli.formats.dropout_masks import DROPOUTS, assign_seeds
 from ircli.formats.native import stands_for
-from ircli.formats.native.attrs import normalize_attrs
 from ircli.formats.native.draft import (
     PLAN_KEYS,
-    UNWRITTEN,
     InputDraft,
     ModuleDraft,
     OpDraft,
@@ -22,25 +19,23 @@ from ircli.formats.native.draft import (
     Statement,
     TensorDraft,
     UseDraft,
-    VectorDraft,
     written_names,
 )
 from ircli.formats.native.modules import check_modules
 from ircli.formats.native.port_order import Standing, input_order, output_order
 from ircli.formats.native.scope import Scope
-from ircli.formats.native.sizes import INDEX, Sizes, restore_names
+from ircli.formats.native.signatures import Signatures
+from ircli.formats.native.sizes import Sizes
 from ircli.formats.native.types import Annotations
 from ircli.formats.options import NO_OPTIONS, ReadOptions
 from ircli.formats.plan.schema import check_keys, drop_nulls
 from ircli.ir import (
     REDUCTIONS,
     REGISTRY,
-    Attrs,
     Block,
     Builder,
     IllFormed,
     Input,
-    Layout,
     Literal,
     Names,
     Op,
@@ -52,25 +47,18 @@ from ircli.ir import (
     TensorType,
     Type,
     Value,
-    VectorType,
     dtypes,
     lookup,
 )
-from ircli.ir.attrs import RANKS
-from ircli.ir.builder import infer
 from ircli.ir.op_rules import types_of
 from ircli.ir.plan import Plan
-from ircli.ir.rewriting.calls import find_function
-from ircli.ir.well_formed import check_interface, check_needs
+from ircli.ir.well_formed import check_interface
 from ircli.ops.creation import full
-from ircli.ops.scheduling import call, function
+from ircli.ops.scheduling import function
 from ircli.support.documents.located import Table, as_count, as_counts, as_name
 from ircli.support.errors import InputError, Location, suggest
 from ircli.support.limits import MAX_RANKS
 from ircli.support.text import format_count
-
-# An op's attributes, result types and needs.
-_Signature = tuple[Attrs, Sequence[Type], tuple[Layout | None, ...] | None]
 
 
 class IllFormedRank(IllFormed):
@@ -169,7 +157,6 @@ class _Assembler:
         self.modules = draft.modules
         self.annotations = annotations
         self.sizes = annotations.sizes
-        self.rank = rank
         self.groups = _groups(draft.header.table("groups", "{tp: [0, 1]}"))
         self.names = Names(chain((entry.value for entry in draft.inputs), written_names(draft.ops)))
         self.numbers = Builder(self.names)  # makes tensors of the numbers that stand as outputs
@@ -177,8 +164,7 @@ class _Assembler:
         self.inputs: list[tuple[Input, Origin]] = []
         self.outside_names = {name: entry.origin for entry in draft.inputs for name in (entry.name, *entry.aliases)}
         self.ops: list[Op] = []
-        self.functions: dict[str, Block] = {}
-        self.signatures: dict[object, _Signature] = {}
+        self.signatures = Signatures(annotations, self.groups, rank)
         self.seedless: set[Op] = set()
 
     # Inputs and outputs
@@ -321,15 +307,7 @@ class _Assembler:
             raise IllFormed(f"{draft.kind} is a module, and no op", hint=f"write `y = use {draft.kind}(x)`")
         kind, operands = lookup(draft.kind), self.read_operands(draft.operands, origin, stem)
         regions = self.regions(kind, draft, operands) if kind.regions or draft.regions else ()
-        # All but the names is the same from layer to layer, so it is worked out once.
-        key = (kind, draft.attrs, draft.types, draft.needs, len(draft.names), *[value.type for value in operands])
-        signature = None if regions else self.signatures.get(key)
-        if signature is None:
-            index_reads = self.sizes.index_reads
-            signature = self.signature(kind, draft, operands, regions)
-            if index_reads == self.sizes.index_reads and INDEX not in self.sizes.dims:  # a repeat would hide that one
-                self.signatures[key] = signature
-        attrs, types, needs = signature
+        attrs, types, needs = self.signatures.of(kind, draft, operands, regions)
         if draft.names:
             results = tuple([self.scope.define(name, type_, origin.place) for name, type_ in zip(draft.names, types)])
         else:
@@ -339,41 +317,8 @@ class _Assembler:
         if kind in DROPOUTS and draft.attrs.get("seed") is None:
             self.seedless.add(self.ops[-1])
         if kind is function:
-            self.functions[attrs["name"]] = regions[0]
+            self.signatures.functions[attrs["name"]] = regions[0]
         return results
-
-    def signature(
-        self, kind: OpDef, draft: OpDraft, operands: tuple[Value, ...], regions: tuple[Block, ...]
-    ) -> _Signature:
-        flat = types_of(operands)
-        ndim = flat[0].tensors[0].ndim if flat else 0
-        written = normalize_attrs(kind, draft.attrs, ndim)
-        named = self.sizes.named_attrs(kind, written, ndim)
-        given = Attrs(written | named | self.named_groups(kind, written))
-        if kind is call and not draft.types:
-            body = find_function(self.functions, kind.bind(given, ndim)["function"])
-            declared = list(types_of(body.yields))
-        elif kind.result_check:
-            declared = [self.annotations.type(each) for each in draft.types]
-        else:
-            inferred = _pack_vectors(kind, draft, infer(kind, operands, given, None, regions, self.rank)[1])
-            declared = list(map(self.annotations.type, draft.types or [UNWRITTEN] * len(inferred), inferred))
-        attrs, _ = infer(kind, operands, given, declared, regions, self.rank)
-        if draft.names and len(draft.names) != len(declared):
-            raise _count_error(kind, len(declared), len(draft.names), "name")
-        needs = None if draft.needs is None else tuple(map(self.annotations.layout, draft.needs))
-        check_needs(Op(kind, operands, (), attrs, draft.origin, regions, needs))
-        return restore_names(attrs, named) if named else attrs, declared, needs
-
-    def named_groups(self, kind: OpDef, attrs: Attrs) -> dict[str, Any]:
-        found = {}
-        for key, name in attrs.items():
-            if isinstance(name, str) and key in kind.attrs and kind.attrs[key].convert is RANKS.convert:
-                if name not in self.groups:
-                    hint = suggest(name, self.groups) if self.groups else "declare it, or give the list of ranks"
-                    raise IllFormed(f"unknown group {name!r}", hint=hint)
-                found[key] = self.groups[name]
-        return found
 
     def regions(self, kind: OpDef, draft: OpDraft, operands: Sequence[Value]) -> tuple[Block, ...]:
         """The op's regions, in its own order. One that is not written is empty."""
@@ -411,29 +356,3 @@ def _check_shard(shard: Shard | None, location: Location | None) -> Shard | None
         if kinds.count(kind) > 1:
             raise IllFormed(f"a shard is a term of two reductions by {kind}", location, "count their terms as one")
     return shard
-
-
-def _pack_vectors(kind: OpDef, draft: OpDraft, flat: Sequence[Type]) -> Sequence[Type]:
-    """An op's flat result types, packed into the vectors that its names and written types ask for."""
-    widths = [len(written.tensors) if isinstance(written, VectorDraft) else 1 for written in draft.types]
-    count = len(draft.names) or len(widths) or len(flat)
-    if widths and len(widths) != count:
-        raise _count_error(kind, count, len(widths), "type")
-    if kind.variadic_results and not kind.regions and count == 1 != len(flat):
-        return [_vector(flat)]
-    if (sum(widths) if widths else count) != len(flat):
-        raise _count_error(kind, len(flat), sum(widths) or count, "name" if draft.names else "type")
-    grouped, start = [], 0
-    for written, width in zip(draft.types, widths):
-        grouped.append(_vector(flat[start : start + width]) if isinstance(written, VectorDraft) else flat[start])
-        start += width
-    return grouped or flat
-
-
-def _vector(types: Sequence[Type]) -> VectorType:
-    return VectorType(tuple(type_.tensors[0] for type_ in types))
-
-
-def _count_error(kind: OpDef, results: int, given: int, what: str) -> IllFormed:
-    message = f"{kind.name} has {format_count(results, 'result')} here, not {given}"
-    return IllFormed(message, hint=f"give one {what} per result")
