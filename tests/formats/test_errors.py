@@ -60,6 +60,7 @@ UNREADABLE = [
     (text("y = add(x, " + "9" * 5000 + ")"), 3, "too large"),
     (text("y = sum(x, axis=" + "[" * 5000 + ")"), 3, "nested more than"),
     (text(*["if(true) then {"] * 5000), 43, "nested more than"),
+    (text("y = reshape(x, shape=(2, 4))"), 3, "a list stands in square brackets"),
     (text("ouput x"), 3, "did you mean 'output'"),
     (text("inf = exp(x)"), 3, "double quotes"),
     (text("if(true) then {", "output x"), 4, "close the region of line 3"),
@@ -68,6 +69,7 @@ UNREADABLE = [
 ILL_FORMED = [
     (text("y = matmull(x, x)"), 3, "unknown op 'matmull'.*did you mean 'matmul'"),
     (text(f"output x piece[0:4 of {2**62}, 0:2 of 2]"), 3, "beyond the limit"),
+    (text("y = call(x)"), 3, "^p:3: call"),
     (text("y = matmul(x)"), 3, "takes 2 operands, not 1"),
     (text("y = sum(x, axes=0)"), 3, "did you mean 'axis'"),
     (text("y = sum(x, keepdims=true)", "z = sum(x, keepdims=1)"), 4, "true or false"),
@@ -93,7 +95,6 @@ ILL_FORMED = [
     (text("param a : f32[] init(1)", "param b : f32[] name(a) init(2)"), 4, "one tensor, but start as 1 and 2"),
     (text("update w = x"), 3, "no input of that name"),
     (text("y = exp(z) | from old.ir:9"), 3, "not defined"),
-    (text("dim n = 2", "y = layer_norm(x, eps=n)"), 4, "cannot take the named size n"),
     (text("dim batch = 2", "input y : f32[bach]"), 4, "did you mean 'batch'"),
     (yaml_("{out: y, op: add, in: [x, inf]}"), 4, r"writes these numbers \.inf"),
     (yaml_("{out: y, op: exp, in: [x], dtype: f33}"), 4, "unknown dtype"),

@@ -158,6 +158,66 @@ def test_a_use_may_stand_in_a_loop_and_yield_several_results():
     assert ircli.run(whole, {"x": np.float32(3)})["y"] == 192
 
 
+def test_a_result_is_named_by_its_use_though_a_branch_has_the_same_name():
+    whole = program(
+        """plan train = {loss: loss, optimizer: {kind: sgd, lr: 1.0}}
+        module head() {
+          param w : f32[2]
+          y = if(true) then {
+            y = sum(square(w))
+            yield y
+          } else {
+            y = sum(w)
+            yield y
+          }
+          yield y
+        }
+        loss = use head()"""
+    )
+    assert ircli.run(whole, {"head.w": np.float32([1, 3])})["head.w"].tolist() == [-1, -3]
+
+
+def test_each_instance_writes_its_own_cache():
+    whole = program(
+        """input x : f32[2@dp, 1]
+        module layer(x) {
+          param cache : f32[2@dp, 3] init(0) stop_gradient
+          assign_out_(update_slice(cache, x, axis=1, start=index), cache)
+          y = add(x, sum(cache, axis=1, keepdims=true))
+          yield y
+        }
+        y = use layer(x) repeat 2
+        output y""",
+        "dp=2",
+    )
+    found = ircli.run(checked_ranks(whole), {"x": np.float32([[1], [5]])})
+    assert found["layer.0.cache"].tolist() == [[1, 0, 0], [5, 0, 0]]
+    assert found["layer.1.cache"].tolist() == [[0, 2, 0], [0, 10, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new"),
+    [(YAML, "    yield: [y]", "    updates: {up: y}\n    yield: [y]"), (TEXT, "yield y", "update up = y\nyield y")],
+    ids=["yaml", "text"],
+)
+def test_an_update_in_a_module_is_told_how_to_write(cli, text, old, new):
+    refused = cli("opt", save(text.replace(old, new, 1)))
+    assert refused.code == 2 and "assign_out_(" in refused.err
+
+
+def test_a_size_may_stand_in_an_attribute_that_cannot_keep_its_name(cli, write):
+    body = "dim theta = 5\ndim n = 2\ninput x : f32[2, 4]\ny = sum(rotary(x, base=theta * 100), axis=n - 3)\noutput y"
+    assert cli("opt", write("p.ir", body), "--dim", "theta=7", "-o", "flat.ir").code == 0
+    flat = Path("flat.ir").read_text()
+    assert "base=700.0" in flat and "axis=[1]" in flat
+    assert cli("opt", "flat.ir", "--dim", "theta=9").code == 2
+
+
+def test_a_group_may_have_the_name_of_a_size():
+    text = "program p rank(0) world(2) {\ngroup index = [0, 1]\nbarrier(group=index)\n}"
+    assert ircli.parse(text).ops[0].attrs["group"] == (0, 1)
+
+
 def test_a_size_with_any_name_is_still_one_name():
     whole = ircli.parse(
         "dims: {seq-len: 3, in: 2, index: 5}\ninputs: {x: {shape: [seq-len, in * index]}}\noutputs: [x]"
@@ -172,6 +232,7 @@ def test_a_size_with_any_name_is_still_one_name():
         ("tanh(matmul(x, up))", "add(bias, up)", "prog.yaml:13: in layers.0.mlp: 'bias' is not defined"),
         ("shape: [hidden, wide]", "shape: [hidden, wide + index]", "prog.yaml:13: in layers.1.mlp: matmul"),
         ("shape: [hidden, wide]", "shape: [hidden, wide / (1 - index)]", "10: in layers.1.mlp: the division 12 / 0"),
+        ("shape: [hidden, wide]", "shape: [hidden, -1]", "10: in layers.0.mlp: a module's parameter cannot have a dyn"),
         ("wide: 2 * hidden", "wide: hidden / 4", "prog.yaml:1: the division 6 / 4 in 'hidden / 4' is not exact"),
         ("wide: 2 * hidden", "wide: 2 * wide", "prog.yaml:1: the size wide is defined by itself"),
         ("wide: 2 * hidden", "wide: 2 - hidden", "prog.yaml:1: the size '2 - hidden' is -4"),
@@ -257,6 +318,20 @@ def test_functions_that_are_written_by_hand_are_partitioned(cli, write):
     assert "output h piece[0:4 of 4, 0:6 of 6]" in Path("ranks/rank3.ir").read_text()
     step = ("--set", "train.loss=loss", "--set", "train.recompute=[mlp.up.proj]")
     assert cli("verify", file, *step, "--json").json["checks"]["proof"] == "passed"
+
+
+def test_a_function_may_yield_a_number_and_lay_out_its_arguments(cli, write):
+    body = """input x : f32[4@dp, 4]
+    function(name=f) body(v : f32[4, 4@tp]) {
+      y = exp(v)
+      yield y, 2.0
+    }
+    h, two = call(x, function=f)
+    output h, two"""
+    assert cli("opt", write("p.ir", body, "mesh(dp=2, tp=2)"), "-o", "p.yaml").code == 0
+    assert cli("verify", "p.yaml", "--json").json["checks"]["proof"] == "passed"
+    assert "output h piece[0:4 of 4, 2:4 of 4]" in cli("partition", "p.yaml", "--rank", 1).out
+    assert ircli.run(ircli.load("p.yaml"), {"x": np.zeros((4, 4), "f4")})["two"] == 2
 
 
 def test_each_call_and_each_instance_draws_its_own_mask():

@@ -108,6 +108,7 @@ RIGHT_PROGRAMS = [
     "inputs: [{x: {type: 'f32[4]', init: 0, aliases: z}}]\nops: null\noutputs: [x, {y: x}]",
     "dims: {n: 4}\nparams: {x: {shape: [n], dtype: float32}}\nops: [{op: reshape, in: x, attrs: {shape: [n, -1]}}]",
     X + "ops:\n- y = exp(x)\n- z = exp(y) : f32[4@dp, 2]",
+    X + "dims: {n: 2}\nops: [{op: sum, in: [x], attrs: {axis: n - 2}}, {op: rotary, in: [x], attrs: {base: 5 * n}}]",
     X + "ops: [{op: add, in: [x, 1e-5], shard: [[dp], '?'], attrs: null}]",
     X + "ops: [{out: [a, b], op: split, in: [x], attrs: {sections: 2}, shape: [[2, 2], [2, 2]], dtype: f32}]",
     X + "ops: [{op: sum, in: [x], attrs: {axis: null, keepdims: true}}]\ntrain: {micro_batches: 2}",

@@ -195,6 +195,8 @@ class _Assembler:
     def add_module_param(self, draft: InputDraft) -> None:
         """Inputs that share an outside name are tied, which must not happen by accident."""
         origin = self.scope.locate(draft.origin)
+        if isinstance(draft.type, TensorDraft) and None in (draft.type.shape or ()):
+            raise IllFormed("a module's parameter cannot have a dynamic size", origin.place, "name that size in `dims`")
         names = [self.scope.qualify(name) for name in (draft.name, *draft.aliases)]
         for name in names:
             first = self.outside_names.setdefault(name, origin)
@@ -205,11 +207,8 @@ class _Assembler:
 
     def output(self, draft: OutputDraft) -> Output:
         try:
-            value = self.scope.read(draft.value)
-            found = TensorType(value.shape, dtypes.concrete(value.dtype))
-            if isinstance(value, Literal):
-                self.numbers.origin, self.numbers.stem = draft.origin, draft.name
-                value = self.numbers.call(full, shape=(), value=value.number, dtype=found.dtype).value
+            value = _as_tensor(self.scope.read(draft.value), self.numbers, draft.origin, draft.name)
+            found = TensorType(value.shape, value.dtype)
             declared = self.annotations.type(draft.type, found)
             if declared.bare is not found:
                 raise IllFormed(f"output {draft.name!r} is a {found}, but is declared as a {declared.bare}")
@@ -307,6 +306,8 @@ class _Assembler:
             raise IllFormed(f"{draft.kind} is a module, and no op", hint=f"write `y = use {draft.kind}(x)`")
         kind, operands = lookup(draft.kind), self.read_operands(draft.operands, origin, stem)
         regions = self.regions(kind, draft, operands) if kind.regions or draft.regions else ()
+        if kind is function:
+            regions = (self.yield_tensors(regions[0], origin),)
         attrs, types, needs = self.signatures.of(kind, draft, operands, regions)
         if draft.names:
             results = tuple([self.scope.define(name, type_, origin.place) for name, type_ in zip(draft.names, types)])
@@ -334,18 +335,29 @@ class _Assembler:
     def block(self, draft: RegionDraft, operands: Sequence[Type], location: Location | None) -> Block:
         """A region's arguments stand for the op's last operands. A function has none, so its types are written."""
         standing: Sequence[Type | None] = operands or [None] * len(draft.args)
-        outer, spare = len(self.scope.visible), len(standing) - len(draft.args)
+        spare = len(standing) - len(draft.args)
         if spare < 0:
             message = f"the region {draft.name!r} has {len(draft.args)} arguments, more than the op has operands"
             raise IllFormed(message, hint="give one argument per carried value")
-        args = tuple(
-            self.scope.define(name, self.annotations.type(written, carried), location)
-            for (name, written), carried in zip(draft.args, standing[spare:])
-        )
-        ops, yields = self.block_ops(draft.ops), self.read_yields(draft.yields, draft.yielded_at)
-        while len(self.scope.visible) > outer:
-            self.scope.visible.popitem()
-        return Block(ops, yields, args)
+        with self.scope.region():
+            args = tuple(
+                self.scope.define(name, self.annotations.type(written, carried), location)
+                for (name, written), carried in zip(draft.args, standing[spare:])
+            )
+            return Block(self.block_ops(draft.ops), self.read_yields(draft.yields, draft.yielded_at), args)
+
+    def yield_tensors(self, body: Block, origin: Origin) -> Block:
+        """The results of a call have the types of what its function yields, and a number has none."""
+        numbers = Builder(self.names)
+        yields = tuple(_as_tensor(value, numbers, origin, "number") for value in body.yields)
+        return Block((*body.ops, *numbers.ops), yields, body.args)
+
+
+def _as_tensor(value: Value, builder: Builder, origin: Origin, stem: str) -> Value:
+    if not isinstance(value, Literal):
+        return value
+    builder.origin, builder.stem = origin, stem
+    return builder.call(full, shape=(), value=value.number, dtype=dtypes.concrete(value.dtype)).value
 
 
 def _check_shard(shard: Shard | None, location: Location | None) -> Shard | None:

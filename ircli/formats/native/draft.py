@@ -15,6 +15,7 @@ from ircli.support.errors import InputError, Location, suggest
 PLAN_KEYS = tuple(key for key in Plan.KEYS if key not in ("mesh", "dims"))  # a program has these itself
 # YAML that is truncated at a line is still YAML, so ircli writes these comments round a program.
 YAML_OPENING, YAML_CLOSING = "# This program runs up to the line `# end`.", "# end"
+UPDATE_HINT = "a module writes its parameter in place, as in `assign_out_(next_cache, cache)`"
 
 Size = int | str | None  # a number, an expression of the names in `dims`, or dynamic
 Reference = str | Number  # a value's name, or a literal

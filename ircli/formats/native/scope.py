@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from ircli.formats.native.draft import Reference, Statement, written_names
 from ircli.ir import IllFormed, Literal, Names, Origin, Type, Value
@@ -13,7 +14,7 @@ from ircli.support.errors import Location, suggest
 class Scope:
     """`path` is that of the instance, and empty for the program, whose own names `names` has reserved.
 
-    `results` has the names that the instance's user gives to the values that it yields.
+    `results` has the names that the instance's user gives to the values that it yields, none of which is in a region.
     """
 
     def __init__(
@@ -25,6 +26,7 @@ class Scope:
         self.defined: dict[str, Location | None] = {}
         self.making: Sequence[str] = ()
         self.instances: dict[str, Location] = {}
+        self.open_regions = 0
 
     def qualify(self, name: str) -> str:
         return f"{self.path}.{name}" if self.path and name else self.path or name
@@ -38,9 +40,19 @@ class Scope:
         )
         return origin._replace(location=location, written_at=written_at, module=self.qualify(origin.module))
 
+    @contextmanager
+    def region(self) -> Iterator[None]:
+        """The names that are defined in it end with it."""
+        outer = len(self.visible)
+        self.open_regions += 1
+        yield
+        self.open_regions -= 1
+        while len(self.visible) > outer:
+            self.visible.popitem()
+
     def allocate(self, name: str) -> str:
         """The name in the flat program. One that has served in a region that has ended gets a number."""
-        if name in self.results:
+        if name in self.results and not self.open_regions:
             return self.results.pop(name)
         return self.names.fresh(self.qualify(name)) if self.path or name in self.defined else name
 

@@ -6,24 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ircli.formats.native.attrs import normalize_attrs
-from ircli.formats.native.draft import (
-    UNWRITTEN,
-    OpDraft,
-    VectorDraft,
-)
-from ircli.formats.native.sizes import INDEX, restore_names
+from ircli.formats.native.draft import UNWRITTEN, OpDraft, VectorDraft
+from ircli.formats.native.sizes import INDEX
 from ircli.formats.native.types import Annotations
-from ircli.ir import (
-    Attrs,
-    Block,
-    IllFormed,
-    Layout,
-    Op,
-    OpDef,
-    Type,
-    Value,
-    VectorType,
-)
+from ircli.ir import Attrs, Block, IllFormed, Layout, Op, OpDef, Type, Value, VectorType
 from ircli.ir.attrs import RANKS
 from ircli.ir.builder import infer
 from ircli.ir.op_rules import types_of
@@ -60,9 +46,10 @@ class Signatures:
         flat = types_of(operands)
         ndim = flat[0].tensors[0].ndim if flat else 0
         written = normalize_attrs(kind, draft.attrs, ndim)
+        written = Attrs(written | self._named_groups(kind, written))
         named = self.sizes.named_attrs(kind, written, ndim)
-        given = Attrs(written | named | self._named_groups(kind, written))
-        if kind is call and not draft.types:
+        given = Attrs(written | named)
+        if kind is call and not draft.types and "function" in given:
             body = find_function(self.functions, kind.bind(given, ndim)["function"])
             declared = list(types_of(body.yields))
         elif kind.result_check:
@@ -75,7 +62,7 @@ class Signatures:
             raise _count_error(kind, len(declared), len(draft.names), "name")
         needs = None if draft.needs is None else tuple(map(self.annotations.layout, draft.needs))
         check_needs(Op(kind, operands, (), attrs, draft.origin, regions, needs))
-        return restore_names(attrs, named) if named else attrs, declared, needs
+        return self.sizes.restore_names(attrs, named) if named else attrs, declared, needs
 
     def _named_groups(self, kind: OpDef, attrs: Attrs) -> dict[str, Any]:
         found = {}

@@ -70,7 +70,7 @@ class Sizes:
             self.index_reads += 1
             return self.index
         if name not in self.dims:
-            hint = suggest(name, self.dims) if self.dims else f"add it to `dims`, or give --dim {name}=8"
+            hint = suggest(name, self.dims) if self.dims else "add it to `dims`"
             raise IllFormed(
                 f"unknown size {name!r}", hint="it stands only inside a `repeat`" if name == INDEX else hint
             )
@@ -79,8 +79,11 @@ class Sizes:
     def settle(self, size: int | str) -> int:
         """The value of a size that a flat program keeps no trace of, so that it cannot be changed there."""
         if isinstance(size, str):
-            self.settled.update(_with_definitions(names_in_size(self.text_of(size) or "", self.dims), self.dims))
+            self._note_settled(self.text_of(size) or "")
         return self.value(size)
+
+    def _note_settled(self, text: str) -> None:
+        self.settled.update(_with_definitions(names_in_size(text, self.dims), self.dims))
 
     def repeats(self, use: UseDraft) -> int:
         try:
@@ -148,6 +151,17 @@ class Sizes:
                     found[key] = self._name_sizes(value)
         return found
 
+    def restore_names(self, bound: Attrs, named: Mapping[str, Any]) -> Attrs:
+        """Fresh attributes in which the sizes have their names again. `bound` is shared, so it stays as it is.
+
+        A size that binding has made a float, or another number, keeps no name, and so is settled.
+        """
+        attrs = Attrs(bound | {key: _overlay(value, bound[key]) for key, value in named.items()})
+        for key, value in named.items():
+            for lost in _size_names(value) - _size_names(attrs[key]):
+                self._note_settled(lost)
+        return attrs
+
     def _name_sizes(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(map(self._name_sizes, value))
@@ -181,9 +195,9 @@ def _with_definitions(names: Iterable[str], dims: Mapping[str, int]) -> set[str]
 
 def _check_options(written: Table, inputs: Sequence[InputDraft], options: ReadOptions, file: Location) -> None:
     sizes = [size for entry in inputs for size in _shape(entry) if isinstance(size, str)]
-    known = {*written, *sizes, *(name for size in sizes for name in names_in_size(size, written))}
+    known = {*written, *(name for size in sizes for name in names_in_size(size, written))}
     for name, size in options.dims.items():
-        if name not in known:
+        if name not in known and name not in sizes:  # such as `seq-len`, which this makes one name
             raise options.refuse_dim(name, "the program has no such named size", file, suggest(name, known))
         as_known_size(size, f"--dim {name}", file)
     options.check_shape_names({name for entry in inputs for name in _names(entry)}, file)
@@ -210,15 +224,6 @@ def sizes_in_use(program: Program) -> set[str]:
     texts |= {text for entry in program.inputs for text in entry.dims if text}
     names = (name for text in texts for name in names_in_size(text, program.dims))
     return _with_definitions(names, program.dims) | program.settled_dims
-
-
-def restore_names(bound: Attrs, named: Mapping[str, Any]) -> Attrs:
-    """Fresh attributes in which the sizes have their names again. `bound` is shared, so it stays as it is."""
-    attrs = Attrs(bound | {key: _overlay(value, bound[key]) for key, value in named.items()})
-    for key, value in named.items():
-        if lost := _size_names(value) - _size_names(attrs[key]):
-            raise IllFormed(f"the attribute {key} cannot take the named size {min(lost)}", hint="write the number")
-    return attrs
 
 
 def _overlay(given: Any, bound: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 from ircli.formats.native.draft import (
     PLAN_KEYS,
     UNWRITTEN,
+    UPDATE_HINT,
     YAML_CLOSING,
     YAML_OPENING,
     InputDraft,
@@ -187,6 +188,8 @@ def _term(value: Any, what: str, location: Location | None) -> Term:
 
 def _module(modules: Table, name: str, lines: Parser) -> ModuleDraft:
     module, location = modules.table(name, "{in: [x], ops: [...], yield: [y]}"), _line(modules, name)
+    if "updates" in module:
+        raise InputError("a module has no `updates`", module.where("updates"), UPDATE_HINT)
     module.allow(_MODULE, f"the module {name}")
     params, standings = _ports(module, {"params": True}, _input)
     if any(standing.position is not None for standing in standings):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ircli.ir.attrs import Attrs
-from ircli.ir.graph import Block, Literal, Op, Value, walk
+from ircli.ir.graph import Block, Op, Value, walk
 from ircli.ir.opdef import lookup
 from ircli.ir.program import Program
 from ircli.ir.rewriting.rewriter import Rewriter, clone_ops
@@ -91,7 +91,7 @@ class _Inliner(Rewriter):
             self.bodies[op.attrs["name"]] = self.visit_block(op.regions[0])
         elif op.kind.name == CALL:
             body = self.bodies[op.attrs["function"]]
-            copies = dict(zip(body.args, op.operands))
+            copies = dict(zip(body.args, self.lay_out_operands(op, body)))
             ops = clone_ops(body.ops, copies, self.builder)
             results = [copies.get(value, value) for value in body.yields]
             if _is_written(op, self.program):
@@ -102,12 +102,21 @@ class _Inliner(Rewriter):
         else:
             self.keep(op)
 
+    def lay_out_operands(self, call: Op, body: Block) -> Iterator[Value]:
+        """A function that is written by hand may state the layouts of its arguments."""
+        for arg, operand in zip(body.args, call.operands):
+            if arg.layout is not None and _is_written(call, self.program):
+                laid_out = self.builder.value(arg.type, arg.name)
+                self.builder.ops.append(Op(lookup("reshard"), (operand,), (laid_out,), Attrs(), call.origin))
+                operand = laid_out
+            yield operand
+
     def add_written_call(self, call: Op, ops: list[Op], results: list[Value]) -> None:
         """A plan may name the call's module and its results, and those may have layouts."""
         self.builder.ops += _move_into(call.origin.module, ops)
         made = {value for op in ops for value in op.results}
         for old, new in zip(call.results, results):
-            if old.layout is not None and not isinstance(new, Literal):
+            if old.layout is not None:
                 self.builder.ops.append(Op(lookup("reshard"), (new,), (old,), Attrs(), call.origin))
                 continue
             if new in made:  # a copy, which is part of no program yet

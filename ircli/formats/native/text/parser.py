@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from ircli.formats.native.draft import (
     PLAN_KEYS,
     UNWRITTEN,
+    UPDATE_HINT,
     InputDraft,
     LayoutDraft,
     ModuleDraft,
@@ -233,6 +234,8 @@ class Parser:
                 statement.end()
             else:
                 hint = f"close the {what} of line {opened.line} with `}}` first"
+                if params is not None and statement.token == "update":
+                    hint = UPDATE_HINT
                 raise InputError(f"`{statement.token}` cannot stand in a {what}", statement.location, hint)
         raise InputError(f"this {what} is never closed", opened, "end it with `}`")
 

@@ -176,6 +176,8 @@ class Scanner:
                 break
             awaits_operand = token[-1] in _OPERATORS or token == "("
             end += 1
+        if depth and token == ",":
+            raise InputError("a `,` cannot stand in a size", self.location, "a list stands in square brackets: [8, 16]")
         count = end - self.index
         return " ".join([self.advance() for _ in range(count)]) if count > 1 else None
 
