@@ -1,9 +1,10 @@
-"""A plug-in for the tests of blame: passes that are wrong, each in its own way, and two that are right."""
+"""A plug-in for the tests of blame: passes that are wrong, each in its own way, and some that are right."""
 
 from ircli.passes.cse import CommonSubexpressionElimination
+from ircli.passes.to_local import ToLocal
 
 import ircli
-from ircli.ir import Rewriter, lookup
+from ircli.ir import Literal, Rewriter, lookup
 
 
 def edit(program, kind, change, module="layers.1"):
@@ -79,6 +80,56 @@ class DropOnRank(ircli.RankPass):
 
     def run_for(self, program, rank):
         return Rebuilder(program, "all_reduce", "nothing").run() if rank == 2 else program
+
+
+class Halver(Rewriter):
+    def visit(self, op):
+        if op.kind.name != "silu" or not op.origin.module.startswith("layers.1"):
+            return self.keep(op)
+        builder = self.stand_at(op)
+        (again,) = builder.emit(op.kind, op.operands)
+        self.replace(op.results, builder.emit(lookup("multiply"), [again, Literal(0.5)]))
+
+
+class Halve(ircli.Pass):
+    name = "halve"
+
+    def run(self, program):
+        return Halver(program).run()
+
+
+class DerivedToLocal(ToLocal):
+    name = "derived-to-local"
+    wrong: bool = False
+
+    def run_for(self, program, rank):
+        return super().run_for(look_ahead(program) if self.wrong else program, rank)
+
+
+class OwnToLocal(ircli.RankPass):
+    """There are no rank programs without it, and nothing says which built-in pass could take its place."""
+
+    name = "own-to-local"
+
+    def run_for(self, program, rank):
+        return ToLocal().run_for(program, rank)
+
+
+class Fussy(ircli.Pass):
+    """It holds on to what a pass before it did."""
+
+    name = "fussy"
+
+    def run(self, program):
+        assert not all(op.attrs["causal"] for op in program.walk() if op.kind.name == "attention")
+        return program
+
+
+class WriteEarly(ircli.Pass):
+    name = "write-early"
+
+    def run(self, program):
+        return program.replace(ops=tuple(sorted(program.ops, key=lambda op: op.kind.name != "assign_out_")))
 
 
 class InPlace(ircli.Pass):

@@ -36,6 +36,11 @@ CAUSAL = "changed `causal` from true to false in layers.1.attn (model.yaml:12)"
 TRAIN = ("--set", "train={loss: loss, micro_batches: 2, optimizer: {kind: sgd}}")
 
 
+def in_place_of(built_in, *passes):
+    at = DEFAULT.index(built_in)
+    return [*DEFAULT[:at], *passes, *DEFAULT[at + 1 :]]
+
+
 @pytest.fixture
 def verify(tmp_path):
     (tmp_path / "model.yaml").write_text(MODEL)
@@ -66,6 +71,8 @@ def test_a_pass_is_named_wherever_it_stands(verify, after):
         (["default", "drop-on-rank", "harmless"], "drop-on-rank", "removed all_reduce in layers.1.attn"),
         (["rebuild:becomes=gelu", "fuse-attn", "default"], "rebuild", "replaced silu with gelu in layers.1.attn"),
         (["rebuild:becomes=nothing", "default"], "rebuild", "removed silu in layers.1.attn (model.yaml:13)."),
+        (["halve", "default"], "halve", "added multiply with 0.5 in layers.1.attn (model.yaml:13)."),
+        (in_place_of("to-local", "derived-to-local:wrong=true"), "derived-to-local", f"{CAUSAL}."),
         ([*DEFAULT[:7], "cse:wrong=true", *DEFAULT[8:]], "cse", CAUSAL),
         (
             [*DEFAULT[:11], "rebuild:kind=silu,becomes=relu", *DEFAULT[11:]],
@@ -78,6 +85,21 @@ def test_what_it_changed_is_told(verify, passes, name, change):
     named, told = verify(passes)
     assert named == {name}
     assert f"`{name}` {change}" in told
+
+
+@pytest.mark.parametrize("innocent", ["derived-to-local", "own-to-local"])
+def test_a_later_pass_that_cannot_be_left_out_is_not_named(verify, innocent):
+    assert verify(["fuse-attn", *in_place_of("to-local", innocent)])[0] == {"fuse-attn"}
+
+
+def test_a_pass_that_fails_in_the_search_alone_leaves_the_verdict_as_it_is(verify):
+    assert verify(["fuse-attn", *in_place_of("to-local", "fussy", "own-to-local")], exits=1)[0] == {None}
+
+
+def test_a_write_that_is_moved_before_a_read_is_told(verify, tmp_path):
+    ops = "ops: [y = exp(w), 'assign_out_(x, w)']"
+    (tmp_path / "model.yaml").write_text(f"inputs: {{x: 'f32[4]'}}\nparams: {{w: 'f32[4]'}}\n{ops}\noutputs: [y]")
+    assert "`write-early` moved assign_out_ before exp at model.yaml:3." in verify(["write-early", "default"])[1]
 
 
 def test_the_proof_alone_finds_it_in_a_program_that_is_too_large_to_run(verify):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ircli.ir import Literal, Op, Origin, Program, Value
+from ircli.ir import Input, Literal, Op, Origin, Output, Program, Value
 from ircli.ir.opdef import format_attr
+from ircli.report.layout_text import describe_shard
 
 
 class Edit(NamedTuple):
@@ -17,7 +18,10 @@ class Edit(NamedTuple):
 
 
 def list_edits(before: Program, after: Program) -> list[Edit]:
-    return [] if before is after else list(_Comparison(before, after).edits())
+    if before is after:
+        return []
+    comparison = _Comparison(before, after)
+    return list(comparison.edits()) or list(comparison.compare_order(lambda op: True))
 
 
 def _index_ops(program: Program) -> dict[object, Op]:
@@ -43,6 +47,18 @@ def _compare_tables(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str 
             yield f"changed `{prefix}{key}` from {format_attr(was)} to {format_attr(now)}"
 
 
+def _describe_op(op: Op) -> str:
+    """`multiply with 0.5`"""
+    numbers = ", ".join(value.name for value in op.operands if isinstance(value, Literal))
+    return f"{op.kind.name} with {numbers}" if numbers else op.kind.name
+
+
+def _describe_port(port: Input | Output) -> dict[str, Any]:
+    """Under the keys of the YAML form."""
+    fields = {key: value for key, value in port._asdict().items() if key not in ("value", "dims", "shard")}
+    return fields | {"type": port.value.type, "piece": port.shard and describe_shard(port.shard)}
+
+
 class _Comparison:
     def __init__(self, before: Program, after: Program) -> None:
         self.before, self.after = before, after
@@ -56,10 +72,21 @@ class _Comparison:
     def edits(self) -> Iterator[Edit]:
         yield from self.compare_ports()
         for old, new in self.pairs:  # which grows, as new ops are found to stand for old ones
-            yield from (Edit(text, new.origin) for text in self.compare_ops(old, new))
+            kept = self.look_behind(old, new)
+            yield from (Edit(text, kept.origin) for text in self.compare_ops(old, kept))
         yield from (Edit(f"removed {op.kind.name}", op.origin) for op in self.removed)
-        yield from (Edit(f"added {op.kind.name}", op.origin) for op in self.added)
-        yield from self.compare_order()
+        yield from (Edit(f"added {_describe_op(op)}", op.origin) for op in self.added)
+        yield from self.compare_order(lambda op: op.kind.effects)
+
+    def look_behind(self, old: Op, new: Op) -> Op:
+        """If `new` reads an added op of the old kind, it was put after that one, and has not replaced it."""
+        if old.kind is not new.kind:
+            for maker in map(self.added_by_value.get, new.operands):
+                if maker and maker in self.added and maker.kind is old.kind:
+                    del self.added[maker]
+                    self.added[new] = None
+                    return maker
+        return new
 
     def compare_ports(self) -> Iterator[Edit]:
         before, after = self.before, self.after
@@ -74,8 +101,7 @@ class _Comparison:
             if new is None:
                 yield Edit(f"removed {subject}", Origin(old.location))
             elif new is not old:
-                was, now = ({**port._asdict(), "value": port.value.type, "dims": ()} for port in (old, new))
-                texts = [f"{text} in {subject}" for text in _compare_tables(was, now)]
+                texts = [f"{text} in {subject}" for text in _compare_tables(_describe_port(old), _describe_port(new))]
                 texts += self.compare_reads(subject, [old.value], [new.value])
                 yield from (Edit(text, Origin(old.location)) for text in texts)
 
@@ -88,6 +114,8 @@ class _Comparison:
         for was, now in zip(old.results, new.results):
             if was.type is not now.type:
                 yield f"changed the type of {name} from {was.type} to {now.type}"
+        if old.kind is new.kind and old.needs != new.needs and old.operands == new.operands:
+            yield f"changed the layouts that {name} needs from {format_attr(old.needs)} to {format_attr(new.needs)}"
         if len(old.operands) == len(new.operands):
             yield from self.compare_reads(name, old.operands, new.operands)
         elif old.kind is new.kind:
@@ -111,13 +139,15 @@ class _Comparison:
             elif not removed and not added:
                 yield f"made {user} read `{now.name}` in place of `{was.name}`"
 
-    def compare_order(self) -> Iterator[Edit]:
-        """Only the order of ops with effects matters."""
+    def compare_order(self, counts: Callable[[Op], bool]) -> Iterator[Edit]:
+        """The first change in the order of the ops that count."""
 
-        def with_effects(keys: Iterable[object], others: Mapping[object, Op]) -> list[object]:
-            return [key for key in keys if key in others and others[key].kind.effects]
+        def common(keys: Iterable[object]) -> list[object]:
+            return [key for key in keys if key in self.old and key in self.new and counts(self.old[key])]
 
-        for was, now in zip(with_effects(self.old, self.new), with_effects(self.new, self.old)):
+        for was, now in zip(common(self.old), common(self.new)):
             if was != now:
-                yield Edit(f"moved {self.new[now].kind.name} before {self.old[was].kind.name}", self.new[now].origin)
+                moved, passed = self.new[now], self.old[was]
+                other = "another" if moved.kind is passed.kind else passed.kind.name
+                yield Edit(f"moved {moved.kind.name} before {other}", moved.origin)
                 return
