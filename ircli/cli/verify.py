@@ -25,6 +25,7 @@ from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
 from ircli.formats import IllFormedRank
 from ircli.support.errors import InputError, Location, suggest
 from ircli.support.files import STANDARD_STREAM, write_files
+from ircli.support.warning_policy import current_policy
 from ircli.verify import CHECKS, Verdict, ill_formed_verdict, render_verdict, to_annotations, to_junit
 from ircli.verify.verdict import OF_VALUES
 
@@ -85,15 +86,17 @@ def command(
         verdict = ill_formed_verdict(error)
     if witness and verdict.witness is not None:
         ircli.save_tensors(witness, verdict.witness)
+    policy = current_policy()
+    gate = verdict.with_fatal_warnings(policy.list_fatal()) if policy.fatal else verdict
     if junit:
-        write_files({junit: to_junit(verdict)})
+        write_files({junit: to_junit(gate)})
     if as_json:
-        print_json(verdict.to_json())
+        print_json(gate.to_json())
     if not quiet or verdict.exit_code:
-        console().print(render_verdict(verdict), soft_wrap=True)
-        if github:
-            click.echo(to_annotations(verdict, os.environ.get("GITHUB_WORKSPACE", ".")), nl=False, err=True)
-    return verdict.exit_code
+        console().print(render_verdict(verdict), soft_wrap=True)  # fatal warnings are told as every command ends
+    if github and (not quiet or gate.exit_code):
+        click.echo(to_annotations(gate, os.environ.get("GITHUB_WORKSPACE", ".")), nl=False, err=True)
+    return gate.exit_code
 
 
 def _run_checks(

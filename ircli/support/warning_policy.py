@@ -32,7 +32,8 @@ class WarningPolicy:
     def accept(self, entry: str, command: str | None = None) -> None:
         """`entry` is `CODE` or `CODE:PATTERN`."""
         code, colon, pattern = entry.partition(":")
-        _require_code(code, CODES, command)
+        is_in_report = command == "partition" and code in LINTS  # which lists them, but does not give them
+        _require_code(code, CODES, None if is_in_report else command)
         if colon and code not in LINTS:
             raise InputError(f"the warning {code} names no module, so it takes no pattern", hint=f"accept {code}")
         if colon and not pattern:
@@ -55,8 +56,11 @@ class WarningPolicy:
     def is_fatal(self, code: str) -> bool:
         return code in self.fatal or ALL in self.fatal
 
+    def list_fatal(self) -> list[IrcliWarning]:
+        return [warning for warning in self.given.values() if self.is_fatal(warning.code)]
+
     def describe_fatal(self) -> list[str]:
-        return [f"fatal warning: {text}" for text, warning in self.given.items() if self.is_fatal(warning.code)]
+        return [f"fatal warning: {warning}" for warning in self.list_fatal()]
 
 
 def _require_code(code: str, known: Iterable[str], command: str | None) -> None:

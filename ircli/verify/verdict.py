@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from ircli.support.errors import Location, RankFault, prefix_location
+from ircli.support.errors import IrcliWarning, Location, RankFault, prefix_location
 
 CHECKS = ("structure", "comm", "proof", "numeric")
 OF_VALUES = ("proof", "numeric")  # either is enough, and both need the whole program
@@ -74,6 +74,12 @@ class Verdict(NamedTuple):
             for name, outcome in self.outcomes.items()
         }
         return self._replace(outcomes=outcomes, blame=blame)
+
+    def with_fatal_warnings(self, given: Sequence[IrcliWarning]) -> Verdict:
+        """With one more check, `warnings`, which fails if any were given."""
+        findings = tuple(Finding(each.code, each.message, location=each.location) for each in given)
+        outcome = Outcome("failed" if findings else "passed", findings)
+        return self._replace(outcomes={**self.outcomes, "warnings": outcome})
 
     @property
     def checks(self) -> dict[str, Status]:

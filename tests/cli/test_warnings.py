@@ -72,6 +72,24 @@ def test_a_fatal_warning_is_in_every_output_and_beside_other_failures(cli):
     assert not cli("report", "spare.ir", "--github", "-q").err
 
 
+def test_verify_has_a_fatal_warning_in_every_output(cli):
+    flags = ("verify", "spare.ir", "--json", "--junit", "j.xml", "--github", "-q", "--fatal")
+    result = cli(*flags, "all", exits=1)
+    verdict = json.loads(result.out)
+    assert (verdict["ok"], verdict["checks"]["proof"], verdict["checks"]["warnings"]) == (False, "passed", "failed")
+    assert [(each["code"], each["location"]) for each in verdict["findings"]] == [(UNREACHED, "spare.ir:4")]
+    assert f'<failure type="{UNREACHED}"' in Path("j.xml").read_text()
+    assert "::error file=spare.ir,line=4," in result.err
+    assert json.loads(cli(*flags, "newer-schema").out)["ok"]
+
+
+def test_a_lint_that_is_accepted_leaves_the_partition_report(cli):
+    command = ("partition", "gathers.ir", "--rank", 0, "--report", "r.md")
+    for accepted, left in [((), 2), (("--accept", "parameter-gathered:*.attn"), 1)]:
+        cli(*command, *accepted)
+        assert Path("r.md").read_text().count("**Warning** `parameter-gathered`") == left
+
+
 @pytest.mark.parametrize(
     ("command", "words"),
     [

@@ -171,7 +171,9 @@ class _Page:
         yield from self.bullets(
             warnings,
             lambda lint: " ".join(
-                filter(None, ["**Warning:**", f"{_sentence(lint.message)}.", self.line(lint.location)])
+                filter(
+                    None, [f"**Warning** {code(lint.code)}:", f"{_sentence(lint.message)}.", self.line(lint.location)]
+                )
             ),
             "warning",
         )
