@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from ircli.support.text import escape_controls
 
 # GitHub makes mentions, references, emoji and links of these, and no backslash stops it.
-_AUTOLINKED = re.compile(r"@\w|#\d|GH-\d|:[\w+-]+:|://|www\.").search
+_AUTOLINKED = re.compile(r"@\w|#\d|GH-\d|:[\w+-]+:|://|www\.", re.IGNORECASE).search
 
 
 def code(value: object) -> str:

@@ -339,3 +339,11 @@ def test_in_python(cli, layers, save, compare):
     for baseline, limit in ((None, 0.1), ({}, None), (old, float("nan")), (old, "5%")):
         with pytest.raises(ircli.InputError):
             report.judge(baseline, max_increase=limit)
+
+
+def test_a_golden_copy_shows_no_change_for_the_names_that_it_lacks(cli, model, save, compare):
+    save(model(4), *PIPELINE)
+    assert cli("partition", "model.ir", *PIPELINE, "--distinct", "--no-origins", "-o", "golden").code == 0
+    result, comment = compare("golden", "--max-increase", 0)
+    assert result.code == 0 and not result.json["comparison"]["collectives"]
+    assert "along" not in comment and "None came" not in comment and "only the total traffic" in comment

@@ -146,6 +146,8 @@ def test_a_page_that_is_too_long_gets_fewer_rows(cli, model, monkeypatch, limit,
     assert len(page.encode()) <= limit and ("more rows: see the `.json`" in page) == rows
 
 
-@pytest.mark.parametrize("text", ["ask @someone", "as in #12", "see https://example.org", ":tada:"])
+@pytest.mark.parametrize(
+    "text", ["ask @someone", "as in #12", "gh-12", "WWW.example.org", "see https://example.org", ":tada:"]
+)
 def test_github_makes_no_link_or_mention_of_users_text(text):
     assert prose(text) == f"`{text}`"

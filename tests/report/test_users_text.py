@@ -133,6 +133,7 @@ def test_in_markdown(cli, named):
     (hostile, page), (plain, _) = outline(named[0]), outline(with_plain_names(named[0]))
     assert "mark" in page and hostile == plain
     assert all(line.isprintable() for line in page.split("\n"))
+    assert not re.search(r"@|#\d|://|www\.|:smile:", re.sub("(?s)<code.*?</code>", "", page))
 
 
 @pytest.mark.parametrize("against", [(), ("--baseline", "old.json")])

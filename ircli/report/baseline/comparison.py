@@ -38,6 +38,11 @@ class StageChange(NamedTuple):
     new: SavedStage | None
 
 
+def _list_names(report: SavedReport) -> tuple[set[str], bool]:
+    """The axes, and whether there are modules. Rank programs have process groups, and a golden copy has no modules."""
+    return set(report.parts.get("recv_bytes", ())), any(row.module for row in report.collectives or ())
+
+
 class Comparison:
     """`figures` and `collectives` have their largest change first. `figures` has all four, changed or not."""
 
@@ -48,12 +53,15 @@ class Comparison:
         figures = [Change(figure, None, old.figures[figure], new.figures[figure]) for figure in FIGURES]
         self.figures = sorted(figures, key=lambda change: -abs(change.growth))
         self.collectives: list[RowChange] = []
-        if old.collectives is not None and new.collectives is not None:
+        self.named_alike = old.is_of_ranks == new.is_of_ranks or _list_names(old) == _list_names(new)
+        if old.collectives is not None and new.collectives is not None and self.named_alike:
             self.collectives = compare_collectives(old.collectives, new.collectives)
 
     def parts_of(self, figure: str) -> list[Change]:
         """Those that changed. An axis that one side lacks has no traffic there, but a missing bubble is unknown."""
         if figure not in self.old.parts or figure not in self.new.parts:
+            return []
+        if figure == "recv_bytes" and not self.named_alike:
             return []
         old, new = self.old.parts[figure], self.new.parts[figure]
         absent = 0 if figure == "recv_bytes" else None
@@ -79,6 +87,8 @@ class Comparison:
             notes.append("the baseline tells no mesh, plan, layouts or stages, so those are not compared")
         if old.collectives is None:
             notes.append("the baseline lists no collectives, so those are not compared")
+        if not self.named_alike:
+            notes.append("the rank programs name other axes or no modules, so only the total traffic is compared")
         if old.cluster is None and old.rates is None:
             notes.append(f"the baseline names no cluster, and is taken to be for {self.new.cluster}")
         if old.lower_bounds:

@@ -55,6 +55,7 @@ class SavedReport(NamedTuple):
     collectives: list[Row] | None
     warnings: set[tuple[str, str]]
     notes: list[str]
+    is_of_ranks: bool
 
 
 def read_baseline(path: str | Path) -> SavedReport:
@@ -69,12 +70,15 @@ def parse_report(document: object, file: str) -> SavedReport:
     if missing := [key for key in FIGURES if not isinstance(document, Mapping) or key not in document]:
         raise InputError(f"this is no cost report: it lacks {', '.join(missing)}", Location(file), _HINT)
     root = _Entry(document, "", Location(file))
+    if root["classes"]:  # it has the four figures too, but perhaps for only some of the ranks
+        raise InputError("this is no cost report, but the report of `ircli partition`", Location(file), _HINT)
     estimate, time = root["estimate"], root["step_time_s"]
     return SavedReport(
         file=file,
         figures={key: root[key].amount() if key != "step_time_s" or time else None for key in FIGURES},
         parts=_read_parts(root),
         busiest={key: _read_busiest(root, key) for key in FIGURES if key != "step_time_s"},
+        is_of_ranks=root.value.get("configuration", True) is None,
         lower_bounds=[figure for figure, doubts in root["lower_bounds"].items() if doubts.texts()],
         world=root["world"].amount() if root["world"] else None,
         cluster=estimate["cluster"].text() or None,

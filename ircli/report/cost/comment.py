@@ -23,8 +23,6 @@ MOST_BYTES = 7900  # of the Markdown
 _MOST_ROWS = 8
 _ROW_HEADER = ("module", "phase", "line", "reason")
 _LONGEST_NAME, _LONGEST_WORDS = 80, 240
-# What GitHub makes a mention, a link or an emoji of, even if it is escaped. Only code is safe from it.
-_ACTIVE = re.compile(r"[@#]|://|www\.|GH-\d|:[\w+-]+:", re.IGNORECASE)
 
 
 class _Section(NamedTuple):
@@ -82,9 +80,7 @@ class _Comment:
 
     def words(self, text: str) -> str:
         short = shorten(escape_controls(text), _LONGEST_WORDS)
-        if not self.as_markdown:
-            return short
-        return markdown.code(short) if _ACTIVE.search(short) else markdown.prose(short)
+        return markdown.prose(short) if self.as_markdown else short
 
     def sections(self) -> Iterator[_Section]:
         """On a terminal, the checks and the warnings go to standard error instead."""
@@ -217,7 +213,7 @@ class _Comment:
         return self._table("Collectives", ["op", "times", "receives", *_ROW_HEADER], "<>><<<", rows)
 
     def _changed_collectives(self, comparison: Comparison) -> _Section:
-        if not comparison.collectives and comparison.old.collectives:
+        if not comparison.collectives and comparison.old.collectives and comparison.named_alike:
             return self._list("Collectives", ["None came, went or changed."])
         rows = []
         for change in comparison.collectives:
