@@ -245,6 +245,7 @@ OP = {
     **FROM,
     "module": (NAME, "The dotted path of the module that the op belongs to."),
     "phase": ({"enum": list(PHASES)}, "The part of a training step."),
+    "step": (COUNT, "The optimizer step of a captured script, from 1."),
     "reason": (NAME, "Why a pass made the op."),
 }
 AXES, RANKS = by_name(POSITIVE, AXIS_NAME), list_of(COUNT) | {"uniqueItems": True}

@@ -73,6 +73,8 @@ def capture_script(
     arguments: Sequence[str] = (),
     *,
     world: int,
+    module: bool = False,
+    steps: int | None = None,
     fake: bool = False,
     ranks: Iterable[int] | None = None,
     framework: str | None = None,
@@ -81,10 +83,10 @@ def capture_script(
 ) -> Capture:
     """Runs a training script once per rank, and records what each does. The keywords are `ircli capture`'s options.
 
+    With `module`, `script` is a module's name.
     A script that hangs raises nothing: the result says where its ranks are `stuck`.
     """
     from ircli.capture import record
 
-    return record(
-        str(script), arguments, world, ranks=ranks, fake=fake, framework=framework, timeout=timeout, quiet=quiet
-    )
+    options: dict[str, Any] = {"ranks": ranks, "fake": fake, "framework": framework, "timeout": timeout}
+    return record(str(script), arguments, world, module=module, steps=steps, quiet=quiet, **options)

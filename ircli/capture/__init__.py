@@ -14,20 +14,29 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ircli.capture.link import Job, Recording
-from ircli.capture.processes import run_ranks
+from ircli.capture.server import run_ranks
+from ircli.formats import parse_program, write
 from ircli.formats.rank_folders import write_ranks
+from ircli.ir.rewriting.rewriter import builder_for, clone_ops
 from ircli.support.errors import InputError, Location, suggest
 from ircli.support.files import read_bytes, write_together
 from ircli.support.limits import MAX_RANKS, require_processes
+from ircli.support.text import name_ranks
 
 _SUBPACKAGES = {"torch": "pytorch", "paddle": "paddle"}
+_LAUNCHES = re.compile(rb"\b(spawn|start_processes|Process)\(")
 
 
 class Capture(NamedTuple):
-    """The `files` of a folder of rank programs. If the script hangs, `stuck` says where each rank stopped."""
+    """The `files` of a folder of rank programs. If the script hangs, `stuck` says where each rank stopped.
+
+    `is_distributed` is false if there are several ranks and none communicates. `steps` are the optimizer's.
+    """
 
     files: Mapping[str, str]
     stuck: Mapping[int, str]
+    is_distributed: bool = True
+    steps: int = 0
 
     def save(self, folder: str | Path) -> None:
         with write_together(apart=True):  # so that the folder can be read at once
@@ -39,13 +48,15 @@ def record(
     arguments: Sequence[str],
     world: int,
     *,
+    module: bool,
+    steps: int | None,
     ranks: Iterable[int] | None,
     fake: bool,
     framework: str | None,
     timeout: float,
     quiet: bool,
 ) -> Capture:
-    source = read_bytes(script)
+    source = b"" if module else read_bytes(script)
     framework = framework or _guess_framework(source)
     if framework not in _SUBPACKAGES:
         raise InputError(f"cannot capture scripts for {framework!r}", hint=suggest(framework, _SUBPACKAGES))
@@ -59,13 +70,24 @@ def record(
         raise InputError("ranks that exchange data must all run", hint="add --fake, or leave out --ranks")
     if fake and framework == "paddle":
         raise InputError("--fake is for PyTorch scripts", Location(script), "Paddle's are captured without data anyway")
+    if steps is not None and (steps < 1 or framework == "paddle"):
+        raise InputError("--steps takes a PyTorch script, and 1 or more steps", Location(script))
     if not alone:
         require_processes(world, "record it with --fake")
     _require_framework(framework, script)
-    job = Job(script, tuple(arguments), _SUBPACKAGES[framework], world, fake)
-    recordings = run_ranks(job, chosen, min(os.cpu_count() or 1, 8) if alone else world, timeout, quiet)
-    stuck = {rank: recording.stuck for rank, recording in recordings.items() if recording.stuck}
-    return Capture(_collect_files(job, recordings), stuck)
+    job = Job(script, module, tuple(arguments), _SUBPACKAGES[framework], world, fake, steps)
+    at_once = min(os.cpu_count() or 1, 8) if alone else world
+    runs = run_ranks(job, chosen, at_once, bool(_LAUNCHES.search(source)), timeout, quiet)
+    if missing := [rank for rank in chosen if rank not in runs]:
+        raise InputError(f"the script starts no worker for {name_ranks(missing)}", Location(script), "change --world")
+    runs = {rank: runs[rank] for rank in chosen}
+    recordings = [recording for each in runs.values() for recording in each]
+    return Capture(
+        _collect_files(job, runs),
+        {rank: each[-1].stuck for rank, each in runs.items() if each[-1].stuck},
+        world == 1 or any(recording.communicates for recording in recordings),
+        max(recording.steps for recording in recordings),
+    )
 
 
 def _guess_framework(source: bytes) -> str:
@@ -89,9 +111,19 @@ def _require_framework(framework: str, script: str) -> None:
         raise InputError(f"{framework} is not installed for {sys.executable}", Location(script), hint)
 
 
-def _collect_files(job: Job, recordings: Mapping[int, Recording]) -> dict[str, str]:
+def _collect_files(job: Job, runs: Mapping[int, Sequence[Recording]]) -> dict[str, str]:
     if job.framework == "paddle":
         from ircli.capture.paddle import merge_recordings
 
-        return merge_recordings(recordings)
-    return {name: text for recording in recordings.values() for name, text in recording.files.items()}
+        return merge_recordings({rank: each[0] for rank, each in runs.items()})
+    return {name: _join_runs([run.files[name] for run in each]) for each in runs.values() for name in each[0].files}
+
+
+def _join_runs(texts: Sequence[str]) -> str:
+    """One program for the workers that were a rank, one after another."""
+    if len(texts) == 1:
+        return texts[0]
+    first, *later = map(parse_program, texts)
+    builder = builder_for(first)
+    ops = [op for program in later for op in clone_ops(program.ops, {}, builder)]
+    return write(first.replace(ops=(*first.ops, *ops)))

@@ -15,6 +15,19 @@ from ircli.support.errors import Location
 _OURS = str(Path(__file__).parent.parent) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _START = os.getcwd() + os.sep
+_FRAMES = 6
+_FORWARDING = ("wrapper", "wrapped", "wrapped_fn", "inner", "decorate_context", "_fn", "__call__", "apply", "<lambda>")
+_PLUMBING = (
+    *("torch/distributed/distributed_c10d", "torch/distributed/c10d_logger", "torch/nn/modules/module.py"),
+    *(
+        "torch/autograd/",
+        "torch/_tensor.py",
+        "torch/_ops.py",
+        "torch/_compile.py",
+        "torch/overrides.py",
+        "torch/utils/_",
+    ),
+)
 
 
 def is_ours(file: str) -> bool:
@@ -40,3 +53,28 @@ def find_user_line() -> Location | None:
         if is_users(file := frame.f_code.co_filename):
             return Location(file.removeprefix(_START), frame.f_lineno)
     return None
+
+
+def list_library_frames() -> list[str]:
+    """The libraries' functions from the user's line to the call, outermost first, but for mere wrappers."""
+    frames = []
+    for frame in callers():
+        file, name = frame.f_code.co_filename, frame.f_code.co_name
+        if is_users(file):
+            break
+        if (path := _name_in_library(file)) and name not in _FORWARDING:
+            frames.append(f"{name} ({path}:{frame.f_lineno})")
+    frames = list(dict.fromkeys(reversed(frames)))
+    return frames if len(frames) <= _FRAMES else [*frames[:2], "...", *frames[2 - _FRAMES :]]
+
+
+@cache
+def _name_in_library(file: str) -> str | None:
+    _, found, path = file.rpartition("-packages" + os.sep)
+    return path if found and not is_ours(file) and not path.startswith(_PLUMBING) else None
+
+
+def find_variable(value: object) -> str | None:
+    """The name under which the user's code holds a value. The outermost one says most."""
+    frames = [frame for frame in callers() if is_users(frame.f_code.co_filename)]
+    return next((name for frame in frames[::-1] for name, held in frame.f_locals.items() if held is value), None)

@@ -11,11 +11,20 @@ from typing import Any, TypeVar
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def patch(name: str, owner: object) -> Callable[[F], F]:
-    """Puts a function in the place of `name` in a class, or in a module and all that have imported it from there.
+def replace(owner: object, everywhere: bool = True, **members: object) -> None:
+    """Sets members of a class or a module, and `everywhere` of the modules that have imported them from there."""
+    originals = {name: getattr(owner, name, None) for name in members}
+    for name, member in members.items():
+        setattr(owner, name, member)
+    for module in list(sys.modules.values()) if everywhere and isinstance(owner, ModuleType) else ():
+        known = getattr(module, "__dict__", {})
+        for name in originals.keys() & known.keys():
+            if known[name] is originals[name] is not None:
+                setattr(module, name, members[name])
 
-    The function gets the original as its first argument.
-    """
+
+def patch(name: str, owner: object) -> Callable[[F], F]:
+    """Puts a function in the place of `name`, as `replace` does. It gets the original as its first argument."""
 
     def install(function: F) -> F:
         original = getattr(owner, name)
@@ -24,9 +33,7 @@ def patch(name: str, owner: object) -> Callable[[F], F]:
         def replacement(*args: Any, **kwargs: Any) -> Any:
             return function(original, *args, **kwargs)
 
-        modules = list(sys.modules.values()) if isinstance(owner, ModuleType) else []
-        for holder in [owner, *(module for module in modules if getattr(module, "__dict__", {}).get(name) is original)]:
-            setattr(holder, name, replacement)
+        replace(owner, True, **{name: replacement})
         return function
 
     return install

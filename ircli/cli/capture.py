@@ -16,7 +16,8 @@ from ircli.capture.paddle import WHOLE_FILE
 from ircli.cli.options import console, examples, quiet_option
 from ircli.cli.paths import FOLDER, INPUT
 from ircli.formats import IllFormedRank
-from ircli.support.text import escape_for_log
+from ircli.support.errors import Location, Undecided
+from ircli.support.text import escape_for_log, format_count
 from ircli.verify import ill_formed_verdict, render_verdict
 
 _SHOWN = 8
@@ -34,12 +35,15 @@ def _parse_ranks(context: click.Context, parameter: click.Parameter, text: str |
 @click.command(
     "capture",
     epilog=examples(
-        "capture --world 4 -o ranks train.py --steps 2", "capture --world 64 --fake --ranks 0 -o ranks train.py"
+        "capture --world 4 --steps 2 -o ranks train.py --batch-size 8",
+        "capture --world 64 --fake --ranks 0 -o ranks train.py",
     ),
     context_settings={"allow_interspersed_args": False},
 )
 @click.option("--world", type=int, required=True, metavar="N", help="The number of ranks.")
 @click.option("-o", "--output", required=True, type=FOLDER, metavar="DIR", help="Where to write.")
+@click.option("--steps", type=click.IntRange(1), metavar="K", help="Stop after K optimizer steps.")
+@click.option("-m", "module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
 @click.option("--fake", is_flag=True, help="Record without data or weights, each rank on its own.")
 @click.option("--ranks", callback=_parse_ranks, metavar="0,8-11", help="With --fake, record only these ranks.")
 @click.option("--framework", metavar="torch|paddle", help="By default, the one that the script imports.")
@@ -51,7 +55,7 @@ def _parse_ranks(context: click.Context, parameter: click.Parameter, text: str |
     help="End the whole run if it takes longer (default 600).",
 )
 @quiet_option
-@click.argument("script", type=INPUT)
+@click.argument("script", type=INPUT, metavar="(SCRIPT | -m MODULE)")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARG]...")
 def command(script: str, arguments: Sequence[str], output: str, quiet: bool, **options: Any) -> int:
     """Run a training script once per rank, write what each rank does, and check that they cannot hang.
@@ -62,8 +66,16 @@ def command(script: str, arguments: Sequence[str], output: str, quiet: bool, **o
     capture.save(output)
     if capture.stuck:
         click.echo(escape_for_log(_describe_hang(capture)), err=True)
+    elif not capture.is_distributed:
+        message = "the run was not distributed: no rank communicates, so there is nothing to check"
+        hint = "does the script call init_process_group, and wrap its model, when it is given several GPUs?"
+        raise Undecided(message, Location(script), hint)
     elif not quiet:
         click.echo(_summarize(capture, output, options["world"]), err=True)
+        if capture.steps < (options["steps"] or 0):
+            click.echo(
+                f"the script has ended after {format_count(capture.steps, 'step')} of a torch.optim optimizer", err=True
+            )
     if _count_ranks(capture) < options["world"]:
         return 1 if capture.stuck else 0
     whole = ircli.load(os.path.join(output, WHOLE_FILE)) if WHOLE_FILE in capture.files else None

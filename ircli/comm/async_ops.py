@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ircli.comm.backends import backend_of
+from ircli.comm.faults import comm_fault
 from ircli.comm.posted import PostedOp
-from ircli.ir import Block, Op, Program, Value, walk
+from ircli.ir import Block, Op, Origin, Program, Value, walk
 from ircli.ir.rewriting.calls import inline_calls
 from ircli.ops.collectives import completes, is_asynchronous, wait
-from ircli.support.errors import Location, RankFault
 
 _NO_COMM = wait.bind({}, 0)
 
@@ -54,7 +55,7 @@ def _split_asynchronous(program: Program, body: Block) -> Block:
     rank = program.rank or 0
     unready = _check_reads(body, {}, rank)
     for output in program.outputs:
-        _check_read([output.value], unready, rank, f"output {output.name!r}", output.location)
+        _check_read([output.value], unready, rank, f"output {output.name!r}", Origin(output.location))
     return _split(body)
 
 
@@ -83,10 +84,10 @@ def _check_reads(block: Block, outer: dict[Value, Op], rank: int) -> dict[Value,
         if op.kind is wait:
             unready = {value: started for value, started in unready.items() if not completes(op, started)}
             continue
-        _check_read(op.operands, unready, rank, op.kind.name, op.location)
+        _check_read(op.operands, unready, rank, op.kind.name, op.origin)
         after = [_check_reads(region, unready, rank) for region in op.regions]
         for region, left in zip(op.regions, after):
-            _check_read(region.yields, left, rank, f"the end of {op.kind.name}", op.location)
+            _check_read(region.yields, left, rank, f"the end of {op.kind.name}", op.origin)
         if after and not op.loops:  # a loop may not run at all
             unready = {value: started for value, started in unready.items() if any(value in left for left in after)}
         if is_asynchronous(op):
@@ -94,9 +95,12 @@ def _check_reads(block: Block, outer: dict[Value, Op], rank: int) -> dict[Value,
     return unready
 
 
-def _check_read(values: Iterable[Value], unready: dict[Value, Op], rank: int, user: str, at: Location | None) -> None:
+def _check_read(values: Iterable[Value], unready: dict[Value, Op], rank: int, user: str, at: Origin) -> None:
     for value in values:
         if value in unready:
-            op = unready[value]
-            message = f"on rank {rank}, {user} reads {value.name} while {PostedOp(rank, op)} may still be writing it"
-            raise RankFault("read-before-wait", message, [rank], at or op.location, f"put wait({value.name}) before it")
+            post = PostedOp(rank, unready[value])
+            reader, hint = f"{user} reads {value.name}", f"put wait({value.name}) before it"
+            if post.op.attrs["backend"]:
+                reader, hint = "the script reads a tensor", "wait for the call first"
+            message = f"on rank {rank}, {reader} while {post} may still be writing it"
+            raise comm_fault("read-before-wait", message, [post], [rank], hint, backend_of(post.op).of_waits, at)

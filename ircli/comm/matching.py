@@ -1,10 +1,10 @@
-"""The strict communication model, apart from what travels: the simulator sends arrays through it, and the
+"""The communication model, apart from what travels: the simulator sends arrays through it, and the
 verifier symbols.
 
-A rank runs its ops in order. A collective waits for its whole group, and a send for its receive. Messages
-between two ranks pair up in order, and the transfers of one op proceed together. An asynchronous op runs beside
-its rank, after those that the rank put on the same communicator before. Which ops meet never depends on timing,
-so one schedule that finishes shows that all do.
+A rank issues its ops in order, and all of them, asynchronous or not, run in that order on its one stream. Only gloo's
+run apart. A collective waits for its whole group, and a send for its receive. Messages between two ranks pair up in
+order, and the transfers of one op proceed together. Which ops meet never depends on timing, so one schedule that
+finishes shows that all do.
 """
 
 from __future__ import annotations
@@ -14,11 +14,12 @@ from collections.abc import Generator, Hashable, Mapping, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from ircli.comm.async_ops import Finish, Start
-from ircli.comm.deadlock import find_deadlock
-from ircli.comm.mismatches import check_collective, check_message
+from ircli.comm.backends import backend_of
+from ircli.comm.deadlock import Wait, find_deadlock
+from ircli.comm.mismatches import check_collective, check_group_name, check_message
 from ircli.comm.posted import PostedOp
 from ircli.ir import Box, Op, Shape, Transfer, Value
-from ircli.ops.collectives import is_asynchronous, partners, transfers
+from ircli.ops.collectives import connect, transfers
 from ircli.support.errors import RankFault
 
 T = TypeVar("T")
@@ -47,16 +48,15 @@ class Transport(Protocol[T]):
         """One result of the op, from the messages that fill it."""
 
 
-def communicator(rank: int, op: Op) -> Hashable:
-    # The order is left out, so that members who disagree on it meet and are told so.
-    group = op.attrs.get("group")
-    return frozenset(group or [rank, *partners(op)]), op.attrs["comm"], group is None
+def communicator(op: Op) -> Hashable:
+    # A group's order is left out, so that members who disagree on it meet and are told so.
+    return frozenset(op.attrs.get("group", ())), op.attrs["comm"], op.attrs["backend"]
 
 
 class _Work(Generic[T]):
     """The work handle of a posted op. It is done once it has `results`."""
 
-    __slots__ = ("ahead", "behind", "inbox", "operands", "post", "results", "unmatched")
+    __slots__ = ("inbox", "operands", "post", "results", "unmatched")
 
     def __init__(self, post: PostedOp, operands: list[T]) -> None:
         self.post = post
@@ -64,29 +64,32 @@ class _Work(Generic[T]):
         self.results: list[T] | None = None
         self.inbox: list[list[Message[T]]] = [[] for _ in post.op.results]
         self.unmatched: Counter[int] = Counter()  # transfers, by peer
-        self.ahead: _Work[T] | None = None  # on its stream, and not done
-        self.behind: _Work[T] | None = None
 
 
-_Link = tuple[int, int, int | None]  # sender, receiver and comm
+_Link = tuple[int, int, Hashable]  # sender, receiver and communicator
 
 
 class Network(Generic[T]):
-    """Runs ranks together. One that yields an op with regions stays `waiting` until the caller resumes it."""
+    """Runs ranks together. One that yields an op with regions stays `waiting` until the caller resumes it.
 
-    def __init__(self, runs: Mapping[int, Run[T]], transport: Transport[T]) -> None:
+    With `same_shapes`, ops that meet need equal shapes even on a backend that only counts elements.
+    """
+
+    def __init__(self, runs: Mapping[int, Run[T]], transport: Transport[T], same_shapes: bool = False) -> None:
         self.waiting: dict[int, PostedOp] = {}
         self.finished: dict[int, list[T]] = {}
         self._runs = runs
         self._transport = transport
+        self._same_shapes = same_shapes
         self._ready: deque[tuple[int, list[T] | None]] = deque((rank, None) for rank in runs)
         self._blocking: dict[int, _Work[T]] = {}
         self._started: dict[PostedOp, _Work[T]] = {}
-        self._last_on_stream: dict[tuple[int, Hashable], _Work[T]] = {}
+        self._streams: dict[int, deque[_Work[T]]] = {rank: deque() for rank in runs}  # only the first is under way
+        self._to_launch: deque[_Work[T]] = deque()
         self._arrived: defaultdict[Hashable, dict[int, deque[_Work[T]]]] = defaultdict(dict)
         self._sends: defaultdict[_Link, deque[tuple[_Work[T], Transfer]]] = defaultdict(deque)
         self._recvs: defaultdict[_Link, deque[tuple[_Work[T], Transfer]]] = defaultdict(deque)
-        self._woken: deque[_Link] = deque()
+        self._connected: dict[Hashable, PostedOp] = {}
 
     def advance(self) -> None:
         """Runs until no rank can move. Raises RankFault if ops meet that do not match."""
@@ -102,32 +105,30 @@ class Network(Generic[T]):
                 self.waiting[rank] = PostedOp(rank, op)
             elif isinstance(op, Start):
                 post = PostedOp(rank, op.op)
-                self._started[post] = self._launch(post, operands)
+                self._started[post] = self._issue(post, operands)
                 self._ready.append((rank, []))
             elif isinstance(op, Finish):
                 self._block(self._started.pop(PostedOp(rank, op.op)))
             else:
-                self._block(self._launch(PostedOp(rank, op), operands))
+                self._block(self._issue(PostedOp(rank, op), operands))
 
     def resume(self, rank: int, results: list[T]) -> None:
         del self.waiting[rank]
         self._ready.append((rank, results))
 
-    def _list_awaited(self, rank: int) -> list[int]:
-        """The ranks that a rank in a communication op still waits for."""
-        work = self._blocking[rank]
-        while work.ahead:
-            work = work.ahead
-        op = work.post.op
-        if not op.kind.is_collective:
-            return list(work.unmatched)
-        arrived = self._arrived[communicator(rank, op)]
-        return [member for member in op.attrs["group"] if member not in arrived]
-
     def standstill(self) -> RankFault | None:
         """Why the ranks that wait in communication ops can never go on, if that is certain."""
-        posts = {rank: self.waiting[rank] for rank in sorted(self._blocking)}
-        return find_deadlock(posts, {rank: self._list_awaited(rank) for rank in posts}, self.finished)
+        return find_deadlock({rank: self._describe_wait(rank) for rank in sorted(self._blocking)}, self.finished)
+
+    def _describe_wait(self, rank: int) -> Wait:
+        work, stream = self._blocking[rank], list(self._streams[rank])
+        work, *queued = stream if work in stream else [work]
+        op = work.post.op
+        if op.kind.is_collective:
+            peers = [member for member in op.attrs["group"] if member not in self._arrived[communicator(op)]]
+        else:
+            peers = list(work.unmatched)
+        return Wait(work.post, peers, [each.post for each in queued])
 
     def _block(self, work: _Work[T]) -> None:
         rank = work.post.rank
@@ -142,22 +143,33 @@ class Network(Generic[T]):
         if self._blocking.get(rank) is work:
             del self._blocking[rank]
             self.resume(rank, results)
-        if work.behind:
-            work.behind.ahead = None
-            self._wake_links(work.behind)
+        stream = self._streams[rank]
+        if stream and stream[0] is work:
+            stream.popleft()
+            if stream:
+                self._to_launch.append(stream[0])
 
-    def _launch(self, post: PostedOp, operands: list[T]) -> _Work[T]:
-        work = _Work(post, operands)
-        if post.op.kind.is_collective:
-            self._join(work)
-        else:
-            self._post_transfers(work)
+    def _issue(self, post: PostedOp, operands: list[T]) -> _Work[T]:
+        work, stream = _Work(post, operands), self._streams[post.rank]
+        if backend_of(post.op).has_stream:
+            stream.append(work)
+            if len(stream) > 1:
+                return work
+        self._to_launch.append(work)
+        while self._to_launch:
+            launched = self._to_launch.popleft()
+            if launched.post.op.kind.is_collective:
+                self._join(launched)
+            else:
+                self._post_transfers(launched)
         return work
 
     def _join(self, work: _Work[T]) -> None:
-        """The members' collectives on one communicator meet in order, which also keeps its stream in order."""
+        """The members' collectives on one communicator meet in order."""
         rank, op = work.post
-        arrived = self._arrived[communicator(rank, op)]
+        if op.kind is connect:
+            check_group_name(work.post, self._connected)
+        arrived = self._arrived[communicator(op)]
         arrived.setdefault(rank, deque()).append(work)
         if len(arrived) < len(op.attrs["group"]):
             return
@@ -165,7 +177,7 @@ class Network(Generic[T]):
         for member in [member for member, queue in arrived.items() if not queue]:
             del arrived[member]
         posts = [met.post for met in works]
-        check_collective(posts)
+        check_collective(posts, self._same_shapes)
         results = self._transport.collective(posts, [met.operands for met in works])
         for met, own in zip(works, results, strict=True):
             self._complete(met, own)
@@ -175,31 +187,21 @@ class Network(Generic[T]):
         sends, recvs = transfers(op)
         if not sends and not recvs:
             return self._deliver(work)
-        if is_asynchronous(op):
-            stream = rank, communicator(rank, op)
-            last, self._last_on_stream[stream] = self._last_on_stream.get(stream), work
-            if last and last.results is None:
-                work.ahead, last.behind = last, work
         work.unmatched.update(transfer.peer for transfer in (*sends, *recvs))
+        comm, peers = communicator(op), list(work.unmatched)
         for transfer in sends:
-            self._sends[rank, transfer.peer, op.attrs["comm"]].append((work, transfer))
+            self._sends[rank, transfer.peer, comm].append((work, transfer))
         for transfer in recvs:
-            self._recvs[transfer.peer, rank, op.attrs["comm"]].append((work, transfer))
-        self._wake_links(work)
-        while self._woken:
-            self._match(self._woken.popleft())
-
-    def _wake_links(self, work: _Work[T]) -> None:
-        """Notes the links on which the work may now find its other halves."""
-        rank, comm = work.post.rank, work.post.op.attrs["comm"]
-        for peer in work.unmatched:
-            self._woken += (rank, peer, comm), (peer, rank, comm)
+            self._recvs[transfer.peer, rank, comm].append((work, transfer))
+        for peer in peers:
+            self._match((rank, peer, comm))
+            self._match((peer, rank, comm))
 
     def _match(self, link: _Link) -> None:
         sends, recvs = self._sends[link], self._recvs[link]
-        while sends and recvs and not sends[0][0].ahead and not recvs[0][0].ahead:
+        while sends and recvs:
             (sender, sent), (receiver, wanted) = sends.popleft(), recvs.popleft()
-            check_message(sender.post, sent, receiver.post, wanted)
+            check_message(sender.post, sent, receiver.post, wanted, self._same_shapes)
             tensor, shape = sender.operands[sent.tensor], sender.post.op.operands[sent.tensor].shape
             receiver.inbox[wanted.tensor].append(Message(sender.post.rank, tensor, shape, sent.box, wanted.box))
             for work, peer in ((sender, sent.peer), (receiver, wanted.peer)):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+from ircli.comm.backends import G8, Rule, backend_of
+from ircli.comm.faults import comm_fault, find_order_rule
 from ircli.comm.posted import PostedOp
 from ircli.ir import TensorType, Transfer, Type
 from ircli.ir.boxes import extent
@@ -13,17 +15,22 @@ from ircli.support.errors import RankFault
 from ircli.support.text import format_group
 
 
-def _mismatch(code: str, what: str, *sides: tuple[PostedOp, str]) -> RankFault:
+def _mismatch(code: str, what: str, *sides: tuple[PostedOp, str], rule: Rule | None = None) -> RankFault:
     lines = "".join(f"\n  rank {post.rank}: {post}{f' has {value}' if value else ''}" for post, value in sides)
-    ranks = [post.rank for post, _ in sides]
-    return RankFault(code, f"ops that meet differ in {what}:{lines}", ranks, sides[0][0].op.location)
+    posts = [post for post, _ in sides]
+    message = f"ops that meet differ in {what}:{lines}"
+    return comm_fault(code, message, posts, [post.rank for post in posts], None, rule or find_order_rule(posts))
 
 
 def _type_mismatch(first: PostedOp, ours: Sequence[Type], second: PostedOp, theirs: Sequence[Type]) -> RankFault:
     same_shapes = [t.tensors[0].shape for t in ours] == [t.tensors[0].shape for t in theirs]
     what = "dtype" if same_shapes else "size"
     shown = (", ".join(map(repr, types)) or "no tensor" for types in (ours, theirs))
-    return _mismatch(f"{what}-mismatch", what, *zip((first, second), shown))
+    return _mismatch(f"{what}-mismatch", what, *zip((first, second), shown), rule=backend_of(first.op).of_sizes)
+
+
+def _count_elements(types: Sequence[Type]) -> list[tuple[str, int]]:
+    return [(type_.tensors[0].dtype, type_.tensors[0].size) for type_ in types]
 
 
 _ATTRIBUTE_CODES = {
@@ -40,7 +47,7 @@ def _attribute(post: PostedOp, name: str) -> Any:
     return None if name == "sizes" and value and len(set(value)) == 1 else value
 
 
-def check_collective(posts: Sequence[PostedOp]) -> None:
+def check_collective(posts: Sequence[PostedOp], same_shapes: bool) -> None:
     """The members of a group must all have posted the same collective."""
     first, *others = sorted(posts, key=lambda post: post.rank)
     operands, results = types_of(first.op.operands), types_of(first.op.results)
@@ -49,8 +56,10 @@ def check_collective(posts: Sequence[PostedOp]) -> None:
             raise _mismatch("kind-mismatch", "kind", (first, ""), (other, ""))
         # Uneven shards make the operands of a gather differ, or the results of a scatter, but never both.
         uneven = "sizes" in first.op.attrs and types_of(other.op.results) == results
-        if types_of(other.op.operands) != operands and not uneven:
-            raise _type_mismatch(first, operands, other, types_of(other.op.operands))
+        if (theirs := types_of(other.op.operands)) != operands and not uneven:
+            by_count = backend_of(first.op).counts_elements and not same_shapes
+            if not by_count or _count_elements(theirs) != _count_elements(operands):
+                raise _type_mismatch(first, operands, other, theirs)
         if other.op.attrs is first.op.attrs:
             continue
         for name in first.op.attrs:
@@ -61,8 +70,23 @@ def check_collective(posts: Sequence[PostedOp]) -> None:
                 raise _mismatch(code, "group order" if name == "group" else name, *zip((first, other), shown))
 
 
-def check_message(sender: PostedOp, sent: Transfer, receiver: PostedOp, wanted: Transfer) -> None:
+def check_message(sender: PostedOp, sent: Transfer, receiver: PostedOp, wanted: Transfer, same_shapes: bool) -> None:
     ours = TensorType(extent(sent.box), sender.op.operands[sent.tensor].dtype)
     theirs = TensorType(extent(wanted.box), receiver.op.results[wanted.tensor].dtype)
-    if ours is not theirs:
+    if ours is theirs:
+        return
+    backend = backend_of(sender.op)
+    fits = ours.size == theirs.size or (backend.fills_prefix and ours.size < theirs.size)
+    if same_shapes or not (backend.counts_elements and fits and ours.dtype == theirs.dtype):
         raise _type_mismatch(sender, [ours], receiver, [theirs])
+
+
+def check_group_name(post: PostedOp, connected: dict[Hashable, PostedOp]) -> None:
+    """Members find each other by the group's name alone, so no other group may have it. `connected` remembers each."""
+    attrs = post.op.attrs
+    if attrs["by"] in ("new_group", "first_call"):
+        first = connected.setdefault((attrs["comm"], attrs["backend"]), post)
+        if set(first.op.attrs["group"]) != set(attrs["group"]):
+            message = f"two groups have one name, so their members may mix:\n  rank {first.rank}: {first}"
+            message += f"\n  rank {post.rank}: {post}"
+            raise comm_fault("group-name", message, [first, post], [first.rank, post.rank], None, G8)

@@ -76,6 +76,7 @@ class Origin(NamedTuple):
     """Where an op comes from. `location` is the user's own line, and `reason` says why a pass made the op.
 
     If the op was read from a file that ircli wrote, `written_at` is its line there. That is never stored.
+    `step` counts a captured script's optimizer steps from 1.
     """
 
     location: Location | None = None
@@ -83,6 +84,7 @@ class Origin(NamedTuple):
     phase: str = "forward"
     reason: str = ""
     written_at: Location | None = None
+    step: int = 0
 
     @property
     def place(self) -> Location | None:

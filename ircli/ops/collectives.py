@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ircli.ir import REDUCTIONS, IllFormed, Op, OpDef, Shape, TensorType, Transfer, dtypes
-from ircli.ir.attrs import AXIS, BOOL, COUNT, RANKS, SIZES, TRANSFERS, Attr, one_of
+from ircli.ir.attrs import AXIS, BOOL, COUNT, RANKS, SIZES, STRING, TRANSFERS, Attr, one_of
 from ircli.ir.boxes import extent, fits, full_box, overlap, volume
 from ircli.ir.movement import Group, Movement, shard_sizes
 from ircli.ops.shape import resize_dim
@@ -23,9 +23,9 @@ def communication(
     """Declares an op that talks to other ranks. One with a `group` is a collective.
 
     `comm` tells apart two communicators over the same ranks. With `use_calc_stream=false` the op runs beside its
-    rank until a `wait`.
+    rank until a `wait`. `backend` names the library whose rules it is held to.
     """
-    attrs |= {"comm": COUNT(None), "use_calc_stream": BOOL(None)}
+    attrs |= {"comm": COUNT(None), "use_calc_stream": BOOL(None), "backend": one_of("nccl", "gloo")(None)}
     return OpDef(name, operands, doc, attrs, variadic_results=variadic_results, communicates=True, may_trap=may_trap)
 
 
@@ -269,6 +269,29 @@ def _(*xs: TensorType, rank: int, group: Group, **attrs: Any) -> tuple[TensorTyp
         raise IllFormed("takes an i32 tensor, or nothing")
     return xs
 
+
+monitored_barrier = collective(
+    "monitored_barrier",
+    "",
+    "Waits for the whole group, as barrier does, but meets only its own kind.",
+    Movement(reduces=True),
+)
+connect = collective(
+    "connect",
+    "",
+    "Creates the communicator `comm`, and waits until all members do. `by` says what made a captured script do that.",
+    Movement(reduces=True),
+    by=one_of("new_group", "first_call", "first_transfer", "split")("new_group"),
+)
+
+misuse = OpDef(
+    "misuse",
+    "",
+    "Marks where a captured script broke a `rule` of its backend, as `how` says. The `comm` check fails on it.",
+    {"rule": STRING, "how": STRING},
+    effects=True,
+)
+misuse.types(lambda rule, how: ())
 
 wait = OpDef(
     "wait",

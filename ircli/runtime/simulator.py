@@ -13,7 +13,7 @@ from ircli.comm.posted import PostedOp
 from ircli.comm.received_bytes import received_bytes
 from ircli.formats.numpy_dtypes import numpy_dtype
 from ircli.ir import Value
-from ircli.ir.boxes import volume
+from ircli.ir.boxes import extent, volume
 from ircli.ir.dtypes import WIDTH
 from ircli.ir.op_rules import types_of
 from ircli.runtime.arrays import Array, box_slices, storage_dtype
@@ -61,9 +61,24 @@ class _TensorTransport:
         self._widen = widen
 
     def collective(self, posts: Sequence[PostedOp], operands: Sequence[list[Tensor]]) -> list[list[Tensor]]:
-        backend, first = self._backend, posts[0].op
+        first = posts[0].op
         for post in posts:
             self.received[post.rank] += received_bytes(post.op, post.rank) or 0
+        if first.attrs["backend"] and not first.attrs.get("sizes"):
+            return self._collective_by_count(posts, operands)
+        return self._apply_kernel(posts, operands)
+
+    def _collective_by_count(self, posts: Sequence[PostedOp], operands: Sequence[list[Tensor]]) -> list[list[Tensor]]:
+        """Members whose backend only counts elements may each have their own shapes."""
+
+        def reshape(xs: Sequence[Tensor], values: Sequence[Value]) -> list[Tensor]:
+            return [self._backend.upload(self._backend.download(x).reshape(v.shape)) for x, v in zip(xs, values)]
+
+        results = self._apply_kernel(posts, [reshape(xs, posts[0].op.operands) for xs in operands])
+        return [reshape(xs, post.op.results) for xs, post in zip(results, posts)]
+
+    def _apply_kernel(self, posts: Sequence[PostedOp], operands: Sequence[list[Tensor]]) -> list[list[Tensor]]:
+        backend, first = self._backend, posts[0].op
         try:
             kernel, borrowed = choose_kernel(first.kind, dtype_key(first, self._widen), backend)
             assert kernel is not None, "a collective has no decomposition"
@@ -77,7 +92,11 @@ class _TensorTransport:
     def assemble(self, post: PostedOp, result: Value, messages: Sequence[Message[Tensor]]) -> Tensor:
         array = np.zeros(result.shape, numpy_dtype(storage_dtype(result.dtype, self._widen)))
         for sender, sent, _, source, target in messages:
-            array[box_slices(target)] = self._backend.download(sent)[box_slices(source)]
+            part = np.asarray(self._backend.download(sent)[box_slices(source)])
+            if part.shape == extent(target):
+                array[box_slices(target)] = part
+            else:  # the backend only counts elements
+                array[(*box_slices(target), ...)].flat[: part.size] = part
             if sender != post.rank:
                 self.received[post.rank] += volume(target) * WIDTH[result.dtype]
         return self._backend.upload(array)

@@ -113,7 +113,9 @@ def suggest(name: object, known: Iterable[str]) -> str:
 
 
 class RankFault(CheckFailed):
-    """A fault of rank programs, with a stable `code` and the ranks concerned."""
+    """A fault of rank programs, with a stable `code` and the ranks concerned. Its hint may cite a `rule`."""
+
+    rule: str | None = None
 
     def __init__(
         self, code: str, message: str, ranks: Iterable[int], location: Location | None, hint: str | None = None

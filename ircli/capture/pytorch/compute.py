@@ -53,13 +53,14 @@ class Compute:
     def __init__(self, translator: Translator, memory: Memory) -> None:
         self._translator, self._memory, self._builder = translator, memory, translator.builder
 
-    def record(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], returned: Any) -> None:
-        """Takes note of a call that has been made."""
+    def record(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], operands: list[Any], results: list[Any]
+    ) -> None:
+        """Takes note of a call that has been made, with the tensors that it took and gave."""
         if torch.Tag.inplace_view in function.tags:  # it moves a tensor's window, and no element
             return
         operator = _operator(function)
         given = dict(zip(operator.parameters, args)) | dict(kwargs)
-        operands, results = list_tensors(given), list_tensors(returned)
         written = list_tensors([given.get(name) for name in operator.written])
         storages = {id(tensor.untyped_storage()) for tensor in operands if has_storage(tensor)}
         fresh = [x for x in results if not has_storage(x) or id(x.untyped_storage()) not in storages]

@@ -68,6 +68,12 @@ class Memory:
                 assign_out_(*emit_opaque(self._builder, "early write", [contents], [operand.type]), operand)
         self.write(tensor, contents)
 
+    def is_in_use(self, tensor: torch.Tensor) -> bool:
+        """Whether communication that is under way may read or write the tensor."""
+        storage = self._storage(tensor)
+        leaving = (window for windows in storage.leaving.values() for window in windows)
+        return any(_surely_overlap(Window.of(tensor), window) for window in (*storage.arriving, *leaving))
+
     def lend(self, tensor: torch.Tensor, op: Op) -> None:
         """Until `release`, the op may be reading the tensor."""
         self._storage(tensor).leaving.setdefault(op, set()).add(Window.of(tensor))

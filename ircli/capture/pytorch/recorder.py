@@ -15,56 +15,106 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ircli.capture.link import Job, Link, Recording
+from ircli.capture.link import Job, Link, Recording, Step
 from ircli.capture.locations import callers, find_user_line
+from ircli.capture.patching import patch
 from ircli.capture.pytorch import fake
-from ircli.capture.pytorch.async_work import Transport
-from ircli.capture.pytorch.c10d import OPERATORS, C10dRecorder
+from ircli.capture.pytorch.accelerator import explain_error, run_operator, take_over_accelerator
+from ircli.capture.pytorch.accelerator.placement import DeviceArguments
 from ircli.capture.pytorch.compute import Compute
-from ircli.capture.pytorch.devices import take_over_devices
+from ircli.capture.pytorch.distributed.async_work import Transport
+from ircli.capture.pytorch.distributed.c10d import OPERATORS, C10dRecorder
+from ircli.capture.pytorch.distributed.groups import take_over_groups
+from ircli.capture.pytorch.distributed.requirements import Refused
 from ircli.capture.pytorch.functionalize import Memory
-from ircli.capture.pytorch.groups import take_over_groups
+from ircli.capture.pytorch.steps import Steps
 from ircli.capture.pytorch.tensors import list_tensors
 from ircli.formats import write
 from ircli.formats.pytorch.aten import Translator, Unsupported
 from ircli.formats.pytorch.aten.history import Recorder
-from ircli.ir import IllFormed, Origin, Program
-from ircli.support.errors import Location
+from ircli.ir import IllFormed, Program
+from ircli.ir.rewriting.rewriter import clone_ops
+from ircli.ops.collectives import connect, partners
 
 # Their kernels are written in terms of c10d's operators.
 _FUNCTIONAL = ("_c10d_functional", "_dtensor")
 _NO_DISPATCH = torch._C._disabled_torch_dispatch_impl
 
 
+class _Thread:
+    """What one thread does. Threads have no order among them, so each has a list of ops of its own."""
+
+    def __init__(self, script: ScriptRecorder, job: Job, link: Link) -> None:
+        self.builder = Recorder(rank=link.rank)
+        memory = Memory(self.builder)
+        self.compute = Compute(Translator(self.builder), memory)
+        self.transport = Transport(self.builder, memory, link, not job.fake, script.stop, script.is_past_last_step)
+        self.is_communicating = False
+
+
 class ScriptRecorder:
     def __init__(self, job: Job, link: Link) -> None:
         self._job, self._link = job, link
-        self._builder = Recorder(rank=link.rank)
-        memory = Memory(self._builder)
-        transport = Transport(self._builder, memory, None if job.fake else link, self._end)
-        self._compute = Compute(Translator(self._builder), memory)
-        self._c10d = C10dRecorder(self._builder, memory, transport, self._record_communication)
-        self._busy = False
-        self._kernels = _take_over_operators(self._c10d)
+        self._threads: dict[threading.Thread, _Thread] = {}  # in the order in which they were started
+        self._ending = threading.Lock()
+        self._c10d = C10dRecorder(self)
+        self._kernels = [_take_over_operators(self._c10d), *take_over_accelerator(job.world, self._synchronize)]
+        self._steps = Steps(self._begin_step)
         # Real ranks draw different numbers. These do too, and the same ones in every capture.
         torch.manual_seed(link.rank)
         np.random.seed(link.rank)
         take_over_groups(job, link, self._c10d)
-        take_over_devices()
         if job.fake:
             fake.take_over_data(link)
+        self._watch_thread()
+        patch("start", threading.Thread)(self._start_thread)
+        patch("_bootstrap_inner", threading.Thread)(self._run_thread)
+
+    def _start_thread(self, original: Any, thread: threading.Thread) -> None:
+        self._threads[thread] = _Thread(self, self._job, self._link)
+        original(thread)
+
+    def _run_thread(self, original: Any, thread: threading.Thread) -> None:
+        self._watch_thread()
+        original(thread)
+
+    def _watch_thread(self) -> None:
+        DeviceArguments().__enter__()
         _Watch(self).__enter__()
 
+    @property
+    def _thread(self) -> _Thread:
+        """A worker that has become a rank starts afresh."""
+        thread = threading.current_thread()
+        if thread not in self._threads or self._threads[thread].builder.rank != self._link.rank:
+            self._threads[thread] = _Thread(self, self._job, self._link)
+        return self._threads[thread]
+
+    @property
+    def transport(self) -> Transport:
+        return self._thread.transport
+
     def finish(self) -> NoReturn:
-        if not self._c10d.groups and self._job.world > 1:
-            hint = "capture takes a script that torchrun could start"
-            self._link.refuse("the script ended without making a process group", Location(self._job.script), hint)
-        self._end(None)
+        self.stop(None)
 
     def explain(self, error: BaseException) -> str | None:
-        if self._job.fake:
-            return f"if that is for want of data, {fake.HINT}"
-        return "capture runs the script on the CPU" if "CUDA" in str(error) else None
+        if isinstance(error, Refused):
+            return f"the real backend raises here too; {error.rule}"
+        return explain_error(error) or (f"if that is for want of data, {fake.HINT}" if self._job.fake else None)
+
+    def is_past_last_step(self) -> bool:
+        return self._job.steps is not None and self._steps.completed >= self._job.steps
+
+    def _begin_step(self, number: int) -> None:
+        if not self._link.inherited:
+            if self.is_past_last_step():
+                self.stop(None, is_cut=True)
+            self._link.send(Step(number))
+
+    def _synchronize(self) -> None:
+        if self.transport.in_flight:
+            with self.recording("wait"):
+                self.transport.finish_on_gpu()
 
     def dispatch(self, mode: TorchDispatchMode, function: Any, args: Any, kwargs: Any) -> Any:
         if function.namespace == "c10d" and function._opname in OPERATORS:
@@ -72,15 +122,19 @@ class ScriptRecorder:
         if function.namespace in _FUNCTIONAL and function.has_kernel_for_dispatch_key("CompositeExplicitAutograd"):
             with mode:
                 return function._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+        if function.namespace == "prim":
+            return function(*args, **kwargs)
+        operands = list_tensors((args, kwargs))
         try:
-            returned = function(*args, **kwargs)
+            returned, results = run_operator(function, args, kwargs, operands)
         except fake.LACKS_DATA:
             if self._job.fake and not _is_inferring_types():
                 fake.refuse(self._link)
             raise
-        if not self._busy and function.namespace != "prim" and self._is_work(list_tensors([args, returned])):
-            self._builder.origin = _origin()
-            self._compute.record(function, args, kwargs, returned)
+        if self._is_work(operands + results) and not (thread := self._thread).is_communicating:
+            thread.builder.origin = self._steps.origin()
+            with torch._C.DisableTorchFunction():
+                thread.compute.record(function, args, kwargs, operands, results)
         return returned
 
     def _is_work(self, tensors: list[torch.Tensor]) -> bool:
@@ -92,11 +146,12 @@ class ScriptRecorder:
         return self._job.fake and not _is_inferring_types()
 
     @contextmanager
-    def _record_communication(self, name: str) -> Iterator[None]:
-        if self._link.inherited or threading.current_thread() is not threading.main_thread():
-            message = f"{name} is called outside the script's main thread, so its place in the rank's order is unknown"
-            self._link.refuse(message, find_user_line(), "communicate from the main thread for the capture")
-        self._builder.origin, self._builder.stem, self._busy = _origin(), name, True
+    def recording(self, name: str, reason: str = "") -> Iterator[None]:
+        if self._link.inherited:
+            self._link.refuse(f"{name} is called in a process that is no rank", find_user_line())
+        thread = self._thread
+        builder, outer = thread.builder, (thread.builder.origin, thread.builder.stem, thread.is_communicating)
+        builder.origin, builder.stem, thread.is_communicating = self._steps.origin()._replace(reason=reason), name, True
         try:
             with torch._C.DisableTorchFunction():
                 yield
@@ -105,19 +160,21 @@ class ScriptRecorder:
         except IllFormed as error:
             self._link.refuse(f"the tensors do not fit {name}: {error.message}", find_user_line())
         finally:
-            self._busy = False
+            builder.origin, builder.stem, thread.is_communicating = outer
 
-    def _end(self, stuck: str | None) -> NoReturn:
-        rank, groups = self._link.rank, self._c10d.groups.values()
-        named = {group.members: f"group{group.name}" if group.comm() else "world" for group in reversed(groups)}
-        program = Program(
-            Path(self._job.script).stem,
-            ops=tuple(self._builder.ops),
-            rank=rank,
-            world=self._job.world,
-            groups={name: members for members, name in reversed(named.items())},
-        )
-        self._link.end(Recording({f"rank{rank}.ir": write(program)}, stuck))
+    def stop(self, stuck: str | None, is_cut: bool = False) -> NoReturn:
+        """Other threads' ops follow the main thread's. Those that use other groups can then meet in any case."""
+        self._ending.acquire()
+        rank, main = self._link.rank, self._threads.pop(threading.main_thread(), None) or self._thread
+        ops = main.transport.list_ops()
+        for thread in list(self._threads.values()):
+            if thread.transport.calls and thread is not main:
+                ops += clone_ops(thread.transport.list_ops(), {}, main.builder)
+        groups = {group.label or "": group.members for group in reversed(self._c10d.used)}
+        name = self._job.script.rpartition(".")[2] if self._job.is_module else Path(self._job.script).stem
+        program = Program(name, ops=tuple(ops), rank=rank, world=self._job.world, groups=dict(reversed(groups.items())))
+        talks = any(op.kind.communicates and op.kind is not connect and set(partners(op)) - {rank} for op in ops)
+        self._link.end(Recording({f"rank{rank}.ir": write(program)}, stuck, talks, self._steps.completed, is_cut))
 
 
 class _Watch(TorchDispatchMode):  # type: ignore[misc]
@@ -136,16 +193,12 @@ class _Watch(TorchDispatchMode):  # type: ignore[misc]
 
 
 def _take_over_operators(c10d: C10dRecorder) -> torch.library.Library:
-    """A mode holds for one thread, and can be switched off. Kernels catch the calls that it does not see."""
+    """A mode can be switched off. Kernels catch the calls that it does not see."""
     library = torch.library.Library("c10d", "IMPL")
     with warnings.catch_warnings(action="ignore"):
         for name in OPERATORS:
             library.impl(name, partial(c10d.call, getattr(torch.ops.c10d, name).default), "CPU")
     return library
-
-
-def _origin() -> Origin:
-    return Origin(find_user_line(), phase="forward" if torch._C._current_graph_task_id() < 0 else "backward")
 
 
 def _is_inferring_types() -> bool:

@@ -6,7 +6,6 @@ from math import prod
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from ircli.formats.pytorch.aten import Meta
 from ircli.ir import Shape, TensorType
@@ -29,7 +28,11 @@ def has_storage(tensor: torch.Tensor) -> bool:
 
 
 def list_tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+    """Every operator passes here twice, for which PyTorch's `tree_leaves` is too slow."""
+    if isinstance(tree, torch.Tensor):
+        return [tree]
+    entries = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list | tuple) else ()
+    return [tensor for entry in entries for tensor in list_tensors(entry)]
 
 
 class Window(NamedTuple):
@@ -80,8 +83,10 @@ class Window(NamedTuple):
         return True
 
 
-def pack_tensor(tensor: torch.Tensor) -> bytes:
-    flat = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor).view(-1)
+def pack_tensor(tensor: torch.Tensor, factor: float | None = None) -> bytes:
+    flat = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor).view(-1)
+    if factor is not None:
+        flat *= factor
     return bytes(flat.view(torch.uint8).numpy())
 
 

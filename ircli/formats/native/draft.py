@@ -135,12 +135,17 @@ def written_names(ops: Sequence[Statement]) -> Iterator[str]:
 
 
 def origin_at(
-    line: Location | None, stored: Location | None = None, module: str = "", phase: str = "forward", reason: str = ""
+    line: Location | None,
+    stored: Location | None = None,
+    module: str = "",
+    phase: str = "forward",
+    reason: str = "",
+    step: int = 0,
 ) -> Origin:
     """The origin of what stands on `line`, and perhaps says where it first stood."""
     if phase not in PHASES:
         raise InputError(f"unknown phase {phase!r}", line, suggest(phase, PHASES))
-    return Origin(stored, module, phase, reason, line) if stored else Origin(line, module, phase, reason)
+    return Origin(stored or line, module, phase, reason, line if stored else None, step)
 
 
 def as_size(value: object, location: Location | None) -> Size:

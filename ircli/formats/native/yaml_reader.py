@@ -61,7 +61,7 @@ _PROGRAM = (
 )
 _LAYOUT = ("shard", "partial", "at", "mesh")
 _TYPE = ("shape", "dtype", *_LAYOUT, "type")
-_OP = frozenset(("out", "op", "in", "attrs", *_TYPE, "needs", "regions", "from", "module", "phase", "reason"))
+_OP = frozenset(("out", "op", "in", "attrs", *_TYPE, "needs", "regions", "from", "module", "phase", "step", "reason"))
 _INPUT = (*_TYPE, "name", "aliases", "init", "stop_gradient", "piece", "position", "from")
 _OUTPUT = ("value", *_TYPE, "piece", "position", "from")
 _MODULE = ("in", "params", "ops", "yield")
@@ -290,7 +290,8 @@ def _origin(entry: Table, location: Location) -> Origin:
         numbered = colon and line.isascii() and line.isdigit() and len(line) < 20 and int(line) < 2**63
         stored = Location(file, int(line)) if numbered else Location(text)
     module, phase = _optional(entry, "module", as_name, ""), _optional(entry, "phase", as_name, "forward")
-    return origin_at(location, stored, module, phase, _optional(entry, "reason", as_name, ""))
+    reason, step = _optional(entry, "reason", as_name, ""), _optional(entry, "step", as_count, 0)
+    return origin_at(location, stored, module, phase, reason, step)
 
 
 # Types

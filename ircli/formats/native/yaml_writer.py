@@ -217,6 +217,8 @@ class _Writer:
             fields["module"] = origin.module
         if origin.phase != "forward":
             fields["phase"] = origin.phase
+        if origin.step:
+            fields["step"] = origin.step
         if origin.reason:
             fields["reason"] = origin.reason
         return fields

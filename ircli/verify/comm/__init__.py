@@ -1,4 +1,4 @@
-"""The `comm` check: matches all communication under the strict model, without running anything.
+"""The `comm` check: matches all communication under its backend's rules, without running anything.
 
 Where every rank has one fixed order of blocking ops, those alone are sent through the network. Otherwise
 see `control_flow`.
@@ -6,15 +6,19 @@ see `control_flow`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
+from ircli.comm.backends import RULES
+from ircli.comm.faults import describe_context
 from ircli.comm.matching import Message, Network, Run
 from ircli.comm.posted import PostedOp
 from ircli.comm.world import rank_of, world_faults
 from ircli.ir import Op, Program, Value
-from ircli.ops.collectives import is_asynchronous, wait
+from ircli.ops.collectives import is_asynchronous, misuse, wait
 from ircli.ops.scheduling import call, function
-from ircli.support.errors import RankFault
+from ircli.support.errors import Location, RankFault
+from ircli.support.text import name_ranks
 from ircli.verify.comm.control_flow import match_control_flow
 from ircli.verify.comm.missing_collective import find_missing_collective
 from ircli.verify.structure import first_findings
@@ -24,16 +28,34 @@ from ircli.verify.verdict import Finding, Outcome
 def check_comm(ranks: Sequence[Program], reference: Program | None = None) -> Outcome:
     """Needs rank programs in which `local_findings` finds nothing."""
     ranks = sorted(ranks, key=rank_of)
+    if misuses := first_findings(_find_misuses(ranks)):
+        return Outcome("failed", misuses)
     orders = {rank_of(program): order for program in ranks if (order := _fixed_order(program)) is not None}
     try:
         if len(orders) == len(ranks):
             return Outcome("passed" if _all_finish(orders) else "undecided")
         doubts = match_control_flow(ranks, inputs_are_global=reference is not None)
     except RankFault as fault:
-        return Outcome(
-            "failed", (Finding.of(fault)._replace(hint=find_missing_collective(orders, fault.ranks) or fault.hint),)
-        )
+        finding = Finding.of(fault)
+        if lacking := find_missing_collective(orders, fault.ranks):
+            finding = finding._replace(hint="; ".join(filter(None, [lacking, fault.rule])))
+        return Outcome("failed", (finding,))
     return Outcome("undecided" if doubts else "passed", first_findings(doubts))
+
+
+def _find_misuses(ranks: Sequence[Program]) -> Iterator[Finding]:
+    """One finding for each line and rule, however many ranks and steps repeat it."""
+    alike: defaultdict[tuple[str, Location | None], dict[int, Op]] = defaultdict(dict)
+    for program in ranks:
+        for op in program.walk():
+            if op.kind is misuse:
+                alike[op.attrs["rule"], op.origin.location].setdefault(rank_of(program), op)
+    for (rule, location), ops in alike.items():
+        first = next(iter(ops.values()))
+        message = ", ".join(
+            filter(None, [f"on {name_ranks(list(ops))}, {first.attrs['how']}", describe_context(first.origin)])
+        )
+        yield Finding("backend-rule", message, tuple(ops), location, str(RULES.get(rule, rule)))
 
 
 def _fixed_order(program: Program) -> list[Op] | None:

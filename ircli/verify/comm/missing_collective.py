@@ -17,7 +17,7 @@ def find_missing_collective(orders: Mapping[int, Sequence[Op]], ranks: Collectio
     for rank in ranks:
         for op in orders.get(rank, ()):
             if op.kind.is_collective:
-                posted[communicator(rank, op)].setdefault(rank, []).append(op)
+                posted[communicator(op)].setdefault(rank, []).append(op)
     for members in posted.values():
         by_count = sorted(members, key=lambda rank: len(members[rank]))
         short, long = by_count[0], by_count[-1]

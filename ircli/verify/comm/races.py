@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from ircli.analysis.aliasing import buffer_owners
-from ircli.comm.matching import communicator
+from ircli.comm.backends import B1
+from ircli.comm.faults import comm_fault
 from ircli.comm.posted import PostedOp
 from ircli.comm.world import rank_of
 from ircli.ir import Op, Program, Value
@@ -36,15 +37,16 @@ def _races(ops: Sequence[Op], in_progress: list[Op], owner: Mapping[Value, Value
             for region in op.regions:
                 yield from _races(region.ops, in_progress, owner, rank)
         elif op.kind.writes is not None:
-            # To write an asynchronous result is its op's in-place form, which follows all before it on its stream.
-            streams = [communicator(rank, producer) for producer in in_progress if op.operands[0] in producer.results]
             for user in in_progress:
-                read = [owner.get(value, value) for value in user.operands]
-                if owner[op.results[0]] in read and communicator(rank, user) not in streams:
+                is_in_place_form = op.operands[0] in user.results
+                if not is_in_place_form and owner[op.results[0]] in [owner.get(x, x) for x in user.operands]:
                     yield _fault(op.operands[op.kind.writes], op, PostedOp(rank, user))
 
 
 def _fault(target: Value, write: Op, user: PostedOp) -> RankFault:
-    message = f"on rank {user.rank}, {target.name} is overwritten while {user} may still be reading it"
-    hint = f"put wait({(user.op.results or user.op.operands)[0].name}) before it"
-    return RankFault("write-before-wait", message, [user.rank], write.location or user.op.location, hint)
+    name, hint = target.name, f"put wait({(user.op.results or user.op.operands)[0].name}) before it"
+    if user.op.attrs["backend"]:
+        name, hint = "a tensor", "wait for the call first"
+    message = f"on rank {user.rank}, {name} is overwritten while {user} may still be reading it"
+    rule = B1 if user.op.attrs["backend"] else None
+    return comm_fault("write-before-wait", message, [user], [user.rank], hint, rule, write.origin)

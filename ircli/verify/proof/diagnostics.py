@@ -86,7 +86,7 @@ def _occurrence(share: Partial, rank: int, coverage: Coverage) -> str:
     op = coverage.ops.get((source, rank)) if isinstance(source, ReferenceOp) else None
     if op is None or (not op.origin.module and op.origin.phase == "forward"):
         return ""
-    _, module, phase, _, written_at = op.origin
+    _, module, phase, _, written_at, _ = op.origin
     at, of = f" at {written_at}" if written_at else "", f" of {module}" if module else ""
     return f": `{op.results[0].name}`{at}, in the {phase} phase{of}"
 

@@ -48,7 +48,9 @@ def walk_ranks(reference: Reference, ranks: Sequence[Program]) -> Walked:
     while True:
         transport, coverage = FactTransport(), Coverage({}, {})
         walkers = [_Walker(Deriver(reference, coverage), program, transport, hypotheses) for program in ranks]
-        network = Network({walker.rank: walker.run(bodies[walker.rank]) for walker in walkers}, transport)
+        network = Network(
+            {walker.rank: walker.run(bodies[walker.rank]) for walker in walkers}, transport, same_shapes=True
+        )
         with report_progress("proof", sum(op.kind is call for body in bodies.values() for op in body.ops) or None):
             network.advance()
         if network.waiting:

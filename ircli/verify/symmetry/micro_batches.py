@@ -201,7 +201,7 @@ class _Meetings:
                 yield op, [part] * len(op.operands)
             return []
 
-        network = Network({rank_of(each.program): run(each) for each in schedules}, self)
+        network = Network({rank_of(each.program): run(each) for each in schedules}, self, same_shapes=True)
         network.advance()
         if network.waiting or any(met != self.met[0] for met in self.met):
             raise NotUniform

@@ -421,11 +421,12 @@ def _origin(line: Scanner, hint: str | None = None) -> Origin:
 
 
 def _origin_clauses(line: Scanner) -> tuple[Any, ...]:
-    """The stored location, the module, the phase and the reason."""
+    """The stored location, the module, the phase, the reason and the step."""
     found: dict[str, Any] = {}
-    while keyword := line.clause(("from", "in", "phase", "why"), found):
-        found[keyword] = line.word("a name, or text in quotes")
+    while keyword := line.clause(("from", "in", "phase", "step", "why"), found):
+        found[keyword] = line.count("a step") if keyword == "step" else line.word("a name, or text in quotes")
         if keyword == "from":
             found[keyword] = Location(found[keyword], line.count("a line number") if line.take(":") else 0)
     line.end('an origin reads like: | from model.py:12 in layers.0 phase backward why "..."')
-    return found.get("from"), found.get("in", ""), found.get("phase", "forward"), found.get("why", "")
+    notes = found.get("in", ""), found.get("phase", "forward"), found.get("why", ""), found.get("step", 0)
+    return found.get("from"), *notes

@@ -165,6 +165,8 @@ class Printer:
             text += f" in {_name(origin.module)}"
         if origin.phase != "forward":
             text += f" phase {origin.phase}"
+        if origin.step:
+            text += f" step {origin.step}"
         if origin.reason:
             text += f" why {quote_string(origin.reason)}"
         return text and "  |" + text

@@ -7,26 +7,24 @@ it if they have entered different ones.
 from __future__ import annotations
 
 import functools
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-import torch.distributed as dist
 
-from ircli.capture.pytorch.async_work import Call, Incoming, Outgoing, Tensors, fill
-from ircli.capture.pytorch.functionalize import Memory
+from ircli.capture.pytorch.distributed.async_work import TRANSFER, Call, Incoming, Outgoing, Tensors, Transport, fill
+from ircli.capture.pytorch.distributed.communicators import Communicator
 from ircli.capture.pytorch.tensors import type_of
 from ircli.formats.pytorch.aten import Unsupported
-from ircli.ir import Builder, Op, OpDef, Sym, TensorType, Transfer, dtypes
+from ircli.ir import Op, OpDef, Sym, TensorType, Transfer, dtypes
 from ircli.ir.boxes import full_box
 from ircli.ops import collectives as ops
 from ircli.ops.creation import full
 from ircli.ops.elementwise import identity
 from ircli.ops.shape import concat
 
-_REDUCTIONS = {"SUM": "sum", "AVG": "avg", "PRODUCT": "prod", "MIN": "min", "MAX": "max"}
+_REDUCTIONS = {"SUM": "sum", "PREMUL_SUM": "sum", "AVG": "avg", "PRODUCT": "prod", "MIN": "min", "MAX": "max"}
 _ON_BOOLS = {"sum": "max", "prod": "min"}
 _COMBINE = {"sum": torch.add, "avg": torch.add, "prod": torch.mul, "min": torch.minimum, "max": torch.maximum}
 _NOTHING: Tensors = ()
@@ -34,39 +32,38 @@ _NOTHING: Tensors = ()
 Arrived = list[list[torch.Tensor]]
 
 
-class Group(NamedTuple):
-    """A process group: its name, which all members know it by, and their global ranks."""
-
-    name: str
-    members: tuple[int, ...]
-    on_nccl: bool
-
-    def comm(self, lane: object = 0) -> int | None:
-        """The communicator's number. Each lane, such as the messages of one tag, keeps an order of its own."""
-        if not lane and self.name.isdecimal():
-            return int(self.name) or None
-        return zlib.crc32(f"{self.name}/{lane}".encode())
+class Reduction(NamedTuple):
+    name: str  # c10d's, until `_reduction` has made it ircli's
+    factor: float | None  # by which each member multiplies first
 
 
 class Collectives:
-    """The calls of one rank on one group. A `root` or a `peer` counts within the group, as in c10d."""
+    """The calls of one rank on one communicator. A `root` or a `peer` counts within the group, as in c10d."""
 
-    def __init__(self, builder: Builder, memory: Memory, group: Group) -> None:
-        assert builder.rank is not None
-        self._builder, self._memory, self._group = builder, memory, group
-        self._members, self._group_rank = group.members, group.members.index(builder.rank)
+    def __init__(self, transport: Transport, communicator: Communicator, members: Sequence[int] | None = None) -> None:
+        self._transport, self._builder, self._memory = transport, transport.builder, transport.memory
+        self._communicator = communicator
+        self._members = tuple(members or communicator.group.members)
+        self._group_rank = self._members.index(transport.rank)
 
-    def all_reduce(self, tensors: Tensors, operation: int) -> Call:
-        reduce = _reduction(operation, tensors)
-        op = self._emit(ops.all_reduce, list(map(self._memory.read, tensors)), reduce=reduce)
+    def all_reduce(self, tensors: Tensors, operation: Reduction) -> Call:
+        how = self._reduction(operation, tensors)
+        op = self._emit(ops.all_reduce, [_scale(self._memory.read(x), how) for x in tensors], reduce=how.name)
         own = [tensors] * len(self._members)
-        return self._make_call(op, own, own, wrap_each(tensors), partial(_reduce_arrived, reduce, tensors))
+        return self._make_call(op, own, own, wrap_each(tensors), how, tensors)
 
-    def reduce(self, tensor: torch.Tensor, operation: int, root: int) -> Call:
-        reduce, at_root = _reduction(operation, [tensor]), root == self._group_rank
-        op = self._emit(ops.reduce_, [self._memory.read(tensor)], reduce=reduce, root=self._members[root])
+    def reduce(self, tensor: torch.Tensor, operation: Reduction, root: int) -> Call:
+        """Gloo leaves partial sums with the other members. They get zeros here, as the op gives them."""
+        how, at_root = self._reduction(operation, [tensor]), root == self._group_rank
+        op = self._emit(
+            ops.reduce_, [_scale(self._memory.read(tensor), how)], reduce=how.name, root=self._members[root]
+        )
         own, written = [[tensor]] * len(self._members), [tensor] if at_root else []
-        return self._make_call(op, own, own, [written], partial(_reduce_arrived, reduce, written))
+        if at_root or self._communicator.backend != "gloo":
+            return self._make_call(op, own, own, [written], how, written)
+        call = self._make_call(op, own, own, [[tensor]])
+        call.deliver = lambda arrived: fill(tensor, torch.zeros_like(arrived[0][0]))
+        return call
 
     def broadcast(self, tensor: torch.Tensor, root: int) -> Call:
         at_root = root == self._group_rank
@@ -81,13 +78,13 @@ class Collectives:
         op = self._emit(ops.all_gather, [self._read_rows(tensor, sizes) for tensor in inputs], sizes=sizes)
         return self._make_call(op, [inputs] * len(self._members), list(zip(*shards)), outputs)
 
-    def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], operation: int) -> Call:
-        reduce, shards = _reduction(operation, outputs), [self._split_by_member(tensors) for tensors in inputs]
+    def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], operation: Reduction) -> Call:
+        how, shards = self._reduction(operation, outputs), [self._split_by_member(tensors) for tensors in inputs]
         sizes = _uneven_sizes(shards[0]) if len(inputs) == 1 else None
-        operands = [self._join_shards(tensors, shard, sizes) for tensors, shard in zip(inputs, outputs)]
-        op = self._emit(ops.reduce_scatter, operands, reduce=reduce, sizes=sizes)
+        operands = [_scale(self._join_shards(tensors, shard, sizes), how) for tensors, shard in zip(inputs, outputs)]
+        op = self._emit(ops.reduce_scatter, operands, reduce=how.name, sizes=sizes)
         own, written = [outputs] * len(self._members), wrap_each(outputs)
-        return self._make_call(op, list(zip(*shards)), own, written, partial(_reduce_arrived, reduce, outputs))
+        return self._make_call(op, list(zip(*shards)), own, written, how, outputs)
 
     def gather(self, outputs: Tensors, tensor: torch.Tensor, root: int) -> Call:
         op = self._emit(ops.gather, [self._read_rows(tensor, None)], root=self._members[root])
@@ -99,7 +96,13 @@ class Collectives:
         sent = wrap_each(inputs) or [_NOTHING] * len(self._members)
         return self._make_call(op, sent, self._only_for(root, [tensor]), [[tensor]])
 
-    def all_to_all(self, output: torch.Tensor, tensor: torch.Tensor) -> Call:
+    def all_to_all(self, output: torch.Tensor, tensor: torch.Tensor, output_rows: list[int], rows: list[int]) -> Call:
+        """Members meet whether or not they list their sizes, so they first agree on the op that they record."""
+        count = len(self._members)
+        is_even = len(set(rows)) <= 1 and len(set(output_rows)) <= 1 and output.numel() == tensor.numel()
+        if not self._transport.agree(self._communicator, "all_to_all", is_even, alone=not rows and not output_rows):
+            outputs = output.split(output_rows) if output_rows else output.tensor_split(count)
+            return self.uneven_all_to_all(outputs, tensor.split(rows) if rows else tensor.tensor_split(count))
         op = self._emit(ops.all_to_all, [self._read_rows(tensor, None)])
         sent, expected = (wrap_each(self._split_by_member([x])) for x in (tensor, output))
         return self._make_call(op, sent, expected, [[output]])
@@ -114,40 +117,51 @@ class Collectives:
         return call
 
     def barrier(self) -> Call:
-        op = self._emit_barrier()
+        return self._meet(self._emit_barrier())
+
+    def monitored_barrier(self) -> Call:
+        return self._meet(self._emit(ops.monitored_barrier, []))
+
+    def connect(self, by: str) -> Call:
+        return self._meet(self._emit(ops.connect, [], by=by))
+
+    def _meet(self, op: Op) -> Call:
         nothing = [_NOTHING] * len(self._members)
         return self._make_call(op, nothing, nothing, [])
 
-    def transfers(self, sends: Sequence[Outgoing], recvs: Sequence[Incoming], tag: int) -> Call:
+    def transfers(self, sends: Sequence[Outgoing], recvs: Sequence[Incoming]) -> Call:
         """Messages of one tensor each, posted together."""
         sends = [Outgoing(self._members[peer], tensors) for peer, tensors in sends]
         recvs = [Incoming(self._members[peer], tensors) for peer, tensors in recvs]
         # A wait names a send by its operand, so each send has an operand of its own.
         operands = [(peer, identity(self._memory.read(tensor))) for peer, (tensor,) in sends]
         if len(sends) + len(recvs) > 1:
-            op = self._exchange(operands, [(peer, tensor) for peer, (tensor,) in recvs], tag)
+            op = self._exchange(operands, [(peer, tensor) for peer, (tensor,) in recvs])
         elif sends:
-            op = self._emit(ops.send, [operands[0][1]], lane=tag, peer=sends[0].peer)
+            op = self._emit(ops.send, [operands[0][1]], peer=sends[0].peer)
         else:
-            op = self._emit(ops.recv, [], [type_of(recvs[0].like[0])], lane=tag, peer=recvs[0].peer)
+            op = self._emit(ops.recv, [], [type_of(recvs[0].like[0])], peer=recvs[0].peer)
         results = [(self._builder.sym(value), like) for value, (_, like) in zip(op.results, recvs)]
-        return Call([op], (self._group.name, tag), "a transfer", sends, recvs, results, queues=self._group.on_nccl)
+        return Call([op], self._communicator, TRANSFER, sends, recvs, results)
 
     def _emit(
         self,
         kind: OpDef,
         operands: Sequence[Sym],
         types: list[TensorType] | None = None,
-        lane: object = 0,
+        lane: Hashable = None,
         **attrs: Any,
     ) -> Op:
-        attrs |= {"comm": self._group.comm(lane), "use_calc_stream": False}
+        communicator = self._communicator._replace(lane=lane) if lane else self._communicator
+        attrs |= {"comm": communicator.number, "use_calc_stream": False, "backend": communicator.backend}
         if kind.is_collective:
             attrs["group"] = self._members
         self._builder.emit(kind, [x.value for x in operands], attrs, types=types)
         return self._builder.ops[-1]
 
-    def _exchange(self, sends: Sequence[tuple[int, Sym]], recvs: Sequence[tuple[int, Any]], lane: object) -> Op:
+    def _exchange(
+        self, sends: Sequence[tuple[int, Sym]], recvs: Sequence[tuple[int, Any]], lane: Hashable = None
+    ) -> Op:
         types = [type_of(tensor) for _, tensor in recvs]
         sent = [Transfer(peer, full_box(x.shape), index) for index, (peer, x) in enumerate(sends)]
         wanted = [Transfer(peer, full_box(types[index].shape), index) for index, (peer, _) in enumerate(recvs)]
@@ -163,9 +177,10 @@ class Collectives:
         sent: Sequence[Tensors],
         expected: Sequence[Tensors],
         written: Sequence[Tensors],
-        deliver: Callable[[Arrived], None] | None = None,
+        reduction: Reduction | None = None,
+        reduced: Tensors = _NOTHING,
     ) -> Call:
-        """`sent` and `expected` go by member, and `written` by result."""
+        """`sent` and `expected` go by member, and `written` by result. A `reduction` goes into `reduced`."""
         if not len(sent) == len(expected) == len(self._members):
             raise Unsupported(f"with a list that does not have a tensor for each of its {len(self._members)} members")
         details = [f"{name}={op.attrs[name]}" for name in ("reduce", "root") if name in op.attrs]
@@ -175,7 +190,21 @@ class Collectives:
         for result, tensors in results:
             if tensors and sum(type_of(tensor).size for tensor in tensors) != result.type.size:
                 raise Unsupported(f"with an output that does not hold the {result.type} that arrives")
-        return Call([op], self._group.name, label, outgoing, incoming, results, deliver)
+        call = Call([op], self._communicator, label, outgoing, incoming, results)
+        if reduction:
+            call.deliver, call.factor = partial(_reduce_arrived, reduction.name, reduced), reduction.factor
+        return call
+
+    def _reduction(self, operation: Reduction, tensors: Tensors) -> Reduction:
+        name, dtype = operation.name, type_of(tensors[0]).dtype
+        if name == "PREMUL_SUM" and self._communicator.backend == "gloo":
+            raise RuntimeError("Cannot use ReduceOp.PREMUL_SUM with Gloo")
+        if name not in _REDUCTIONS:
+            raise Unsupported(f"with ReduceOp.{name}")
+        reduce = _REDUCTIONS[name]
+        if reduce == "avg" and not dtypes.is_float(dtype):
+            raise Unsupported(f"with ReduceOp.AVG on {tensors[0].dtype}")
+        return Reduction(_ON_BOOLS.get(reduce, reduce) if dtype == "bool" else reduce, operation.factor)
 
     def _only_for(self, group_rank: int, tensors: Tensors) -> list[Tensors]:
         return [tensors if member == group_rank else _NOTHING for member in range(len(self._members))]
@@ -214,14 +243,8 @@ def _uneven_sizes(shards: Tensors) -> list[int] | None:
     return sizes if len(set(sizes)) > 1 else None
 
 
-def _reduction(operation: int, tensors: Tensors) -> str:
-    name = dist.ReduceOp.RedOpType(operation).name
-    if name not in _REDUCTIONS:
-        raise Unsupported(f"with ReduceOp.{name}")
-    reduce, dtype = _REDUCTIONS[name], type_of(tensors[0]).dtype
-    if reduce == "avg" and not dtypes.is_float(dtype):
-        raise Unsupported(f"with ReduceOp.AVG on {tensors[0].dtype}")
-    return _ON_BOOLS.get(reduce, reduce) if dtype == "bool" else reduce
+def _scale(x: Sym, reduction: Reduction) -> Sym:
+    return x if reduction.factor is None else x * reduction.factor
 
 
 def _reduce_arrived(reduce: str, outputs: Tensors, arrived: Arrived) -> None:
