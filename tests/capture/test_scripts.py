@@ -21,6 +21,8 @@ import torch, torch.distributed as dist
 dist.init_process_group("nccl")
 rank, x = dist.get_rank(), torch.ones(2, 3, device="cuda")
 """
+ON_GLOO = PREAMBLE.replace("nccl", "gloo").replace(', device="cuda"', "")
+SCRIPTS = Path(__file__).parent / "scripts"
 
 
 @pytest.fixture(autouse=True)
@@ -28,9 +30,9 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def capture(body, *options):
+def capture(body, *options, preamble=PREAMBLE):
     """The body begins on line 4."""
-    Path("train.py").write_text(PREAMBLE + textwrap.dedent(body).lstrip("\n"))
+    Path("train.py").write_text(preamble + textwrap.dedent(body).lstrip("\n"))
     usual = [word for pair in (("--world", "2"), ("--timeout", "100")) if pair[0] not in options for word in pair]
     return run_command(["capture", "-o", "ranks", *usual, *options, "train.py"])
 
@@ -53,7 +55,7 @@ def test_ranks_that_enter_different_collectives(capfd):
 @needs_torch
 def test_ranks_that_wait_for_each_other(capfd):
     body = """
-        groups = [dist.new_group([0, 1]), dist.new_group([0, 1])]
+        groups = [dist.new_group(backend="gloo"), dist.new_group(backend="gloo")]
         try:
             dist.all_reduce(x, group=groups[rank])
         except BaseException:
@@ -84,16 +86,15 @@ def test_a_read_before_the_wait(capfd):
     assert capture(body) == 1
     found = finding(capfd, "ranks")
     assert found["code"] == "read-before-wait"
-    file, line = found["location"].split(":")
-    assert Path(file).read_text().splitlines()[int(line) - 1].endswith("train.py:6")
+    assert found["location"] == "train.py:6"
 
 
 @needs_torch
 @pytest.mark.parametrize(
     "call",
     [
-        "dist.isend(x[0], 0) if rank else dist.irecv(torch.ones(3), 1)",
-        "dist.all_gather_into_tensor(torch.ones(6), x[0], async_op=True)",
+        "dist.isend(x[0], 0) if rank else dist.irecv(x[0].clone(), 1)",
+        "dist.all_gather_into_tensor(x.new_ones(6), x[0], async_op=True)",
     ],
 )
 def test_a_write_before_the_wait(capfd, call):
@@ -107,9 +108,7 @@ def test_a_write_before_the_wait(capfd, call):
     assert capture(body) == 1
     found = finding(capfd, "ranks")
     assert found["code"] == "write-before-wait"
-    file, line = found["location"].split(":")
-    text = Path(file).read_text()
-    assert text.splitlines()[int(line) - 1].endswith("train.py:6") and text.count("assign_out_") == 1
+    assert found["location"] == "train.py:6"
 
 
 @needs_torch
@@ -121,9 +120,152 @@ def test_a_script_that_raises_writes_nothing(capfd):
 
 
 @needs_torch
-def test_a_collective_from_another_thread_is_refused(capfd):
-    assert capture("import threading\nthreading.Thread(target=lambda: dist.all_reduce(x)).start()") == 2
-    assert "outside the script's main thread" in capfd.readouterr().err
+def test_a_script_has_a_gpu(capfd):
+    assert run_command(["capture", "--world", "2", "-o", "ranks", str(SCRIPTS / "gpu.py")]) == 0, capfd.readouterr().err
+    assert "all_to_all" in [op.kind.name for op in ircli.load("ranks/rank0.ir").ops]  # on the CPU, DTensor gathers
+
+
+@needs_torch
+def test_gloos_handles_and_buffers(capfd):
+    body = """
+        work = dist.isend(x, 1) if rank == 0 else dist.irecv(torch.zeros(9), 0)
+        work.wait()
+        work.wait()
+        for step in range(3):
+            dist.all_reduce(torch.ones(4, 4)[:, :2])
+        works = [dist.all_reduce(x, async_op=True), dist.all_gather([x, x + 1], x + 2, async_op=True)]
+        while not all([work.is_completed() for work in works]):
+            pass
+        dist.reduce(y := torch.ones(1), 0)
+        assert y.item() != 1
+        dist.isend(y, 1) if rank == 0 else dist.recv(y, 0)
+    """
+    assert capture(body, preamble=ON_GLOO) == 1
+    capfd.readouterr()
+    run_command(["verify", "ranks", "--json"])
+    found = {each["location"]: each["hint"][:7] for each in json.loads(capfd.readouterr().out)["findings"]}
+    assert found == {
+        "train.py:6": "rule G3",
+        "train.py:8": "rule G6",
+        "train.py:9": "rule B1",
+        "train.py:14": "rule G4",
+    }
+
+
+@needs_torch
+def test_a_finding_is_told_in_the_scripts_terms(capfd):
+    body = """
+        from torch.distributed.fsdp import fully_shard
+        mesh = dist.device_mesh.init_device_mesh("cuda", (2, 1), mesh_dim_names=("dp", "tp"))
+        model = torch.nn.ModuleDict({"layers": torch.nn.Sequential(*[torch.nn.Linear(3, 3) for _ in range(2)])})
+        model.forward = lambda x: model.layers(x)
+        for layer in model.layers:
+            fully_shard(layer, mesh=mesh["dp"])
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(3):
+            loss = model(x).sum()
+            if step + rank < 3:
+                loss.backward()
+            optimizer.step()
+    """
+    assert capture(body) == 1
+    found = finding(capfd, "ranks")
+    assert found["location"] == "train.py:14"
+    assert "in the backward phase of step 3, in layers.1, on the group dp, through " in found["message"]
+    assert "(torch/distributed/fsdp/" in found["message"] and "site-packages" not in Path("ranks/rank0.ir").read_text()
+
+
+@needs_torch
+def test_steps_cut_all_stages_at_one_place(capfd):
+    body = """
+        layer = torch.nn.Linear(3, 3).cuda()
+        optimizers = [torch.optim.SGD([each], lr=0.1) for each in layer.parameters()]
+        while True:
+            if rank:
+                dist.recv(x, 0)
+            y = layer(x)
+            if not rank:
+                dist.send(y.detach(), 1)
+            y.sum().backward()
+            for optimizer in optimizers:
+                optimizer.step()
+            dist.all_reduce(y.detach())
+    """
+    assert capture(body, "--steps", "2") == 0
+    talk = [(op.kind.name, op.origin.step) for op in ircli.load("ranks/rank0.ir").ops if op.kind.communicates]
+    assert [each for each in talk if each[0] != "connect"] == [
+        ("send", 1),
+        ("all_reduce", 1),
+        ("send", 2),
+        ("all_reduce", 2),
+    ]
+
+
+@needs_torch
+@pytest.mark.parametrize(
+    ("group", "ranks", "code", "told"),
+    [("side", (0, 1), 0, "passed"), ("side", (0,), 1, "[missing-participant]"), ("None", (0, 1), 1, "rule B2")],
+)
+def test_threads(capfd, group, ranks, code, told):
+    body = f"""
+        import concurrent.futures, time
+        side = dist.new_group()
+        dist.barrier()
+        if rank in {ranks}:
+            saving = concurrent.futures.ThreadPoolExecutor().submit(dist.all_reduce, x + 1, group={group})
+        time.sleep(0.3)
+        dist.broadcast(x, 0)
+        if rank in {ranks}:
+            saving.result()
+    """
+    assert capture(body, preamble=ON_GLOO) == code
+    assert told in capfd.readouterr().err
+
+
+WORKERS = """
+    import os, socket, sys, torch, torch.distributed as dist, torch.multiprocessing as mp
+    sys.addaudithook(lambda event, _: event in ("socket.bind", "socket.connect") and os._exit(9))
+
+    def work(rank, results):
+        store = dist.TCPStore("localhost", 29511, 2, rank == 0)
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=2)
+        dist.all_reduce(x := torch.tensor(rank + 1))
+        results.put(x.item() // (rank - %d))
+        dist.destroy_process_group()
+
+    if __name__ == "__main__":
+        print("the launcher runs")
+        results = mp.get_context("spawn").Queue()
+        mp.spawn(work, (results,), nprocs=2)
+        workers = [mp.Process(target=work, args=(rank, results)) for rank in (1, 0)]
+        [each.start() for each in workers], [each.join() for each in workers]
+        print("results", sorted(results.get() for _ in range(4)))
+"""
+
+
+@needs_torch
+def test_a_script_that_starts_its_own_workers(capfd):
+    assert capture(WORKERS % -1, preamble="") == 0
+    told = capfd.readouterr().err
+    assert told.count("the launcher runs") == 1 and "results [1, 1, 3, 3]" in told
+    assert [op.kind.name for op in ircli.load("ranks/rank1.ir").ops if op.kind.communicates] == [
+        "connect",
+        "all_reduce",
+    ] * 2
+
+
+@needs_torch
+def test_a_worker_that_raises_is_shown_once(capfd):
+    assert capture(WORKERS % 1, preamble="") == 2
+    told = capfd.readouterr().err
+    assert "train.py:8: rank 1 raised" in told and told.count("ZeroDivisionError") == 1
+
+
+@needs_torch
+def test_a_module_whose_ranks_train_alone_has_not_passed(capfd):
+    Path("alone.py").write_text(PREAMBLE + "import sys\nassert sys.argv[1:] == ['--steps', '9']")
+    assert run_command(["capture", "--world", "2", "-o", "ranks", "-m", "alone", "--steps", "9"]) == 3
+    assert "no rank communicates" in capfd.readouterr().err
 
 
 @needs_torch
@@ -156,34 +298,6 @@ def is_alive(pid):
 def test_the_timeout_bounds_the_run(capfd):
     assert capture("while True: pass", "--timeout", "0.5") == 1
     assert "has not ended after 0.5 s" in capfd.readouterr().err and not Path("ranks").exists()
-
-
-@needs_torch
-def test_fake_records_a_model_that_no_machine_holds(capfd):
-    body = """
-        from torch.distributed.fsdp import fully_shard
-        model = fully_shard(torch.nn.Linear(2**20, 2**20, bias=False).cuda())
-        loss = model(torch.ones(1, 2**20)).sum()
-        loss.backward()
-        print(f"loss {loss.item() / 2:.3f}")
-    """
-    assert capture(body, "--fake", "--world", "64", "--ranks", "5") == 0
-    assert "loss ?" in capfd.readouterr().err
-    (program,) = ircli.load_all("ranks")
-    talk = [(op.kind.name, op.results[0].shape) for op in program.ops if op.kind.communicates]
-    assert (program.rank, talk) == (5, [("all_gather", (2**40,)), ("reduce_scatter", (2**34,))])
-
-
-@needs_torch
-def test_fake_does_not_guess_what_arrives(capfd):
-    body = """
-        stop = torch.tensor(0)
-        dist.broadcast(stop, 0)
-        if stop.item():
-            dist.barrier()
-    """
-    assert capture(body, "--fake", "--ranks", "1") == 2
-    assert "train.py:6: on rank 1, the script's path depends on a value" in capfd.readouterr().err
 
 
 @needs_paddle

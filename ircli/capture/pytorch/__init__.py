@@ -19,6 +19,7 @@ def start(job: Job, link: Link) -> Recorder:
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="29500", TORCHELASTIC_RUN_ID="capture")
     os.environ.update(TORCHELASTIC_RESTART_COUNT="0", TORCHELASTIC_MAX_RESTARTS="0")
     os.environ.update(CUDA_VISIBLE_DEVICES="", TORCHDYNAMO_DISABLE="1", TORCH_COMPILE_DISABLE="1")
+    os.environ["USE_HUB_KERNELS"] = "NO"  # or transformers would download compiled kernels for the GPU
     from ircli.capture.pytorch.recorder import ScriptRecorder
 
     return ScriptRecorder(job, link)

@@ -25,7 +25,6 @@ from ircli.capture.pytorch.compute import Compute
 from ircli.capture.pytorch.distributed.async_work import Transport
 from ircli.capture.pytorch.distributed.c10d import OPERATORS, C10dRecorder
 from ircli.capture.pytorch.distributed.groups import take_over_groups
-from ircli.capture.pytorch.distributed.requirements import Refused
 from ircli.capture.pytorch.functionalize import Memory
 from ircli.capture.pytorch.steps import Steps
 from ircli.capture.pytorch.tensors import list_tensors
@@ -98,8 +97,6 @@ class ScriptRecorder:
         self.stop(None)
 
     def explain(self, error: BaseException) -> str | None:
-        if isinstance(error, Refused):
-            return f"the real backend raises here too; {error.rule}"
         return explain_error(error) or (f"if that is for want of data, {fake.HINT}" if self._job.fake else None)
 
     def is_past_last_step(self) -> bool:

@@ -1,4 +1,4 @@
-"""Runs a script as a real gloo rank, and logs what c10d is asked to do: on_gloo.py SCRIPT FOLDER"""
+"""Runs a script as a real gloo rank, and logs what c10d is asked to do: on_gloo.py FOLDER [--gpu] SCRIPT [ARG]..."""
 
 import json
 import os
@@ -10,13 +10,21 @@ import torch.distributed as dist
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-SCRIPT, FOLDER = sys.argv[1:]
+FOLDER, ON_GPU = sys.argv[1], sys.argv[2] == "--gpu"
+sys.argv = sys.argv[2 + ON_GPU :]
+SCRIPT = sys.argv[0]
 KINDS = {"allreduce": "all_reduce", "allgather": "all_gather", "alltoall": "all_to_all"}
 calls = []
 
 
 def log(function, given):
-    kind = function._opname.strip("_").removesuffix("_base").removesuffix("_into_tensor").removesuffix("_tensor")
+    kind = (
+        function._opname.strip("_")
+        .removesuffix("_coalesced")
+        .removesuffix("_base")
+        .removesuffix("_into_tensor")
+        .removesuffix("_tensor")
+    )
     kind = KINDS.get(kind, kind)
     if "process_group" in given:
         group = dist.ProcessGroup.unbox(given["process_group"])
@@ -35,15 +43,39 @@ def log(function, given):
 
 class Logger(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        if any(kind is not torch.Tensor and kind.__name__ != "FakeTensor" for kind in types):
+        if any(kind not in (torch.Tensor, torch.nn.Parameter) and kind.__name__ != "FakeTensor" for kind in types):
             return NotImplemented
         given = dict(zip((argument.name for argument in function._schema.arguments), args))
         if "c10d" in function.namespace and given.keys() & {"process_group", "group_name"}:
             log(function, given)
+        if ON_GPU and "c10d" not in function.namespace:
+            return run_operator(function, args, kwargs or {}, list_tensors((args, kwargs)))[0]
         return function(*args, **(kwargs or {}))
 
 
-sys.argv = sys.argv[1:]
+def make_gloo_group(original, size, rank, ranks, asked, store, name, **kwargs):
+    group, store = original(
+        size, rank, ranks, "gloo", store, name, **kwargs | {"backend_options": None, "device_id": None}
+    )
+    if store is not None:
+        dist.distributed_c10d._world.pg_map[group] = asked, store
+    return group, store
+
+
+if ON_GPU:
+    from ircli.capture.patching import patch, replace
+    from ircli.capture.pytorch.accelerator import run_operator, take_over_accelerator
+    from ircli.capture.pytorch.accelerator.placement import DeviceArguments
+    from ircli.capture.pytorch.steps import Steps
+    from ircli.capture.pytorch.tensors import list_tensors
+
+    os.environ.update(TORCHDYNAMO_DISABLE="1", USE_HUB_KERNELS="NO")
+    kept = take_over_accelerator(int(os.environ["WORLD_SIZE"]), lambda: None), Steps(lambda step: None)
+    patch("_new_process_group_helper", dist.distributed_c10d)(make_gloo_group)
+    replace(
+        dist.distributed_c10d, is_nccl_available=lambda: True, _get_default_timeout=lambda _: dist.default_pg_timeout
+    )
+    DeviceArguments().__enter__()
 with Logger():
     runpy.run_path(SCRIPT, run_name="__main__")
 with open(f"{FOLDER}/calls{os.environ['RANK']}.json", "w") as file:

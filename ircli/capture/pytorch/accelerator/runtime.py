@@ -106,6 +106,9 @@ class Stream:
     def query(self) -> bool:
         return True
 
+    def is_capturing(self) -> bool:
+        return bool(torch.cuda.is_current_stream_capturing())
+
     def __enter__(self) -> Stream:
         return self
 

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import torch
 import torch.distributed as dist
 
-from ircli.capture.locations import find_variable, list_library_frames
+from ircli.capture.locations import find_user_line, find_variable, list_library_frames
 from ircli.capture.pytorch.accelerator.placement import CPU, known_device, process
 from ircli.capture.pytorch.distributed.async_work import Call, Incoming, Outgoing, Tensors, Transport
 from ircli.capture.pytorch.distributed.collectives import Collectives, Reduction, wrap_each
@@ -153,8 +153,8 @@ class C10dRecorder:
 
     @contextmanager
     def _recording(self, name: str, group: Group, is_made: bool = False) -> Iterator[None]:
-        words = [f"on the group {group.label or group.name}"]
-        if is_made and group.made_at:
+        words = [f"on the group {group.label}" if group.label else "on a new group"]
+        if is_made and group.made_at not in (None, find_user_line()):
             words[0] += f", which is made at {group.made_at}"
         if frames := list_library_frames():
             words.append(f"through {' > '.join(frames)}")

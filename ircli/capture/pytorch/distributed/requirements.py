@@ -15,10 +15,10 @@ TRANSFERS = ("send", "recv_", "recv_any_source_")
 _IN_PLACE = ("allreduce_", "reduce_", "broadcast_")
 
 
-class Refused(RuntimeError):
-    def __init__(self, message: str, rule: Rule) -> None:
-        super().__init__(message)
-        self.rule = rule
+def _refusal(message: str, rule: Rule) -> RuntimeError:
+    error = RuntimeError(message)
+    error.add_note(f"The real backend raises here too, by {rule}")
+    return error
 
 
 def check_tensors(name: str, backend: str | None, members: int, arguments: Sequence[Any]) -> None:
@@ -27,17 +27,17 @@ def check_tensors(name: str, backend: str | None, members: int, arguments: Seque
     lists = [x if isinstance(x, list) else [x] for x in arguments]
     direct = [x for listed in lists for x in listed if isinstance(x, torch.Tensor)]
     if backend and any(x.dtype == torch.int16 for x in tensors) and (backend == "nccl" or name not in TRANSFERS):
-        raise Refused(f"{backend} cannot communicate int16", N8 if backend == "nccl" else G6)
+        raise _refusal(f"{backend} cannot communicate int16", N8 if backend == "nccl" else G6)
     if backend == "nccl" and name != "barrier":
         if not thread.in_kernel and any(known_device(x) == CPU for x in tensors):
-            raise Refused("No backend type associated with device type cpu", N7)
+            raise _refusal("No backend type associated with device type cpu", N7)
         if not all(Window.of(x).is_dense if name in TRANSFERS else _is_contiguous(x) for x in direct):
-            raise Refused("Tensors must be contiguous", N7)
+            raise _refusal("Tensors must be contiguous", N7)
     elif backend == "gloo":
         if name in (*TRANSFERS, "alltoall_base_", "alltoall_") and not all(x.is_contiguous() for x in direct):
-            raise Refused("tensor has to be contiguous", G6)
+            raise _refusal("tensor has to be contiguous", G6)
         if (shapes := _gathered_shapes(name, members, arguments)) and len(set(shapes)) > 1:
-            raise Refused(f"invalid tensor size: gloo gathers equal shapes, not {list(map(list, shapes))}", G6)
+            raise _refusal(f"invalid tensor size: gloo gathers equal shapes, not {sorted(map(list, set(shapes)))}", G6)
 
 
 def _is_contiguous(x: torch.Tensor) -> bool:
