@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
@@ -17,6 +18,8 @@ from ircli.capture.pytorch.accelerator.placement import CPU, as_device, process
 _STATE = struct.Struct("<QQ")
 _CpuGenerator = torch._C.Generator
 _ODD = 0x9E3779B97F4A7C15  # spreads offsets over all bits of a seed
+# An operator gets a new Python object for the same generator, so each is found by its address.
+_ON_GPU: WeakValueDictionary[int, GpuGenerator] = WeakValueDictionary()
 
 
 class GpuGenerator(_CpuGenerator):  # type: ignore[misc, valid-type]
@@ -28,6 +31,7 @@ class GpuGenerator(_CpuGenerator):  # type: ignore[misc, valid-type]
 
     def __init__(self, device: Any = None) -> None:
         self.state = [0, 0]
+        _ON_GPU[self._cdata] = self
 
     @property
     def device(self) -> torch.device:
@@ -92,11 +96,12 @@ _DEFAULT = GpuGenerator()
 @contextmanager
 def drawing_on_gpu(kwargs: dict[str, Any]) -> Iterator[None]:
     """For one operator, the CPU's generator stands in for the GPU's, or for the GPU's one among the `kwargs`."""
-    generator = kwargs.get("generator") or _DEFAULT
-    if not isinstance(generator, GpuGenerator):
+    generator = _ON_GPU.get((kwargs.get("generator") or _DEFAULT)._cdata)
+    if generator is None:
         yield
         return
-    kwargs.pop("generator", None)
+    if "generator" in kwargs:
+        kwargs["generator"] = None
     seed, offset = generator.state
     with unset_fake_temporarily():
         kept = torch.default_generator.get_state()

@@ -90,6 +90,14 @@ class _Groups:
                 self._recorder.connect(Communicator(group, backend), "new_group")
         return handle, store
 
+    def make_mesh_group(self, original: Any, layout: Any, ranks: Any, dim_name: str, *args: Any) -> Any:
+        """A dimension that spans the world uses the default group, and so gives that its name."""
+        name = original(layout, ranks, dim_name, *args)
+        group = self._recorder.groups.get(name)
+        if group and group.label == "world" and not dim_name.startswith("dim_"):
+            group.label = dim_name
+        return name
+
     def _split(self, parent: Any) -> str:
         """Gives the name of the groups that come of it. Their members meet by the split, and not by c10d's name."""
         group = self._recorder.groups[parent.group_name]
@@ -142,6 +150,8 @@ def take_over_groups(job: Job, link: Link, recorder: C10dRecorder) -> None:
     groups = _Groups(job, link, recorder)
     patch("init_process_group", c10d)(groups.initialize)
     patch("_new_process_group_helper", c10d)(groups.make_group)
+    mesh = dist.device_mesh.DeviceMesh
+    mesh._init_one_process_group = staticmethod(partial(groups.make_mesh_group, mesh._init_one_process_group))
     patch("split_group", c10d)(groups.split_group)
     patch("batch_isend_irecv", c10d)(groups.post_batch)
     for name in ("isend", "irecv"):
