@@ -20,6 +20,8 @@ from ircli.capture.locations import callers, find_user_line
 from ircli.capture.patching import patch
 from ircli.capture.pytorch import fake
 from ircli.capture.pytorch.accelerator import explain_error, run_operator, take_over_accelerator
+from ircli.capture.pytorch.accelerator.graphs import capture_operator, graphs
+from ircli.capture.pytorch.accelerator.kernels import find_reference
 from ircli.capture.pytorch.accelerator.placement import DeviceArguments
 from ircli.capture.pytorch.compute import Compute
 from ircli.capture.pytorch.distributed.async_work import Transport
@@ -31,7 +33,7 @@ from ircli.capture.pytorch.tensors import list_tensors
 from ircli.formats import write
 from ircli.formats.pytorch.aten import Translator, Unsupported
 from ircli.formats.pytorch.aten.history import Recorder
-from ircli.ir import IllFormed, Program
+from ircli.ir import IllFormed, Origin, Program
 from ircli.ir.rewriting.rewriter import clone_ops
 from ircli.ops.collectives import connect, partners
 
@@ -57,7 +59,7 @@ class ScriptRecorder:
         self._threads: dict[threading.Thread, _Thread] = {}  # in the order in which they were started
         self._ending = threading.Lock()
         self._c10d = C10dRecorder(self)
-        self._kernels = [_take_over_operators(self._c10d), *take_over_accelerator(job.world, self._synchronize)]
+        self._kernels = [_take_over_operators(self._c10d), *take_over_accelerator(job.world, self._synchronize, link)]
         self._steps = Steps(self._begin_step)
         # Real ranks draw different numbers. These do too, and the same ones in every capture.
         torch.manual_seed(link.rank)
@@ -93,6 +95,9 @@ class ScriptRecorder:
     def transport(self) -> Transport:
         return self._thread.transport
 
+    def origin(self) -> Origin:
+        return self._steps.origin()
+
     def finish(self) -> NoReturn:
         self.stop(None)
 
@@ -121,6 +126,13 @@ class ScriptRecorder:
                 return function._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
         if function.namespace == "prim":
             return function(*args, **kwargs)
+        if reference := find_reference(function, args, kwargs):
+            with mode:
+                return reference(*args, **kwargs)
+        if graphs.capturing and not _is_inferring_types():
+            returned = capture_operator(function, args, kwargs, self.origin())
+            if returned is not NotImplemented:
+                return returned
         operands = list_tensors((args, kwargs))
         try:
             returned, results = run_operator(function, args, kwargs, operands)

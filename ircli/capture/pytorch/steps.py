@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from ircli.capture.locations import find_user_line
 from ircli.capture.patching import patch
+from ircli.capture.pytorch.accelerator.graphs import graphs, replayed
 from ircli.capture.pytorch.accelerator.placement import DeviceArguments
 from ircli.ir import Origin
 
@@ -48,6 +49,8 @@ class Steps:
 
     def origin(self) -> Origin:
         thread = self._thread
+        if origin := graphs.replayed:
+            return origin._replace(phase="optimizer" if thread.optimizers else origin.phase, step=self.step)
         module = thread.modules[-1] if thread.modules else ""
         if torch._C._current_graph_task_id() >= 0:
             phase = "recompute" if thread.modules else "backward"
@@ -65,11 +68,13 @@ class Steps:
             thread.last_backward = thread.node_modules[bisect_right(thread.first_nodes, node._sequence_nr()) - 1]
         return thread.last_backward
 
+    @replayed
     def _note_work(self) -> None:
         if self.step == self.completed and not self._thread.optimizers:
             self._begin(self.step + 1)
             self.step += 1
 
+    @replayed
     def _count_optimizer(self, change: int) -> None:
         self.step = self.step or 1
         self._thread.optimizers += change

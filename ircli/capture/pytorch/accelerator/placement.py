@@ -56,6 +56,8 @@ def mark_storage(storage: Any, device: torch.device | str | None) -> None:
 
 
 def _mark_of(tensor: torch.Tensor) -> torch.device | str | None:
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # as under `vmap`
+        tensor = torch._C._functorch.get_unwrapped(tensor)
     if type(tensor) is not torch.Tensor and hasattr(tensor, "__tensor_flatten__"):
         inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
         return next((_mark_of(each) for each in inner if isinstance(each, torch.Tensor)), None)

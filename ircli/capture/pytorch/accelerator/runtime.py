@@ -173,7 +173,6 @@ def take_over_runtime(count: int, synchronize: Callable[[], None]) -> None:
         default_stream=_answer(stream),
         stream=nullcontext,
         StreamContext=nullcontext,
-        is_current_stream_capturing=_answer(False),
     )
     replace(torch, Stream=Stream, Event=Event, everywhere=False)
     torch.cuda._initialized = True

@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 
 from ircli.capture.locations import find_user_line, find_variable, list_library_frames
+from ircli.capture.pytorch.accelerator.graphs import capture_call, capture_collective, is_captured, replayed
 from ircli.capture.pytorch.accelerator.placement import CPU, known_device, process
 from ircli.capture.pytorch.distributed.async_work import Call, Incoming, Outgoing, Tensors, Transport
 from ircli.capture.pytorch.distributed.collectives import Collectives, Reduction, wrap_each
@@ -23,6 +24,7 @@ from ircli.capture.pytorch.distributed.requirements import TRANSFERS, check_tens
 from ircli.capture.pytorch.tensors import has_storage, list_tensors
 from ircli.comm.backends import B2, G3, G4, G6
 from ircli.formats.pytorch.aten import Unsupported
+from ircli.ir import Origin
 
 _LINGER = 1.0  # seconds for which a thread keeps a call open, so that a race with another thread shows
 
@@ -56,6 +58,9 @@ class Script(Protocol):
     def transport(self) -> Transport:
         """That of the calling thread."""
 
+    def origin(self) -> Origin:
+        """Where the script stands."""
+
     def recording(self, name: str, reason: str = "") -> Any:
         """The context in which a call or a wait is recorded."""
 
@@ -83,6 +88,8 @@ class C10dRecorder:
 
     def call(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         """Starts what the operator would, and returns what it would."""
+        if is_captured(list_tensors(args)):
+            return capture_collective(partial(self.call, function, **kwargs), function, args, self._script.origin())
         name = function._opname
         handle, *reductions = (x for x in args if isinstance(x, torch.ScriptObject))
         process_group = dist.ProcessGroup.unbox(handle)
@@ -110,6 +117,7 @@ class C10dRecorder:
             return None
         return (args[0], work.boxed()) if len(returns) == 2 else work.boxed()
 
+    @replayed
     def note_reduction(self, reduction: Any) -> None:
         """An operator gets only the kind of its reduction, so the factor is taken as it goes into the options."""
         if reduction == dist.ReduceOp.PREMUL_SUM:
@@ -128,10 +136,13 @@ class C10dRecorder:
             with self._recording("connect", group, is_made=by != "split"):
                 transport.finish(transport.start(Collectives(transport, communicator, members).connect(by)))
 
+    @replayed
     def begin_batch(self) -> None:
         self._thread.batch = _Batch()
 
     def end_batch(self) -> Work:
+        if is_captured([]):
+            return capture_call(self.end_batch, [], self._script.origin())
         batch, self._thread.batch = self._thread.batch or _Batch(), None
         for communicator, (sends, recvs) in batch.transfers.items():
             with self._recording("exchange", communicator.group):
