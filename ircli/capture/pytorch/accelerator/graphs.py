@@ -133,11 +133,11 @@ class Graph:
     register_generator_state = enable_debug_mode = debug_dump = instantiate
 
     def replay(self) -> None:
-        """The nodes were captured beneath autograd and autocast."""
+        """The nodes were captured beneath autograd, autocast and the function modes."""
         if self._nodes is None:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
         replay = _Replay()
-        with torch._C._AutoDispatchBelowADInplaceOrView(), torch._C._DisableAutocast(), torch.no_grad():
+        with torch._C._AutoDispatchBelowADInplaceOrView(), torch._C._DisableAutocast(), torch._C.DisableTorchFunction():
             try:
                 for number, node in enumerate(self._nodes):
                     args, kwargs = tree_map_only(_Slot, replay.read, (node.args, node.kwargs))
