@@ -132,16 +132,10 @@ def _attend(function: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         lse = torch.nn.functional.pad(lse, (0, -lse.shape[2] % _LSE_ALIGNMENT), value=math.inf)
     lse = lse.squeeze(0) if call.is_packed else lse.unsqueeze(-1) if "cudnn" in call.name else lse
     seed = call.given["rng_state"] if "rng_state" in call.given else query.new_zeros(2, dtype=torch.int64)
-    rest = {
-        "max_q": lambda: query.shape[2],
-        "max_k": lambda: call.key.shape[2],
-        "rng_state": lambda: seed,
-        "philox_seed": lambda: seed[0],
-        **dict.fromkeys(("unused", "philox_offset"), lambda: seed.new_zeros(())),
-        "debug_attn_mask": lambda: None if "cudnn" in call.name else query.new_zeros(0),
-    }
-    names = [each.name for each in function._schema.returns[2:]]
-    return call.give(outputs, query), lse, *(rest[name]() if name in rest else None for name in names)
+    rest = {"max_q": query.shape[2], "max_k": call.key.shape[2], "rng_state": seed, "philox_seed": seed[0]}
+    rest |= dict.fromkeys(("unused", "philox_offset"), seed.new_zeros(()))
+    rest["debug_attn_mask"] = None if "cudnn" in call.name else query.new_zeros(0)
+    return call.give(outputs, query), lse, *(rest.get(each.name) for each in function._schema.returns[2:])
 
 
 def _attend_backward(function: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:

@@ -30,7 +30,7 @@ def _make_signature(name: str) -> Signature:
 
 
 def _flash_attend(refuse: Callable[[str], None], name: str, *args: Any, **kwargs: Any) -> Any:
-    given = _FLASH_DEFAULTS | _make_signature(name).bind(*args, **kwargs).arguments
+    given: dict[str, Any] = _FLASH_DEFAULTS | _make_signature(name).bind(*args, **kwargs).arguments
     for option in ("softcap", "alibi_slopes", "block_table"):
         if isinstance(given[option], Tensor) or given[option]:
             refuse(f"{name} with {option}")

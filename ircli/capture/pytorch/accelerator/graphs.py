@@ -43,7 +43,7 @@ class _Buffer:
     """A storage that a graph uses. One that the graph has made lasts only while the script or a replay needs it."""
 
     def __init__(self, storage: Any, is_made: bool) -> None:
-        self.find = weakref.ref(storage) if is_made else lambda: storage
+        self.find: Callable[[], Any] = weakref.ref(storage) if is_made else lambda: storage
         self.last_node = 0
 
 

@@ -133,7 +133,7 @@ def _group_by_device(original: Any, *args: Any, **kwargs: Any) -> Any:
 def _take_over_sharded_random(prims: Any) -> None:
     """On a GPU, a DTensor draws its shard through a higher-order operator, which no mode may see."""
     operator = prims.run_dtensor_rng_op
-    type(operator).__call__ = staticmethod(operator.py_kernels[torch._C.DispatchKey.CUDA])  # type: ignore[method-assign]
+    type(operator).__call__ = staticmethod(operator.py_kernels[torch._C.DispatchKey.CUDA])
 
 
 def take_over_kernels() -> torch.library.Library:
