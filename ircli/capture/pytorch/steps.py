@@ -70,7 +70,7 @@ class Steps:
 
     @replayed
     def _note_work(self) -> None:
-        if self.step == self.completed and not self._thread.optimizers:
+        if self.step == self.completed:
             self._begin(self.step + 1)
             self.step += 1
 

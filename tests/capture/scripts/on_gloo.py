@@ -48,7 +48,7 @@ class Logger(TorchDispatchMode):
         given = dict(zip((argument.name for argument in function._schema.arguments), args))
         if "c10d" in function.namespace and given.keys() & {"process_group", "group_name"}:
             log(function, given)
-        if ON_GPU and "c10d" not in function.namespace:
+        if ON_GPU and function.namespace != "c10d":
             return run_operator(function, args, kwargs or {}, list_tensors((args, kwargs)))[0]
         return function(*args, **(kwargs or {}))
 
@@ -62,7 +62,14 @@ def make_gloo_group(original, size, rank, ranks, asked, store, name, **kwargs):
     return group, store
 
 
+def divide_without_premul_sum(original, module, factor):
+    original(module, factor)
+    module.set_force_sum_reduction_for_comms(True)
+
+
 if ON_GPU:
+    from torch.distributed.fsdp import FSDPModule
+
     from ircli.capture.patching import patch, replace
     from ircli.capture.pytorch.accelerator import run_operator, take_over_accelerator
     from ircli.capture.pytorch.accelerator.placement import DeviceArguments
@@ -70,11 +77,12 @@ if ON_GPU:
     from ircli.capture.pytorch.tensors import list_tensors
 
     os.environ.update(TORCHDYNAMO_DISABLE="1", USE_HUB_KERNELS="NO")
-    kept = take_over_accelerator(int(os.environ["WORLD_SIZE"]), lambda: None), Steps(lambda step: None)
+    kept = take_over_accelerator(int(os.environ["WORLD_SIZE"]), lambda: None, link=None), Steps(lambda step: None)
     patch("_new_process_group_helper", dist.distributed_c10d)(make_gloo_group)
     replace(
         dist.distributed_c10d, is_nccl_available=lambda: True, _get_default_timeout=lambda _: dist.default_pg_timeout
     )
+    patch("set_gradient_divide_factor", FSDPModule)(divide_without_premul_sum)
     DeviceArguments().__enter__()
 with Logger():
     runpy.run_path(SCRIPT, run_name="__main__")

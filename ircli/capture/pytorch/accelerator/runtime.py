@@ -72,6 +72,16 @@ _RENAMED = {"current_device_index": "current_device", "set_device_index": "set_d
 _RENAMED |= {"current_device_idx": "current_device", "set_device_idx": "set_device", "get_memory_info": "mem_get_info"}
 
 
+class _Statistics(dict[str, int]):
+    """No memory is in use, whichever figure is asked for."""
+
+    def __missing__(self, name: str) -> int:
+        return 0
+
+    def get(self, name: str, default: Any = None) -> int:
+        return 0
+
+
 class Event:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._time = time.perf_counter()
@@ -164,7 +174,7 @@ def take_over_runtime(count: int, synchronize: Callable[[], None]) -> None:
         device=_on_device,
         device_of=lambda tensor: _on_device(tensor.device),
         synchronize=lambda device=None: synchronize(),
-        memory_stats=lambda device=None: defaultdict(int),
+        memory_stats=lambda device=None: _Statistics(),
         memory_stats_as_nested_dict=lambda device=None: defaultdict(lambda: defaultdict(lambda: defaultdict(int))),
         Stream=Stream,
         ExternalStream=Stream,

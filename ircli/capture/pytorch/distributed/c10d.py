@@ -109,7 +109,7 @@ class C10dRecorder:
             if name in COLLECTIVES:
                 started = self._start_collective(name, Communicator(group, backend), arguments)
             else:
-                started = self._start_transfer(name, Communicator(group, backend), *arguments)
+                started = self._start_transfer(name, Communicator(group, backend), arguments)
         work, returns = self._make_work(started, list_tensors(arguments[0])), function._schema.returns
         self._thread.last = (work, started) if name in TRANSFERS and backend == "gloo" else None
         if not returns:
@@ -199,9 +199,8 @@ class C10dRecorder:
             self._thread.batch.started.append(call)
         return [call]
 
-    def _start_transfer(
-        self, name: str, communicator: Communicator, tensors: Tensors, peer: int, tag: int
-    ) -> list[Call]:
+    def _start_transfer(self, name: str, communicator: Communicator, arguments: Sequence[Any]) -> list[Call]:
+        tensors, peer, tag = arguments
         group, batch = communicator.group, self._thread.batch
         self.used[group] = None
         self._script.transport.allow_transfer()
