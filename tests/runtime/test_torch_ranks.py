@@ -69,10 +69,13 @@ def member(dtype, rank):
     boxes = [[[0, 2], [0, 3]], [[2, 2], [0, 3]], [[2, 5], [0, 3]]]
     sends = ", ".join(f"{{peer: {peer}, box: {box}}}" for peer, box in zip((after, before, rank), boxes))
     recvs = ", ".join(f"{{peer: {peer}, box: {box}}}" for peer, box in zip((before, after, rank), boxes))
+    ring = [
+        f"r{rank} = recv(peer={before}, comm=4) : {dtype}[2, 6]; s{rank} = recv(peer={before}, comm=4) : {dtype}[]",
+        f"send(t, peer={after}, comm=4, {LATER}); send(one, peer={after}, comm=4, {LATER})",
+    ]
     lines += [
         f"e{rank} = exchange(x, sends=[{sends}], recvs=[{recvs}]) : {dtype}[5, 3]",
-        f"send(t, peer={after}, comm=4, {LATER}); send(one, peer={after}, comm=4, {LATER})",
-        f"r{rank} = recv(peer={before}, comm=4) : {dtype}[2, 6]; s{rank} = recv(peer={before}, comm=4) : {dtype}[]",
+        *(ring if place else reversed(ring)),  # one member sends first
         f"n = cast(flag, dtype=i32); b{rank} = barrier(n, group={GROUP}); barrier(group={GROUP}); wait()",
     ]
     return "; ".join(lines + [f"output {name}" for name in (*names, *(f"{stem}{rank}" for stem in "ersb"))])
@@ -94,6 +97,43 @@ def test_each_collective_gives_what_the_simulator_does(dtype):
     for name, x in expected.items():
         assert got[name].dtype == x.dtype
         np.testing.assert_array_equal(got[name].astype(float), x.astype(float), err_msg=name, strict=True)
+
+
+def test_what_a_stated_backend_allows_gives_what_the_simulator_does():
+    def body(rank):
+        peer, pair, shape = f"peer={1 - rank}", "group=[0, 1]", ["2, 6", "4, 3"][rank]
+        gloo, nccl = "backend=gloo", "backend=nccl"
+        crossed = [
+            f"a{rank} = all_reduce(x, {pair}, {gloo}, {LATER})",
+            f"b{rank} = all_reduce(n, {pair}, reduce=min, {nccl}, {LATER})",
+            f"c{rank} = all_gather(x, {pair}, comm=1, {gloo}, {LATER})",
+        ]
+        same_comm = [f"send(x, {peer}, {gloo}, {LATER}); send(n, {peer}, {nccl})", ""][rank]
+        received = ["", f"j1 = recv({peer}, {nccl}) : f32[12]; k1 = recv({peer}, {gloo}) : f32[12]; output j1, k1"]
+        lines = [
+            f"input x{rank} : f32[{shape}]; x = identity(x{rank}); n = negative(x); none = slice(x, stop=0)",
+            f"connect({pair}, comm=1, {gloo}); monitored_barrier({pair}, {gloo})",
+            *(crossed[::-1] if rank else crossed),
+            f"d{rank} = reduce_scatter(x, {pair}, {nccl}); e{rank} = all_to_all(x, {pair}, {nccl})",
+            f"send(x, {peer}, {gloo}, {LATER}); send(none, {peer}, {gloo}, {LATER})",
+            f"f{rank} = recv({peer}, {gloo}) : f32[3, 5]; g{rank} = recv({peer}, {gloo}) : f32[2]",
+            f"h{rank} = recv(peer={rank}, {gloo}, {LATER}) : f32[13]; send(n, peer={rank}, {gloo})",
+            "counts = constant(values=[1, 1], shape=[2], dtype=i64); rows = reshape(x, shape=[2, 6])",
+            f"i{rank} = global_scatter(rows, counts, counts, {pair}, capacity=2{f', {LATER}' * rank})",
+            same_comm + received[rank],
+            "wait()",
+        ]
+        return "; ".join(filter(None, lines + [f"output {name}{rank}" for name in "abcdefghi"]))
+
+    programs, inputs = alike(2, body), {"x0": np.arange(12.0).reshape(2, 6), "x1": np.arange(20.0, 32).reshape(4, 3)}
+    got = ircli.run(programs, inputs, backend="torch", fallback=False, timeout=60)
+    np.testing.assert_equal(got, ircli.run(programs, inputs))
+    assert (got["j1"][1], got["k1"][1], got["f0"][2].tolist()) == (-1, 1, [30, 31, 0, 0, 0])
+
+
+def test_a_misuse_never_reaches_the_library():
+    with pytest.raises(CheckFailed, match="rule G3"):
+        ircli.run(ranks(*['misuse(rule="G3", how="it waits twice")'] * 2), {}, backend="torch")
 
 
 def assert_close(got, expected):

@@ -32,12 +32,16 @@ _REDUCTIONS = {"sum": "SUM", "avg": "SUM", "max": "MAX", "min": "MIN", "prod": "
 
 
 class Team(NamedTuple):
-    """A rank among the members of a `group`. Torch's own group, the `handle`, has them sorted."""
+    """A rank among the members of a `group`. Torch's own group, the `handle`, has them sorted.
+
+    Only if every member `blocks` may a kernel post again after its first yield.
+    """
 
     rank: int
     group: Group
     handle: Any
     device: torch.device
+    blocks: bool
 
     def by_rank(self, in_group_order: Iterable[T]) -> list[T]:
         given = dict(zip(self.group, in_group_order, strict=True))
@@ -97,6 +101,10 @@ def barrier(team: Team, *xs: Tensor, **attrs: Any) -> Posting:
     # One more element, so that even an empty tensor makes the members wait.
     sums = yield from all_reduce(team, *xs, team.buffer(1).int())
     return sums[:-1]
+
+
+kernel(ops.monitored_barrier)(barrier)
+kernel(ops.connect)(barrier)  # all groups are made before the first op, so only the wait is left
 
 
 @kernel(ops.reduce_)
@@ -164,7 +172,7 @@ def _route(team: Team, x: Tensor, *counts: Tensor, outbound: bool, capacity: int
     sending, receiving = sides(list(map(to_array, counts)), len(team.group), len(x), capacity, outbound)
     row, announced = tuple(x.shape[1:]), from_array(sending.counts, team.device)
     payloads = x[from_array(sending.rows, team.device)].split(sending.per_member)
-    if attrs["use_calc_stream"] is not False:  # gloo aborts on more rows than expected, so ask first where we can
+    if team.blocks:  # gloo aborts on more rows than expected, so ask first where we can
         told = yield from _swap(team, [[tally] for tally in announced], [[kind_of(tally)] for tally in announced])
         check_announced(team.rank, team.group, receiving.counts, np.array(list(map(to_array, told))))
     outgoing = [[tally, payload] for tally, payload in zip(announced, payloads)]

@@ -17,6 +17,7 @@ from torch import Tensor
 from ircli.runtime.arrays import Array
 from ircli.runtime.backends import Backend, Job
 from ircli.runtime.torch_backend import tensors
+from ircli.runtime.torch_backend.groups import needs_gloo
 from ircli.runtime.torch_backend.loopback import run_forked
 from ircli.runtime.torch_backend.progress import Progress
 from ircli.runtime.torch_backend.rank import Rank
@@ -56,15 +57,14 @@ class Torch(Backend):
         return run_forked(work, world, progress, job.timeout)
 
     def _run(self, job: Job, progress: Progress, gpu: int | None, **rendezvous: Any) -> list[Array]:
-        """The ranks meet over gloo. They go on with NCCL if every one of them has a `gpu` to itself."""
+        """The ranks meet over gloo. They go on with NCCL if each has a `gpu` to itself, and no op needs gloo."""
         timeout = timedelta(seconds=job.timeout + _SLACK)
         dist.init_process_group("gloo", timeout=timeout, **rendezvous)
-        lacking = torch.tensor(int(gpu is None or not dist.is_nccl_available()))
-        dist.all_reduce(lacking)
-        self.device = torch.device("cpu") if lacking else torch.device("cuda", gpu)
-        if not lacking:
+        library = choose_library(None if needs_gloo(job.programs) else gpu)
+        self.device = torch.device("cuda", gpu) if library == "nccl" else torch.device("cpu")
+        if library == "nccl":
             torch.cuda.set_device(self.device)
-        yielded = Rank(job, self, self.device, timeout).run(partial(progress.reach, dist.get_rank()))
+        yielded = Rank(job, self, library, self.device, timeout).run(partial(progress.reach, dist.get_rank()))
         progress.finish(dist.get_rank())
         return yielded
 
@@ -74,12 +74,11 @@ class Torch(Backend):
         if world != len(job.programs):
             hint = "make --nnodes times --nproc-per-node the number of ranks"
             raise InputError(f"{world} processes were launched for {len(job.programs)} rank programs", hint=hint)
-        enough = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", world))
         watchdog = threading.Timer(job.timeout, _give_up, [progress, rank, job.timeout])
         watchdog.daemon = True
         watchdog.start()
         try:
-            yielded = self._run(job, progress, int(os.environ.get("LOCAL_RANK", rank)) if enough else None)
+            yielded = self._run(job, progress, find_launched_gpu(rank))
             gathered: list[Any] | None = None if rank else [None] * world
             dist.gather_object(yielded, gathered)
             dist.barrier()
@@ -91,6 +90,20 @@ class Torch(Backend):
             raise progress.describe_death(rank, f"{type(error).__name__}: {error}") from None
         finally:
             watchdog.cancel()
+
+
+def find_launched_gpu(rank: int) -> int | None:
+    """A launcher shows a process all of its node's GPUs, or only some, such as the one that is its own."""
+    count = torch.cuda.device_count()
+    return int(os.environ.get("LOCAL_RANK", rank)) % count if count else None
+
+
+def choose_library(gpu: int | None) -> str:
+    """The same on all ranks. A GPU's number is only its process's name for it, so they compare identities."""
+    own = None if gpu is None or not dist.is_nccl_available() else str(torch.cuda.get_device_properties(gpu).uuid)
+    identities: list[str | None] = [None] * dist.get_world_size()
+    dist.all_gather_object(identities, own)
+    return "nccl" if None not in identities and len(set(identities)) == len(identities) else "gloo"
 
 
 def _give_up(progress: Progress, rank: int, timeout: float) -> None:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from torch import Tensor
 
 from ircli.comm.async_ops import Finish, Start
 from ircli.comm.posted import PostedOp
-from ircli.ir import Op, Program
+from ircli.ir import Op
 from ircli.ir.boxes import extent
 from ircli.ir.op_rules import types_of
 from ircli.ops.collectives import transfers
@@ -25,11 +24,10 @@ from ircli.runtime.dispatch import choose_kernel, dtype_key, to_host
 from ircli.runtime.interpreter import Interpreter
 from ircli.runtime.kernels import Kernel
 from ircli.runtime.torch_backend.collectives import Posting, Team, all_gather
+from ircli.runtime.torch_backend.groups import Communicator, make_groups
 from ircli.runtime.torch_backend.tensors import DTYPES
 from ircli.runtime.torch_backend.wire import nbytes, pack_tensors, unpack_tensors
 from ircli.support.errors import InputError, IrcliError, RankFault
-
-_Communicator = tuple[tuple[int, ...], int | None]  # sorted members, and `comm`
 
 
 class LostContact(RankFault):
@@ -40,36 +38,30 @@ class LostContact(RankFault):
         super().__init__("lost-contact", message, [post.rank], post.op.location)
 
 
-def _communicator(op: Op, world: int) -> _Communicator:
-    """Transfers between single peers go through one that spans the world."""
-    members = op.attrs["group"] if op.kind.is_collective else range(world)
-    return tuple(sorted(members)), op.attrs["comm"]
-
-
-def _make_groups(programs: Sequence[Program], device: torch.device, timeout: timedelta) -> dict[_Communicator, Any]:
-    """Every rank makes every group, in one order, as torch requires."""
-    world, on_gpu = len(programs), device.type == "cuda"
-    groups: dict[_Communicator, Any] = {} if on_gpu else {(tuple(range(world)), None): dist.group.WORLD}
-    for op in (op for program in programs for op in program.walk() if op.kind.communicates):
-        if (key := _communicator(op, world)) not in groups and (op.kind.is_collective or any(transfers(op))):
-            groups[key] = dist.new_group(list(key[0]), timeout, "nccl" if on_gpu else "gloo")
-            if on_gpu and dist.get_rank() in key[0]:  # NCCL connects at first use, and then needs all members
-                dist.all_reduce(torch.zeros(1, device=device), group=groups[key])
-    return groups
-
-
 class Rank:
-    def __init__(self, job: Job, backend: Backend, device: torch.device, timeout: timedelta) -> None:
+    """On gloo an asynchronous op runs beside the rank, and beside other ops. On NCCL it runs where it is issued.
+
+    That is the model's one stream: ops that finish there, in order, also finish if each of them blocks.
+    """
+
+    def __init__(self, job: Job, backend: Backend, library: str, device: torch.device, timeout: timedelta) -> None:
         self._job, self._backend, self._device = job, backend, device
+        self._on_nccl = library == "nccl"
         self._rank: int = dist.get_rank()
-        self._groups = _make_groups(job.programs, device, timeout)
-        self._messages: Counter[tuple[str, int, int | None]] = Counter()
-        self._kept: dict[tuple[int | None, int], Tensor] = {}  # what the rank has sent to itself
+        self._groups = make_groups(job.programs, library, device, timeout)
+        self._messages: Counter[tuple[str, int, Communicator]] = Counter()
+        self._kept: dict[tuple[Communicator, int], Tensor] = {}  # what the rank has sent to itself
 
     def run(self, watch: Callable[[Op], None]) -> list[Array]:
-        """What the rank yields. `watch` is told of each op before it runs."""
+        """What the rank yields. `watch` is told of each op before it runs, and once the op before it has finished."""
+
+        def reach(op: Op) -> None:
+            if self._on_nccl:  # there a kernel or a `wait()` returns at once, and holds only the GPU (N6)
+                torch.cuda.synchronize()
+            watch(op)
+
         program = self._job.programs[self._rank]
-        run = Interpreter(backend=self._backend, watch=watch).start(program, self._job.inputs(program))
+        run = Interpreter(backend=self._backend, watch=reach).start(program, self._job.inputs(program))
         in_flight: dict[Op, Callable[[], list[Tensor]]] = {}
         results = None
         try:
@@ -89,7 +81,7 @@ class Rank:
             raise RankError(self._rank, error) from None
 
     def _post(self, op: Op, operands: list[Tensor]) -> Callable[[], list[Tensor]]:
-        """Starts an op, and gives the function that finishes it."""
+        """Starts an op, and gives the function that waits for its results."""
         posting = self._collective(op, operands) if op.kind.is_collective else self._transfers(op, operands)
         with self._blaming(op):
             first = next(posting)
@@ -105,6 +97,9 @@ class Rank:
                     except StopIteration as stop:
                         return list(stop.value)
 
+        if self._on_nccl:
+            results = finish()
+            return lambda: results
         return finish
 
     @contextmanager
@@ -116,11 +111,12 @@ class Rank:
         except RuntimeError as error:
             raise LostContact(PostedOp(self._rank, op), error) from None
 
-    def _process_group(self, op: Op) -> Any:
-        return self._groups[_communicator(op, len(self._job.programs))]
+    def _communicator(self, op: Op) -> Communicator:
+        return Communicator.of(op, len(self._job.programs))
 
     def _collective(self, op: Op, operands: list[Tensor]) -> Posting:
-        team = Team(self._rank, op.attrs["group"], self._process_group(op), self._device)
+        handle, blocks = self._groups[self._communicator(op)]
+        team = Team(self._rank, op.attrs["group"], handle, self._device, blocks)
         kernel, borrowed = choose_kernel(op.kind, dtype_key(op), self._backend)
         assert kernel is not None, "a collective has no decomposition"
         return self._run_on_host(kernel, op, team, operands) if borrowed else kernel(team, *operands, **op.attrs)
@@ -132,29 +128,31 @@ class Rank:
         results = kernel(members, **op.attrs)[team.group.index(team.rank)]
         return [self._backend.upload(np.asarray(result)) for result in results]
 
-    def _number(self, side: str, peer: int, comm: int | None) -> int:
+    def _number(self, side: str, peer: int, comm: Communicator) -> int:
         """Counts the messages to or from a peer. The two ends agree on each one's number."""
         self._messages[side, peer, comm] += 1
         return self._messages[side, peer, comm]
 
     def _transfers(self, op: Op, operands: list[Tensor]) -> Posting:
-        (sends, recvs), comm = transfers(op), op.attrs["comm"]
+        (sends, recvs), comm = transfers(op), self._communicator(op)
         batch, arriving = [], []
         for peer, box, tensor in sends:
             number, buffer = self._number("to", peer, comm), pack_tensors([operands[tensor][box_slices(box)]])
             if peer == self._rank:
                 self._kept[comm, number] = buffer
             else:
-                batch.append(dist.P2POp(dist.isend, buffer, peer, self._process_group(op), number % 2**31))
+                batch.append(dist.P2POp(dist.isend, buffer, peer, self._groups[comm].handle, number % 2**31))
         for peer, box, tensor in recvs:
             number, kind = self._number("from", peer, comm), (extent(box), DTYPES[op.results[tensor].dtype])
-            buffer = torch.empty(nbytes([kind]), dtype=torch.uint8, device=self._device)
+            buffer = torch.zeros(nbytes([kind]), dtype=torch.uint8, device=self._device)  # gloo may send less
             if peer != self._rank:
-                batch.append(dist.P2POp(dist.irecv, buffer, peer, self._process_group(op), number % 2**31))
+                batch.append(dist.P2POp(dist.irecv, buffer, peer, self._groups[comm].handle, number % 2**31))
             arriving.append((number, kind, buffer))
         yield dist.batch_isend_irecv(batch) if batch else []
         results = [torch.empty(value.shape, dtype=DTYPES[value.dtype], device=self._device) for value in op.results]
         for (peer, box, tensor), (number, kind, buffer) in zip(recvs, arriving):
-            arrived = self._kept.pop((comm, number)) if peer == self._rank else buffer
-            results[tensor][box_slices(box)] = unpack_tensors(arrived, [kind])[0]
+            if peer == self._rank:
+                kept = self._kept.pop((comm, number))
+                buffer[: len(kept)] = kept
+            results[tensor][box_slices(box)] = unpack_tensors(buffer, [kind])[0]
         return results
