@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from ircli.comm import backends
-from ircli.comm.faults import comm_fault, find_order_rule
+from ircli.comm.faults import comm_fault, find_order_rule, share_communicator
 from ircli.comm.posted import PostedOp
 from ircli.ops.collectives import partners
 from ircli.support.errors import RankFault
@@ -40,12 +40,14 @@ def find_deadlock(waits: Mapping[int, Wait], finished: Container[int]) -> RankFa
         message += f"\n  rank {rank} waits in {post} for rank {peer}"
         if needed := next((each for each in queued if before in partners(each.op)), None):
             message += f"; {needed} is queued behind it"
-            rule = backends.N1 if needed.op.attrs["comm"] == post.op.attrs["comm"] else backends.N5
+            rule = backends.N1 if share_communicator([post.op, needed.op]) else backends.N5
     if any(post.op.kind.is_collective for post in posts):
         hint = "ranks must reach the ops that they share in one order"
     else:
         batch = "one `batch_isend_irecv`" if posts[0].op.attrs["backend"] else "one `exchange`"
         hint = f"a send waits for its recv: let one side go second, or post both in {batch}"
+    if len(stated := {post.op.attrs["backend"] or "none" for post in posts}) > 1:
+        hint += f"; ops meet only if they state the same backend, and these state {' and '.join(sorted(stated))}"
     return comm_fault("deadlock", message, posts, cycle, hint, rule)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from ircli.comm import backends
 from ircli.comm.backends import Rule, backend_of
 from ircli.comm.posted import PostedOp
-from ircli.ir import Origin
+from ircli.ir import Op, Origin
 from ircli.ops.collectives import connect, monitored_barrier
 from ircli.support.errors import RankFault
 
@@ -49,6 +49,12 @@ def describe_context(origin: Origin) -> str:
     return ", ".join(filter(None, parts))
 
 
+def share_communicator(ops: Sequence[Op]) -> bool:
+    """A transfer names no group, and is taken to be on that of the collectives with its `comm`."""
+    groups = {frozenset(op.attrs["group"]) for op in ops if op.kind.is_collective}
+    return len(groups) <= 1 and len({op.attrs["comm"] for op in ops}) == 1
+
+
 def find_order_rule(posts: Sequence[PostedOp]) -> Rule | None:
     """The rule that says why these ops do not meet."""
     ops = [post.op for post in posts]
@@ -61,6 +67,6 @@ def find_order_rule(posts: Sequence[PostedOp]) -> Rule | None:
         return backends.G5
     if not any(op.kind.is_collective for op in ops) and ops[0].attrs["backend"] == "gloo":
         return backends.G2
-    if {op.attrs["backend"] for op in ops} == {"nccl"} and len({op.attrs["comm"] for op in ops}) > 1:
+    if {op.attrs["backend"] for op in ops} == {"nccl"} and not share_communicator(ops):
         return backends.N5 if any(op.kind.is_collective for op in ops) else backends.N2
     return backend_of(ops[0]).of_order

@@ -8,7 +8,7 @@ from typing import Any
 from ircli.comm.backends import G8, Rule, backend_of
 from ircli.comm.faults import comm_fault, find_order_rule
 from ircli.comm.posted import PostedOp
-from ircli.ir import TensorType, Transfer, Type
+from ircli.ir import Op, TensorType, Transfer, Type
 from ircli.ir.boxes import extent
 from ircli.ir.op_rules import types_of
 from ircli.support.errors import RankFault
@@ -31,6 +31,14 @@ def _type_mismatch(first: PostedOp, ours: Sequence[Type], second: PostedOp, thei
 
 def _count_elements(types: Sequence[Type]) -> list[tuple[str, int]]:
     return [(type_.tensors[0].dtype, type_.tensors[0].size) for type_ in types]
+
+
+def takes_any_shape(op: Op) -> bool:
+    """Whether only the number of a collective's elements matters: its shards are then equal runs of memory."""
+    movement = op.kind.movement
+    if not backend_of(op).counts_elements or movement is None or op.attrs.get("sizes"):
+        return False
+    return all(op.attrs[axis] == 0 for axis in (movement.split, movement.concat) if axis)
 
 
 _ATTRIBUTE_CODES = {
@@ -57,7 +65,7 @@ def check_collective(posts: Sequence[PostedOp], same_shapes: bool) -> None:
         # Uneven shards make the operands of a gather differ, or the results of a scatter, but never both.
         uneven = "sizes" in first.op.attrs and types_of(other.op.results) == results
         if (theirs := types_of(other.op.operands)) != operands and not uneven:
-            by_count = backend_of(first.op).counts_elements and not same_shapes
+            by_count = not same_shapes and all(takes_any_shape(post.op) for post in posts)
             if not by_count or _count_elements(theirs) != _count_elements(operands):
                 raise _type_mismatch(first, operands, other, theirs)
         if other.op.attrs is first.op.attrs:

@@ -23,7 +23,7 @@ def strip_origins(program: Program) -> Program:
 
 def strip_locations(program: Program) -> Program:
     """Without anything that depends on the path or the lines of the source."""
-    return _rewrite_origins(program, lambda old: Origin(None, old.module, old.phase, old.reason))
+    return _rewrite_origins(program, lambda old: old._replace(location=None, written_at=None))
 
 
 def _rewrite_origins(program: Program, change: Callable[[Origin], Origin]) -> Program:

@@ -129,8 +129,8 @@ class Interpreter:
         kernel, borrowed = choose_kernel(kind, dtype, self.backend)
         if kernel is None:
             return trace(kind, operands, attrs)
-        common = literal_dtype(op)
-        literals = {place: common for place, type_ in enumerate(operands) if type_.tensors[0].dtype == "float"}
+        places = [place for place, type_ in enumerate(operands) if type_.tensors[0].dtype == "float"]
+        literals = dict.fromkeys(places, literal_dtype(op)) if places else {}
         held = _widen_attrs(op) if self.widen else attrs
         return _Call(partial(self._run_on_host, kernel, operands) if borrowed else kernel, held, literals)
 

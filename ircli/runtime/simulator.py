@@ -9,6 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from ircli.comm.matching import Message, Network, Run
+from ircli.comm.mismatches import takes_any_shape
 from ircli.comm.posted import PostedOp
 from ircli.comm.received_bytes import received_bytes
 from ircli.formats.numpy_dtypes import numpy_dtype
@@ -61,10 +62,9 @@ class _TensorTransport:
         self._widen = widen
 
     def collective(self, posts: Sequence[PostedOp], operands: Sequence[list[Tensor]]) -> list[list[Tensor]]:
-        first = posts[0].op
         for post in posts:
             self.received[post.rank] += received_bytes(post.op, post.rank) or 0
-        if first.attrs["backend"] and not first.attrs.get("sizes"):
+        if all(takes_any_shape(post.op) for post in posts):
             return self._collective_by_count(posts, operands)
         return self._apply_kernel(posts, operands)
 
@@ -96,7 +96,7 @@ class _TensorTransport:
             if part.shape == extent(target):
                 array[box_slices(target)] = part
             else:  # the backend only counts elements
-                array[(*box_slices(target), ...)].flat[: part.size] = part
+                array[box_slices(target)].flat[: part.size] = part
             if sender != post.rank:
                 self.received[post.rank] += volume(target) * WIDTH[result.dtype]
         return self._backend.upload(array)

@@ -333,6 +333,7 @@ def computes(kind):
         or kind.regions
         or kind.accepts_stacks
         or kind.result_check
+        or kind.name == "misuse"
     ):
         return False
     if kind.name.startswith("mesh."):  # `to-local` replaces these

@@ -84,14 +84,10 @@ INPUTS = {"x": np.array([1.0, 2, 30, 40]), "c": np.array(True)}
         ([f"{SUM}); z = exp(x); wait(y)"], [31, 42]),
         ([f"{SUM}); wait()", "y = all_reduce(x, group=[0, 1])"], [31, 42]),
         ([f"{SUM}, comm=3); wait(comm=3)"], [31, 42]),
-        (
-            [f"{SUM}); barrier(group=[0, 1], comm=1); wait(y)", f"barrier(group=[0, 1], comm=1); {SUM}); wait(y)"],
-            [31, 42],
-        ),
+        ([f"{SUM}); barrier(group=[0, 1], comm=1); wait(y)"], [31, 42]),
         ([f"{SUM}); " + BOTH.format("wait(y)", "wait()")], [31, 42]),
-        ([f"send(x, PEER, {LATER}); {RECV}; wait(x)"], [30, 40]),
-        ([f"{RECV_LATER}; send(x, PEER); wait(y)"], [30, 40]),
-        ([f"send(x, PEER, {LATER}); {RECV}"], [30, 40]),
+        ([f"send(x, PEER, {LATER}); {RECV}; wait(x)", f"{RECV_LATER}; send(x, PEER); wait(y)"], [30, 40]),
+        ([f"{RECV_LATER}; send(x, PEER); wait(y)", f"send(x, PEER, {LATER}); {RECV}"], [30, 40]),
         (
             [
                 f"{RECV_LATER}; z = recv(PEER) : f64[2]; wait()",
@@ -118,6 +114,9 @@ def test_asynchronous_ops_run_beside_the_rank(bodies, expected):
         ([f"{SUM}); " + BOTH.format("wait(y)", "z = exp(y)")], "read-before-wait"),
         ([f"send(x, PEER, {LATER}); wait(x); {RECV}"], "deadlock"),
         ([f"send(x, PEER, {LATER}); {RECV_LATER}; wait()"], "deadlock"),  # one stream runs them in order
+        ([f"send(x, PEER, {LATER}); {RECV}; wait(x)"], "deadlock"),
+        ([f"{RECV_LATER}; send(x, PEER); wait(y)"], "deadlock"),
+        ([f"{SUM}); barrier(group=[0, 1], comm=1); wait(y)", f"barrier(group=[0, 1], comm=1); {SUM})"], "deadlock"),
         ([f"{SUM}); barrier(group=[0, 1]); wait()", f"barrier(group=[0, 1]); {SUM}); wait()"], "kind-mismatch"),
         ([f"{SUM})", ""], "missing-participant"),
         ([f"send(x, PEER, {LATER})", ""], "unmatched-transfer"),

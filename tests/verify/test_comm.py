@@ -256,7 +256,7 @@ WRITE = "w = assign_out_(e, x)"
         (f"s = all_gather(e, {LATER}); {WRITE}; wait(s)", None),
         (f"v = assign_out_(e, x); s = all_gather(v, {LATER}); {WRITE}; wait(s)", 6),
         (f"s = all_reduce(x, {LATER}); w = assign_out_(s, x); wait(s)", None),
-        (f"{GATHER}; t = all_reduce(e, {LATER}); w = assign_out_(t, x); wait()", None),
+        (f"{GATHER}; t = all_reduce(e, {LATER}); w = assign_out_(t, x); wait()", 6),
         (f"{GATHER}; t = all_reduce(e, {LATER}, comm=1); w = assign_out_(t, x); wait()", 6),
         (f"t = sum(x); c = less(t, 0); {GATHER}; if(c) then {{; {WRITE}; }} else {{; }}", 8),
     ],

@@ -1,13 +1,15 @@
-"""Stacks and in-place writes, for every backend. Branches and loops are the interpreter's own."""
+"""Stacks, in-place writes and `misuse`, for every backend. Branches and loops are the interpreter's own."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
+from ircli.comm.backends import RULES
 from ircli.ops import control as ops
+from ircli.ops.collectives import misuse
 from ircli.runtime.arrays import Array
 from ircli.runtime.kernels import ANY, kernel
-from ircli.support.errors import InputError
+from ircli.support.errors import InputError, RankFault
 
 
 class Stack(NamedTuple):
@@ -27,3 +29,8 @@ def stack_pop(stack: Stack | None) -> list[Stack | Array | None]:
     if stack is None:
         raise InputError("stack_pop meets an empty stack")
     return [stack.below, stack.top]
+
+
+@kernel(misuse, ANY)
+def fail_on_misuse(rule: str, how: str) -> NoReturn:
+    raise RankFault("backend-rule", how, [], None, str(RULES.get(rule, rule)))

@@ -113,5 +113,5 @@ def require_matched(ranks: Sequence[Program]) -> None:
         raise fault
     outcome = check_comm(ranks)
     if outcome.status == "failed":
-        (finding,) = outcome.findings
+        finding = outcome.findings[0]
         raise RankFault(finding.code, finding.message, finding.ranks, finding.location, finding.hint)

@@ -37,13 +37,17 @@ class Numbering:
         return self.number(object())
 
     def number_results(self, op: Op, operands: list[int]) -> list[int]:
-        """Ops without effects are functions of their operands and attributes."""
+        """Ops without effects are functions of their operands and attributes.
+
+        The operands' types count too: what a backend moves keeps its number, but may arrive in another shape.
+        """
         if op.kind.forwards or op.kind in (identity, stop_gradient):
             return operands
         types = types_of(op.results)
         if op.kind.effects:
             return [self.new_number() for _ in types]
-        return [self.number((op.kind, op.attrs, types, place), *operands) for place in range(len(types))]
+        label = op.kind, op.attrs, types_of(op.operands), types
+        return [self.number((*label, place), *operands) for place in range(len(types))]
 
     def number_branch_result(self, condition: int, then: int, otherwise: int) -> int:
         return then if then == otherwise else self.number("if", condition, then, otherwise)

@@ -86,6 +86,8 @@ class Quotient:
     def _attrs(self, op: Op, rank: int) -> Attrs:
         if ops.is_asynchronous(op) or op.attrs.get("sizes"):
             raise NotUniform
+        if op.kind is ops.connect:  # a class is one group here, which hides two groups that have one name
+            raise NotUniform
         _require_fixed(op.attrs, but=_PARTNERS)
         if op.kind.movement and op.kind.movement.senders is None:  # then no member has a role of its own
             return Attrs(op.attrs | self._collective(op, rank))
