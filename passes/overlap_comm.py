@@ -3,7 +3,7 @@
 Communication ops keep their order, so the ranks still agree on it, whichever of them this pass has seen. A
 collective moves up to its operands, but into no earlier phase, and past no place where an op with effects or regions
 stood: ZeRO-3 then fetches one weight ahead, not all. Its `wait` stands before its first user, or before the next
-op that writes in place or has regions. Barriers, and collectives with nothing to run beside, still block.
+op that writes in place or has regions. Barriers, `connect`, and collectives with nothing to run beside, still block.
 
 Before:
     program p rank(0) world(2) {
@@ -55,7 +55,8 @@ def _overlap_ops(ops: Sequence[Op]) -> tuple[Op, ...]:
 
 
 def _can_overlap(op: Op) -> bool:
-    return op.kind.is_collective and op.kind is not barrier and not is_asynchronous(op)
+    """A collective without results is there only to be waited for."""
+    return op.kind.is_collective and bool(op.results) and op.kind is not barrier and not is_asynchronous(op)
 
 
 def _start_early(ops: Sequence[Op]) -> list[Op]:

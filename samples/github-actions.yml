@@ -36,7 +36,7 @@ jobs:
             baseline=(--baseline base.json --max-increase 5%)
           fi
           status=0
-          ircli report "$PROG" "${baseline[@]}" --max-memory 80GiB --markdown comment.md --junit report.xml || status=$?
+          ircli report "$PROG" "${baseline[@]}" --max-memory 79GiB --markdown comment.md --junit report.xml || status=$?
           if [ -e comment.md ]; then cat comment.md >> "$GITHUB_STEP_SUMMARY"; fi
           exit $status
 

@@ -1,8 +1,9 @@
 """When each op of each rank runs, given how long each takes.
 
 A rank does its work in order, and waits only for data that it needs: an op that takes no time never holds it up. A
-collective starts when its last member arrives. Transfers and asynchronous ops run beside the rank, in order on their
-link. The work of all ranks is one graph, and a step lasts as long as its longest path.
+collective starts when its last member arrives, and after those before it on its communicator. Transfers run beside the
+rank, in order on their link, and so do asynchronous collectives. Communicators overlap, as they do on a GPU when ranks
+use them in one order. The work of all ranks is one graph, and a step lasts as long as its longest path.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from ircli.analysis.functions import Functions
+from ircli.comm.matching import communicator
 from ircli.ir import Op, Value
 from ircli.ops.collectives import is_asynchronous, transfers, wait
 from ircli.ops.scheduling import call
@@ -148,9 +150,10 @@ class _Rank:
         node.duration = max(node.duration, duration)
         if not duration:
             node.after |= needs
-        elif is_asynchronous(op):
+            return node
+        self.queue(node, communicator(op))
+        if is_asynchronous(op):
             node.after |= {self.last, *needs}
-            self.queue(node, op.attrs["group"], op.attrs["comm"])
         else:
             self.occupy(node, needs)
             self.busy += duration
@@ -170,11 +173,11 @@ class _Rank:
 
     def next_rendezvous(self, op: Op, ranks: Hashable) -> _Node:
         """Ops pair up in order. Stand-ins need not be each other's partners, so theirs must also share an origin."""
-        channel = ranks, op.attrs["comm"], self.timeline.exact or op.origin
+        channel = ranks, op.attrs["comm"], op.attrs["backend"], self.timeline.exact or op.origin
         self.counts[channel] += 1
         return self.timeline.rendezvous((channel, self.counts[channel]))
 
-    def queue(self, node: _Node, *stream: Hashable) -> None:
+    def queue(self, node: _Node, stream: Hashable) -> None:
         node.after.update(self.streams[stream])
         self.streams[stream] = [node]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 from ircli.comm.received_bytes import received_bytes
@@ -57,10 +57,14 @@ def meshes_of(whole: Program) -> list[Mesh]:
     return [whole.mesh, *whole.named_meshes()]
 
 
-def traffic_of(program: Program, meshes: Sequence[Mesh] = ()) -> Traffic:
-    """Axes are those of the first of `meshes` that holds all partners. Without one, a group's name stands in."""
+def traffic_of(program: Program, meshes: Sequence[Mesh] = (), with_connects: bool = False) -> Traffic:
+    """Axes are those of the first of `meshes` that holds all partners. Without one, a group's name stands in.
+
+    To create a communicator is no traffic, so a `connect` is listed only on request.
+    """
     rank = program.rank or 0
-    tally = Tally(program, partial(received_bytes, rank=rank))
+    left_out = None if with_connects else collectives.connect
+    tally = Tally(program, lambda op: None if op.kind is left_out else received_bytes(op, rank))
 
     @cache
     def axes(ranks: tuple[int, ...], in_group: bool) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 description: NVIDIA DGX A100 nodes, each with eight A100 SXM GPUs of 80 GB.
 source: NVIDIA's peak figures for the A100 SXM 80GB and the DGX A100, without sparsity.
 device:
-  memory: 80GiB
+  memory: 79.1GiB              # what PyTorch reports as the total: the driver keeps the rest
   memory_bandwidth: 2.039e+12  # bytes per second
   flops:                       # per second, in matrix products; f32 is without TF32
     bf16: 312.0e+12

@@ -1,7 +1,7 @@
 description: NVIDIA DGX H100 nodes, each with eight H100 SXM GPUs of 80 GB.
 source: NVIDIA's peak figures for the H100 SXM and the DGX H100, without sparsity.
 device:
-  memory: 80GiB
+  memory: 79.1GiB              # what PyTorch reports as the total: the driver keeps the rest
   memory_bandwidth: 3.35e+12   # bytes per second
   flops:                       # per second, in matrix products; f32 is without TF32
     bf16: 989.0e+12

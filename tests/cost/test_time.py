@@ -84,12 +84,30 @@ def test_other_ops_take_the_time_of_their_bytes(timed, write):
         ("y = recv(peer=2) : f32[10, 10]", 400 / 10 + 7),
         ("s = all_reduce(x, group=[0, 1])\ny = matmul(x, x)", 4 + 2),
         ("s = all_reduce(x, group=[0, 1], use_calc_stream=false)\nt = matmul(x, x)\nwait(s)\ny = matmul(s, t)", 4 + 2),
+        ("s = all_reduce(x, group=[0, 1], use_calc_stream=false)\ny = all_reduce(x, group=[0, 1])", 4 + 4),
+        ("s = all_reduce(x, group=[0, 1], use_calc_stream=false)\ny = all_reduce(x, group=[0, 1], comm=1)", 4),
     ],
 )
 def test_communication_takes_the_time_of_its_link(timed, write, op, seconds):
     rank = write("r.ir", f"input x : f32[10, 10]\n{op}\noutput y", "rank(0) world(4)")
     report = timed(rank, cluster=ROUND.replace("bandwidth: 10}", "bandwidth: 10, latency: 7}"))
     assert report["step_time_s"] == pytest.approx(seconds)
+
+
+def test_a_connect_is_no_row_of_the_report_but_is_a_difference(cli, timed, write):
+    body, heading = "input x : f32[10, 10]\ny = all_reduce(x, group=[0, 1])\noutput y", "rank(0) world(4)"
+    plain, connected = write("a.ir", body, heading), write("b.ir", f"connect(group=[0, 1, 2, 3])\n{body}", heading)
+    report = timed(connected)
+    assert ([row["kind"] for row in report["collectives"]], report["step_time_s"]) == (["all_reduce"], 4)
+    assert "connect" in cli("diff", plain, connected, "--only", "comm").out
+
+
+@pytest.mark.parametrize("cluster", ["a100", "h100"])
+@pytest.mark.parametrize(("mebibytes", "fits"), [(79 * 1024, True), (79 * 1024 + 512, False)])
+def test_a_device_of_80_gb_holds_less_than_80_gib(cli, write, cluster, mebibytes, fits):
+    rank = write("r.ir", f"param w : u8[{mebibytes}, 1048576]\noutput w", "rank(0) world(1)")
+    notes = cli("report", rank, "--cluster", cluster, "--json").json["notes"]
+    assert any("does not fit" in note for note in notes) != fits
 
 
 def test_a_collective_waits_for_its_last_member(timed, write):

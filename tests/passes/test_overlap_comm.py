@@ -59,6 +59,7 @@ def spelled(body):
             "all_reduce* exp wait if all_reduce* exp wait",
         ),
         ("a = exp(x); barrier(G); b = tanh(x); output b", "exp barrier tanh"),
+        ("a = exp(x); connect(G); monitored_barrier(G); b = tanh(x); output b", "exp connect monitored_barrier tanh"),
     ],
 )
 def test_where_ops_come_to_stand(body, expected):

@@ -42,10 +42,10 @@ def protocol_of(program: Program, meshes: Sequence[Mesh]) -> Protocol:
     """A call stands for its body. The meshes only name axes."""
     controls = (op for op in program.walk() if op.regions and op.kind is not function)
     if not any(map(is_asynchronous, program.walk())) and not any(op.communicates for op in controls):
-        traffic = traffic_of(program, meshes)
+        traffic = traffic_of(program, meshes, with_connects=True)
         return Protocol(traffic, list(map(Post, traffic.in_order)))
     program = inline_calls(unpack_vectors(program))
-    traffic = traffic_of(program, meshes)
+    traffic = traffic_of(program, meshes, with_connects=True)
     return Protocol(traffic, _Walk(program, traffic).run())
 
 
