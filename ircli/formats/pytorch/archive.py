@@ -38,6 +38,7 @@ STRIDED = 7  # the code of the one layout that is not sparse or opaque
 
 _FAULTS = (*ZIP_FAULTS, ArithmeticError, AttributeError, LookupError, TypeError)
 _TENSOR_IN_MEMO = ("TUPLE", "BINPUT", "REDUCE", "BINPUT")
+_TENSOR_KINDS = ("weights", "constants")
 _AGAIN = "copy or export the file again"
 _EXPORT = "write it with torch.export.save(torch.export.export(model, example_inputs), path)"
 
@@ -66,9 +67,9 @@ class Archive:
             self._zip = open_archive(source)
         root = _root(self._zip)
         if root is None:
-            from_torch = any(
-                name.endswith((".pkl", "serialized_exported_program.json")) for name in self._zip.namelist()
-            )
+            if any(name.endswith("serialized_exported_program.json") for name in self._zip.namelist()):
+                raise self._older("its program in serialized_exported_program.json")
+            from_torch = any(name.endswith(".pkl") for name in self._zip.namelist())
             hint = f"for a PyTorch model, {_EXPORT}" if from_torch else "give tensors with --inputs"
             raise InputError("this is a zip archive, not a program", Location(file), hint)
         self._root = root
@@ -80,6 +81,9 @@ class Archive:
         if len(self._models) != 1:
             message = f"this archive holds {len(self._models)} exported programs, where one is needed"
             raise InputError(message, Location(file), _EXPORT)
+        for kind in _TENSOR_KINDS:
+            if f"data/{kind}/{self._models[0]}.pt" in self._members:
+                raise self._older(f"all its {kind} in one pickle")
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -121,14 +125,17 @@ class Archive:
         message = f"this file has {what}, which is newer than this ircli reads"
         return InputError(message, Location(self.file), "update ircli, or export the model with PyTorch 2.13")
 
+    def _older(self, what: str) -> InputError:
+        message = f"this file has {what}, which is older than ircli reads"
+        return InputError(message, Location(self.file), "export the model again with PyTorch 2.13")
+
     def exported_program(self) -> Json:
         model = self._json(f"models/{self._models[0]}.json")
         major, minor = model["schema_version"]["major"], model["schema_version"]["minor"]
         if major > SCHEMA[0]:
             raise self._newer(f"export schema {major}.{minor}")
         if major < SCHEMA[0]:
-            message = f"this file has export schema {major}.{minor}, which is older than ircli reads"
-            raise InputError(message, Location(self.file), "export the model again with PyTorch 2.13")
+            raise self._older(f"export schema {major}.{minor}")
         if minor > SCHEMA[1]:  # a minor version only adds, and what is unknown is refused where it is met
             warn(
                 "newer-schema",
@@ -163,7 +170,7 @@ class Archive:
     def tensors(self) -> dict[str, Stored]:
         """The parameters, buffers and constants whose plain data is here. Those of the meta device have none."""
         found = {}
-        for kind in ("weights", "constants"):
+        for kind in _TENSOR_KINDS:
             for name, entry in self._json(f"data/{kind}/{self._models[0]}_{kind}_config.json")["config"].items():
                 meta = entry["tensor_meta"]
                 if entry["use_pickle"] or not meta or meta["device"]["type"] == "meta":

@@ -13,7 +13,7 @@ import ircli
 from ircli.formats import ReadOptions, paddle
 from ircli.formats.paddle.params import read_params
 from ircli.ir import check_program
-from ircli.support.errors import InputError
+from ircli.support.errors import InputError, IrcliWarning
 
 EXPORT = Path(__file__).parent / "fixtures" / "export"
 MLP = (SAMPLES / "paddle_mlp.pir").read_text()
@@ -146,6 +146,16 @@ def test_dynamic_sizes_need_a_shape():
     assert "cannot have the shape [2, 1, 5, 5]" in refusal(text, shapes={"x": (2, 1, 5, 5)})
     program = read(text, shapes={"x": (5, 1, 4, 4)}, fallback_shapes={"x": (7, 1, 4, 4)})
     assert program.outputs[0].value.shape == (5, 3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_a_newer_version_is_read_with_a_warning():
+    text, shapes = (EXPORT / "model.json").read_text(), {"x": (2, 1, 4, 4)}
+    for known in (1, 4):
+        assert read(text.replace('"version":4', f'"version":{known}'), shapes=shapes).ops
+    with pytest.warns(IrcliWarning, match=r"p\.pir: PIR version 5 is newer than 4.*\[newer-schema\]"):
+        assert read(text.replace('"version":4', '"version":5'), shapes=shapes).ops
+    assert "not a Paddle program" in refusal(text.replace('"version":4', '"version":null'))
 
 
 @pytest.mark.parametrize("text", [MLP, (EXPORT / "model.json").read_text()], ids=["printed", "json"])

@@ -231,6 +231,23 @@ def test_bad_archives(tmp_path, member, change, message):
         ircli.load(changed(tmp_path, member, change))
 
 
+@pytest.mark.parametrize("kind", ["weights", "constants"])
+def test_an_archive_with_pickled_tensors_is_old_and_not_damaged(tmp_path, kind):
+    with zipfile.ZipFile(TIED) as new, zipfile.ZipFile(tmp_path / "old.pt2", "w") as old:
+        for name in new.namelist():
+            old.writestr(name.replace(f"model_{kind}_config.json", "model.pt"), new.read(name))
+    for load in (ircli.load, ircli.load_tensors):
+        with pytest.raises(InputError, match=rf"all its {kind} in one pickle, which is older.*\n.*export the model"):
+            load(tmp_path / "old.pt2")
+
+
+def test_an_archive_of_the_first_layout_is_old(tmp_path):
+    with zipfile.ZipFile(tmp_path / "old.pt2", "w") as old:
+        old.writestr("serialized_exported_program.json", "{}")
+    with pytest.raises(InputError, match="older than ircli reads"):
+        ircli.load(tmp_path / "old.pt2")
+
+
 def test_a_newer_minor_schema_is_read_with_a_warning(tmp_path):
     with pytest.warns(IrcliWarning, match=r"8\.99 is newer"):
         assert ircli.load(changed(tmp_path, "model.json", lambda model: model["schema_version"].update(minor=99))).ops

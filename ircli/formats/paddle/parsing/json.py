@@ -11,7 +11,9 @@ from ircli.support.documents.json import load_json
 from ircli.support.documents.located import quote_value
 from ircli.support.errors import InputError, Location
 from ircli.support.limits import MAX_NESTING
+from ircli.support.warning_policy import warn
 
+_VERSION = 4  # that of Paddle 3.3. Those before it only lack attributes, or have narrower ones.
 _DIALECTS = {"0": "builtin.", "1": "", "2": "cf.", "4": "dist_op."}
 _DTYPES = {"ui8": "u8"}
 _HINT = "give the .json file as paddle.jit.save wrote it"
@@ -24,6 +26,9 @@ def is_json(text: str) -> bool:
 def parse(text: str, file: str) -> list[Record]:
     document = load_json(text, file, _HINT)
     try:
+        if (version := document["base_code"]["version"]) > _VERSION:
+            message = f"PIR version {quote_value(version)} is newer than {_VERSION}, the last that ircli knows"
+            warn("newer-schema", f"{message}, so an op may have changed its meaning", Location(file))
         (region,) = document["program"]["regions"]
         return _region(region, 0).ops
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
