@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType
 from typing import Any, NoReturn
 
 import torch
+import torch.distributed as dist
 from torch._subclasses import fake_tensor
 from torch.distributed import device_mesh
-from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import dataloader
 
 from ircli.capture.link import Link
 from ircli.capture.locations import find_user_line
 from ircli.capture.patching import patch
+from ircli.capture.pytorch.tensors import has_storage, list_tensors
 from ircli.formats.pytorch.aten import Unsupported
 
 HINT = "capture it without --fake, on a smaller model if need be"
@@ -23,6 +25,14 @@ LACKS_DATA = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutpu
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _DECISIONS = ("bool", "index", "int", "float", "eq", "ne", "lt", "le", "gt", "ge")
+_AGREED = "_ircli_agreed"  # marks the storage of a real tensor in which all ranks are taken to hold the same
+
+
+class _Thread(threading.local):
+    is_agreeing = False  # whether new tensors of integers are agreed ones
+
+
+_thread = _Thread()
 
 
 def refuse(link: Link) -> NoReturn:
@@ -31,6 +41,8 @@ def refuse(link: Link) -> NoReturn:
 
 def forget(tensor: torch.Tensor) -> None:
     """A tensor that was made from a literal keeps its value, until communication overwrites it."""
+    if _is_agreed(tensor):
+        return
     if not isinstance(tensor, fake_tensor.FakeTensor):
         raise Unsupported("with --fake, since the script could then read what never arrived")
     if tensor.constant is not None:
@@ -38,22 +50,58 @@ def forget(tensor: torch.Tensor) -> None:
 
 
 def take_over_data(link: Link) -> None:
-    fake_tensor.FakeTensorMode(allow_non_fake_inputs=True).__enter__()
+    _FakeMode(allow_non_fake_inputs=True).__enter__()
     unknown = _unknown_number(lambda *_: refuse(link))
 
     @patch("item", fake_tensor.FakeTensor)
     def _(original: Any, tensor: Any) -> Any:
         return unknown if tensor.constant is None else original(tensor)
 
-    @patch("__init__", DistributedDataParallel)
-    def _(*args: Any, **kwargs: Any) -> None:
-        message = "DistributedDataParallel agrees on its buckets by data, which --fake does not have"
-        link.refuse(message, find_user_line(), HINT)
-
     patch("numpy", fake_tensor.FakeTensor)(lambda *_, **__: refuse(link))
     patch("swap_tensors", torch.utils)(_swap)
     _keep_meshes_real()
     _keep_loaders_real()
+    _keep_ddp_bookkeeping_real()
+
+
+class _FakeMode(fake_tensor.FakeTensorMode):  # type: ignore[misc]
+    """Computes on agreed tensors, and on no others."""
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if types or not _gives_agreed(list_tensors((args, kwargs)), kwargs.get("dtype")):
+            return super().__torch_dispatch__(function, types, args, kwargs)
+        # What is made to receive another rank's value starts as this rank's own, since nothing will arrive.
+        returned = args[0].clone() if function is torch.ops.aten.empty_like.default else function(*args, **kwargs)
+        for tensor in list_tensors(returned):
+            setattr(tensor.untyped_storage(), _AGREED, True)
+        return returned
+
+
+def _is_agreed(tensor: torch.Tensor) -> bool:
+    return has_storage(tensor) and hasattr(tensor.untyped_storage(), _AGREED)
+
+
+def _gives_agreed(operands: list[torch.Tensor], dtype: torch.dtype | None) -> bool:
+    return all(map(_is_agreed, operands)) if operands else _thread.is_agreeing and dtype in (torch.int32, torch.int64)
+
+
+def _keep_ddp_bookkeeping_real() -> None:
+    """DDP's C++ reads the integers by which ranks agree on shapes, buckets and unused parameters.
+
+    The same calls allocate the buckets, which hold floats and stay fake.
+    """
+
+    def agree(original: Any, *args: Any, **kwargs: Any) -> Any:
+        outer, _thread.is_agreeing = _thread.is_agreeing, True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            _thread.is_agreeing = outer
+
+    patch("_verify_params_across_processes", dist)(agree)
+    for name in ("__init__", "_rebuild_buckets", "_set_static_graph"):
+        patch(name, dist.Reducer)(agree)
 
 
 def _unknown_number(decide: Callable[..., NoReturn]) -> object:
