@@ -18,6 +18,7 @@ from ircli.cli.progress import Stopwatch
 from ircli.ir import Program
 from ircli.pipeline import Stage, all_passes, parse_passes, pipeline_files, read_pipeline
 from ircli.support.errors import InputError, IrcliWarning, suggest
+from ircli.support.files import STANDARD_STREAM
 from ircli.support.progress import WATCHER
 from ircli.support.warning_policy import ALL, CODES, current_policy
 
@@ -208,6 +209,13 @@ pass_options = _group_options(
     ),
     click.option("--verify-each", is_flag=True, help="Check the IR after every pass."),
 )
+
+
+def name_subject(paths: Sequence[str | None], source: Source, passes: Passes, junit: str | None) -> str:
+    """What tells the checks of one job apart. Standard input has no name, so the JUnit file's stands in."""
+    files = [junit if path == STANDARD_STREAM else path for path in (*paths, *source.plan)]
+    sizes = [f"{name}={size}" for given in (source.mesh, source.dims, source.shapes) for name, size in given.items()]
+    return " ".join(filter(None, [*files, *source.settings, *sizes, passes.pipeline, *passes.listed]))
 
 
 def _get_stopwatch(ctx: click.Context) -> Stopwatch:

@@ -16,6 +16,7 @@ from ircli.cli.options import (
     examples,
     github_option,
     json_option,
+    name_subject,
     pass_options,
     print_json,
     quiet_option,
@@ -64,7 +65,7 @@ def _as_recv_budgets(ctx: click.Context, option: click.Parameter, given: Sequenc
     epilog=examples(
         "report prog.yaml",
         "report prog.yaml --cluster a100 --html report.html",
-        "report ranks --max-recv 1MiB --max-memory 80GiB",
+        "report ranks --max-recv 1MiB --max-memory 79GiB",
         "report prog.yaml --max-recv tp=1MiB --max-step-time 450ms --junit report.xml",
         "report prog.yaml --json | ircli report prog.yaml --baseline - --markdown comment.md",
     ),
@@ -83,7 +84,7 @@ def _as_recv_budgets(ctx: click.Context, option: click.Parameter, given: Sequenc
     callback=_as_percentage,
     help="Exit 1 if traffic, flops, memory or step time grew by more; 5% by default.",
 )
-@click.option("--max-memory", metavar="SIZE", callback=_as_size, help="Exit 1 if a rank holds more: 80GiB.")
+@click.option("--max-memory", metavar="SIZE", callback=_as_size, help="Exit 1 if a rank holds more: 79GiB.")
 @click.option(
     "--max-recv",
     multiple=True,
@@ -141,7 +142,8 @@ def command(
         memory=max_memory,
         step_time=max_step_time,
     )
-    writers = {html: report.to_html, markdown: verdict.to_markdown, junit: verdict.to_junit}
+    subject = name_subject([target, cluster], source, passes, junit)
+    writers = {html: report.to_html, markdown: verdict.to_markdown, junit: lambda: verdict.to_junit(subject)}
     write_files({path: write for path, write in writers.items() if path})
     if as_json:
         print_json(verdict.to_json())

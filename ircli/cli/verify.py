@@ -16,6 +16,7 @@ from ircli.cli.options import (
     github_option,
     inputs_option,
     json_option,
+    name_subject,
     pass_options,
     print_json,
     quiet_option,
@@ -89,7 +90,7 @@ def command(
     policy = current_policy()
     gate = verdict.with_fatal_warnings(policy.list_fatal()) if policy.fatal else verdict
     if junit:
-        write_files({junit: to_junit(gate)})
+        write_files({junit: to_junit(gate, name_subject([first, second], source, passes, junit))})
     if as_json:
         print_json(gate.to_json())
     if not quiet or verdict.exit_code:

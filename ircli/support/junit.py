@@ -19,14 +19,14 @@ class Case(NamedTuple):
     code: str = ""
 
 
-def render_junit(command: str, cases: Iterable[Case]) -> str:
-    """One suite, named after the command."""
+def render_junit(command: str, subject: str, cases: Iterable[Case]) -> str:
+    """One suite, named after the command. CI services know a case by class and name, so the class has the `subject`."""
     from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-    root = Element("testsuites")
+    root, classname = Element("testsuites"), ".".join(filter(None, ["ircli", command, subject]))
     suite = SubElement(root, "testsuite", name=f"ircli {command}")
     for name, outcome, message, details, code in cases:
-        case = SubElement(suite, "testcase", classname=f"ircli.{command}", name=name)
+        case = SubElement(suite, "testcase", classname=classname, name=name)
         if outcome != "passed":
             SubElement(case, outcome, {"type": code} if code else {}, message=message).text = details
         elif details:

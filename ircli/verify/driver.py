@@ -51,8 +51,18 @@ def verify(
     outcomes = dict.fromkeys(CHECKS, Outcome("skipped"))
     for name, outcome in _outcomes(reference, ranks, wanted, inputs or {}, by_class, races, source):
         if name in wanted or outcome.status == "failed":
-            outcomes[name] = outcome
+            outcomes[name] = _add_sources(outcome, [*ranks, *filter(None, [reference])])
     return Verdict(outcomes, reference is not None, tuple(checks) if checks else None)
+
+
+def _add_sources(outcome: Outcome, programs: Sequence[Program]) -> Outcome:
+    if not (places := {finding.location for finding in outcome.findings} - {None}):
+        return outcome
+    origins = (op.origin for program in programs for op in program.walk())
+    sources = {origin.written_at: origin.location for origin in origins if origin.written_at in places}
+    return outcome._replace(
+        findings=tuple(each._replace(source=sources.get(each.location)) for each in outcome.findings)
+    )
 
 
 def _outcomes(

@@ -15,7 +15,10 @@ Status = Literal["passed", "failed", "undecided", "skipped"]
 
 
 class Finding(NamedTuple):
-    """A fault, or the place where a check could not decide. `code` is stable; docs/verify.md lists them."""
+    """A fault, or the place where a check could not decide. `code` is stable; docs/verify.md lists them.
+
+    If `location` is an op's line in a generated file, `source` is the user's line that the op comes from.
+    """
 
     code: str
     message: str
@@ -23,6 +26,7 @@ class Finding(NamedTuple):
     location: Location | None = None
     hint: str | None = None
     faulty_pass: str | None = None
+    source: Location | None = None
 
     @staticmethod
     def of(fault: RankFault) -> Finding:

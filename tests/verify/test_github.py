@@ -1,6 +1,7 @@
 """Findings as GitHub annotations."""
 
 import json
+import re
 
 import pytest
 
@@ -47,3 +48,44 @@ def test_the_command_annotates_beside_clean_json(tmp_path, monkeypatch, capsys, 
     out, err = capsys.readouterr()
     code = json.loads(out)["findings"][0]["code"]
     assert (f"\n::error file=ranks/rank0.ir,line=3,title=ircli verify%3A {code}::" in err) == shown
+
+
+def places(findings, workspace="."):
+    text = to_annotations(Verdict({"comm": Outcome("failed", tuple(findings))}), workspace)
+    return re.findall(r"file=(.*?),line=(\d+)", text)
+
+
+def test_paths_are_normalised(tmp_path, monkeypatch):
+    (tmp_path / "work" / "sub").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("work")
+    monkeypatch.chdir(tmp_path / "work" / "sub")
+    files = {"../src/./a.py": "src/a.py", str(tmp_path / "work/sub/../b.py"): "b.py", "x/../../../c.py": "../../c.py"}
+    findings = [Finding("deadlock", "", (), Location(file, 1)) for file in files]
+    for workspace in ("..", tmp_path / "work", tmp_path / "link"):
+        assert [file for file, _ in places(findings, workspace)] == list(files.values())
+
+
+def test_the_first_ten_show_every_code_and_line():
+    repeated = [Finding("wrong-scale", "", (), Location("a.py", 1, f"layers.{layer}")) for layer in range(12)]
+    others = [Finding("wrong-scale", "", (), Location("a.py", 2)), Finding("no-match", "", (), Location("a.py", 3))]
+    assert [line for _, line in places(repeated + others)] == ["1", "3", "2", *["1"] * 11]
+
+
+@pytest.mark.parametrize(
+    ("lines", "arguments"),
+    [
+        ("y = all_reduce(x, group=[0, 1], reduce=REDUCE) | from src/../model.py:12", ["ranks"]),
+        ("z = identity(x) | from model.py:11\ny = exp(z) | from model.py:12", ["whole.ir", "ranks"]),
+    ],
+    ids=["comm", "proof"],
+)
+def test_a_generated_file_gives_way_to_the_users_line(tmp_path, monkeypatch, capsys, lines, arguments):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GITHUB_WORKSPACE", raising=False)
+    (tmp_path / "ranks").mkdir()
+    (tmp_path / "whole.ir").write_text("program p {\ninput x : f32[4]\ny = tanh(x)\noutput y\n}")
+    for rank, reduce in enumerate(["sum", "max"]):
+        text = f"program p rank({rank}) world(2) {{\ninput x : f32[4]\n{lines}\noutput y\n}}"
+        (tmp_path / "ranks" / f"rank{rank}.ir").write_text(text.replace("REDUCE", reduce))
+    assert run_command(["verify", *arguments, "--github"]) == 1
+    assert re.search(r"(?m)^::\w+ file=model\.py,line=12,.*the op is at ranks/rank0\.ir:", capsys.readouterr().err)

@@ -44,7 +44,7 @@ def test_exit_codes(statuses, has_meaning, named, code):
     outcomes = {name: Outcome(STATUS[letter], found.get(letter, ())) for name, letter in zip(CHECKS, statuses)}
     verdict = Verdict(outcomes, has_meaning, named)
     assert (verdict.exit_code, verdict.to_json()["ok"]) == (code, code == 0)
-    suite = ElementTree.fromstring(to_junit(verdict))[0]
+    suite = ElementTree.fromstring(to_junit(verdict, "p.ir"))[0]
     assert (suite.get("failures"), suite.get("errors")) == (str(int(code == 1)), str(int(code == 3)))
 
 
@@ -86,7 +86,7 @@ def test_the_summary_says_what_ranks_alone_can_show():
 def test_users_text_stays_text():
     verdict = ill_formed_verdict(IllFormed("[bold]<a> & :smile: \x1b[2J[/red]"))
     assert "[bold]<a> & :smile: \\x1b[2J[/red]" in printed(verdict)
-    assert "[bold]<a> & :smile:" in ElementTree.fromstring(to_junit(verdict)).find(".//failure").text
+    assert "[bold]<a> & :smile:" in ElementTree.fromstring(to_junit(verdict, "p.ir")).find(".//failure").text
 
 
 def test_every_code_is_documented():

@@ -75,8 +75,11 @@ class CostVerdict:
 
         return render_markdown(self)
 
-    def to_junit(self) -> str:
-        """JUnit knows no `undecided`: such a check is an error. The last case has the warnings."""
+    def to_junit(self, subject: str | None = None) -> str:
+        """JUnit knows no `undecided`: such a check is an error. The last case has the warnings.
+
+        The `subject` ends the cases' class name, and is by default the program's file.
+        """
         cases = []
         for name, status, summary, message, _ in self.outcomes:
             if status == "passed":
@@ -90,7 +93,7 @@ class CostVerdict:
             cases.append(
                 Case("warnings", "passed" if "warnings" in self.checks else "skipped", "none is fatal", listed)
             )
-        return render_junit("report", cases)
+        return render_junit("report", subject or self.report.source.source or self.report.source.name, cases)
 
     def to_annotations(self, workspace: str | Path = ".", *, errors_only: bool = False) -> str:
         """An error for each check that has not passed and for each fatal warning, and a warning for each other."""

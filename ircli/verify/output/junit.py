@@ -6,7 +6,7 @@ from ircli.support.junit import Case, render_junit
 from ircli.verify.verdict import Verdict
 
 
-def to_junit(verdict: Verdict) -> str:
+def to_junit(verdict: Verdict, subject: str) -> str:
     """JUnit knows no `undecided`: such a check is skipped, and exit code 3 adds a case with an error."""
     cases = []
     for name, (status, findings, notes, _) in verdict.outcomes.items():
@@ -17,4 +17,4 @@ def to_junit(verdict: Verdict) -> str:
             cases.append(Case(name, "passed" if status == "passed" else "skipped", status, details))
     if verdict.exit_code == 3:
         cases.append(Case("verdict", "error", verdict.conclusion))
-    return render_junit("verify", cases)
+    return render_junit("verify", subject, cases)
