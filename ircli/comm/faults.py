@@ -59,7 +59,9 @@ def find_order_rule(posts: Sequence[PostedOp]) -> Rule | None:
     """The rule that says why these ops do not meet."""
     ops = [post.op for post in posts]
     connects = [op for op in ops if op.kind is connect]
-    if len({(op.attrs["group"], op.attrs["by"]) for op in connects}) < len({op.attrs["comm"] for op in connects}):
+    # The reason says what the script calls the group, and where it made it.
+    groups = {(op.attrs["group"], op.attrs["by"] == "first_call" and op.origin.reason) for op in connects}
+    if len(groups) < len({op.attrs["comm"] for op in connects}):
         return backends.G8  # one group has two names
     if connects:
         return _OF_CONNECTS[max(op.attrs["by"] for op in connects)]

@@ -17,7 +17,8 @@ class PostedOp(NamedTuple):
     def __str__(self) -> str:
         attrs, origin = self.op.attrs, self.op.origin
         group = f" over {format_group(attrs['group'])}" if self.op.kind.is_collective else ""
-        comm = "" if attrs.get("comm") is None else f" on comm {attrs['comm']}"
+        is_captured = attrs.get("backend") and origin.reason  # which names the group as the script does
+        comm = "" if attrs.get("comm") is None or is_captured else f" on comm {attrs['comm']}"
         places = dict.fromkeys(filter(None, (origin.written_at, origin.location)))
         lines = ", from ".join(place.with_instance for place in places)
         return f"{self.op.kind.name}{group}{comm}" + (f" ({lines})" if lines else "")
