@@ -208,6 +208,9 @@ TERM = {
 GLOBAL_PLACE = {
     "shape": (list_of(COUNT), "The shape of the global tensor."),
     "box": (list_of(list_of(COUNT, 2)), "A start and a stop per dimension."),
+    "offset": (COUNT, "In place of `box`: the first element, counted in the flattened tensor."),
+    "sizes": (list_of(COUNT), "With `offset`: how many steps there are of each stride."),
+    "strides": (list_of(COUNT), "With `offset`: the distance between elements. The last runs fastest."),
     "pending": (one_or_list(record(TERM, list(TERM))), "The reductions of which the shard is only a term."),
 }
 FROM = {"from": (NAME, "The source file and line, such as model.py:12.")}
@@ -289,7 +292,8 @@ PROGRAM = {
 }
 DEFINITIONS = {
     "dtype": dtype_names(),
-    "piece": record(GLOBAL_PLACE, ["shape", "box"]),
+    "piece": record(GLOBAL_PLACE, ["shape"])
+    | {"oneOf": [{"required": ["box"]}, {"required": ["offset", "sizes", "strides"]}]},
     "input": either(record(INPUT) | either(having("shape", {"type": "array"}), having("type", NAME)), NAME),
     "outputs": OUTPUTS,
     "op": either(

@@ -5,6 +5,7 @@ from ircli.ir.boxes import Box, Shape
 from ircli.ir.builder import Builder, Names, trace
 from ircli.ir.factors import Factors, Rule, Seam, Strip
 from ircli.ir.graph import PHASES, Block, Literal, Op, Origin, Value, walk
+from ircli.ir.index_maps import IndexMap
 from ircli.ir.layout import REDUCTIONS, Layout
 from ircli.ir.mesh import ONE_RANK, Axis, Mesh
 from ircli.ir.op_rules import matmul_flops, rule_of
@@ -29,6 +30,7 @@ __all__ = [
     "ClassAxis",
     "Factors",
     "IllFormed",
+    "IndexMap",
     "Input",
     "Layout",
     "Literal",

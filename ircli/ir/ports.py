@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ircli.ir import Box, Input, Output, Program, Shape, Shard, TensorType
 from ircli.ir.boxes import format_box, full_box, volume
+from ircli.ir.index_maps import find_gap
 from ircli.support.errors import RankFault
 
 
@@ -64,11 +65,11 @@ def group_by_term(holders: Iterable[Holder]) -> list[dict[Shard, list[Holder]]]:
     """For each box that is not empty, its terms, and for each term its replicas."""
     boxes: defaultdict[object, dict[Shard, list[Holder]]] = defaultdict(dict)
     for holder in holders:
-        shape, box, terms = shard_of(holder.output)
-        if volume(box):
-            shard = Shard(shape, box, tuple(sorted(terms)))
+        shard = shard_of(holder.output)
+        if volume(shard.box) and holder.output.value.tensor.size:
+            shard = shard._replace(pending=tuple(sorted(shard.pending)))
             reductions = tuple((term.reduce, term.of) for term in shard.pending)
-            boxes[box, reductions].setdefault(shard, []).append(holder)
+            boxes[shard.box, shard.elements, reductions].setdefault(shard, []).append(holder)
     return list(boxes.values())
 
 
@@ -81,16 +82,21 @@ def shard_faults(result: Result, holders: Sequence[Holder]) -> Iterator[RankFaul
         hint = "an output that names no shard is the full tensor"
         yield RankFault("output-type", message, [first.rank, other.rank], other.output.location, hint)
         return
-    boxes = []
+    shards = []
     for terms in group_by_term(holders):
-        _, box, partial = next(iter(terms))
-        boxes.append(box)
-        if len(terms) != (count := prod(term.of for term in partial)):
-            message = f"ranks hold {len(terms)} of the {count} terms of {result} at {format_box(box)}"
+        shards.append(shard := next(iter(terms)))
+        if len(terms) != (count := prod(term.of for term in shard.pending)):
+            message = f"ranks hold {len(terms)} of the {count} terms of {result} at {shard.place}"
             yield RankFault("output-hole", message, ranks, location)
             return
-    if (hole := find_hole(type_.shape, boxes)) is not None:
-        yield RankFault("output-hole", f"no rank holds {format_box(hole)} of {result}", ranks, location)
+    if any(shard.elements for shard in shards):
+        gap = find_gap([(0, type_.size)], [run for shard in shards for run in shard.index_map.runs()])
+        missing = gap and f"the elements {gap[0]}:{gap[1]}"
+    else:
+        hole = find_hole(type_.shape, [shard.box for shard in shards])
+        missing = None if hole is None else format_box(hole)
+    if missing:
+        yield RankFault("output-hole", f"no rank holds {missing} of {result}", ranks, location)
 
 
 def find_hole(shape: Shape, boxes: Sequence[Box]) -> Box | None:

@@ -7,9 +7,10 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ircli.ir.attrs import Number
-from ircli.ir.boxes import Box, Shape
+from ircli.ir.boxes import Box, Shape, format_box
 from ircli.ir.dtypes import is_float
 from ircli.ir.graph import Block, Op, Value, walk
+from ircli.ir.index_maps import IndexMap
 from ircli.ir.layout import Layout
 from ircli.ir.mesh import ONE_RANK, Mesh
 from ircli.ir.plan import Plan
@@ -30,12 +31,22 @@ class Term(NamedTuple):
 class Shard(NamedTuple):
     """The part of a global tensor of `shape` that a rank program reads or yields.
 
-    If it is partial, `pending` says which term it is, once per kind of reduction.
+    If it is partial, `pending` says which term it is, once per kind of reduction. A part that is no box, such as a
+    range of the flattened tensor, has `elements`. Its `box` is then all of the tensor, and only a bound.
     """
 
     shape: Shape
     box: Box
     pending: tuple[Term, ...] = ()
+    elements: IndexMap | None = None
+
+    @property
+    def index_map(self) -> IndexMap:
+        return self.elements or IndexMap.of_box(self.shape, self.box)
+
+    @property
+    def place(self) -> str:
+        return format_box(self.box) if self.elements is None else f"the elements {self.elements}"
 
 
 class Input(NamedTuple):

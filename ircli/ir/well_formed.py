@@ -82,8 +82,12 @@ def _global_type(port: Input | Output) -> TensorType:
         raise error.at(port.location) from None
     if port.shard is None:
         return tensor.bare
-    shape, box, terms = port.shard
-    if not fits(box, shape) or extent(box) != tensor.shape:
+    shape, box, terms, elements = port.shard
+    if elements is not None:
+        if not elements.fits(shape) or elements.size != tensor.size:
+            message = f"{port.name!r} is a {tensor.bare}, which is not the elements {elements} of {list(shape)}"
+            raise IllFormed(message, port.location, "they must be as many, lie inside the tensor, and not interleave")
+    elif not fits(box, shape) or extent(box) != tensor.shape:
         message = f"{port.name!r} is a {tensor.bare}, which is not the box {list(map(list, box))} of {list(shape)}"
         raise IllFormed(message, port.location)
     if any(not 0 <= term.term < term.of for term in terms):

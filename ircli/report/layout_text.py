@@ -22,4 +22,5 @@ def describe_shard(shard: Shard | None) -> str:
         return ""
     spans = [":" if span == (0, length) else f"{span[0]}:{span[1]}" for span, length in zip(shard.box, shard.shape)]
     box = f"[{', '.join(spans)}]" if set(spans) - {":"} else "all"
+    box = box if shard.elements is None else shard.place
     return box + "".join(f", one of {term.of} terms of a partial {term.reduce}" for term in shard.pending)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ircli.formats.numpy_dtypes import numpy_dtype
-from ircli.ir import Box, Number, dtypes
+from ircli.ir import Box, IndexMap, Number, Shape, Shard, dtypes
 
 Array = NDArray[Any]
 FLOATS = tuple(filter(dtypes.is_float, dtypes.LONG_NAMES))
@@ -71,6 +71,20 @@ def upcast_array(x: Array) -> Array:
 def box_slices(box: Box) -> tuple[Any, ...]:
     """Indexes a box. The ellipsis keeps a 0-d array an array."""
     return (*(slice(start, stop) for start, stop in box), ...)
+
+
+def flat_indices(elements: IndexMap) -> Array:
+    indices = np.array([elements.offset])
+    for size, stride in elements.dims:
+        indices = (indices[:, None] + np.arange(size) * stride).ravel()
+    return indices
+
+
+def shard_index(shard: Shard, local: Shape) -> tuple[Any, ...]:
+    """Indexes a shard of that shape in the global tensor."""
+    if shard.elements is None or not shard.shape:
+        return box_slices(shard.box)
+    return tuple(np.unravel_index(flat_indices(shard.elements).reshape(local), shard.shape))
 
 
 def magnitude(x: Array) -> float:

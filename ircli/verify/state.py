@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from ircli.comm.world import rank_of
-from ircli.ir import Box, Input, Program
+from ircli.ir import Box, Input, Program, Shard
 from ircli.ir.boxes import extent, format_box, overlap, relative_box, volume
+from ircli.ir.index_maps import find_gap
 from ircli.ir.ports import find_hole, shard_of, tied_names
 from ircli.ir.rank_classes import class_member, coordinates
 from ircli.verify.boxes_read import boxes_read
@@ -51,22 +52,29 @@ def _members_in_doubt(program: Program, tied: _Names, updated: set[tuple[str, ..
 
 
 def _check_reads(program: Program, entry: Input, tied: _Names) -> Finding | None:
-    _, held, terms = shard_of(entry)
+    own = shard_of(entry)
     updates = [output for output in program.outputs if output.update and output.name in tied[entry.name]]
-    shards = [shard for shard in map(shard_of, updates) if sorted(shard.pending) == sorted(terms)]
-    for local in sorted(boxes_read(program)[entry.value]):
-        read = _shift_box(local, held)
-        covered = [relative_box(box, read) for shard in shards if (box := overlap(shard.box, read)) is not None]
-        if volume(read) and (hole := find_hole(extent(read), covered)) is not None:
-            stale = f"{entry.name!r}{format_box(_shift_box(hole, read)) if hole else ''}"
-            message = f"rank {program.rank} reads {stale} and never gets its new value, so its next step is wrong"
+    shards = [shard for shard in map(shard_of, updates) if sorted(shard.pending) == sorted(own.pending)]
+    for local in sorted(filter(volume, boxes_read(program)[entry.value])):
+        if (stale := _find_stale(own, local, shards)) is not None:
+            message = f"rank {program.rank} reads {entry.name!r}{stale} and never gets its new value"
             hint = "update it on this rank too, or send the new value there: sharded updates need an all-gather"
             if len(shards) < len(updates):
                 hint = "the update and the input must be the same term of a reduction, or neither must be one"
-            return Finding(
-                "stale-state", message, (rank_of(program),), updates[0].location if updates else entry.location, hint
-            )
+            location = updates[0].location if updates else entry.location
+            return Finding("stale-state", f"{message}, so its next step is wrong", (rank_of(program),), location, hint)
     return None
+
+
+def _find_stale(own: Shard, local: Box, updated: Sequence[Shard]) -> str | None:
+    """Names elements that are read and not updated. Of a shard that is no box, all are taken to be read."""
+    read = own.box if own.elements else _shift_box(local, own.box)
+    if any(shard.elements for shard in (own, *updated)):
+        gap = find_gap(own._replace(box=read).index_map.runs(), [run for s in updated for run in s.index_map.runs()])
+        return gap and f" at the elements {gap[0]}:{gap[1]}"
+    covered = [relative_box(box, read) for shard in updated if (box := overlap(shard.box, read)) is not None]
+    hole = find_hole(extent(read), covered)
+    return None if hole is None else format_box(_shift_box(hole, read)) if hole else ""
 
 
 def _shift_box(box: Box, outer: Box) -> Box:

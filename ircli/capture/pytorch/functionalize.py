@@ -5,15 +5,21 @@ Tensors come and go beneath the dispatcher, so all is kept by storage and window
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+import weakref
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ircli.capture.pytorch.tensors import Window, has_storage, type_of
-from ircli.ir import Builder, Op, Sym, TensorType
+from ircli.ir import Builder, Op, Origin, Sym, TensorType
 from ircli.ops.control import assign_out_
+from ircli.ops.lib.shapes import concat_nonempty, reshape_once, slice_axis
+from ircli.ops.lib.strided import put_elements, take_elements
 from ircli.ops.opaque import opaque
 
 
@@ -25,10 +31,12 @@ def emit_opaque(builder: Builder, target: str, operands: Iterable[Sym], types: I
 class _View(NamedTuple):
     base: Window
     of: Callable[[Sym], Sym]
+    origin: Origin
 
 
 class _Storage:
-    def __init__(self) -> None:
+    def __init__(self, key: Any) -> None:
+        self.key = weakref.ref(key)
         self.written: dict[Window, Sym] = {}  # the writes that may still show, oldest first
         self.current: dict[Window, Sym] = {}  # what has been read or written, with no write to it since
         self.views: dict[Window, _View | None] = {}  # a forest: a window keeps the first base that it is seen with
@@ -37,8 +45,10 @@ class _Storage:
 
 
 class Memory:
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+    """`on_data` is told of each value that no recorded op has made, with its storage and window."""
+
+    def __init__(self, builder: Builder, on_data: Callable[[Sym, Any, Window], None] = lambda *_: None) -> None:
+        self._builder, self._on_data = builder, on_data
         self._storages = WeakIdKeyDictionary()
 
     def read(self, tensor: torch.Tensor, type_only: bool = False) -> Sym:
@@ -53,10 +63,17 @@ class Memory:
     def write(self, tensor: torch.Tensor, contents: Sym) -> None:
         if has_storage(tensor):
             storage, window = self._storage(tensor), Window.of(tensor)
-            storage.written = {old: x for old, x in storage.written.items() if not window.covers(old)}
+            frame, framed = self._put_in_frame(storage, window, contents)
+            storage.written = {old: x for old, x in storage.written.items() if not frame.covers(old)}
             storage.current = {old: x for old, x in storage.current.items() if not window.overlaps(old)}
-            storage.written[window] = storage.current[window] = contents
+            storage.written[frame] = storage.current[frame] = framed
+            storage.current[window] = contents
             storage.arriving.pop(window, None)
+
+    def list_written(self) -> Iterator[tuple[Sym, Any, Window]]:
+        """The values that storages hold, each with its storage and window. Some are partly overwritten."""
+        for key, storage in list(self._storages.items()):
+            yield from ((contents, key, window) for window, contents in storage.written.items())
 
     def overwrite(self, tensor: torch.Tensor, contents: Sym) -> None:
         """A write by the script. One that races with communication stays a write, for `verify` to find."""
@@ -88,13 +105,13 @@ class Memory:
     def note_view(self, view: torch.Tensor, base: torch.Tensor, of: Callable[[Sym], Sym]) -> None:
         views, window = self._storage(base).views, Window.of(base)
         views.setdefault(window, None)
-        views.setdefault(Window.of(view), _View(window, of))
+        views.setdefault(Window.of(view), _View(window, of, self._builder.origin))
 
     def _storage(self, tensor: torch.Tensor) -> _Storage:
         key = tensor.untyped_storage()
         storage: _Storage | None = self._storages.get(key)
         if storage is None:
-            storage = self._storages[key] = _Storage()
+            storage = self._storages[key] = _Storage(key)
         return storage
 
     def _read_contents(self, storage: _Storage, window: Window) -> Sym:
@@ -105,12 +122,83 @@ class Memory:
         return storage.current[window]
 
     def _derive_contents(self, storage: _Storage, window: Window) -> Sym:
-        writes = [(written, x) for written, x in storage.written.items() if written.overlaps(window)]
+        """A view is made as the script made it, where one write shows in all of its base."""
+        writes, view = _list_writes(storage, window), storage.views.get(window)
         if writes and _is_reshape(writes[-1][0], window):
             return writes[-1][1].reshape(window.type.shape)
-        if view := storage.views.get(window):
-            return view.of(self._read_contents(storage, view.base))
-        return emit_opaque(self._builder, "memory" if writes else "data", [x for _, x in writes], [window.type])[0]
+        around = _list_writes(storage, view.base) if view else []
+        if view and (not around or around[-1][0].covers(view.base) or not window.is_dense):
+            base = self._read_contents(storage, view.base)
+            outer, self._builder.origin = self._builder.origin, view.origin._replace(step=self._builder.origin.step)
+            contents, self._builder.origin = view.of(base), outer
+            return contents
+        if not writes:
+            return self._read_data(storage, window)
+        if (
+            all(written.dtype == window.dtype and written.is_dense for written, _ in writes)
+            and not window.dtype.is_complex
+        ):
+            frame, x = writes[-1]
+            if frame.covers(window):
+                x = x.transpose(frame.order)
+            else:
+                frame = window.span(window.start, window.stop)
+                x = self._join_writes(storage, frame, writes)
+            if taken := take_elements(x, window.within(frame)):
+                return _from_memory_order(taken, window)
+        return emit_opaque(self._builder, "memory", [x for _, x in writes], [window.type])[0]
+
+    def _read_data(self, storage: _Storage, window: Window) -> Sym:
+        """It counts as written, so that every later view of it is derived from the one value."""
+        (data,) = emit_opaque(self._builder, "data", [], [window.type])
+        self._on_data(data, storage.key(), window)
+        if window.is_dense:
+            storage.written = {window: data, **storage.written}
+        return data
+
+    def _join_writes(self, storage: _Storage, span: Window, writes: list[tuple[Window, Sym]]) -> Sym:
+        """Each stretch comes from the last write to it."""
+        inner = (edge for written, _ in writes for edge in (written.start, written.stop))
+        edges = sorted({span.start, span.stop, *(edge for edge in inner if span.start < edge < span.stop)})
+        last: list[tuple[Window, Sym] | None] = [None] * (len(edges) - 1)
+        for write in writes:
+            first, end = bisect_left(edges, write[0].start), min(bisect_left(edges, write[0].stop), len(last))
+            last[first:end] = [write] * (end - first)
+        parts = []
+        for source, stretches in groupby(zip(last, pairwise(edges)), key=itemgetter(0)):
+            bounds = [edge for _, stretch in stretches for edge in stretch]
+            part = span.span(bounds[0], bounds[-1])
+            if source is None:
+                parts.append(self._read_data(storage, part))
+            else:
+                written, x = source
+                start = part.within(written).offset
+                flat = reshape_once(x.transpose(written.order), [x.type.size])
+                parts.append(slice_axis(flat, 0, start, start + part.type.size))
+        return concat_nonempty(parts, 0)
+
+    def _put_in_frame(self, storage: _Storage, window: Window, contents: Sym) -> tuple[Window, Sym]:
+        """A write that leaves gaps becomes one of the dense window around it."""
+        frame = window
+        while not frame.is_dense and (view := storage.views.get(frame)):
+            frame = view.base
+        if window.is_dense or 0 in window.strides or not window.type.size or window.dtype.is_complex:
+            return window, contents
+        if not (frame.covers(window) and frame.is_dense and frame.dtype == window.dtype):
+            frame = window.span(window.start, window.stop)
+        old = self._read_contents(storage, frame).transpose(frame.order)
+        new = put_elements(old, window.within(frame), contents.transpose(window.order))
+        return (frame, _from_memory_order(new, frame)) if new else (window, contents)
+
+
+def _list_writes(storage: _Storage, window: Window) -> list[tuple[Window, Sym]]:
+    return [(written, x) for written, x in storage.written.items() if written.overlaps(window)]
+
+
+def _from_memory_order(x: Sym, window: Window) -> Sym:
+    order, shape = window.order, window.type.shape
+    x = reshape_once(x, [shape[dim] if window.strides[dim] else 1 for dim in order])
+    return x.transpose(sorted(range(len(order)), key=order.__getitem__)).broadcast_to(shape)
 
 
 def _surely_overlap(first: Window, second: Window) -> bool:

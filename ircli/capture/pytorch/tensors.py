@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ircli.formats.pytorch.aten import Meta
-from ircli.ir import Shape, TensorType
+from ircli.ir import IndexMap, Shape, TensorType
 from ircli.ir.dtypes import LONG_NAMES
 
 DTYPES = {getattr(torch, long): short for short, long in LONG_NAMES.items()}
@@ -64,6 +64,26 @@ class Window(NamedTuple):
     @property
     def is_contiguous(self) -> bool:
         return self._is_packed(list(zip(self.strides, self.type.shape))[::-1])
+
+    @property
+    def order(self) -> list[int]:
+        """Its dimensions as they lie in memory."""
+        dims = range(self.type.ndim)
+        return list(dims) if self.is_contiguous else sorted(dims, key=lambda dim: -self.strides[dim])
+
+    def span(self, start: int, stop: int) -> Window:
+        """The vector of its dtype between two bytes."""
+        size = (stop - start) // self.dtype.itemsize
+        return Window(self.type.reshaped((size,)), self.dtype, (1,), start, stop)
+
+    def within(self, outer: Window) -> IndexMap:
+        """Its distinct elements in a dense window, both in the order of memory."""
+        dims = [(self.type.shape[dim], self.strides[dim]) for dim in self.order if self.strides[dim]]
+        return IndexMap.of((self.start - outer.start) // self.dtype.itemsize, dims)
+
+    def on(self, storage: Any) -> torch.Tensor:
+        tensor = torch.empty(0, dtype=self.dtype, device="cpu")
+        return tensor.set_(storage, self.start // self.dtype.itemsize, self.type.shape, self.strides)
 
     def overlaps(self, other: Window) -> bool:
         """False only if they share no element."""

@@ -35,8 +35,9 @@ from ircli.formats.native.draft import (
 from ircli.formats.native.port_order import Standing
 from ircli.formats.native.text.parser import Parser
 from ircli.formats.native.text.types import parse_type
-from ircli.ir import REGISTRY, Origin, Shard, Term
+from ircli.ir import REGISTRY, IndexMap, Origin, Shard, Term
 from ircli.ir.attrs import freeze
+from ircli.ir.boxes import full_box
 from ircli.support.documents.located import Items, Table, as_count, as_counts, as_flag, as_name, as_table, mismatch
 from ircli.support.documents.version import check_version
 from ircli.support.documents.yaml import load_yaml_stream
@@ -163,10 +164,18 @@ def _output(name: str, entry: Any, update: bool, location: Location) -> OutputDr
 
 def _shard(value: Any, what: str, location: Location | None) -> Shard:
     shard = as_table(value, what, location, "{shape: [8, 16], box: [[0, 4], [0, 16]]}")
-    shard.allow(("shape", "box", "pending"), what)
-    shard.require("box", what, "[[0, 4], [0, 16]]")
+    is_strided = "offset" in shard
+    shard.allow(("shape", *(("offset", "sizes", "strides") if is_strided else ("box",)), "pending"), what)
     shape = as_counts(shard.require("shape", what, "[8, 16]"), "`shape`", shard.where("shape"))
-    return Shard(shape, tuple(_each(shard, "box", _span)), tuple(_each(shard, "pending", _term)))
+    terms = tuple(_each(shard, "pending", _term))
+    if not is_strided:
+        shard.require("box", what, "[[0, 4], [0, 16]]")
+        return Shard(shape, tuple(_each(shard, "box", _span)), terms)
+    sizes, strides = (as_counts(shard.require(k, what, "[4]"), f"`{k}`", shard.where(k)) for k in ("sizes", "strides"))
+    if len(sizes) != len(strides):
+        raise mismatch("`strides`", "one for each of `sizes`", shard["strides"], shard.where("strides"))
+    offset = as_count(shard["offset"], "`offset`", shard.where("offset"))
+    return Shard(shape, full_box(shape), terms, IndexMap.of(offset, zip(sizes, strides)))
 
 
 def _span(value: Any, what: str, location: Location | None) -> tuple[int, int]:

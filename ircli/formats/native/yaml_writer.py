@@ -98,6 +98,10 @@ def _shard(shard: Shard | None) -> dict[str, Any]:
     if shard is None:
         return {}
     terms = {"pending": [term._asdict() for term in shard.pending]} if shard.pending else {}
+    if shard.elements is not None:
+        offset, dims = shard.elements
+        strided = {"offset": offset, "sizes": [size for size, _ in dims], "strides": [stride for _, stride in dims]}
+        return {"piece": {"shape": shard.shape, **strided, **terms}}
     return {"piece": {"shape": shard.shape, "box": shard.box, **terms}}
 
 

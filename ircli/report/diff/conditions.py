@@ -58,7 +58,9 @@ class Conditions:
     def _definitions(self, value: Value) -> Iterator[str]:
         if entry := self._inputs.get(value):
             start = "" if entry.init is None else f" init({entry.init})"
-            yield f"input {entry.name} : {value.type}{start}" + (f" shard{entry.shard.box}" if entry.shard else "")
+            yield f"input {entry.name} : {value.type}{start}" + (
+                f" shard{entry.shard.elements or entry.shard.box}" if entry.shard else ""
+            )
         else:
             yield self._describe_result(value, *self._producers[value])
         for write in self._writes.get(self._owners.get(value, value), ()):

@@ -123,7 +123,8 @@ def _member(member: Member) -> Document:
 
 
 def _shard(shard: Shard) -> Document:
-    return {"box": shard.box, "pending": [term._asdict() for term in shard.pending]}
+    elements = {"elements": shard.elements._asdict()} if shard.elements else {}
+    return {"box": shard.box, "pending": [term._asdict() for term in shard.pending], **elements}
 
 
 def _location(location: Location | None) -> str | None:

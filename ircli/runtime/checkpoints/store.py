@@ -43,6 +43,9 @@ def holdings(programs: Sequence[Program]) -> dict[str, dict[Box, int]]:
         params = [entry for entry in program.inputs if entry.param]
         for boxes, ports in ((updated, _updates(program)), (read, params)):
             for port in ports:
+                if shard_of(port).elements:
+                    message = f"a checkpoint holds boxes, and this shard of {port.name!r} is none"
+                    raise InputError(message, port.location, "use --inputs and -o")
                 name = tied.get(port.name, (port.name,))[0]
                 boxes.setdefault(name, {}).setdefault(shard_of(port).box, program.rank or 0)
     return read | updated

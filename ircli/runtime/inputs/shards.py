@@ -7,9 +7,9 @@ from zlib import crc32
 
 import numpy as np
 
-from ircli.ir import Input, Term
-from ircli.ir.ports import Holder, Result, contains, global_type, group_by_term, shard_of
-from ircli.runtime.arrays import Array, box_slices, dtype_of, scale_of
+from ircli.ir import Input, Shape, Term
+from ircli.ir.ports import Holder, Result, global_type, group_by_term, shard_of
+from ircli.runtime.arrays import Array, dtype_of, scale_of, shard_index
 from ircli.runtime.inputs.partials import reduce_partials, split_into_partials
 from ircli.support.errors import RankFault
 
@@ -25,38 +25,39 @@ class Sharder:
         self._terms: dict[str, list[Array]] = {}
 
     def shard(self, entry: Input) -> Array:
-        _, box, partial = shard_of(entry)
+        shard = shard_of(entry)
         tensor, path = self._tensors[entry.name], entry.name
-        for reduction, term, count in sorted(partial):
+        for reduction, term, count in sorted(shard.pending):
             path += f"/{reduction} of {count}"
             if path not in self._terms:
                 rng = np.random.default_rng(crc32(path.encode()))
                 self._terms[path] = split_into_partials(tensor, reduction, count, rng)
             tensor = self._terms[path][term]
             path += f"/{term}"
-        return np.asarray(tensor[box_slices(box)])
+        return np.asarray(tensor[shard_index(shard, entry.value.shape)]).reshape(entry.value.shape)
 
 
 def assemble_shards(result: Result, held: Mapping[Holder, Array], slack: float = 0) -> Array:
     """The global tensor, from shards in which `shard_faults` finds nothing. Replicas must agree, but for `slack`."""
     first, sample = next(iter(held.items()))
     tensor = np.zeros(global_type(first.output).shape, sample.dtype)
-    filled = np.zeros(tensor.shape, bool)
+    writers = np.full(tensor.shape, -1, np.int32)
     written: list[Holder] = []
     for terms in group_by_term(held):
+        shape = next(iter(terms.values()))[0].output.value.shape
+        parts = {each: held[each].reshape(shape) for replicas in terms.values() for each in replicas}
         for holder, *replicas in terms.values():
             for replica in replicas:
-                if (place := _disagreement(held[holder], held[replica], slack)) is not None:
-                    raise _mismatch_fault(result, place, holder, held[holder], replica, held[replica])
-        part = _complete_reductions({shard.pending: held[replicas[0]] for shard, replicas in terms.items()})
+                if (place := _disagreement(parts[holder], parts[replica], slack)) is not None:
+                    raise _mismatch_fault(result, place, holder, parts[holder], replica, parts[replica])
+        part = _complete_reductions({shard.pending: parts[replicas[0]] for shard, replicas in terms.items()})
         holder = next(iter(terms.values()))[0]
-        box = box_slices(shard_of(holder.output).box)
-        before = np.where(filled[box], tensor[box], part)
+        index = shard_index(shard_of(holder.output), shape)
+        before = np.where(writers[index] >= 0, tensor[index], part)
         if (place := _disagreement(before, part, slack)) is not None:
-            index = _global_index(holder, place)
-            earlier = next(other for other in written if contains(shard_of(other.output).box, index))
+            earlier = written[np.reshape(writers[index], shape)[place]]
             raise _mismatch_fault(result, place, earlier, before, holder, part)
-        tensor[box], filled[box] = before, True
+        tensor[index], writers[index] = before, len(written)
         written.append(holder)
     return tensor
 
@@ -81,14 +82,17 @@ def _disagreement(first: Array, second: Array, slack: float) -> tuple[int, ...] 
     return tuple(map(int, np.argwhere(differs)[0])) if differs.any() else None
 
 
-def _global_index(holder: Holder, place: Sequence[int]) -> list[int]:
-    return [start + offset for (start, _), offset in zip(shard_of(holder.output).box, place)]
+def _global_index(holder: Holder, place: Sequence[int], shape: Shape) -> list[int]:
+    shard = shard_of(holder.output)
+    if shard.elements:
+        return [int(along[tuple(place)]) for along in shard_index(shard, shape)]
+    return [start + offset for (start, _), offset in zip(shard.box, place)]
 
 
 def _mismatch_fault(
     result: Result, place: tuple[int, ...], first: Holder, ours: Array, second: Holder, theirs: Array
 ) -> RankFault:
-    at = f" at {_global_index(second, place)}" if place else ""
+    at = f" at {_global_index(second, place, theirs.shape)}" if place else ""
     values = f"rank {first.rank} has {ours[place].item():.9g} and rank {second.rank} has {theirs[place].item():.9g}"
     hint = "a reduction may be missing, or the output must say which shard or term it is"
     message = f"replicas of {result} differ{at}: {values}"

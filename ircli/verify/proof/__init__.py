@@ -118,6 +118,9 @@ class _Prover:
     def check_value(self, result: Result, holder: Holder, known: AbstractValue) -> _Unproved | None:
         (rank, output), ref = holder, self.reference.outputs[result]
         box, facts = shard_of(output).box, known.of(ref)
+        if shard_of(output).elements:
+            message = f"on rank {rank}, {result} is no box"
+            return _Unproved(Finding("not-followed", message, (rank,), output.location), source=result)
         held = [share for place, share in facts if meet(place, box) is not None]
         if known.flaw:
             finding = self.explain_flaw(known.flaw)

@@ -79,11 +79,11 @@ class _Walker:
         return [Payload(known) for known in results]
 
     def input(self, entry: Input) -> AbstractValue:
-        known, (shape, box, terms) = AbstractValue(element_type(entry.value)), shard_of(entry)
+        known, (shape, box, terms, elements) = AbstractValue(element_type(entry.value)), shard_of(entry)
         ref = self.reference.inputs.get(entry.name)
         if not dtypes.is_float(known.type.dtype) and any(term.reduce == "avg" for term in terms):
             return known  # integers wrap round, so the average of such terms does not pass through linear ops
-        if ref is not None and ref.type is known.type.reshaped(shape):
+        if ref is not None and elements is None and ref.type is known.type.reshaped(shape):
             terms = tuple(sorted(terms))
             kind = next((term.reduce for term in terms if term.reduce != "avg"), "sum")
             variant, extents = tuple((term.reduce, term.of) for term in terms), tuple(term.of for term in terms)

@@ -8,7 +8,7 @@ from itertools import product
 from math import prod
 
 from ircli.comm.world import rank_of, unknown_rank_faults
-from ircli.ir import ClassAxis, IllFormed, Program
+from ircli.ir import ClassAxis, IllFormed, IndexMap, Program
 from ircli.ir.builder import infer
 from ircli.ir.ports import Holder, Result
 from ircli.ir.rank_classes import RanksDiffer, class_member, coordinates, rank_at, shifts_between
@@ -122,7 +122,9 @@ def distinct_holders(classes: Sequence[Program]) -> dict[Result, list[Holder]]:
 def _members(program: Program, holder: Holder) -> Iterator[Holder]:
     shard = holder.output.shard
     assert shard is not None
-    moving = names_in(shard.box)
+    moving = names_in((shard.box, shard.elements))
     for steps in product(*(range(axis.size if axis.name in moving else 1) for axis in program.stands_for)):
-        box = substitute(shard.box, {axis.name: count for axis, count in zip(program.stands_for, steps)})
-        yield Holder(rank_at(program, steps), holder.output._replace(shard=shard._replace(box=box)))
+        where = {axis.name: count for axis, count in zip(program.stands_for, steps)}
+        elements = shard.elements and IndexMap(*substitute(shard.elements, where))
+        own = shard._replace(box=substitute(shard.box, where), elements=elements)
+        yield Holder(rank_at(program, steps), holder.output._replace(shard=own))

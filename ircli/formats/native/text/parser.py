@@ -32,8 +32,9 @@ from ircli.formats.native.draft import (
 )
 from ircli.formats.native.text.scanner import CONSTANTS, NAME, NUMBER, PATH, STRING, Scanner, number
 from ircli.formats.native.text.types import layout, type_
-from ircli.ir import Attrs, Origin, Shard, Term
+from ircli.ir import Attrs, IndexMap, Origin, Shard, Term
 from ircli.ir.attrs import freeze
+from ircli.ir.boxes import full_box
 from ircli.support.documents.located import Table
 from ircli.support.documents.version import check_version
 from ircli.support.errors import InputError, Location, suggest
@@ -337,7 +338,7 @@ def _outputs(line: Scanner, update: bool) -> list[OutputDraft]:
 
 
 def _shard(line: Scanner) -> Shard:
-    """`[0:4 of 8, 0:16 of 16] term(sum, 0 of 2)`"""
+    """`[0:4 of 8, 0:16 of 16] term(sum, 0 of 2)`, or `([8, 16] from 3, 4 by 32, 2 by 1)`"""
 
     def of(what: str) -> tuple[int, int]:
         part = line.count(what)
@@ -354,10 +355,25 @@ def _shard(line: Scanner) -> Shard:
         line.expect(",")
         return Term(reduce, *of("a term's number"))
 
-    spans, terms = line.enclosed("[]", span), []
+    def strided() -> Shard:
+        shape = tuple(line.enclosed("[]", lambda: line.count("a size")))
+        line.expect("from")
+        offset, dims = line.count("an offset"), []
+        while line.take(","):
+            size = line.count("a size")
+            line.expect("by")
+            dims.append((size, line.count("a stride")))
+        return Shard(shape, full_box(shape), elements=IndexMap.of(offset, dims))
+
+    if line.token == "(":
+        shard = line.argument(strided)
+    else:
+        spans = line.enclosed("[]", span)
+        shard = Shard(tuple(size for *_, size in spans), tuple((start, stop) for start, stop, _ in spans))
+    terms = []
     while line.take("term"):
         terms.append(line.argument(term))
-    return Shard(tuple(size for *_, size in spans), tuple((start, stop) for start, stop, _ in spans), tuple(terms))
+    return shard._replace(pending=tuple(terms))
 
 
 def _operand(word: str, location: Location) -> Reference:

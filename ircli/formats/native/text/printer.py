@@ -53,7 +53,8 @@ def _shard(shard: Shard | None) -> str:
     if shard is None:
         return ""
     spans = ", ".join(f"{start}:{stop} of {size}" for (start, stop), size in zip(shard.box, shard.shape))
-    return f" piece[{spans}]" + "".join(f" term({reduce}, {term} of {of})" for reduce, term, of in shard.pending)
+    place = f"[{spans}]" if shard.elements is None else f"({list(shard.shape)} {shard.elements})"
+    return f" piece{place}" + "".join(f" term({reduce}, {term} of {of})" for reduce, term, of in shard.pending)
 
 
 class Printer:
