@@ -18,6 +18,8 @@ START, END = "<!-- Written by make_aten_coverage.py. -->", "<!-- End of what is 
 
 def is_read(name):
     """A lowering takes all its arguments, or it works out a size. Reading a tensor's element is neither."""
+    if name == "nonzero.default":  # its lowering needs the size of the result, which only a capture knows
+        return False
     try:
         find(f"aten::{name}")[0].bind(dict.fromkeys(CORE[name]))
     except Unsupported:

@@ -6,6 +6,7 @@ Each stays one op where the layout allows, so the scores and the angles are no v
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ircli.ir import Attrs, Factors, IllFormed, OpDef, Site, Sym, TensorType, dtypes
@@ -16,9 +17,12 @@ from ircli.ir.rewriting.rewriter import live_ops
 from ircli.ops.contraction import einsum
 from ircli.ops.creation import arange
 from ircli.ops.elementwise import cos, equal, floating, identity, power, sin, where
+from ircli.ops.lib.reductions import logsumexp
 from ircli.ops.nn import softmax, upcast_half
 from ircli.ops.reduction import max_
 from ircli.ops.shape import concat, split
+
+_UNEQUAL_SIZES = "q, k and v need equal batch sizes, and k and v equal heads and positions"
 
 attention = OpDef(
     "attention",
@@ -29,30 +33,45 @@ attention = OpDef(
 )
 
 
-@attention.decomposition
-def _(q: Sym, k: Sym, v: Sym, *masks: Sym, scale: float | None, causal: bool) -> Sym:
-    if not 3 <= q.ndim == k.ndim or k.shape[:-1] != v.shape[:-1] or k.shape[:-3] != q.shape[:-3]:
-        raise IllFormed("q, k and v need equal batch sizes, and k and v equal heads and positions")
-    *batch, heads, rows, features = q.shape
-    shared, columns = k.shape[-3:-1]
+def _group_heads(x: Sym, shared: int) -> Sym:
+    """The heads of x, grouped by the one of `shared` keys that they use."""
+    *batch, heads, rows, last = x.shape
     group = heads // shared if shared else 1
     if group * shared != heads:
         raise IllFormed(f"{heads} heads of q cannot share {shared} of k and v")
-    scores = einsum(q.reshape((*batch, shared, group, rows, features)), k, equation="...hgqd,...hkd->...hgqk")
-    scores = upcast_half(scores.reshape((*batch, heads, rows, columns)))
+    return x.reshape((*batch, shared, group, rows, last))
+
+
+def compute_scores(q: Sym, k: Sym, masks: Sequence[Sym], scale: float | None, causal: bool) -> Sym:
+    """q k' * scale + mask, in f32 at least."""
+    if not 3 <= q.ndim == k.ndim or k.shape[:-3] != q.shape[:-3]:
+        raise IllFormed(_UNEQUAL_SIZES)
+    (rows, features), columns = q.shape[-2:], k.shape[-2]
+    scores = einsum(_group_heads(q, k.shape[-3]), k, equation="...hgqd,...hkd->...hgqk")
+    scores = upcast_half(scores.reshape((*q.shape[:-1], columns)))
     scores = scores * (max(features, 1) ** -0.5 if scale is None else scale)
     if causal:
         row, column = (q.builder.call(arange, size=size) for size in (rows, columns))
         scores = where(row.reshape((rows, 1)) >= column, scores, -math.inf)
     for mask in masks:
         scores = where(mask, scores, -math.inf) if mask.dtype == "bool" else scores + mask
+    return scores
+
+
+@attention.decomposition
+def _(q: Sym, k: Sym, v: Sym, *masks: Sym, scale: float | None, causal: bool) -> Sym:
+    if k.shape[:-1] != v.shape[:-1]:
+        raise IllFormed(_UNEQUAL_SIZES)
+    scores = compute_scores(q, k, masks, scale, causal)
     if masks:
         unseeing = equal(max_(scores, axis=-1, keepdims=True), -math.inf)
         weights = where(unseeing, 0.0, softmax(where(unseeing, 0.0, scores)))
     else:
         weights = softmax(scores)
-    weights = weights.astype(floating(v.dtype)).reshape((*batch, shared, group, rows, columns))
-    return einsum(weights, v, equation="...hgqk,...hkd->...hgqd").reshape((*batch, heads, rows, v.shape[-1]))
+    if weights.shape != (*q.shape[:-1], k.shape[-2]):
+        raise IllFormed("the mask must broadcast to the scores")
+    weights = _group_heads(weights.astype(floating(v.dtype)), k.shape[-3])
+    return einsum(weights, v, equation="...hgqk,...hkd->...hgqd").reshape((*q.shape[:-1], v.shape[-1]))
 
 
 @attention.factors
@@ -120,6 +139,33 @@ def _(ys: list[TensorType], g: TensorType, *operands: TensorType, **attrs: Any) 
     used = {label for dim in forward.operands[0] for label in as_tuple(dim)}
     fixed = [label for label in ("row", "group") if label in used]
     return Factors([*forward.results, *forward.operands], forward.operands[:3], [[0]], sizes=forward.sizes, whole=fixed)
+
+
+attention_logsumexp = OpDef(
+    "attention_logsumexp",
+    "q, k, mask?",
+    "The log-sum-exp of each row of attention's scores, in f32 at least, and 0 for a row that is masked out. A flash "
+    "kernel yields it beside the attention, so it counts no flops.",
+    attention.attrs,
+    gives_way=True,
+)
+
+
+@attention_logsumexp.decomposition
+def _(q: Sym, k: Sym, *masks: Sym, scale: float | None, causal: bool) -> Sym:
+    scores = compute_scores(q, k, masks, scale, causal)
+    if not masks:
+        return logsumexp(scores, (q.ndim - 1,), keepdims=False)
+    unseeing = equal(max_(scores, axis=-1, keepdims=True), -math.inf)
+    total = logsumexp(where(unseeing, 0.0, scores), (q.ndim - 1,), keepdims=True)
+    return where(unseeing, 0.0, total).reshape(q.shape[:-1])
+
+
+@attention_logsumexp.factors
+def _(y: TensorType, q: TensorType, k: TensorType, *masks: TensorType, **attrs: Any) -> Factors:
+    whole = _attention_factors(q, q, k, k, *masks, **attrs)
+    queries, keys, _, *others = whole.operands
+    return Factors([queries, keys, *others], [queries[:-1]], sizes=whole.sizes)
 
 
 rotary: OpDef = OpDef(

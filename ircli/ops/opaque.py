@@ -15,9 +15,20 @@ opaque = OpDef(
     effects=True,
 )
 
+opaque_pure = OpDef(
+    "opaque_pure",
+    "xs?...",
+    "As opaque, but a function of xs and of the other `arguments` alone. It cannot run, and it equals only itself "
+    "on equal operands.",
+    {"target": STRING, "arguments": STRING("")},
+    gives_way=True,
+)
+OPAQUE_OPS = (opaque, opaque_pure)
+
 
 @opaque.declared
-def _(results: tuple[Type, ...], *operands: Type, target: str) -> None:
+@opaque_pure.declared
+def _(results: tuple[Type, ...], *operands: Type, **attrs: str) -> None:
     if not results or not all(isinstance(result, TensorType) for result in results):
         raise IllFormed("needs the shapes and dtypes of its results written out")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ircli.ir import Op, OpDef, Program, Type, trace, walk
 from ircli.ir.op_rules import types_of
-from ircli.ops.opaque import opaque
+from ircli.ops.opaque import OPAQUE_OPS
 from ircli.runtime.arrays import Array, convert_array, storage_dtype
 from ircli.runtime.backends import Backend, Tensor
 from ircli.runtime.kernels import Kernel, find_kernel
@@ -34,7 +34,7 @@ def dtype_key(op: Op, widen: bool = False) -> str:
 
 
 def choose_kernel(kind: OpDef, dtype: str, backend: Backend) -> Choice:
-    if kind is opaque:
+    if kind in OPAQUE_OPS:
         raise NoKernel("an opaque op cannot run", hint="a captured script can be verified and reported on, but not run")
     own = find_kernel(kind, dtype, backend.name, backend.layout)
     if own is None and kind.expansion is None:

@@ -14,9 +14,39 @@ def ranks(body):
     return list(map(ircli.parse, texts))
 
 
-def test_opaque_cannot_run():
+@pytest.mark.parametrize("op", [COIN, 'opaque_pure(target="f")'])
+def test_opaque_cannot_run(op):
     with pytest.raises(ircli.InputError, match="an opaque op cannot run"):
-        ircli.run(program(f"y = {COIN} : f32[2]\noutput y"), {})
+        ircli.run(program(f"y = {op} : f32[2]\noutput y"), {})
+
+
+PURE = 'y = opaque_pure(x, target="f", arguments="dim=0") : f32[4]'
+HALF = 'opaque_pure(part%d, target="f", arguments="dim=0") : f32[2]'
+
+
+@pytest.mark.parametrize(
+    ("body", "is_proved"),
+    [
+        (PURE, True),
+        (PURE.replace("dim=0", "dim=1"), False),
+        (PURE.replace('"f"', '"g"'), False),
+        (PURE.replace("(x,", "(exp(x),"), False),
+        (PURE.replace("(x,", "(multiply(x, 2.0),"), False),
+        ('y = opaque(x, target="f") : f32[4]', False),
+        (f"part0, part1 = split(x, sections=2)\nh = {HALF % 0}\nk = {HALF % 1}\ny = concat(h, k)", False),
+    ],
+)
+def test_a_pure_opaque_op_equals_only_itself_on_replicated_operands(body, is_proved):
+    text = "input x : f32[4]\n{}\noutput y".format
+    outcomes = ircli.verify_ranks(ranks(lambda rank: text(body)), program(text(PURE))).outcomes
+    assert (outcomes["proof"].status == "passed") == is_proved
+    assert outcomes["numeric"].status != "passed"
+
+
+def test_a_pure_opaque_op_of_nothing_is_not_zero():
+    text = "input x : f32[0]\ny = {} : f32[]\noutput y".format
+    whole = program(text('opaque_pure(x, target="f")'))
+    assert ircli.verify_ranks(ranks(lambda rank: text("sum(x)")), whole).outcomes["proof"].status != "passed"
 
 
 @pytest.mark.parametrize(("op", "status"), [(COIN, "undecided"), ("arange(size=2, dtype=f32)", "passed")])

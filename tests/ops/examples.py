@@ -294,6 +294,11 @@ EXAMPLES = {
         E(real(4, 3, 2), real(4, 3, 2), real(2, 3, 2), real(2, 3, 2), causal=True, scale=0.3),
         E(real(3, 3, 2), real(3, 3, 2), real(1, 4, 2), real(1, 4, 2), BLIND_ROW),
     ],
+    "attention_logsumexp": [
+        E(real(2, 3, 4, 2), real(2, 3, 5, 2)),
+        E(real(4, 3, 2), real(2, 3, 2), causal=True, scale=0.3),
+        E(real(3, 3, 2), real(1, 4, 2), BLIND_ROW),
+    ],
     "attention": [
         E(real(2, 3, 4, 2), real(2, 3, 5, 2), real(2, 3, 5, 3)),
         E(real(4, 3, 2), real(2, 3, 2), real(2, 3, 2), causal=True, scale=0.3),

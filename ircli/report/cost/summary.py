@@ -18,7 +18,7 @@ from ircli.cost.step_time import Estimate, estimate_step
 from ircli.cost.timeline import StandIn
 from ircli.cost.traffic import Collective, Traffic, is_local, loop_note, meshes_of, traffic_of
 from ircli.ir import Program
-from ircli.ops.opaque import opaque
+from ircli.ops.opaque import OPAQUE_OPS
 from ircli.report.collective_table import Row, group_rows, max_over_ranks
 from ircli.report.cost.lints import Lint, lint_gathers, lint_repeated_products
 from ircli.sharding.representatives import Representatives
@@ -88,7 +88,7 @@ class CostSummary:
         figures = Figures(traffic.recv_bytes, round(total_charge(work.charges)), memory.peak)
         self.costs[rank] = RankCost(program, figures, traffic.collectives, group_rows(traffic.collectives), memory)
         self._add_axes(traffic)
-        hidden = [_OPAQUE] if any(op.kind is opaque for op in program.walk()) else []
+        hidden = [_OPAQUE] if any(op.kind in OPAQUE_OPS for op in program.walk()) else []
         self._doubts["recv_bytes"] |= dict.fromkeys(_recv_doubts(traffic))
         self._doubts["matmul_flops"] |= dict.fromkeys([*map(loop_note, work.unknown_loops), *hidden])
         self._doubts["peak_memory_bytes"] |= dict.fromkeys([*map(loop_note, memory.unknown_loops), *hidden])

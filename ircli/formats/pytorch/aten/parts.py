@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ircli.formats.pytorch.aten.promotion import convert_number
-from ircli.ir import Builder, Number, Shape, Sym, dtypes
+from ircli.ir import Builder, Number, Operand, Shape, Sym, dtypes
 from ircli.ops.creation import full
 from ircli.ops.elementwise import where
-from ircli.ops.indexing import update_slice
+from ircli.ops.indexing import argsort, update_slice
 from ircli.ops.lib.elementwise import scale_by
-from ircli.ops.lib.shapes import Ints
+from ircli.ops.lib.shapes import Ints, reshape_once, slice_axis
 from ircli.ops.shape import pad, resize_dim
 
 Dims = int | Ints | None
@@ -44,5 +44,13 @@ def replace_slice(x: Sym, new: Sym, axis: int, start: int | None, stop: int | No
     return where(pad(chosen, widths=widths, interior=interior), pad(new, widths=widths, interior=interior), x)
 
 
-def scale_in_dtype(x: Sym, factor: Number) -> Sym:
+def scale_in_dtype(x: Sym, factor: Operand) -> Sym:
+    if isinstance(factor, Sym):
+        return x * factor.astype(x.dtype)
     return scale_by(x, factor if dtypes.is_float(x.dtype) else convert_number(factor, x.dtype))
+
+
+def find_true(mask: Sym, count: int) -> Sym:
+    """The places of the first `count` true elements in the flattened mask."""
+    truths = reshape_once(mask, (mask.type.size,)).astype("bool").astype("i32")
+    return slice_axis(argsort(truths, descending=True), 0, stop=count)

@@ -65,21 +65,26 @@ class Translator:
         finally:
             self.gradient, self.autocast = outer
 
-    def call(self, target: str, arguments: Mapping[str, Any], results: Sequence[Meta | None]) -> list[Tensor | None]:
+    def call(
+        self, target: str, arguments: Mapping[str, Any], results: Sequence[Meta | None], is_out: bool = False
+    ) -> list[Tensor | None]:
         """The results of a call, each held against what PyTorch gave. None stands for one that is not computed.
 
         `arguments` go by the names of the schema and in its order; those left out have their defaults.
+        `is_out` says that the results go to `out` tensors, and take on their dtypes.
         """
         rule, in_place = find(target)
         call = Call(self.builder, rule.bind(arguments), results)
         try:
             if in_place and rule.view is not True:  # `squeeze_` and its like change a view, and write nothing
-                return [self._write(rule, call)]
+                return self._write(rule, call)
             if rule.view is True or (rule.view and rule.view(call)):
                 return self._views(rule, call)
             casts = self.autocast and any(results) and dtypes.is_float(call.dtype)
             autocast = partial(_autocast, call.dtype, bool(_NARROWED.match(target))) if casts else None
             built = self._lower(rule, call, self.gradient, autocast)
+            if is_out:
+                built = [x.astype(meta.type.dtype) if x and meta else None for x, meta in zip(built, results)]
             return [Tensor(_check_type(x, meta), meta) if x and meta else None for x, meta in zip(built, results)]
         except IllFormed as error:
             raise Unsupported(f"with these operands ({error.message})") from None
@@ -100,14 +105,16 @@ class Translator:
         built = [built] if isinstance(built, Sym) else list(built or ())
         return built + [None] * (len(call.results) - len(built))
 
-    def _write(self, rule: Lowering, call: Call) -> Tensor:
-        target: Tensor = next(iter(call.arguments.values()))
-        if self.gradient is not True and target.shares_a_gradient:
+    def _write(self, rule: Lowering, call: Call) -> list[Tensor | None]:
+        """Overwrites the first argument. An operator that overwrites a list returns nothing."""
+        first = next(iter(call.arguments.values()))
+        targets: list[Tensor] = first if isinstance(first, list) else [first]
+        if self.gradient is not True and any(target.shares_a_gradient for target in targets):
             raise Unsupported("as a write, hidden from autograd, to a tensor that has a gradient")
-        new = self._lower(rule, call, self.gradient)[0]
-        assert new is not None
-        target.write(new)
-        return target
+        for target, new in zip(targets, self._lower(rule, call, self.gradient)):
+            assert new is not None
+            target.write(new)
+        return [] if isinstance(first, list) else [first]
 
     def _views(self, rule: Lowering, call: Call) -> list[Tensor | None]:
         name, viewed = next(pair for pair in call.arguments.items() if isinstance(pair[1], Tensor | list))

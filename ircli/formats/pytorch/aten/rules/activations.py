@@ -59,6 +59,9 @@ def glu(x: Sym, dim: int = -1) -> Sym:
 lowering("leaky_relu")(lambda x, negative_slope=0.01: lib.leaky_relu(x, negative_slope))
 lowering("softplus")(lambda x, beta=1, threshold=20: lib.softplus(x, beta, threshold))
 lowering("elu")(lib.elu)
+lowering("_prelu_kernel")(lambda x, weight: lib.leaky_relu(x, weight))
+lowering("hardshrink")(lambda x, lambd=0.5: where(ops.abs_(x) <= lambd, 0.0, x))
+lowering("softshrink")(lambda x, lambd=0.5: where(ops.abs_(x) <= lambd, 0.0, x - ops.sign(x) * lambd))
 lowering("relu6")(lambda x: hardtanh(x, 0, 6))
 lowering("celu")(lambda x, alpha=1.0: lib.elu(x, alpha, input_scale=1 / alpha))
 lowering("selu")(lambda x: lib.elu(x, 1.6732632423543772, 1.0507009873554805))
@@ -66,6 +69,13 @@ register_formula("hardsigmoid", of=lambda x: hardtanh(x + 3.0, 0, 6) / 6.0)
 register_formula("hardswish", of=lambda x: x * hardtanh(x + 3.0, 0, 6) / 6.0)
 register_formula("mish", of=lambda x: x * ops.tanh(lib.softplus(x, threshold=20)))
 register_formula("log_sigmoid", of=lambda x: -lib.softplus(-x))
+
+
+@lowering("log_sigmoid_forward")
+def log_sigmoid_forward(x: Sym, *, call: Call) -> list[Sym | None]:
+    """Only the CPU's kernel fills the second result."""
+    buffer = call.results[1]
+    return [-lib.softplus(-x), ops.exp(-ops.abs_(x)) if buffer and buffer.type.size else None]
 
 
 def _register_softmax(op: OpDef, *names: str) -> None:

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable
 
 from ircli.formats.pytorch.aten.history import detach_if_tracked, is_tracked
-from ircli.formats.pytorch.aten.parts import scale_in_dtype
+from ircli.formats.pytorch.aten.parts import fill_tensor, scale_in_dtype
 from ircli.formats.pytorch.aten.promotion import apply_scaling, common_dtype, convert_number, promote_operands
 from ircli.formats.pytorch.aten.registry import lowering
 from ircli.ir import Number, Operand, Sym, dtypes
 from ircli.ir.dtypes import HALVES
 from ircli.ops import elementwise as ops
-from ircli.ops.elementwise import arctan2, equal, floating, log, log1p, sqrt, where
+from ircli.ops.elementwise import arctan2, equal, floating, log, log1p, logical_and, sqrt, where
 from ircli.ops.lib.elementwise import FORMULAS, PREDICATES, trunc
 from ircli.ops.nn import upcast_half
 
@@ -71,7 +71,7 @@ def atan2(y: Sym, other: Sym) -> Sym:
     y, x = map(y.builder.sym, promote_operands(y, other, floats=True))
     if not is_tracked(y) and not is_tracked(x):
         return arctan2(y, x)
-    origin = ops.logical_and(equal(y, 0), equal(x, 0))
+    origin = logical_and(equal(y, 0), equal(x, 0))
     return arctan2(where(origin, detach_if_tracked(y), y), where(origin, detach_if_tracked(x), x))
 
 
@@ -112,7 +112,7 @@ def fmod(x: Sym, other: Operand) -> Sym:
         size = ops.abs_(divisor) if divisor.number is None else abs(divisor.number)
         return where(dividend < 0, ops.remainder(dividend, -size), ops.remainder(dividend, size))
     rest = ops.remainder(dividend, divisor)
-    return where(ops.logical_and(ops.not_equal(rest, 0), ops.not_equal(rest < 0, dividend < 0)), rest - divisor, rest)
+    return where(logical_and(ops.not_equal(rest, 0), ops.not_equal(rest < 0, dividend < 0)), rest - divisor, rest)
 
 
 @lowering("div", "divide", "true_divide")
@@ -194,3 +194,21 @@ def nan_to_num(x: Sym, nan: float | None = None, posinf: float | None = None, ne
     y = where(ops.not_equal(x, x), nan or 0.0, x)
     y = where(equal(x, math.inf), largest if posinf is None else posinf, y)
     return where(equal(x, -math.inf), -largest if neginf is None else neginf, y)
+
+
+@lowering("logaddexp")
+def logaddexp(x: Sym, other: Sym) -> Sym:
+    def combine(a: Sym, b: Sym) -> Sym:
+        gap = where(logical_and(equal(a, b), equal(ops.abs_(a), math.inf)), 0.0, a - b)  # inf - inf is NaN
+        return ops.maximum(a, b) + log1p(ops.exp(-ops.abs_(gap)))
+
+    return _apply_fused(combine, x, other)
+
+
+@lowering("xlogy")
+def xlogy(x: Operand, other: Operand) -> Sym:
+    builder = next(each.builder for each in (x, other) if isinstance(each, Sym))
+    dtype = common_dtype(x, other, floats=True)
+    factor, y = (a.astype(dtype) if isinstance(a, Sym) else fill_tensor(builder, (), a, dtype) for a in (x, other))
+    # A factor of 0 hides a logarithm that is not finite, but not a NaN in y.
+    return factor * log(where(logical_and(equal(factor, 0), ops.logical_or(y <= 0, equal(y, math.inf))), 1.0, y))

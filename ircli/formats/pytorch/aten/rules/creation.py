@@ -27,6 +27,7 @@ _register_filled("zeros", 0)
 _register_filled("ones", 1)
 _register_filled("empty", 0)  # any contents would do
 lowering("empty_strided")(lambda size, stride, dtype=None, *, call: full(size, 0, dtype, call=call))
+lowering("_efficientzerotensor")(lambda size, dtype=None, *, call: full(size, 0, dtype, call=call))
 lowering("empty_permuted")(lambda size, physical_layout, dtype=None, *, call: full(size, 0, dtype, call=call))
 lowering("new_full")(lambda x, size, fill_value, dtype=None, *, call: full(size, fill_value, dtype, call=call))
 lowering("full_like")(lambda x, fill_value, dtype=None, *, call: full(x.shape, fill_value, dtype, call=call))

@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from math import prod
 
 from ircli.formats.pytorch.aten.history import detach_if_tracked, find_producer, is_tracked, look_through
-from ircli.formats.pytorch.aten.parts import axis_of
-from ircli.formats.pytorch.aten.registry import lowering
+from ircli.formats.pytorch.aten.parts import axis_of, find_true
+from ircli.formats.pytorch.aten.registry import Call, lowering
 from ircli.formats.pytorch.aten.rules.views import flatten
 from ircli.formats.unsupported import Unsupported
-from ircli.ir import Sym, dtypes
+from ircli.ir import Sym
 from ircli.ops import indexing as ops
 from ircli.ops.creation import arange
 from ircli.ops.elementwise import broadcast, equal, maximum, not_equal, where
 from ircli.ops.lib.creation import iota
 from ircli.ops.lib.indexing import take_slices
-from ircli.ops.lib.shapes import crop_to, insert_axis, move_axes, reshape_once, slice_axis
+from ircli.ops.lib.shapes import crop_to, insert_axis, merge_axes, move_axes, reshape_once, slice_axis
 from ircli.ops.shape import reshape
 
 
@@ -126,11 +126,19 @@ def _find_kept_axes(x: Sym, given: Mapping[int, Sym], ndim: int) -> dict[int, in
     return kept
 
 
+def is_mask(ids: Sym) -> bool:
+    return ids.dtype in ("bool", "u8")
+
+
 @lowering("index", "_unsafe_index")
-def index(x: Sym, indices: Sequence[Sym | None]) -> Sym:
+def index(x: Sym, indices: Sequence[Sym | None], *, call: Call) -> Sym:
     given = {axis: ids for axis, ids in enumerate(indices) if ids}
-    if any(not dtypes.is_integer(ids.dtype) or ids.dtype == "u8" for ids in given.values()):
-        raise Unsupported("with a mask, since the size of the result depends on data")
+    if any(map(is_mask, given.values())):
+        (axis, mask), *more = given.items()
+        if more:
+            raise Unsupported("with a mask beside other indices")
+        places = find_true(mask, call.result.type.shape[axis])  # right for a mask with the recorded count
+        return index_select(merge_axes(x, axis, axis + mask.ndim), axis, places)
     shape = broadcast(*(ids.shape for ids in given.values()))
     kept = _find_kept_axes(x, given, len(shape))
     looked_up = [axis for axis in given if axis not in kept.values()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 from ircli.formats.pytorch.aten.memory import write_through
 from ircli.formats.pytorch.aten.parts import axis_of, replace_slice
@@ -15,7 +16,7 @@ from ircli.ops import shape as ops
 from ircli.ops.elementwise import not_equal
 from ircli.ops.lib import images
 from ircli.ops.lib.padding import pad_or_crop
-from ircli.ops.lib.shapes import Ints, concat_nonempty, insert_axis, repeat_elements, slice_axis, tile
+from ircli.ops.lib.shapes import Ints, concat_nonempty, insert_axis, repeat_elements, reshape_once, slice_axis, tile
 from ircli.support.limits import check_part_count
 
 
@@ -24,6 +25,16 @@ def cat(tensors: Sequence[Sym], dim: int = 0) -> Sym:
     dtype = dtypes.promote(*(x.dtype for x in tensors))
     parts = [x for x in tensors if x.shape != (0,)] or tensors[:1]  # an empty list fits any shape
     return concat_nonempty([x.astype(dtype) for x in parts], dim % parts[0].ndim)
+
+
+@lowering("_chunk_cat")
+def chunk_cat(tensors: Sequence[Sym], dim: int, num_chunks: int) -> Sym:
+    """Row i holds chunk i of each tensor, which is padded with zeros until its chunks are equal."""
+    axis, rows = axis_of(tensors[0], dim), []
+    for x in tensors:
+        x = pad_or_crop(x, [(0, -x.shape[axis] % num_chunks), *[(0, 0)] * (x.ndim - axis - 1)])
+        rows.append(reshape_once(x, (*x.shape[:axis], num_chunks, prod(x.shape[axis:]) // num_chunks)))
+    return cat(rows, axis + 1)
 
 
 lowering("stack")(lambda tensors, dim=0: cat([unsqueeze(x, dim) for x in tensors], dim))

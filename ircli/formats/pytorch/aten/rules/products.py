@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from ircli.formats.pytorch.aten.history import find_producer, look_through
+from ircli.formats.pytorch.aten.history import detach_if_tracked, find_producer, look_through
 from ircli.formats.pytorch.aten.parts import scale_in_dtype
 from ircli.formats.pytorch.aten.registry import Call, lowering
 from ircli.formats.pytorch.aten.rules.activations import dropout, safe_softmax
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, Shape, Sym
-from ircli.ops.attention import attention
+from ircli.ops.attention import attention, attention_logsumexp
 from ircli.ops.contraction import apply_linear, einsum, matmul, subscripts
 from ircli.ops.elementwise import broadcast, minimum, where
 from ircli.ops.experts import gather_matmul
@@ -107,7 +107,7 @@ def grouped_mm(x: Sym, mat2: Sym | None = None, offs: Sym | None = None, weight:
     return where(insert_axis(group < offs.shape[0], 1), y, 0.0)
 
 
-@lowering("scaled_dot_product_attention", "_scaled_dot_product_flash_attention_for_cpu")
+@lowering("scaled_dot_product_attention")
 def scaled_dot_product_attention(
     query: Sym,
     key: Sym,
@@ -132,6 +132,22 @@ def scaled_dot_product_attention(
     else:
         y = attention(q, k, v, *filter(None, [attn_mask]), scale=scale, causal=is_causal)
     return reshape_once(y, y.shape[-ndim:]).astype(query.dtype)
+
+
+@lowering("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(
+    query: Sym,
+    key: Sym,
+    value: Sym,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    attn_mask: Sym | None = None,
+    scale: float | None = None,
+) -> list[Sym]:
+    y = scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, scale)
+    q, k = (upcast_half(x) if x.dtype == "f16" else x for x in (query, key))
+    totals = attention_logsumexp(q, k, *filter(None, [attn_mask]), scale=scale, causal=is_causal)
+    return [y, detach_if_tracked(totals)]
 
 
 def _attention_with_dropout(

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
+from ircli.formats.pytorch.aten.history import is_tracked
 from ircli.formats.pytorch.aten.parts import Dims, axes_of
 from ircli.formats.pytorch.aten.registry import Call, lowering
 from ircli.ir import Number, OpDef, Sym
 from ircli.ops import reduction as ops
-from ircli.ops.elementwise import abs_, ceil, equal, minimum, not_equal, square, where
+from ircli.ops.elementwise import abs_, ceil, equal, minimum, not_equal, sqrt, square, where
 from ircli.ops.indexing import take_along_axis
 from ircli.ops.lib import reductions as lib
 from ircli.ops.lib.indexing import take_positions
@@ -84,6 +85,13 @@ def _power(x: Sym, degree: Number) -> Sym:
     return square(x) if degree == 2 else abs_(x) ** degree
 
 
+@lowering("linalg__powsum")
+def sum_powers(x: Sym, ord: Number = 2, dim: Dims = None, keepdim: bool = False, dtype: str | None = None) -> Sym:
+    """A norm before its root."""
+    x = x.astype(dtype or x.dtype)
+    return _reduce(ops.sum_, _power(upcast_half(x), ord), dim, keepdim).astype(x.dtype)
+
+
 @lowering("linalg_vector_norm")
 def vector_norm(x: Sym, ord: Number = 2, dim: Dims = None, keepdim: bool = False, dtype: str | None = None) -> Sym:
     wide = upcast_half(x.astype(dtype or x.dtype))
@@ -91,6 +99,8 @@ def vector_norm(x: Sym, ord: Number = 2, dim: Dims = None, keepdim: bool = False
         norm = _reduce(ops.max_ if ord > 0 else ops.min_, abs_(wide), dim, keepdim)
     elif ord in (0, 1):
         norm = _reduce(ops.sum_, abs_(wide) if ord else not_equal(x, 0), dim, keepdim)
+    elif ord == 2 and not is_tracked(x):  # no gradient needs a guard at 0
+        norm = sqrt(_reduce(ops.sum_, square(wide), dim, keepdim))
     else:
         norm = lib.take_root(_reduce(ops.sum_, _power(wide, ord), dim, keepdim), ord, 0.0 if ord > 0 else math.inf)
     return norm.astype(dtype or x.dtype)

@@ -15,7 +15,10 @@ from ircli.ops.lib.indexing import take_positions
 from ircli.ops.lib.shapes import Ints
 from ircli.support.limits import check_table_length
 
-Factors = Sequence[float] | None
+Factors = Sequence[float | None] | None
+Resize = Callable[[Sym, Ints | None, Factors, bool, Call | None], Sym]
+# By operator. Without a call, each is the function that the backward operator transposes.
+RESIZES: dict[str, Resize] = {}
 _LINEAR = ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d")
 _OTHER_NEIGHBOURS = "at these sizes PyTorch's backward pass picks other neighbours than its forward pass; choose others"
 
@@ -33,9 +36,36 @@ def _resized_axes(
             raise Unsupported("with a scale factor that leaves a size as it is")  # its kernels disagree there
 
 
-def _register_interpolation(taps: Callable[[float], lib.Taps], *names: str) -> None:
+def list_factors(count: int, scales: float | None, *by_axis: float | None) -> Factors:
+    """Only the `vec` overloads take a list."""
+    return [scales] if count == 1 else by_axis[-count:]
+
+
+def _register_overloads(names: Sequence[str], resize: Resize) -> None:
     @lowering(*(f"{name}.vec" for name in names))
-    def _(x: Sym, output_size: Ints | None, scale_factors: Factors, align_corners: bool = False) -> Sym:
+    def _(x: Sym, output_size: Ints | None, scale_factors: Factors, align_corners: bool = False, *, call: Call) -> Sym:
+        return resize(x, output_size, scale_factors, align_corners, call)
+
+    @lowering(*(f"{name}.default" for name in names))
+    def _(
+        x: Sym,
+        output_size: Ints,
+        align_corners: bool = False,
+        scales: float | None = None,
+        scales_d: float | None = None,
+        scales_h: float | None = None,
+        scales_w: float | None = None,
+        *,
+        call: Call,
+    ) -> Sym:
+        factors = list_factors(len(output_size), scales, scales_d, scales_h, scales_w)
+        return resize(x, output_size, factors, align_corners, call)
+
+    RESIZES.update(dict.fromkeys(names, resize))
+
+
+def _register_interpolation(taps: Callable[[float], lib.Taps], *names: str) -> None:
+    def resize(x: Sym, output_size: Ints | None, scale_factors: Factors, align_corners: bool, _: Call | None) -> Sym:
         y = x
         for axis, old, new, factor in _resized_axes(x, output_size, scale_factors):
             if align_corners:
@@ -44,6 +74,8 @@ def _register_interpolation(taps: Callable[[float], lib.Taps], *names: str) -> N
                 sources = [(i + 0.5) * (1 / factor if factor else old / new) - 0.5 for i in range(new)]
             y = lib.resample(y, axis, [taps(source) for source in sources])
         return y.astype(x.dtype)
+
+    _register_overloads(names, resize)
 
 
 def _takes_short_cuts(call: Call) -> bool:
@@ -67,18 +99,20 @@ def _register_nearest(exact: bool, *names: str) -> None:
         places = [max(rounded(place - 0.5), 0) + 0.5 if exact else place for place in places]
         return [min(math.floor(round_to_f32(place)), old - 1) for place in places]
 
-    @lowering(*(f"{name}.vec" for name in names))
-    def _(x: Sym, output_size: Ints | None, scale_factors: Factors, *, call: Call) -> Sym:
+    def resize(x: Sym, output_size: Ints | None, scale_factors: Factors, _: bool, call: Call | None) -> Sym:
+        """Without a call, it picks the neighbours that the backward operator picks."""
         y = x
         for axis, old, new, factor in _resized_axes(x, output_size, scale_factors):
             step = 1 / factor if factor else old / new
             ids = backward = with_short_cuts(old, new, step)
-            if not _takes_short_cuts(call):
+            if call and not _takes_short_cuts(call):
                 ids = plain(old, new, step, float if x.dtype == "f64" else round_to_f32)
             if ids != backward:
                 y = without_known_gradient(y, _OTHER_NEIGHBOURS)
             y = take_positions(y, ids, axis)
         return y
+
+    _register_overloads(names, resize)
 
 
 _register_nearest(False, *(f"upsample_nearest{n}d" for n in (1, 2, 3)))

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from math import prod
 
 from ircli.formats.pytorch.aten.history import detach_if_tracked, find_producer, is_tracked, look_through
-from ircli.formats.pytorch.aten.parts import axis_of, fill_tensor, replace_slice, scale_in_dtype
+from ircli.formats.pytorch.aten.parts import axis_of, fill_tensor, find_true, replace_slice, scale_in_dtype
 from ircli.formats.pytorch.aten.registry import lowering
 from ircli.formats.pytorch.aten.rules.arithmetic import masked_fill
-from ircli.formats.pytorch.aten.rules.gathers import flat_index, index_place
+from ircli.formats.pytorch.aten.rules.gathers import flat_index, index_place, is_mask
 from ircli.formats.pytorch.aten.rules.views import flatten
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, Operand, Shape, Sym, dtypes
@@ -22,7 +22,7 @@ from ircli.ops.indexing import embedding, reduce_along_axis, sum_along_axis, tak
 from ircli.ops.lib.creation import iota
 from ircli.ops.lib.elementwise import pass_gradient_only
 from ircli.ops.lib.indexing import align_indices, find_last_writers
-from ircli.ops.lib.shapes import crop_to, move_axes, reshape_once, slice_axis
+from ircli.ops.lib.shapes import crop_to, merge_axes, move_axes, reshape_once, slice_axis
 from ircli.ops.reduction import cumsum
 from ircli.ops.shape import concat, pad, reshape, resize_dim
 
@@ -121,15 +121,21 @@ def index_fill(x: Sym, dim: int, index: Sym, value: Operand) -> Sym:
     return masked_fill(x, _count_writes(ids, axis, x.shape[axis]) > 0, value)
 
 
-@lowering("index_put", "_unsafe_index_put")
-def index_put(x: Sym, indices: Sequence[Sym | None], values: Sym, accumulate: bool = False) -> Sym:
+@lowering("index_put", "_unsafe_index_put", "_index_put_impl")
+def index_put(
+    x: Sym, indices: Sequence[Sym | None], values: Sym, accumulate: bool = False, unsafe: bool = False
+) -> Sym:
     given = {axis: ids for axis, ids in enumerate(indices) if ids}
     values = values.astype(x.dtype)
-    if any(ids.dtype in ("bool", "u8") for ids in given.values()):
+    if any(map(is_mask, given.values())):
         (axis, mask), *more = given.items()
         trailing = x.ndim - axis - mask.ndim
-        if more or prod(values.shape[: max(values.ndim - trailing, 0)]) != 1:
-            raise Unsupported("with a mask beside other indices, or with a value for each masked element")
+        leading = values.shape[: max(values.ndim - trailing, 0)]
+        if more or (prod(leading) != 1 and leading[-1] == 1):
+            raise Unsupported("with a mask beside other indices, or with values that differ ahead of it alone")
+        if prod(leading) != 1:  # a value for each true element, which tells how many there are
+            places = [*[None] * axis, find_true(mask, leading[-1])]
+            return reshape_once(index_put(merge_axes(x, axis, axis + mask.ndim), places, values, accumulate), x.shape)
         values = reshape_once(values, values.shape[max(values.ndim - trailing, 0) :])
         return where(reshape_once(mask, mask.shape + (1,) * trailing), x + values if accumulate else values, x)
     axes, shape = list(given), broadcast(*(ids.shape for ids in given.values()))

@@ -7,7 +7,7 @@ from math import prod
 
 from ircli.formats.pytorch.aten.history import detach_if_tracked
 from ircli.formats.pytorch.aten.parts import Dims, axes_of, axis_of, fill_tensor
-from ircli.formats.pytorch.aten.registry import Call, lowering
+from ircli.formats.pytorch.aten.registry import LOWERINGS, Call, lowering
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym
 from ircli.ops import shape as ops
@@ -46,6 +46,7 @@ def view(x: Sym, size: Ints) -> Sym:
     return reshape_once(x, infer_sizes(size, x.type.size))
 
 
+lowering("_reshape_alias", view=True)(lambda x, size, stride: view(x, size))
 lowering("reshape", view=moves_nothing)(lambda x, shape: view(x, shape))
 lowering("view_as", "reshape_as", view=moves_nothing)(lambda x, other: reshape_once(x, other.shape))
 
@@ -133,12 +134,12 @@ def select(x: Sym, dim: int, index: int) -> Sym:
     return drop_axes(narrow(x, dim, index, 1), [axis_of(x, dim)])
 
 
-@lowering("split_with_sizes", view=True)
+@lowering("split_with_sizes", "unsafe_split_with_sizes", view=True)
 def split_with_sizes(x: Sym, split_sizes: Ints, dim: int = 0) -> list[Sym]:
     return ops.split_sizes(x, split_sizes, axis_of(x, dim)) if len(split_sizes) > 1 else [x] * len(split_sizes)
 
 
-@lowering("split", view=True)
+@lowering("split", "unsafe_split", view=True)
 def split(x: Sym, split_size: int | Ints, dim: int = 0) -> list[Sym]:
     if isinstance(split_size, int):
         size = x.shape[dim]
@@ -148,7 +149,7 @@ def split(x: Sym, split_size: int | Ints, dim: int = 0) -> list[Sym]:
     return split_with_sizes(x, split_size, dim)
 
 
-@lowering("chunk", view=True)
+@lowering("chunk", "unsafe_chunk", view=True)
 def chunk(x: Sym, chunks: int, dim: int = 0) -> list[Sym]:
     return split(x, -(-x.shape[dim] // chunks) or [0] * check_part_count(chunks), dim)
 
@@ -201,7 +202,21 @@ def as_strided(x: Sym, size: Ints, stride: Ints, storage_offset: int | None = No
     last = first + sum((n - 1) * step for n, step in zip(size, stride))
     if dense not in ([], [(x.type.size, 1)]) or first < 0 or last >= x.type.size:
         raise Unsupported("where it may reach memory outside its operand")
+    flat = reshape_once(memory, (x.type.size,))
+    # From the outermost dimension in. One of stride 0 repeats the others.
+    axes = sorted(range(len(size)), key=lambda axis: -stride[axis])
+    stored = [axis for axis in axes if size[axis] > 1 and stride[axis]]
+    if prod(size) and all(stride[axis] == prod(size[a] for a in stored[i + 1 :]) for i, axis in enumerate(stored)):
+        window = reshape_once(slice_axis(flat, 0, first, last + 1), (size[axis] for axis in stored))
+        window = window.transpose(map(stored.index, sorted(stored)))
+        return reshape_once(window, (n if axis in stored else 1 for axis, n in enumerate(size))).broadcast_to(size)
     ids = fill_tensor(x.builder, (), first, "i64")
     for axis, step in enumerate(stride):
         ids = ids + iota(x.builder, tuple(size), axis) * step
-    return embedding(reshape_once(memory, (x.type.size,)), ids)
+    return embedding(flat, ids)
+
+
+_COPIED = "as_strided diagonal expand permute select slice split split_with_sizes squeeze t transpose unbind unfold"
+for _name in (*_COPIED.split(), "unsqueeze", "view"):
+    lowering(f"{_name}_copy")(LOWERINGS[f"aten::{_name}"].function)
+lowering("narrow_copy")(narrow)

@@ -1,32 +1,24 @@
-"""PyTorch's backward operators: the gradient rules, applied to the lowering of the forward operator."""
+"""The backward operators of convolution, pooling, embedding and the norms."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
+from math import prod
 
-from ircli.formats.pytorch.aten.history import recorder
 from ircli.formats.pytorch.aten.parts import fill_tensor
 from ircli.formats.pytorch.aten.registry import lowering
+from ircli.formats.pytorch.aten.rules.backward.autodiff import differentiate, keep_wanted, transpose_linear
 from ircli.formats.pytorch.aten.rules.convolution import avg_pool, convolution
 from ircli.formats.pytorch.aten.rules.views import flatten
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym
-from ircli.ir.rewriting.gradients import Gradients, pull_back_ops
-from ircli.ops.elementwise import equal, where
+from ircli.ops.elementwise import equal, rsqrt, where
 from ircli.ops.indexing import segment_sum, sum_along_axis
 from ircli.ops.lib.resampling import adaptive_avg_pool
-from ircli.ops.lib.shapes import Ints, insert_axis, reshape_once
+from ircli.ops.lib.shapes import Ints, align_vector, insert_axis, reshape_once
+from ircli.ops.nn import upcast_half
 from ircli.ops.reduction import mean as average
-
-
-def _differentiate(g: Sym, forward: Callable[[], Sym], *operands: Sym) -> list[Sym | None]:
-    builder = recorder(g)
-    for x in operands:
-        builder.producers.pop(x.value, None)  # so that the lowering cannot take a short cut past them
-    first = len(builder.ops)
-    gradients: Gradients = {forward().value: g}
-    pull_back_ops(builder, builder.ops[first:], gradients, kept={})
-    return [gradients.get(x.value) for x in operands]
 
 
 @lowering("convolution_backward")
@@ -43,19 +35,17 @@ def convolution_backward(
     groups: int,
     output_mask: Sequence[bool],
 ) -> list[Sym | None]:
-    def forward() -> Sym:
-        return convolution(input, weight, None, stride, padding, dilation, transposed, output_padding, groups)
+    def forward(x: Sym, w: Sym) -> Sym:
+        return convolution(x, w, None, stride, padding, dilation, transposed, output_padding, groups)
 
-    bias = grad_output.sum([0, *range(2, grad_output.ndim)])
-    return _keep_wanted([*_differentiate(grad_output, forward, input, weight), bias], output_mask)
+    return [
+        differentiate(grad_output, lambda x: forward(x, weight), input) if output_mask[0] else None,
+        differentiate(grad_output, lambda w: forward(input, w), weight) if output_mask[1] else None,
+        grad_output.sum([0, *range(2, grad_output.ndim)]) if output_mask[2] else None,
+    ]
 
 
-def _keep_wanted(gradients: Sequence[Sym | None], output_mask: Sequence[bool]) -> list[Sym | None]:
-    return [gradient if wanted else None for gradient, wanted in zip(gradients, output_mask)]
-
-
-@lowering("avg_pool2d_backward")
-def avg_pool2d_backward(
+def avg_pool_backward(
     grad_output: Sym,
     self: Sym,
     kernel_size: Ints,
@@ -64,30 +54,40 @@ def avg_pool2d_backward(
     ceil_mode: bool,
     count_include_pad: bool,
     divisor_override: int | None,
-) -> list[Sym | None]:
+    *,
+    count: int,
+) -> Sym:
     settings = (kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
-    return _differentiate(grad_output, lambda: avg_pool(self, *settings, count=2), self)
+    return differentiate(grad_output, lambda x: avg_pool(x, *settings, count=count), self)
 
 
-@lowering("_adaptive_avg_pool2d_backward")
-def adaptive_avg_pool2d_backward(grad_output: Sym, self: Sym) -> list[Sym | None]:
-    return _differentiate(grad_output, lambda: adaptive_avg_pool(self, grad_output.shape[-2:]), self)
+def adaptive_avg_pool_backward(grad_output: Sym, self: Sym, *, count: int) -> Sym:
+    return transpose_linear(grad_output, lambda x: adaptive_avg_pool(x, grad_output.shape[-count:]), self.shape)
 
 
-@lowering("max_pool2d_with_indices_backward")
-def max_pool2d_backward(
+def max_pool_backward(
     grad_output: Sym,
     self: Sym,
-    kernel_size: Ints,
-    stride: Ints,
-    padding: Ints,
-    dilation: Ints,
-    ceil_mode: bool,
     indices: Sym,
+    kernel_size: Ints = (),
+    stride: Ints = (),
+    padding: Ints = (),
+    dilation: Ints = (),
+    ceil_mode: bool = False,
+    *,
+    count: int,
 ) -> Sym:
     """`indices` says all that the windows' geometry would."""
-    size = self.shape[-2] * self.shape[-1]
-    return reshape_once(sum_along_axis(flatten(grad_output, -2), flatten(indices, -2), size=size), self.shape)
+    g, ids = flatten(grad_output, -count), flatten(indices, -count)
+    return reshape_once(sum_along_axis(g, ids, size=prod(self.shape[-count:])), self.shape)
+
+
+for _count in (2, 3):
+    lowering(f"avg_pool{_count}d_backward")(partial(avg_pool_backward, count=_count))
+    lowering(f"_adaptive_avg_pool{_count}d_backward")(partial(adaptive_avg_pool_backward, count=_count))
+    lowering(f"max_pool{_count}d_with_indices_backward", f"adaptive_max_pool{_count}d_backward")(
+        partial(max_pool_backward, count=_count)
+    )
 
 
 @lowering("embedding_dense_backward")
@@ -121,7 +121,7 @@ def layer_norm_backward(
     normal, batch = (input - mean) * rstd, range(input.ndim - len(normalized_shape))
     x = _pull_back_norm(grad_out * weight if weight else grad_out, normal, rstd, range(len(batch), input.ndim))
     affine = [(grad_out * normal).sum(batch), grad_out.sum(batch)]
-    return _keep_wanted([x.astype(input.dtype), *(g.astype((weight or input).dtype) for g in affine)], output_mask)
+    return keep_wanted([x.astype(input.dtype), *(g.astype((weight or input).dtype) for g in affine)], output_mask)
 
 
 @lowering("native_group_norm_backward")
@@ -143,4 +143,28 @@ def group_norm_backward(
     normal = (x - mean) * rstd
     x = _pull_back_norm(g * reshape_once(weight, (group, C // group, 1)), normal, rstd, (2, 3))
     affine = [reshape_once(each.sum([0, 3]), (C,)).astype(weight.dtype) for each in (g * normal, g)]
-    return _keep_wanted([reshape_once(x, input.shape).astype(input.dtype), *affine], output_mask)
+    return keep_wanted([reshape_once(x, input.shape).astype(input.dtype), *affine], output_mask)
+
+
+@lowering("native_batch_norm_backward")
+def batch_norm_backward(
+    grad_out: Sym,
+    input: Sym,
+    weight: Sym | None,
+    running_mean: Sym | None,
+    running_var: Sym | None,
+    save_mean: Sym | None,
+    save_invstd: Sym | None,
+    train: bool,
+    eps: float,
+    output_mask: Sequence[bool],
+) -> list[Sym | None]:
+    mean, spread = (save_mean, save_invstd) if train else (running_mean, running_var)
+    if not mean or not spread:
+        raise Unsupported("without statistics")
+    mean, spread = (upcast_half(align_vector(each, 1, input.ndim)) for each in (mean, spread))
+    g, rstd, batch = upcast_half(grad_out), spread if train else rsqrt(spread + eps), [0, *range(2, input.ndim)]
+    normal, of_normal = (input - mean) * rstd, g * align_vector(weight, 1, input.ndim) if weight else g
+    x = _pull_back_norm(of_normal, normal, rstd, batch) if train else of_normal * rstd
+    affine = [each.sum(batch).astype((weight or input).dtype) for each in (g * normal, g)]
+    return keep_wanted([x.astype(input.dtype), *affine], output_mask)
