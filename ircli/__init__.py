@@ -11,7 +11,7 @@ from ircli.api.partitioning import meaning, optimize, partition, partition_stage
 from ircli.api.reading import inspect, listing, load, load_all, load_tensors, parse, save_tensors, starter
 from ircli.api.reporting import diff, report_cost, report_partition
 from ircli.api.running import run
-from ircli.api.verifying import capture_script, verify_program, verify_ranks
+from ircli.api.verifying import capture_script, check_script, verify_program, verify_ranks
 from ircli.formats import write
 from ircli.ir import IllFormed, Program
 from ircli.pipeline import Pass, RankPass, Stage, load_plugin
@@ -24,7 +24,8 @@ if not Path(__path__[0], "passes").is_dir():  # in a checkout, `passes` and `spe
 __version__ = "0.1.0"
 __all__ = [
     "CheckFailed", "IllFormed", "InputError", "InternalError", "IrcliError", "Pass", "Program", "RankPass", "Stage",
-    "Undecided", "capture_script", "complete_ranks", "diff", "handle_warnings", "inspect", "listing", "load",
-    "load_all", "load_plugin", "load_tensors", "meaning", "optimize", "parse", "partition", "partition_stages",
-    "report_cost", "report_partition", "run", "save_tensors", "starter", "verify_program", "verify_ranks", "write",
+    "Undecided", "capture_script", "check_script", "complete_ranks", "diff", "handle_warnings", "inspect", "listing",
+    "load", "load_all", "load_plugin", "load_tensors", "meaning", "optimize", "parse", "partition",
+    "partition_stages", "report_cost", "report_partition", "run", "save_tensors", "starter", "verify_program",
+    "verify_ranks", "write",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Checks rank programs, and records those of a script."""
+"""Checks rank programs, and records and checks those of a script."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from ircli.capture import Capture
+    from ircli.capture.observations import Watch
     from ircli.verify import Verdict
 
 
@@ -90,3 +91,30 @@ def capture_script(
 
     options: dict[str, Any] = {"ranks": ranks, "fake": fake, "framework": framework, "timeout": timeout}
     return record(str(script), arguments, world, module=module, steps=steps, quiet=quiet, **options)
+
+
+def check_script(
+    script: str | Path,
+    arguments: Sequence[str] = (),
+    *,
+    world: int,
+    reference: Sequence[str] | None = None,
+    module: bool = False,
+    steps: int | None = None,
+    output: str | Path | None = None,
+    timeout: float = 600.0,
+    quiet: bool = False,
+) -> Verdict:
+    """Holds a training script on `world` ranks against itself on one. The keywords are `ircli check`'s options."""
+    from ircli import check
+    from ircli.capture import record
+
+    def run(ranks: int, steps: int | None, watch: Watch, is_shown: bool) -> Capture:
+        given = reference if ranks == 1 and reference is not None else arguments
+        options: dict[str, Any] = {"ranks": None, "fake": False, "framework": None, "timeout": timeout, "watch": watch}
+        return record(str(script), given, ranks, module=module, steps=steps, quiet=quiet or not is_shown, **options)
+
+    checked = check.check_script(run, partial(verify_ranks, checks=["structure", "comm"]), world, steps, bool(output))
+    if output:
+        checked.save(output)
+    return checked.verdict

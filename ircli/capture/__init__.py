@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ircli.capture.link import Job, Recording
+from ircli.capture.observations import Observation, Watch
 from ircli.capture.server import run_ranks
 from ircli.formats import parse_program, write
 from ircli.formats.rank_folders import write_ranks
@@ -37,6 +38,7 @@ class Capture(NamedTuple):
     stuck: Mapping[int, str]
     is_distributed: bool = True
     steps: int = 0
+    observations: Mapping[int, Observation] = {}
 
     def save(self, folder: str | Path) -> None:
         with write_together(apart=True):  # so that the folder can be read at once
@@ -55,6 +57,7 @@ def record(
     framework: str | None,
     timeout: float,
     quiet: bool,
+    watch: Watch | None = None,
 ) -> Capture:
     source = b"" if module else read_bytes(script)
     framework = framework or _guess_framework(source)
@@ -72,10 +75,12 @@ def record(
         raise InputError("--fake is for PyTorch scripts", Location(script), "Paddle's are captured without data anyway")
     if steps is not None and (steps < 1 or framework == "paddle"):
         raise InputError("--steps takes a PyTorch script, and 1 or more steps", Location(script))
+    if watch and framework == "paddle":
+        raise InputError("check takes PyTorch scripts", Location(script), "capture this one, and verify its folder")
     if not alone:
         require_processes(world, "record it with --fake")
     _require_framework(framework, script)
-    job = Job(script, module, tuple(arguments), _SUBPACKAGES[framework], world, fake, steps)
+    job = Job(script, module, tuple(arguments), _SUBPACKAGES[framework], world, fake, steps, watch)
     at_once = min(os.cpu_count() or 1, 8) if alone else world
     runs = run_ranks(job, chosen, at_once, bool(_LAUNCHES.search(source)), timeout, quiet)
     if missing := [rank for rank in chosen if rank not in runs]:
@@ -87,6 +92,7 @@ def record(
         {rank: each[-1].stuck for rank, each in runs.items() if each[-1].stuck},
         world == 1 or any(recording.communicates for recording in recordings),
         max(recording.steps for recording in recordings),
+        {rank: each[0].observation for rank, each in runs.items() if each[0].observation},
     )
 
 

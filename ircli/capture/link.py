@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any, NamedTuple, NoReturn
 
+from ircli.capture.observations import Observation, Watch
 from ircli.support.errors import InputError, Location
 
 _BLOCKING_FILES = tuple(os.sep + name for name in ("threading.py", "queue.py", os.path.join("futures", "thread.py")))
@@ -30,6 +31,7 @@ class Job(NamedTuple):
     world: int
     fake: bool
     steps: int | None
+    watch: Watch | None = None
     folder: str = ""
 
 
@@ -86,6 +88,7 @@ class Recording(NamedTuple):
     communicates: bool = True
     steps: int = 0
     is_cut: bool = False
+    observation: Observation | None = None
 
 
 class Failure(NamedTuple):

@@ -55,6 +55,17 @@ def find_user_line() -> Location | None:
     return None
 
 
+def list_user_lines() -> tuple[Location, ...]:
+    """Innermost first."""
+    lines = ((frame.f_code.co_filename, frame.f_lineno) for frame in callers() if is_users(frame.f_code.co_filename))
+    return _locate(tuple(lines))
+
+
+@cache
+def _locate(lines: tuple[tuple[str, int], ...]) -> tuple[Location, ...]:
+    return tuple(Location(file.removeprefix(_START), line) for file, line in lines)
+
+
 def list_library_frames() -> list[str]:
     """The libraries' functions from the user's line to the call, outermost first, but for mere wrappers."""
     frames = []

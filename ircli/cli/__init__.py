@@ -27,7 +27,7 @@ from ircli.support.warning_policy import handle_warnings
 
 _COMMANDS = {
     name: "listing" if name == "list" else name
-    for name in ("init", "inspect", "partition", "verify", "run", "report", "diff", "opt", "capture", "list")
+    for name in ("init", "inspect", "partition", "verify", "check", "run", "report", "diff", "opt", "capture", "list")
 }
 # As a shell reports a process that the signal has ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141

@@ -15,6 +15,7 @@ from ircli.capture import Capture
 from ircli.capture.paddle import WHOLE_FILE
 from ircli.cli.options import console, examples, quiet_option
 from ircli.cli.paths import FOLDER, INPUT
+from ircli.cli.scripts import script_options
 from ircli.formats import IllFormedRank
 from ircli.support.errors import Location, Undecided
 from ircli.support.text import escape_for_log, format_count
@@ -40,20 +41,11 @@ def _parse_ranks(context: click.Context, parameter: click.Parameter, text: str |
     ),
     context_settings={"allow_interspersed_args": False},
 )
-@click.option("--world", type=int, required=True, metavar="N", help="The number of ranks.")
+@script_options
 @click.option("-o", "--output", required=True, type=FOLDER, metavar="DIR", help="Where to write.")
-@click.option("--steps", type=click.IntRange(1), metavar="K", help="Stop after K optimizer steps.")
-@click.option("-m", "module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
 @click.option("--fake", is_flag=True, help="Record without data or weights, each rank on its own.")
 @click.option("--ranks", callback=_parse_ranks, metavar="0,8-11", help="With --fake, record only these ranks.")
 @click.option("--framework", metavar="torch|paddle", help="By default, the one that the script imports.")
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, 1e6, min_open=True),
-    default=600.0,
-    metavar="SECONDS",
-    help="End the whole run if it takes longer (default 600).",
-)
 @quiet_option
 @click.argument("script", type=INPUT, metavar="(SCRIPT | -m MODULE)")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARG]...")

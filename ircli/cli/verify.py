@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 import click
@@ -11,23 +10,21 @@ import ircli
 from ircli.cli.options import (
     Passes,
     Source,
-    console,
     examples,
     github_option,
     inputs_option,
     json_option,
     name_subject,
     pass_options,
-    print_json,
     quiet_option,
     source_options,
 )
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
+from ircli.cli.verdicts import junit_option, tell_verdict
 from ircli.formats import IllFormedRank
 from ircli.support.errors import InputError, Location, suggest
-from ircli.support.files import STANDARD_STREAM, write_files
-from ircli.support.warning_policy import current_policy
-from ircli.verify import CHECKS, Verdict, ill_formed_verdict, render_verdict, to_annotations, to_junit
+from ircli.support.files import STANDARD_STREAM
+from ircli.verify import CHECKS, Verdict, ill_formed_verdict
 from ircli.verify.verdict import OF_VALUES
 
 
@@ -56,7 +53,7 @@ def _parse_checks(ctx: click.Context, option: click.Parameter, given: str | None
 )
 @inputs_option
 @json_option
-@click.option("--junit", type=OUTPUT, metavar="FILE", help="Write the checks as JUnit XML.")
+@junit_option
 @click.option("--witness", type=OUTPUT, metavar="OUT.npz", help="Save inputs on which wrong rank programs differ.")
 @github_option
 @source_options
@@ -87,17 +84,8 @@ def command(
         verdict = ill_formed_verdict(error)
     if witness and verdict.witness is not None:
         ircli.save_tensors(witness, verdict.witness)
-    policy = current_policy()
-    gate = verdict.with_fatal_warnings(policy.list_fatal()) if policy.fatal else verdict
-    if junit:
-        write_files({junit: to_junit(gate, name_subject([first, second], source, passes, junit))})
-    if as_json:
-        print_json(gate.to_json())
-    if not quiet or verdict.exit_code:
-        console().print(render_verdict(verdict), soft_wrap=True)  # fatal warnings are told as every command ends
-    if github and (not quiet or gate.exit_code):
-        click.echo(to_annotations(gate, os.environ.get("GITHUB_WORKSPACE", ".")), nl=False, err=True)
-    return gate.exit_code
+    subject = name_subject([first, second], source, passes, junit)
+    return tell_verdict(verdict, as_json, junit, subject, github, quiet)
 
 
 def _run_checks(

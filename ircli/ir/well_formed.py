@@ -46,9 +46,9 @@ def check_interface(program: Program) -> None:
     seen = set()
     for output in program.outputs:
         global_type = _global_type(output)
-        if output.name in seen and not output.update:
+        if (output.name, output.shard) in seen and not output.update:
             raise IllFormed(f"there are two outputs named {output.name!r}", output.location)
-        seen.add(output.name)
+        seen.add((output.name, output.shard))
         # A rank may yield a shard of an input that it never reads.
         elsewhere = output.shard or (output.layout and program.rank is not None)
         if output.update and outside.get(output.name, global_type if elsewhere else None) is not global_type:

@@ -18,6 +18,7 @@ class Finding(NamedTuple):
     """A fault, or the place where a check could not decide. `code` is stable; docs/verify.md lists them.
 
     If `location` is an op's line in a generated file, `source` is the user's line that the op comes from.
+    One about a script's values has the optimizer's `step`, and the `tensor` by its name on one rank.
     """
 
     code: str
@@ -27,6 +28,8 @@ class Finding(NamedTuple):
     hint: str | None = None
     faulty_pass: str | None = None
     source: Location | None = None
+    step: int | None = None
+    tensor: str | None = None
 
     @staticmethod
     def of(fault: RankFault) -> Finding:
@@ -41,6 +44,7 @@ class Finding(NamedTuple):
             "instance": (self.location and self.location.instance) or None,
             "hint": self.hint,
             "pass": self.faulty_pass,
+            **({"step": self.step, "tensor": self.tensor} if self.step else {}),
         }
 
     def __str__(self) -> str:
@@ -71,6 +75,7 @@ class Verdict(NamedTuple):
     has_meaning: bool = False
     named: tuple[str, ...] | None = None
     blame: str | None = None
+    is_of_script: bool = False
 
     def blame_on(self, faulty_pass: str, blame: str) -> Verdict:
         outcomes = {
@@ -84,6 +89,10 @@ class Verdict(NamedTuple):
         findings = tuple(Finding(each.code, each.message, location=each.location) for each in given)
         outcome = Outcome("failed" if findings else "passed", findings)
         return self._replace(outcomes={**self.outcomes, "warnings": outcome})
+
+    @property
+    def command(self) -> str:
+        return "check" if self.is_of_script else "verify"
 
     @property
     def checks(self) -> dict[str, Status]:
@@ -119,18 +128,19 @@ class Verdict(NamedTuple):
     @property
     def conclusion(self) -> str:
         """One sentence that claims no more than was shown."""
-        checks = self.checks
+        checks, ranks = self.checks, "the ranks" if self.is_of_script else "the rank programs"
         if failed := [name for name in checks if checks[name] == "failed"]:
-            wrong = f"Wrong: the rank programs fail the {' and '.join(failed)} check{'s' * (len(failed) > 1)}."
+            wrong = f"Wrong: {ranks} fail the {' and '.join(failed)} check{'s' * (len(failed) > 1)}."
             return wrong + _TRUSTED * (checks["proof"] == "passed" and checks["numeric"] == "failed")
         if checks["comm"] == "undecided":
-            return "Undecided: the rank programs may hang."
+            return f"Undecided: {ranks} may hang."
         if self.exit_code:
-            return "Undecided: the rank programs could be neither confirmed nor refuted."
+            return f"Undecided: {ranks} could be neither confirmed nor refuted."
         if checks["proof"] == "passed":
-            return "Proved: the rank programs compute what one device does, for all inputs."
+            inputs = "all parameters and batches, in the steps named" if self.is_of_script else "all inputs"
+            return f"Proved: {ranks} compute what one device does, for {inputs}."
         if checks["numeric"] == "passed":
-            return "Tested, not proved: on the inputs tried, the rank programs compute what one device does."
+            return f"Tested, not proved: on the inputs tried, {ranks} compute what one device does."
         if self.has_meaning:
             return "What the rank programs compute was not checked: that takes `numeric` or `proof`."
         return "Structure and communication only: give the whole program too, to check what the ranks compute."

@@ -47,8 +47,9 @@ class _Storage:
 class Memory:
     """`on_data` is told of each value that no recorded op has made, with its storage and window."""
 
-    def __init__(self, builder: Builder, on_data: Callable[[Sym, Any, Window], None] = lambda *_: None) -> None:
-        self._builder, self._on_data = builder, on_data
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self.on_data: Callable[[Sym, Any, Window], None] = lambda *_: None
         self._storages = WeakIdKeyDictionary()
 
     def read(self, tensor: torch.Tensor, type_only: bool = False) -> Sym:
@@ -151,7 +152,7 @@ class Memory:
     def _read_data(self, storage: _Storage, window: Window) -> Sym:
         """It counts as written, so that every later view of it is derived from the one value."""
         (data,) = emit_opaque(self._builder, "data", [], [window.type])
-        self._on_data(data, storage.key(), window)
+        self.on_data(data, storage.key(), window)
         if window.is_dense:
             storage.written = {window: data, **storage.written}
         return data

@@ -28,8 +28,10 @@ from ircli.capture.pytorch.distributed.async_work import Transport
 from ircli.capture.pytorch.distributed.c10d import OPERATORS, C10dRecorder
 from ircli.capture.pytorch.distributed.groups import take_over_groups
 from ircli.capture.pytorch.functionalize import Memory
+from ircli.capture.pytorch.observing import Observer, take_over_training
 from ircli.capture.pytorch.steps import Steps
 from ircli.capture.pytorch.tensors import list_tensors
+from ircli.capture.pytorch.widening import run_widened, widening
 from ircli.formats import write
 from ircli.formats.pytorch.aten import Translator, Unsupported
 from ircli.formats.pytorch.aten.history import Recorder
@@ -51,6 +53,7 @@ class _Thread:
         self.compute = Compute(Translator(self.builder), memory)
         self.transport = Transport(self.builder, memory, link, not job.fake, script.stop, script.is_past_last_step)
         self.is_communicating = False
+        self.observer: Observer | None = None
 
 
 class ScriptRecorder:
@@ -67,6 +70,8 @@ class ScriptRecorder:
         take_over_groups(job, link, self._c10d)
         if job.fake:
             fake.take_over_data(link)
+        if job.watch:
+            take_over_training(job.watch, link, self._steps, self.find_observer)
         self._watch_thread()
         patch("start", threading.Thread)(self._start_thread)
         patch("_bootstrap_inner", threading.Thread)(self._run_thread)
@@ -94,6 +99,14 @@ class ScriptRecorder:
     @property
     def transport(self) -> Transport:
         return self._thread.transport
+
+    def find_observer(self) -> Observer | None:
+        """Only a rank's main thread has one."""
+        if not self._job.watch or self._link.inherited or threading.current_thread() is not threading.main_thread():
+            return None
+        thread = self._thread
+        thread.observer = thread.observer or Observer(self._job.watch, self._steps, thread.transport)
+        return thread.observer
 
     def origin(self) -> Origin:
         return self._steps.origin()
@@ -126,6 +139,8 @@ class ScriptRecorder:
                 return function._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
         if function.namespace == "prim":
             return function(*args, **kwargs)
+        if observer := self.find_observer():
+            function, args, kwargs = observer.substitute(function, args, kwargs)
         if reference := find_reference(function, args, kwargs):
             with mode:
                 return reference(*args, **kwargs)
@@ -134,17 +149,26 @@ class ScriptRecorder:
             if returned is not NotImplemented:
                 return returned
         operands = list_tensors((args, kwargs))
+        if observer and (not operands or self._is_work(operands)) and not self._thread.is_communicating:
+            self._thread.builder.origin = self._steps.origin()
+            return observer.run(function, args, kwargs, operands, self._record)
         try:
-            returned, results = run_operator(function, args, kwargs, operands)
+            run = run_widened if widening.is_on and not self._link.inherited else None
+            returned, results = run_operator(function, args, kwargs, operands, run)
         except fake.LACKS_DATA:
             if self._job.fake and not _is_inferring_types():
                 fake.refuse(self._link)
             raise
-        if self._is_work(operands + results) and not (thread := self._thread).is_communicating:
-            thread.builder.origin = self._steps.origin()
-            with torch._C.DisableTorchFunction():
-                thread.compute.record(function, args, kwargs, operands, results)
+        self._record(function, args, kwargs, operands, results)
         return returned
+
+    def _record(self, function: Any, args: Any, kwargs: Any, operands: list[Any], results: list[Any]) -> bool:
+        if not self._is_work(operands + results) or (thread := self._thread).is_communicating:
+            return False
+        thread.builder.origin = self._steps.origin()
+        with torch._C.DisableTorchFunction():
+            thread.compute.record(function, args, kwargs, operands, results)
+        return True
 
     def _is_work(self, tensors: list[torch.Tensor]) -> bool:
         """Libraries also call operators only to learn the types of their results."""
@@ -175,6 +199,7 @@ class ScriptRecorder:
         """Other threads' ops follow the main thread's. Those that use other groups can then meet in any case."""
         self._ending.acquire()
         rank, main = self._link.rank, self._threads.pop(threading.main_thread(), None) or self._thread
+        observation = main.observer.finish(is_cut) if main.observer and not stuck else None
         ops = main.transport.list_ops()
         for thread in list(self._threads.values()):
             if thread.transport.calls and thread is not main:
@@ -183,7 +208,8 @@ class ScriptRecorder:
         name = self._job.script.rpartition(".")[2] if self._job.is_module else Path(self._job.script).stem
         program = Program(name, ops=tuple(ops), rank=rank, world=self._job.world, groups=dict(reversed(groups.items())))
         talks = any(op.kind.communicates and op.kind is not connect and set(partners(op)) - {rank} for op in ops)
-        self._link.end(Recording({f"rank{rank}.ir": write(program)}, stuck, talks, self._steps.completed, is_cut))
+        files = {f"rank{rank}.ir": write(program)}
+        self._link.end(Recording(files, stuck, talks, self._steps.completed, is_cut, observation))
 
 
 class _Watch(TorchDispatchMode):  # type: ignore[misc]
@@ -197,6 +223,8 @@ class _Watch(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if any(kind is not FakeTensor and kind.__torch_dispatch__ is not _NO_DISPATCH for kind in types):
+            if observer := self._recorder.find_observer():
+                observer.note_operands(list_tensors(args))
             return NotImplemented  # a subclass such as DTensor goes first, and its local operators come back here
         return self._recorder.dispatch(self, function, args, kwargs or {})
 

@@ -17,7 +17,7 @@ from ircli.capture.pytorch.accelerator.graphs import graphs, replayed
 from ircli.capture.pytorch.accelerator.placement import DeviceArguments
 from ircli.ir import Origin
 
-_WRAPPERS = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_orig_mod")
+WRAPPERS = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_orig_mod")
 _next_node = torch._C._autograd._get_sequence_nr
 
 
@@ -40,12 +40,26 @@ class Steps:
     def __init__(self, begin: Callable[[int], None]) -> None:
         self.step = self.completed = 0
         self._begin = begin
+        self.on_model: Callable[..., None] = lambda module, args, kwargs: None  # as an outermost module is called
+        self.on_backward: Callable[..., None] = lambda roots: None
         self._thread = _Thread()
         self._names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
         patch("_call_impl", torch.nn.Module)(self._call_module)
         patch("_engine_run_backward", torch.autograd.graph)(self._run_backward)
         register_optimizer_step_pre_hook(lambda *_: self._count_optimizer(1))
         register_optimizer_step_post_hook(lambda *_: self._count_optimizer(-1))
+
+    @property
+    def is_between_steps(self) -> bool:
+        return self.step == self.completed
+
+    @property
+    def depth(self) -> int:
+        """How many modules the calling thread is in."""
+        return len(self._thread.modules)
+
+    def complete(self) -> None:
+        self.completed = self.step
 
     def origin(self) -> Origin:
         thread = self._thread
@@ -69,8 +83,8 @@ class Steps:
         return thread.last_backward
 
     @replayed
-    def _note_work(self) -> None:
-        if self.step == self.completed:
+    def note_work(self) -> None:
+        if self.is_between_steps:
             self._begin(self.step + 1)
             self.step += 1
 
@@ -79,16 +93,18 @@ class Steps:
         self.step = self.step or 1
         self._thread.optimizers += change
         if not self._thread.optimizers:
-            self.completed = self.step
+            self.complete()
 
     def _call_module(self, original: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         thread = self._thread
         if not thread.modules and threading.current_thread() is threading.main_thread():
-            self._note_work()
+            self.note_work()
+            if torch._C._current_graph_task_id() < 0:
+                self.on_model(module, args, kwargs)
         if module not in self._names:
             outer = thread.modules[-1:]
             for name, inner in module.named_modules():
-                parts = [part for part in (*outer, *name.split(".")) if part and part not in _WRAPPERS]
+                parts = [part for part in (*outer, *name.split(".")) if part and part not in WRAPPERS]
                 self._names.setdefault(inner, ".".join(parts))
         thread.modules.append(self._names[module])
         self._note_module()
@@ -106,7 +122,8 @@ class Steps:
     def _run_backward(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """`backward()` is itself a call that the mode is handling, so hooks would run without it."""
         thread = self._thread
-        self._note_work()
+        self.note_work()
+        self.on_backward(args[0])
         outer, thread.modules = thread.modules, []
         try:
             with DeviceArguments():

@@ -101,15 +101,3 @@ class Window(NamedTuple):
                 return False
             expected *= size
         return True
-
-
-def pack_tensor(tensor: torch.Tensor, factor: float | None = None) -> bytes:
-    flat = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor).view(-1)
-    if factor is not None:
-        flat *= factor
-    return bytes(flat.view(torch.uint8).numpy())
-
-
-def unpack_tensor(data: bytes, dtype: torch.dtype) -> torch.Tensor:
-    """The elements, in one dimension."""
-    return torch.frombuffer(bytearray(data), dtype=dtype) if data else torch.empty(0, dtype=dtype)

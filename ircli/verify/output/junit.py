@@ -17,4 +17,4 @@ def to_junit(verdict: Verdict, subject: str) -> str:
             cases.append(Case(name, "passed" if status == "passed" else "skipped", status, details))
     if verdict.exit_code == 3:
         cases.append(Case("verdict", "error", verdict.conclusion))
-    return render_junit("verify", subject, cases)
+    return render_junit(verdict.command, subject, cases)

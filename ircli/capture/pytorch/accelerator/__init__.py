@@ -29,9 +29,13 @@ def take_over_accelerator(count: int, synchronize: Callable[[], None], link: Lin
 
 
 def run_operator(
-    function: Any, args: Sequence[Any], kwargs: dict[str, Any], operands: list[torch.Tensor]
+    function: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    operands: list[torch.Tensor],
+    run: Callable[..., Any] | None = None,
 ) -> tuple[Any, list[torch.Tensor]]:
-    """What the operator returns, computed on the CPU, and the tensors in that."""
+    """What the operator returns, computed on the CPU, and the tensors in that. `run` may make the call."""
     with torch._C.DisableTorchFunction():
         device = choose_device(operands, kwargs)
         on_gpu = (isinstance(device, torch.device) and device != CPU) or isinstance(
@@ -44,7 +48,7 @@ def run_operator(
                 if on_gpu and torch.Tag.nondeterministic_seeded in function.tags
                 else nullcontext()
             ):
-                returned = function(*args, **kwargs)
+                returned = run(function, *args, **kwargs) if run else function(*args, **kwargs)
         finally:
             thread.in_kernel = outer
         results = list_tensors(returned)

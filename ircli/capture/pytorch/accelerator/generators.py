@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +14,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ircli.capture.patching import replace
-from ircli.capture.pytorch.accelerator.placement import CPU, as_device, process
+from ircli.capture.pytorch.accelerator.placement import CPU, as_device, known_device, process
 
 _STATE = struct.Struct("<QQ")
 _CpuGenerator = torch._C.Generator
@@ -113,6 +114,13 @@ def drawing_on_gpu(kwargs: dict[str, Any]) -> Iterator[None]:
         generator.state[1] += 4
         with unset_fake_temporarily():
             torch.default_generator.set_state(kept)
+
+
+def describe_generator(like: torch.Tensor) -> str:
+    """The state of the default generator of a tensor's device."""
+    if known_device(like) not in (CPU, None):
+        return str(_DEFAULT.state)
+    return str(zlib.crc32(torch._C.TensorBase.numpy(torch.default_generator.get_state())))
 
 
 def take_over_generators(count: int) -> None:

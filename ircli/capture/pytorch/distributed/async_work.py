@@ -15,7 +15,8 @@ from ircli.capture.link import Address, Link, Post
 from ircli.capture.pytorch.distributed.communicators import Communicator
 from ircli.capture.pytorch.fake import forget
 from ircli.capture.pytorch.functionalize import Memory
-from ircli.capture.pytorch.tensors import pack_tensor, type_of, unpack_tensor
+from ircli.capture.pytorch.tensors import type_of
+from ircli.capture.pytorch.widening import pack_tensor, store, unpack_tensor, unwatched
 from ircli.comm.backends import B1, BACKENDS, Rule
 from ircli.ir import Builder, Op, Sym, Value
 from ircli.ops.collectives import misuse, wait
@@ -76,9 +77,8 @@ def _sizes(tensors: Tensors) -> list[tuple[str, int]]:
 
 def fill(tensor: torch.Tensor, elements: torch.Tensor) -> None:
     """Writes as a backend does: unseen by autograd."""
-    if len(elements) < tensor.numel():
-        tensor = tensor.data.view(-1)[: len(elements)]
-    tensor.data.copy_(elements.view(tensor.shape))
+    tensor = tensor.data.view(-1)[: len(elements)] if len(elements) < tensor.numel() else tensor.data
+    store(tensor, elements.view(tensor.shape))
 
 
 class Stop(Protocol):
@@ -188,7 +188,7 @@ class Transport:
         self._record_wait(call)
         if self._link is not None and call.incoming:
             arrived = list(self._receive(self._link, call, may_be_cut))
-            with torch.no_grad():
+            with unwatched():
                 (call.deliver or partial(_copy_arrived, call))(arrived)
         call.communicator.group.under_way.pop(call, None)
         for peer, _ in call.incoming:
@@ -236,7 +236,7 @@ class Transport:
             wanted = _sizes(like)
             if sizes != wanted and not (may_be_short and sizes[0][0] == wanted[0][0] and sizes[0][1] < wanted[0][1]):
                 self._stop(f"is in {call}, where rank {peer} has another size or dtype")
-            yield [unpack_tensor(body, tensor.dtype) for body, tensor in zip(bodies, like)]
+            yield [unpack_tensor(body, x.dtype, size) for body, x, (_, size) in zip(bodies, like, sizes)]
 
     def _record_wait(self, call: Call) -> None:
         """An op that is waited for at once is written as a blocking one."""

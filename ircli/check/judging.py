@@ -1,0 +1,196 @@
+"""The `numeric` check of a script: whether its runs agree and, if they do not, whether that is a fault."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ircli.check.adapting import Adaptation
+from ircli.check.batches import Rows, all_repeat_the_work, compare_rows, find_own_data
+from ircli.check.comparing import TOLERANCES, Comparison, Difference, Unchanged
+from ircli.check.describing import describe_relation, list_some
+from ircli.check.explaining import Explainer
+from ircli.check.locating import narrow
+from ircli.check.model import Entry, list_holders
+from ircli.check.relating import Locator, build_model
+from ircli.check.replicas import find_drift, find_unequal_start
+from ircli.check.runs import Runs
+from ircli.support.errors import Location
+from ircli.support.text import format_count, name_ranks
+from ircli.verify.verdict import Finding, Outcome
+
+_SAME_BATCH = 'give one rank the whole batch, as with --reference "--batch-size {}"'
+
+
+class Judgement(NamedTuple):
+    """An `obstacle` is what keeps the runs from being compared, if repeating one of them may remove it."""
+
+    outcome: Outcome
+    obstacle: str = ""
+
+
+def _undecided(
+    message: str, location: Location | None = None, hint: str | None = None, obstacle: str = ""
+) -> Judgement:
+    return Judgement(Outcome("undecided", (Finding("not-comparable", message, (), location, hint),)), obstacle)
+
+
+def _failed(finding: Finding) -> Judgement:
+    return Judgement(Outcome("failed", (finding,)))
+
+
+class Judge:
+    def __init__(self, runs: Runs, adaptation: Adaptation | None = None) -> None:
+        self.runs, self._adaptation = runs, adaptation
+        self.model = build_model(runs.reference, runs.arrays)
+        self.holders = [holder for rank in runs.ranks for holder in list_holders(rank)]
+        self._counts = max(rank.observed.steps for rank in runs.ranks), runs.reference.observed.steps
+        self.steps = min(self._counts)
+        for holder in self.holders if adaptation else ():
+            assert adaptation is not None
+            name, place = adaptation.places.get((holder.rank, holder.name, holder.is_updated), ("", None))
+            if (
+                (entry := self.model.by_name.get(name))
+                and place is not None
+                and np.array_equal(
+                    narrow(self.model.initial[entry.span][place]), narrow(runs.arrays.load(holder.first).ravel())
+                )
+            ):
+                holder.indices = place + entry.start
+                holder.entry = entry if holder.first.placement else None
+        self.locator = Locator(self.model, runs.arrays, self.holders)
+        self.locator.locate(self.holders)
+
+    def judge(self) -> Judgement:
+        if not self.steps or not self.model.entries:
+            hint = "the script must run a backward pass, and then update its parameters"
+            return _undecided("no training step was seen, so there is nothing to compare", hint=hint)
+        judgement = self._judge_start() or self._judge_steps()
+        if judgement.outcome.status == "undecided" and (drift := find_drift(self.runs, self.model, self.holders)):
+            return _failed(drift)
+        return judgement
+
+    def _judge_start(self) -> Judgement | None:
+        model = self.model
+        lost = [each for each in self.holders if each.indices is None]
+        is_held = ~np.isnan(model.gather([(each, each.first) for each in self.holders]))
+        holes = [entry for entry, _ in model.split(np.flatnonzero(model.list_used() & ~is_held))]
+        if not lost and not holes:
+            return None
+        if finding := find_unequal_start(self.runs, model, self.holders):
+            return _failed(finding)
+        if not lost and not self._adaptation and (finding := self._find_wrong_shard(holes, is_held)):
+            return _failed(finding)
+        names = list(dict.fromkeys([entry.name for entry in holes] or [each.name for each in lost]))
+        message = f"the ranks do not start from the weights that one rank does: see {list_some(names)}"
+        return _undecided(
+            message, hint="seed all ranks alike and slice whole weights, or load a checkpoint", obstacle="weights"
+        )
+
+    def _find_wrong_shard(self, holes: list[Entry], is_held: np.ndarray) -> Finding | None:
+        """Ranks that have all drawn or loaded a whole parameter, and then all left out a part of it."""
+        reference = self.runs.reference
+        for entry in holes:
+            sources = reference.find_ancestors([entry.first.value]) & reference.observed.leaves.keys()
+            digests = {reference.observed.leaves[name].snapshot.digest for name in sources}
+            holders = [
+                x
+                for x in self.holders
+                if x.indices is not None and entry.start <= x.indices.max(initial=-1) < entry.span.stop
+            ]
+            ranks = [self.runs.ranks[each.rank] for each in holders]
+            if (
+                ranks
+                and digests
+                and all(digests <= {x.snapshot.digest for x in rank.observed.leaves.values()} for rank in ranks)
+            ):
+                missing, members = int((~is_held[entry.span]).sum()), sorted({rank.number for rank in ranks})
+                message = f"no rank holds {missing} of the {len(is_held[entry.span])} elements of {entry.name}: "
+                message += f"the shards of {name_ranks(members)} overlap, or leave a gap"
+                location = ranks[-1].producers[holders[-1].first.value].origin.location
+                return Finding("wrong-shard", message, tuple(members), location, step=1, tensor=entry.name)
+        return None
+
+    def _judge_steps(self) -> Judgement:
+        comparison = Comparison(self.runs, self.model, self.holders)
+        with np.errstate(all="ignore"):
+            found = comparison.run(self.steps)
+            if isinstance(found, Difference):
+                return self._judge_difference(found)
+        if found:
+            return self._judge_unchanged(found)
+        if all_repeat_the_work(self.runs):
+            rows, ranks = compare_rows(self.runs, 1), tuple(rank.number for rank in self.runs.ranks)
+            message = (
+                f"in step 1, all ranks take the same {format_count(rows.wanted, 'row')}, and each does all the work"
+            )
+            hint = "give each rank its own rows, as a DistributedSampler does"
+            return _failed(Finding("wrong-rows", message, ranks, rows.location, hint, step=1))
+        if not comparison.steps:
+            return _undecided("no step gave a gradient that is finite and not zero, so nothing was compared")
+        if len(set(self._counts)) > 1:
+            ours, theirs = self._counts
+            message = (
+                f"the ranks take {format_count(ours, 'step')}, and one rank takes {'more' if theirs > ours else theirs}"
+            )
+            return _undecided(message, hint=f"those that both take agree: compare only them with --steps {self.steps}")
+        return Judgement(Outcome("passed", notes=tuple(self._list_notes(comparison))))
+
+    def _judge_difference(self, difference: Difference) -> Judgement:
+        rows = compare_rows(self.runs, difference.step) if difference.kind != "read" else Rows("same")
+        if rows.relation == "more":
+            message = f"the batch grows with the world: in step {difference.step} the ranks take {rows.taken} rows, "
+            message += f"and one rank takes {rows.wanted}"
+            return _undecided(message, rows.location, _SAME_BATCH.format(rows.taken), "data")
+        if difference.kind != "read" and (leaf := find_own_data(self.runs, difference.step, rows)):
+            what = "draw their own random numbers" if leaf.key else "read their own data"
+            hint = "make the whole batch alike on all ranks, and let each take its rows"
+            return _undecided(f"the ranks {what} here, which one rank does not have", leaf.location, hint, "data")
+        finding = Explainer(self.runs, self.model, difference).explain()
+        if rows.relation != "same":
+            how = "take overlapping rows" if rows.relation == "overlapping" else "take other rows of the same data"
+            message = f"in step {difference.step}, the ranks {how}: they miss {rows.missed} of the {rows.wanted} "
+            message += f"that one rank takes, and {finding.tensor} differs"
+            finding = finding._replace(
+                code="wrong-rows", message=message, location=rows.location or finding.location, hint=None
+            )
+        parts = [part for parts in difference.parts.values() for part in parts if part.is_wrong]
+        if self._adaptation and not self._adaptation.is_sure:
+            hint = "this is a fault if the runs were rightly made alike: do that in the script, or with --reference"
+            return Judgement(Outcome("undecided", (finding._replace(hint=hint),)))
+        if all(part.holder.is_guess for part in parts):
+            hint = f"it is only a guess which part of {finding.tensor} each rank holds: give it random initial values"
+            return Judgement(Outcome("undecided", (finding._replace(hint=hint),)))
+        return _failed(finding)
+
+    def _judge_unchanged(self, unchanged: Unchanged) -> Judgement:
+        step, names = unchanged.step, [entry.name for entry in unchanged.entries]
+        message = f"in step {step}, no rank is seen to update all of {list_some(names)}"
+        for each in self.holders:
+            if each.indices is not None and (after := each.after(step)) and each.is_updated:
+                if (self.runs.arrays.load(after) != self.runs.arrays.load(each.first)).ravel()[each.indices < 0].any():
+                    return _undecided(message, hint=f"some elements of {each.name} could not be told apart")
+        ops = [op for op in self.runs.ranks[0].program.ops if op.origin.step == step and op.origin.phase == "optimizer"]
+        location, ranks = ops[0].origin.location if ops else None, tuple(rank.number for rank in self.runs.ranks)
+        return _failed(Finding("wrong-value", message, ranks, location, step=step, tensor=names[0]))
+
+    def _list_notes(self, comparison: Comparison) -> Iterator[str]:
+        observed = [rank.observed for rank in (self.runs.reference, *self.runs.ranks)]
+        what = "gradients and new parameters" if comparison.compares_gradients else "new parameters"
+        yield f"{what} agree over {format_count(comparison.steps, 'step')}"
+        if comparison.steps == 1:
+            yield "zero biases and stale copies may show only in a second step"
+        if not comparison.compares_gradients:
+            yield "the gradients were not compared, since no torch.optim optimizer got them"
+        if comparison.excuses_gradients:
+            yield "the optimizers get other gradients than on one rank, and make up for that"
+        halves = ", also where the script asks for 16 bits" * any(each.has_halves for each in observed)
+        yield f"both runs computed in f64{halves}" + ", and without dropout" * any(
+            each.has_dropout for each in observed
+        )
+        if comparison.tolerance > TOLERANCES["f64"]:
+            rounded = sorted({name for each in observed for name in each.rounded})
+            yield f"a difference of {comparison.tolerance:.2%} was allowed for {list_some(rounded)}"
+        yield from describe_relation(self.model, self.holders, len(self.runs.ranks))

@@ -1,0 +1,24 @@
+"""The `proof` check of a script whose numbers agree. It can only add to the verdict, so where it stops is a note."""
+
+from __future__ import annotations
+
+from ircli.check.functions import Functions
+from ircli.support.errors import prefix_location
+from ircli.support.text import format_count
+from ircli.verify.proof import check_proof
+from ircli.verify.structure import interface_findings
+from ircli.verify.verdict import Outcome
+
+
+def prove(functions: Functions) -> Outcome:
+    if functions.doubt:
+        return Outcome("undecided", notes=(functions.doubt,))
+    whole, ranks = functions.whole, functions.ranks
+    faults = interface_findings(whole, ranks)
+    proof = Outcome("undecided", faults) if faults else check_proof(whole, ranks)
+    if proof.status == "passed":
+        return Outcome(
+            "passed", notes=(f"of the first {format_count(functions.steps, 'step')}, on the path that was recorded",)
+        )
+    first = proof.findings[0]
+    return Outcome("undecided", notes=(prefix_location(first.source or first.location, first.message),))

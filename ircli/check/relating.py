@@ -1,0 +1,193 @@
+"""Finds which elements of the one-rank run's parameters each tensor of a rank holds.
+
+Its first values must be theirs. Where that leaves a choice, as for zeros, then names decide, the weight beside it, and
+what the first step made of it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from ircli.capture.observations import Snapshot
+from ircli.check.locating import Haystack, find_places, index_along, is_constant, join_keys, narrow
+from ircli.check.model import Entry, Holder, Model, family_of, list_holders, name_parameters
+from ircli.check.runs import Arrays, Rank
+from ircli.runtime.arrays import Array, magnitude
+
+_Option = tuple[Entry, Array]
+_NOISE = 1e-9  # of the largest gradient or change
+_DIGITS = {"gradient": 12, "change": 24}  # Adam's first changes differ only in their last digits
+
+
+def build_model(reference: Rank, arrays: Arrays) -> Model:
+    """A tensor without a name may be a flat buffer or a master copy of named ones. If not, it is a parameter too."""
+    holders = list_holders(reference)
+    firsts: dict[str, tuple[tuple[str, ...], Snapshot]] = {}
+    starts = [(names, each.start) for names, each in name_parameters(reference) if each.names]
+    for names, first in (*((each.names, each.first) for each in holders if each.parameter.names), *starts):
+        if first and prod(first.shape):
+            firsts.setdefault(names[0], (names, first))
+    order = {names[0]: index for index, (names, _) in reversed(list(enumerate(starts)))}
+    listed = sorted(firsts.values(), key=lambda pair: order[pair[0][0]])
+    for _ in range(2):
+        model = Model(listed, arrays)
+        for group in ([each for each in holders if each.parameter.names or each.name in model.by_name], holders):
+            Locator(model, arrays, holders).locate(group)
+            model.holders = holders
+        own = {each.name: (each.names, each.first) for each in holders if each.indices is None}
+        if not own:
+            break
+        listed += own.values()
+        for each in holders:
+            each.indices = None
+    return model
+
+
+def find_global_families(model: Model, holders: Sequence[Holder]) -> set[str]:
+    """Those of which the ranks together have the very names that the one-rank run uses."""
+    theirs, ours = defaultdict(set), defaultdict(set)
+    for each in holders:
+        theirs[family_of(each.name)].add(each.name)
+    for name in (name for each in model.holders or holders for name in each.names):
+        ours[family_of(name)].add(name)
+    return {family for family, names in theirs.items() if ours[family] <= names <= model.by_name.keys()}
+
+
+class Locator:
+    def __init__(self, model: Model, arrays: Arrays, holders: Sequence[Holder]) -> None:
+        self._model, self._arrays, self._holders = model, arrays, holders
+        self._global = find_global_families(model, holders)
+        self._prefixes: dict[tuple[int, str], str] = {}  # what a rank's module is called on one rank
+        self._rows: dict[tuple[int, str], Array] = {}  # which rows of its weight a rank's module has
+        self._haystacks: dict[str, Haystack] = {}
+
+    def locate(self, holders: Sequence[Holder]) -> None:
+        """Constant tensors come last, since they lean on the others."""
+        constant = {each: is_constant(self._arrays.load(each.first)) for each in holders if each.indices is None}
+        done: dict[object, Holder] = {}
+        for holder in sorted(constant, key=lambda each: (constant[each], not each.is_updated)):
+            same = done.setdefault((holder.rank, holder.names, holder.first._replace(value="")), holder)
+            if same is holder:
+                self._locate(holder, self._arrays.load(holder.first), constant[holder])
+            else:
+                holder.indices, holder.is_guess, holder.entry = same.indices, same.is_guess, same.entry
+
+    def _locate(self, holder: Holder, local: Array, constant: bool) -> None:
+        if not local.size or not self._model.entries:
+            holder.indices = None if local.size else np.zeros(0, int)
+            return
+        for entries, is_named in self._list_candidates(holder, local, constant):
+            options = [(entry, place) for entry in entries for place in self._list_places(holder, local, entry)]
+            if option := self._choose(holder, options, is_named or not constant):
+                entry, place = option
+                holder.indices = np.where(place < 0, -1, place + entry.start).ravel()
+                holder.entry = entry if holder.first.placement and holder.first.placement.shape == entry.shape else None
+                self._learn(holder, entry, place)
+                return
+        holder.indices = self.find_in_buffer(local.ravel(), holder)
+
+    def _list_candidates(self, holder: Holder, local: Array, constant: bool) -> Iterator[tuple[list[Entry], bool]]:
+        model, parts = self._model, holder.name.split(".")
+        names = [holder.name] if family_of(holder.name) in self._global else []
+        for depth in range(len(parts) - 1, 0, -1):
+            if prefix := self._prefixes.get((holder.rank, ".".join(parts[:depth]))):
+                names.append(".".join([prefix, *parts[depth:]]))
+        for name in names:
+            if name in model.by_name:
+                yield [model.by_name[name]], True
+        if constant:
+            yield [entry for entry in model.entries if family_of(entry.name) == family_of(holder.name)], False
+            yield model.entries, False
+        else:
+            first = join_keys(local.ravel()[[np.argmax(local.ravel() != 0)]], None, 0)[0]
+            yield [model.entries[owner] for owner in np.unique(model.owners(self._haystack("").find_all(first)))], False
+
+    def _list_places(self, holder: Holder, local: Array, entry: Entry) -> Iterator[Array]:
+        whole, placement = self._model.initial[entry.span].reshape(entry.shape), holder.first.placement
+        rows = self._rows.get((holder.rank, holder.name.rpartition(".")[0]))
+        if placement and placement.shape == entry.shape:
+            place = self._arrays.load(placement.indices)
+        elif (
+            rows is not None
+            and local.shape == rows.shape != entry.shape
+            and whole.ndim == 1
+            and rows.max() < len(whole)
+        ):
+            place = index_along(entry.shape, 0, rows)
+        else:
+            yield from find_places(local, whole)
+            return
+        if np.array_equal(narrow(whole.ravel()[place][place >= 0]), narrow(local[place >= 0])):
+            yield place
+        elif not placement:
+            yield from find_places(local, whole)
+
+    def _choose(self, holder: Holder, options: list[_Option], is_plausible: bool) -> _Option | None:
+        if not options or (len(options) == 1 and is_plausible):
+            return options[0] if options else None
+        for kind, ours in self._list_evidence(holder):
+            theirs = self._evidence[kind]
+            for entry, place in options:
+                wanted = theirs[entry.span][place.ravel()]
+                if (is_plausible or wanted.any()) and np.allclose(ours, wanted, rtol=0, atol=1e-4 * magnitude(wanted)):
+                    return entry, place
+        options = [each for each in options if is_plausible or family_of(each[0].name) == family_of(holder.name)]
+        if not options:
+            return None
+        peers = sorted({each.rank for each in self._holders if each.name == holder.name})
+        shards = options[: max(len({entry for entry, _ in options}), prod(options[0][0].shape) // options[0][1].size)]
+        holder.is_guess = True
+        return shards[peers.index(holder.rank) % len(shards)]
+
+    def _learn(self, holder: Holder, entry: Entry, place: Array) -> None:
+        ours = holder.name.split(".")
+        theirs = next((name for name in entry.names if family_of(name) == family_of(holder.name)), "").split(".")
+        if len(ours) == len(theirs) and not holder.is_guess:
+            for depth in range(1, len(ours)):
+                self._prefixes.setdefault((holder.rank, ".".join(ours[:depth])), ".".join(theirs[:depth]))
+        if place.ndim > 1 and not holder.is_guess:
+            rows = place.reshape(len(place), -1)[:, 0] // prod(entry.shape[1:])
+            if len(set(rows)) > 1 or len(rows) == 1:
+                self._rows.setdefault((holder.rank, ".".join(ours[:-1])), rows)
+
+    @cached_property
+    def _evidence(self) -> dict[str, Array]:
+        """What the first step made of each element on one rank."""
+        model = self._model
+        both = {"gradient": model.gradient(1), "change": model.after(1) - model.initial}
+        return {kind: _without_noise(np.nan_to_num(flat)) for kind, flat in both.items()}
+
+    def _list_evidence(self, holder: Holder | None) -> Iterator[tuple[str, Array]]:
+        for kind, snapshot in (("gradient", holder.gradient(1)), ("change", holder.after(1))) if holder else ():
+            if holder and snapshot and snapshot.shape == holder.first.shape and self._evidence[kind].any():
+                ours = self._arrays.load(snapshot) - (self._arrays.load(holder.first) if kind == "change" else 0)
+                yield kind, _without_noise(ours.ravel(), magnitude(self._evidence[kind]))
+
+    def _haystack(self, kind: str) -> Haystack:
+        if kind not in self._haystacks:
+            keys = join_keys(self._model.initial, self._evidence[kind] if kind else None, _DIGITS.get(kind, 0))
+            self._haystacks[kind] = Haystack(keys, self._model.edges)
+        return self._haystacks[kind]
+
+    def find_in_buffer(self, local: Array, holder: Holder | None = None) -> Array | None:
+        """Stretches of any parameters. What is left must be padding, or constants that nothing tells apart."""
+        found, initial = np.full(len(local), -1), self._model.initial
+        for kind, ours in self._list_evidence(holder):
+            self._haystack(kind).find_runs(join_keys(local, ours, _DIGITS[kind]), found)
+        varies = np.r_[True, local[1:] != local[:-1]] & np.r_[local[1:] != local[:-1], True] & (local != 0)
+        self._haystack("").find_runs(np.where(varies, join_keys(local, None, 0), 0), found)
+        known = np.flatnonzero(found >= 0)
+        for before, after in zip(known[:-1][np.diff(known) > 1], known[1:][np.diff(known) > 1]):
+            between = np.arange(found[before], found[after])
+            if np.array_equal(narrow(initial[between]), narrow(local[before:after])):
+                found[before:after] = between
+        return found if len(known) and (varies & (found < 0)).sum() <= len(local) // 50 else None
+
+
+def _without_noise(flat: Array, scale: float | None = None) -> Array:
+    return np.where(np.abs(flat) > _NOISE * (scale or magnitude(flat)), flat, 0)
