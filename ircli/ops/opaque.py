@@ -20,7 +20,7 @@ opaque_pure = OpDef(
     "xs?...",
     "As opaque, but a function of xs and of the other `arguments` alone. It cannot run, and it equals only itself "
     "on equal operands.",
-    {"target": STRING, "arguments": STRING("")},
+    {"target": STRING, "arguments": STRING},
     gives_way=True,
 )
 OPAQUE_OPS = (opaque, opaque_pure)

@@ -14,7 +14,7 @@ def ranks(body):
     return list(map(ircli.parse, texts))
 
 
-@pytest.mark.parametrize("op", [COIN, 'opaque_pure(target="f")'])
+@pytest.mark.parametrize("op", [COIN, 'opaque_pure(target="f", arguments="")'])
 def test_opaque_cannot_run(op):
     with pytest.raises(ircli.InputError, match="an opaque op cannot run"):
         ircli.run(program(f"y = {op} : f32[2]\noutput y"), {})
@@ -45,7 +45,7 @@ def test_a_pure_opaque_op_equals_only_itself_on_replicated_operands(body, is_pro
 
 def test_a_pure_opaque_op_of_nothing_is_not_zero():
     text = "input x : f32[0]\ny = {} : f32[]\noutput y".format
-    whole = program(text('opaque_pure(x, target="f")'))
+    whole = program(text('opaque_pure(x, target="f", arguments="")'))
     assert ircli.verify_ranks(ranks(lambda rank: text("sum(x)")), whole).outcomes["proof"].status != "passed"
 
 

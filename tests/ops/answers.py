@@ -184,13 +184,22 @@ def cross_entropy(logits, labels, ignore_index, reduction):
     return {"none": losses, "sum": losses.sum(), "mean": losses[labels != ignore_index].mean()}[reduction]
 
 
-def attention(q, k, v, mask=None, *, scale, causal):
-    k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], axis=-3) for x in (k, v))
+def attention_weights(q, k, mask, scale, causal):
+    k = np.repeat(k, q.shape[-3] // k.shape[-3], axis=-3)
     weights = np.exp(q @ k.swapaxes(-1, -2) * (scale or 1 / math.sqrt(q.shape[-1])))
     if mask is not None:
         weights = weights * (mask if mask.dtype == bool else np.exp(mask))
-    weights = np.tril(weights) if causal else weights
+    return np.tril(weights) if causal else weights
+
+
+def attention(q, k, v, mask=None, *, scale, causal):
+    weights, v = attention_weights(q, k, mask, scale, causal), np.repeat(v, q.shape[-3] // v.shape[-3], axis=-3)
     return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v
+
+
+def attention_logsumexp(q, k, mask=None, *, scale, causal):
+    total = attention_weights(q, k, mask, scale, causal).sum(-1)
+    return np.log(np.where(total == 0, 1, total))
 
 
 def attention_grad(g, q, k, v, mask=None, *, scale, causal):
@@ -350,7 +359,7 @@ ANSWERS = {
             *(pad, embedding, segment_sum, take_along_axis, sum_along_axis, argsort, unfold, fold, conv),
             *(conv_transpose, softmax, cross_entropy, attention, attention_grad, dropout, adam),
             *(gather_matmul, segment_matmul, rotary, top_k, update_slice),
-            *(reduce_along_axis, bitcast, erfinv),
+            *(reduce_along_axis, bitcast, erfinv, attention_logsumexp),
         )
     },
 }
