@@ -11,6 +11,7 @@ from ircli.formats.pytorch.aten.registry import LOWERINGS, Call, lowering
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Sym
 from ircli.ops import shape as ops
+from ircli.ops.bitwise import bitcast
 from ircli.ops.creation import arange
 from ircli.ops.elementwise import broadcast
 from ircli.ops.indexing import embedding
@@ -47,6 +48,7 @@ def view(x: Sym, size: Ints) -> Sym:
 
 
 lowering("_reshape_alias", view=True)(lambda x, size, stride: view(x, size))
+lowering("view.dtype", view=True)(lambda x, dtype: x if dtype == x.dtype else bitcast(x, source=x.dtype, target=dtype))
 lowering("reshape", view=moves_nothing)(lambda x, shape: view(x, shape))
 lowering("view_as", "reshape_as", view=moves_nothing)(lambda x, other: reshape_once(x, other.shape))
 
