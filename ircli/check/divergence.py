@@ -6,7 +6,7 @@ It only explains a difference that is known, so a mistake here can misplace a fi
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -39,10 +39,7 @@ class Divergence:
             stage = frozenset(each.names for each in rank.observed.parameters)
             for site, count, op, (squares, projection, _) in _list_sites(rank, step):
                 for among in ((rank.number, count), count, (stage, count), op.origin.module):
-                    totals[site, among] += (
-                        squares,
-                        abs(projection) if isinstance(among, tuple) and among[0] == rank.number else projection,
-                    )
+                    totals[site, among] += squares, projection
         self._totals = np.sort(np.abs(np.array([(0, 0), *totals.values()])), axis=0)
         world = len(runs.ranks)
         divisors = [count for count in range(1, world + 1) if world % count == 0]
@@ -60,21 +57,20 @@ class Divergence:
     def find_first(self, result: str) -> tuple[Op, Frames] | None:
         """The first on the way to a result that leads to no value which the ranks do compute."""
         reference = self._runs.reference
-        fingerprints, ancestors = (
-            reference.observed.fingerprints,
-            reference.find_ancestors([result], reference.list_weights()),
-        )
-        recovered, first = reference.list_weights() - {result}, None
+        weights = reference.list_weights() - {result}
+        ancestors, recovered, first = reference.find_ancestors([result], weights) - weights, set(), None
         for op in reversed(reference.program.ops):
-            is_of_step = op.origin.step in (0, self._step)
-            for value in op.results if is_of_step else ():
-                fingerprint = fingerprints.get(value.name)
-                if value.name not in recovered and fingerprint and fingerprint.squares and not op.kind.communicates:
+            is_optimizers = op.origin.phase == "optimizer" and not ancestors.intersection(x.name for x in op.results)
+            if op.origin.step not in (0, self._step) or is_optimizers:  # a new parameter is much like the old one
+                continue
+            for value in () if op.kind.communicates else op.results:
+                fingerprint = reference.observed.fingerprints.get(value.name)
+                if value.name not in recovered and fingerprint and fingerprint.squares:
                     if self._is_computed(fingerprint):
                         recovered.add(value.name)
                     elif value.name in ancestors:
                         first = value.name
-            if not is_of_step or any(value.name in recovered for value in op.results):
+            if any(value.name in recovered for value in op.results):
                 recovered.update(value.name for value in op.operands)
         if first is None:
             return None
@@ -97,30 +93,19 @@ class Divergence:
                 return None
         return None
 
-    def find_first_partial(self, rank: Rank, result: str, members: list[int]) -> str | None:
-        """The first value of the backward pass from which on a rank has only its term of a result."""
-        projections = np.sort([abs(each.projection) for each in self._runs.reference.observed.fingerprints.values()])
-        sums: defaultdict[Hashable, list[float]] = defaultdict(list)
+    def find_first_partial(self, rank: Rank, result: str, members: Sequence[int]) -> str | None:
+        """The gradient of an activation, if there is one from which on a rank has only its term of a result."""
+        wanted = {(site, n): (op, own) for site, n, op, own in _list_sites(self._runs.reference, self._step)}
+        terms: defaultdict[Hashable, set[float]] = defaultdict(set)
         for member in members:
             for site, count, _, fingerprint in _list_sites(self._runs.ranks[member], self._step):
-                sums[site, count].append(fingerprint.projection)
-
-        def is_term(site: Hashable, count: int) -> bool:
-            terms = sums[site, count]
-            total = abs(sum(terms))
-            near = np.searchsorted(projections, [total * (1 - _CLOSE), total * (1 + _CLOSE)])
-            return len(set(terms)) > 1 and near[0] < near[1]
-
-        shapes = {
-            value.shape
-            for name, value in self._runs.reference.values.items()
-            if name in self._runs.reference.observed.fingerprints
-        }
-        reduced = {name for name, op in rank.producers.items() if op.kind.communicates or op.origin.phase == "forward"}
-        path = rank.find_ancestors([result], reduced) - reduced
+                terms[site, count].add(fingerprint.projection)
+        stop = {name for name, op in rank.producers.items() if op.kind.communicates or op.origin.phase == "forward"}
+        path, size = rank.find_ancestors([result], stop) - stop, rank.values[result].tensor.size
         for site, count, op, _ in _list_sites(rank, self._step):
-            value = op.results[0]
-            if value.name in path and not op.kind.rearranges and value.shape in shapes and is_term(site, count):
-                if any(operand.shape not in shapes for operand in op.operands):  # of sharded operands
-                    return value.name
+            value, own = op.results[0], terms[site, count]
+            if value.name in path and len(own) > 1 and (site, count) in wanted:
+                theirs, fingerprint = wanted[site, count]
+                if theirs.results[0].shape == value.shape and np.isclose(sum(own), fingerprint.projection, _CLOSE, 0):
+                    return value.name if value.tensor.size != size else None
         return None

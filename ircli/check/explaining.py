@@ -66,8 +66,8 @@ class Explainer:
         wrong = next(part for part in parts if part.is_wrong)
         cause, frames, hint = self._find_cause(entry, wrong, error)
         lines = [f"in step {self._step}, {_SUBJECTS[difference.kind].format(entry.name)} {error.words}{cause}"]
-        if frames[1:]:
-            lines.append(f"that line is reached from {', from '.join(map(str, frames[1:4]))}")
+        if callers := list(dict.fromkeys(frames))[1:4]:
+            lines.append(f"that line is reached from {', from '.join(map(str, callers))}")
         if others := [each.name for each in alike if each is not entry]:
             lines.append(f"the same holds of {list_some(others)}")
         if len(errors) > len(alike):
@@ -80,7 +80,7 @@ class Explainer:
         wrong = [part for part in parts if part.is_wrong]
         ranks = sorted({part.holder.rank for part in wrong})
         right = sorted({part.holder.rank for part in parts} - set(ranks))
-        only = f"is right on {name_ranks(right)} only" if right else ""
+        only = f"is right on {name_ranks(right)} only, and elsewhere " if right else ""
         if self._difference.kind == "read" and all(map(self._is_stale, wrong)):
             return _Error("stale", f"is stale: on {name_ranks(ranks)} it has not got all of the last update")
         if not any(part.got.any() for part in wrong):
@@ -99,14 +99,14 @@ class Explainer:
                     f"has replicas that differ: never reduced over {self._runs.name_group(members)}",
                     members,
                 )
-        factors = [_fit([part.expected], part.got) for part in wrong if part.expected.any()]
+        factors = [_fit([part.expected], part.got) for part in wrong if np.count_nonzero(part.expected) > 1]
         if factors and all(factor is not None for factor in factors) and self._difference.kind != "read":
             return self._describe_factors([float(factor[0]) for factor in factors if factor is not None], only)
-        words = only or ("has replicas that differ" if apart else "differs from one rank's")
+        words = only + ("has replicas that differ" if apart and not right else "differs from one rank's")
         return _Error("some ranks" if right else "other", f"{words}, by up to {_size_of(wrong):.2%} of its size")
 
     def _describe_factors(self, factors: Sequence[float], only: str) -> _Error:
-        factor, only = factors[0], only and f"{only}, and elsewhere "
+        factor = factors[0]
         if max(factors) - min(factors) > _EXACT * abs(factor):
             words = f"is scaled by {min(factors):.4g} to {max(factors):.4g}, differently on different ranks"
             return _Error("factor", only + words)
@@ -143,9 +143,10 @@ class Explainer:
         where = f" in {op.origin.module}" * bool(op.origin.module) + " of the backward pass" * (
             op.origin.phase == "backward"
         )
-        is_norm = "batch_norm" in op.results[0].name
+        operator = op.results[0].name.partition(".")[0].replace("view", op.kind.name)  # values are named for PyTorch's
+        is_norm = "batch_norm" in operator
         advice = "BatchNorm takes each rank's own statistics: use SyncBatchNorm" if is_norm else None
-        return f"\n  the first value that parts ways is that of {op.kind.name}{where}", frames, advice
+        return f"\n  the first value that parts ways is that of {operator}{where}", frames, advice
 
     def _find_result(self, entry: Entry) -> str | None:
         """The value of the one-rank run that the ranks miss."""
@@ -167,12 +168,19 @@ class Explainer:
     def _explain_unreduced(self, rank: Rank, part: Part, error: _Error) -> tuple[str, Frames, str | None]:
         if name := self._divergence.find_first_partial(rank, part.value, list(error.members)):
             hint = "the input of a layer with sharded outputs needs an all-reduce in the backward pass"
-            return "\n  it is a partial sum from the backward pass of this line on", rank.frames_of(name), hint
+            return "\n  it is a partial sum from the backward pass of this call on", self._find_caller(rank, name), hint
         for op in self._list_skipped(rank, part):
             if op.kind.communicates and op.origin.location:
                 return f"\n  other gradients pass this {op.kind.name}", (op.origin.location,), None
         frames = self._find_reader(rank, part.value) or self._find_update(rank)
         return "\n  it is used here as it is", frames, "all-reduce it after the backward pass"
+
+    def _find_caller(self, rank: Rank, name: str) -> Frames:
+        """The line that gives a layer its input, and not the one in the layer."""
+        frames, module = rank.frames_of(name), rank.producers[name].origin.module
+        inside = (op for op in rank.program.ops if op.origin.phase == "forward" and op.origin.module != module)
+        is_shared = any(op.origin.location == frames[0] for op in inside) if frames[1:] else False
+        return frames[is_shared:]
 
     def _explain_multiple(
         self, rank: Rank, part: Part, error: _Error, is_only_fault: bool

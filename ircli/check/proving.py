@@ -21,4 +21,5 @@ def prove(functions: Functions) -> Outcome:
             "passed", notes=(f"of the first {format_count(functions.steps, 'step')}, on the path that was recorded",)
         )
     first = proof.findings[0]
-    return Outcome("undecided", notes=(prefix_location(first.source or first.location, first.message),))
+    sources = {op.location: op.origin.location for program in ranks for op in program.ops}
+    return Outcome("undecided", notes=(prefix_location(sources.get(first.location, first.location), first.message),))

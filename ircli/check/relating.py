@@ -83,6 +83,8 @@ class Locator:
             return
         for entries, is_named in self._list_candidates(holder, local, constant):
             options = [(entry, place) for entry in entries for place in self._list_places(holder, local, entry)]
+            if local.ndim == 1 and not is_named:  # what looks like padding may be the rest of a flat buffer
+                options = [(entry, place) for entry, place in options if place.min() >= 0]
             if option := self._choose(holder, options, is_named or not constant):
                 entry, place = option
                 holder.indices = np.where(place < 0, -1, place + entry.start).ravel()

@@ -84,4 +84,4 @@ class Runs(NamedTuple):
     def name_group(self, members: Sequence[int]) -> str:
         groups = self.ranks[members[0]].program.groups
         label = next((label for label, ranks in groups.items() if sorted(ranks) == sorted(members)), None)
-        return "the ranks" if label == "world" else label or name_ranks(members)
+        return "the world" if label == "world" or (label == "default" and len(members) == len(self.ranks)) else label or name_ranks(members)
