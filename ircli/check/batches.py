@@ -12,6 +12,7 @@ from ircli.capture.observations import Batch, Leaf
 from ircli.check.locating import find_places, narrow
 from ircli.check.runs import Rank, Runs
 from ircli.ir import matmul_flops
+from ircli.ops.collectives import all_reduce
 from ircli.runtime.arrays import Array
 from ircli.support.errors import Location
 
@@ -132,10 +133,29 @@ def locate_leaf(runs: Runs, leaf: Leaf) -> Iterator[tuple[Leaf, Array]]:
     arrays = runs.arrays
     for whole in runs.reference.observed.leaves.values() if arrays.has(leaf.snapshot) else ():
         ours, theirs = leaf.snapshot, whole.snapshot
-        if whole.location == leaf.location and ours.shape != theirs.shape and arrays.has(theirs):
+        if (
+            whole.location == leaf.location
+            and ours.shape < theirs.shape
+            and bool(whole.key) == bool(leaf.key)
+            and arrays.has(theirs)
+        ):
             for place in find_places(arrays.load(ours), arrays.load(theirs)):
                 if place.min() >= 0:
                     yield whole, place
+
+
+def find_mixed_rows(runs: Runs, step: int) -> list[int]:
+    """Ranks that add up their activations in a forward pass, as tensor parallelism does, but take different rows."""
+    batches = [
+        [x.snapshot.digest for each in _list_arguments(rank, step).values() for x in each] for rank in runs.ranks
+    ]
+    for rank in runs.ranks:
+        for op in rank.program.ops:
+            is_forward = op.kind is all_reduce and (op.origin.step, op.origin.phase) == (step, "forward")
+            if is_forward and op.origin.module and len(op.operands[0].shape) > 1:
+                if len({tuple(batches[member]) for member in op.attrs["group"]}) > 1:
+                    return list(op.attrs["group"])
+    return []
 
 
 def all_repeat_the_work(runs: Runs) -> bool:

@@ -5,8 +5,8 @@ The one-rank run becomes a whole program, and the ranks' ports name the parts of
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from itertools import pairwise
 from math import prod
 from operator import add
@@ -18,7 +18,7 @@ from ircli.capture.observations import Leaf, Snapshot
 from ircli.check.batches import locate_leaf
 from ircli.check.judging import Judge
 from ircli.check.locating import fit_index_map, is_constant
-from ircli.check.model import Holder
+from ircli.check.model import Holder, name_parameters
 from ircli.check.runs import Rank
 from ircli.check.slicing import find_needed_ops
 from ircli.ir import IndexMap, Input, Op, Origin, Output, Program, Shape, Shard, Sym, TensorType, Term, Value, dtypes
@@ -79,8 +79,8 @@ class _Function:
 
     def __init__(self, rank: Rank, is_whole: bool) -> None:
         self.rank, self.is_whole = rank, is_whole
-        self.given: dict[str, list[_Stretch]] = {}
-        self.constants: dict[str, float] = {}
+        self.given: dict[str, Callable[[], list[_Stretch] | float]] = {}  # a number is a constant
+        self.varying: set[str] = set()  # those of them that were made inputs
         self.results: list[tuple[list[str], list[_Stretch], tuple[Term, ...]]] = []  # the values are added up
         self.tensors: dict[str, _Tensor] = {}
         self._builder = builder_for(rank.program)
@@ -102,13 +102,14 @@ class _Function:
         return program.replace(rank=None, groups={}) if self.is_whole else program
 
     def _read(self, value: Value) -> Value:
-        if value not in self._replaced and value.name in self.constants:
-            constant = self._builder.call(full, shape=value.shape, value=self.constants[value.name], dtype=value.dtype)
-            self._replaced[value] = constant.value
-        elif value not in self._replaced and value.name in self.given:
-            parts = [self._read_stretch(each, value) for each in self.given[value.name]]
-            joined = concat_nonempty([x.reshape([x.type.size]) for x in parts], 0) if parts[1:] else parts[0]
-            self._replaced[value] = joined.reshape(value.shape).value
+        if value not in self._replaced and value.name in self.given:
+            if isinstance(stretches := self.given[value.name](), list):
+                parts = [self._read_stretch(each, value) for each in stretches]
+                x = concat_nonempty([x.reshape([x.type.size]) for x in parts], 0) if parts[1:] else parts[0]
+                self.varying.add(value.name)
+            else:
+                x = self._builder.call(full, shape=value.shape, value=stretches, dtype=value.dtype)
+            self._replaced[value] = x.reshape(value.shape).value
         return self._replaced.get(value, value)
 
     def _read_stretch(self, stretch: _Stretch, value: Value) -> Sym:
@@ -158,7 +159,6 @@ class _Builder:
                 own = [each for each in holders if each.rank == function.rank.number and each.indices is not None]
                 self._give_parameters(function, own)
                 self._give_data(function)
-                self._give_uninitialised(function)
                 self._want_steps(function, own)
         for step in range(1, self._steps + 1):
             self._want_loss(step)
@@ -173,7 +173,7 @@ class _Builder:
 
     def _build_side(self, functions: Sequence[_Function]) -> list[Program]:
         results = [[name for names, *_ in each.results for name in names] for each in functions]
-        given = [each.given.keys() | each.constants.keys() for each in functions]
+        given = [each.given for each in functions]
         needed = find_needed_ops([each.rank for each in functions], results, given)
         if functions[0].is_whole:
             needed = [list(_without_communication(needed[0]))]
@@ -208,8 +208,8 @@ class _Builder:
         rank, arrays = function.rank, self._runs.arrays
         by_start = {(each.names, each.first.digest): each.indices for each in holders}
         places = {
-            each.start.value: by_start.get((each.names, each.start.digest))
-            for each in rank.observed.parameters
+            each.start.value: by_start.get((names, each.start.digest))
+            for names, each in name_parameters(rank)
             if each.start
         }
         places |= {each.first.value: each.indices for each in holders if each.is_updated}
@@ -220,26 +220,24 @@ class _Builder:
                 places[name] = found if found is not None and not local[found < 0].any() else None
         for name, indices in places.items():
             if indices is not None and len(indices):
-                function.given[name] = self._stretch(indices)
+                function.given[name] = partial(self._stretch, indices)
 
     def _give_data(self, function: _Function) -> None:
-        for name, leaf in function.rank.observed.leaves.items():
-            if name in function.rank.values and name not in function.given:
-                array = self._runs.arrays.load(leaf.snapshot) if self._runs.arrays.has(leaf.snapshot) else None
-                if array is not None and (not array.size or (not leaf.key and is_constant(array))):
-                    function.constants[name] = array.flat[0].item() if array.size else 0
-                else:
-                    function.given[name] = self._place_leaf(function, leaf, function.rank.values[name].dtype)
-
-    def _give_uninitialised(self, function: _Function) -> None:
-        """A proof must hold whatever it is."""
+        leaves = function.rank.observed.leaves
         for name, op in function.rank.producers.items():
-            if op.kind is opaque and "empty" in op.attrs["target"] and name not in function.given:
-                type_, owner = op.results[0].tensor, "" if function.is_whole else f"rank{function.rank.number}."
-                tensor = _Tensor(f"{owner}{name}", type_.shape, type_.dtype)
-                function.given[name] = [_Stretch(type_.size, tensor, IndexMap.of(0, [(type_.size, 1)]))]
+            if name in leaves:
+                function.given.setdefault(name, partial(self._place_leaf, function, leaves[name]))
+            elif op.kind is opaque and "empty" in op.attrs["target"]:
+                function.given.setdefault(name, partial(_place_uninitialised, function, op.results[0]))
 
-    def _place_leaf(self, function: _Function, leaf: Leaf, dtype: str) -> list[_Stretch]:
+    def _place_leaf(self, function: _Function, leaf: Leaf) -> list[_Stretch] | float:
+        dtype, arrays = function.rank.values[leaf.snapshot.value].dtype, self._runs.arrays
+        if (
+            arrays.has(leaf.snapshot)
+            and is_constant(array := arrays.load(leaf.snapshot))
+            and not (leaf.key and array.size)
+        ):
+            return array.flat[0].item() if array.size else 0
         place = None
         if leaf.snapshot.digest not in self._names and not function.is_whole:
             leaf, place = next(locate_leaf(self._runs, leaf), (leaf, None))
@@ -292,6 +290,12 @@ class _Builder:
         return None
 
 
+def _place_uninitialised(function: _Function, value: Value) -> list[_Stretch]:
+    """It is an input, since a proof must hold whatever it is."""
+    owner, size = "" if function.is_whole else f"rank{function.rank.number}.", value.tensor.size
+    return [_Stretch(size, _Tensor(owner + value.name, value.shape, value.dtype), IndexMap.of(0, [(size, 1)]))]
+
+
 def _without_communication(ops: Sequence[Op]) -> Iterator[Op]:
     """A collective of one member, or a transfer to oneself, yields its operands."""
     for op in ops:
@@ -308,11 +312,7 @@ def _find_host_read(function: _Function, steps: int) -> object:
     losses = (
         rank.find_ancestors([loss.value for _, loss, _ in rank.observed.losses], rank.values.keys() - scalars) & scalars
     )
-    varying = {
-        name
-        for name, parts in function.given.items()
-        if any(x.tensor and x.tensor.name in function.tensors for x in parts)
-    }
+    varying = set(function.varying)
     for op in rank.program.ops:
         is_received = op.kind.communicates and not op.operands
         if 0 < op.origin.step <= steps and (is_received or any(value.name in varying for value in op.operands)):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ircli.check.adapting import Adaptation
-from ircli.check.batches import Rows, all_repeat_the_work, compare_rows, find_own_data
+from ircli.check.batches import Rows, all_repeat_the_work, compare_rows, find_mixed_rows, find_own_data
 from ircli.check.comparing import TOLERANCES, Comparison, Difference, Unchanged
 from ircli.check.describing import describe_relation, list_some
 from ircli.check.explaining import Explainer
@@ -155,6 +155,13 @@ class Judge:
             message += f"that one rank takes, and {finding.tensor} differs"
             finding = finding._replace(
                 code="wrong-rows", message=message, location=rows.location or finding.location, hint=None
+            )
+        elif len(rows.takers) > 1 and (mixed := find_mixed_rows(self.runs, difference.step)):
+            message = f"in step {difference.step}, {name_ranks(mixed)} add up their activations, but take different "
+            message += f"rows, and {finding.tensor} differs"
+            hint = f"all ranks of {self.runs.name_group(mixed)} need the same rows"
+            finding = finding._replace(
+                code="wrong-rows", message=message, location=rows.location or finding.location, hint=hint
             )
         parts = [part for parts in difference.parts.values() for part in parts if part.is_wrong]
         if self._adaptation and not self._adaptation.is_sure:

@@ -188,7 +188,7 @@ class Locator:
             between = np.arange(found[before], found[after])
             if np.array_equal(narrow(initial[between]), narrow(local[before:after])):
                 found[before:after] = between
-        return found if len(known) and (varies & (found < 0)).sum() <= len(local) // 50 else None
+        return found if len(known) and len(np.unique(local[varies & (found < 0)])) <= 1 + len(local) // 50 else None
 
 
 def _without_noise(flat: Array, scale: float | None = None) -> Array:

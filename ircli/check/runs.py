@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Container, Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ class Arrays:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        self._load = lru_cache(maxsize=256)(np.load)
 
     def _path(self, digest: str) -> str:
         return os.path.join(self.folder, f"{digest}.npy")
@@ -28,8 +30,8 @@ class Arrays:
         return os.path.exists(self._path(snapshot.digest))
 
     def load(self, snapshot: Snapshot | str) -> Array:
-        array: Array = np.load(self._path(snapshot if isinstance(snapshot, str) else snapshot.digest))
-        return array
+        array: Array = self._load(self._path(snapshot if isinstance(snapshot, str) else snapshot.digest), "r")
+        return np.asarray(array)
 
     def keep(self, name: str, array: Array) -> str:
         np.save(self._path(name), array)
@@ -84,4 +86,8 @@ class Runs(NamedTuple):
     def name_group(self, members: Sequence[int]) -> str:
         groups = self.ranks[members[0]].program.groups
         label = next((label for label, ranks in groups.items() if sorted(ranks) == sorted(members)), None)
-        return "the world" if label == "world" or (label == "default" and len(members) == len(self.ranks)) else label or name_ranks(members)
+        return (
+            "the world"
+            if label == "world" or (label == "default" and len(members) == len(self.ranks))
+            else label or name_ranks(members)
+        )

@@ -45,7 +45,8 @@ def describe_context(origin: Origin) -> str:
     """When and how a captured script made a call."""
     parts = [origin.module and f"in {origin.module}", origin.reason]
     if origin.step:
-        parts.insert(0, f"in the {origin.phase} phase of step {origin.step}")
+        is_between = origin.phase == "forward" and not origin.module
+        parts.insert(0, f"in {'' if is_between else f'the {origin.phase} phase of '}step {origin.step}")
     return ", ".join(filter(None, parts))
 
 

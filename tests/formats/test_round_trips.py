@@ -92,7 +92,13 @@ def test_the_fields_of_a_rank_program():
     program = ircli.load(HERE / "rank.ir")
     assert (program.rank, program.world, program.mesh.grid) == (1, 4, (0, 1, 3, 2))
     assert program.inputs[0].shard == Shard((8, 16), ((4, 8), (0, 16)), (Term("sum", 1, 2),))
-    assert program.ops[1].attrs == {"group": (0, 1, 3, 2), "reduce": "max", "comm": 7, "use_calc_stream": None}
+    assert program.ops[1].attrs == {
+        "group": (0, 1, 3, 2),
+        "reduce": "max",
+        "comm": 7,
+        "use_calc_stream": None,
+        "backend": None,
+    }
     assert program.ops[3].attrs["sends"] == (Transfer(3, ((0, 4), (8, 16))),)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from bisect import bisect_right
 from collections.abc import Callable
+from itertools import dropwhile
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -105,6 +106,7 @@ class Steps:
             outer = thread.modules[-1:]
             for name, inner in module.named_modules():
                 parts = [part for part in (*outer, *name.split(".")) if part and part not in WRAPPERS]
+                parts = list(dropwhile("module".__eq__, parts))  # as DDP and its like call the model
                 self._names.setdefault(inner, ".".join(parts))
         thread.modules.append(self._names[module])
         self._note_module()

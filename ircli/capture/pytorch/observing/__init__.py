@@ -124,6 +124,8 @@ class Observer:
     @replayed
     def enter_optimizer(self, optimizer: Any) -> None:
         self.expect_optimizer()
+        if not self._has_started:  # the step is in a closure
+            self._start()
         self._pending[:] = [None] * len(self._pending)
         tensors = []
         for group in optimizer.param_groups if self._is_observing else ():

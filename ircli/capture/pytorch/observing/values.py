@@ -75,5 +75,6 @@ class Values:
             ):
                 array = np.atleast_1d(to_array(tensor)).astype(np.float64, copy=False)
                 array = np.where(np.abs(array) < 1e8, array, 0)  # without the fills of masks
-                squares = float(np.vdot(array, array))
+                is_filled = array.size > 1 and (array == array.flat[0]).all()  # which tells nothing of its operands
+                squares = 0.0 if is_filled else float(np.vdot(array, array))
                 known[value] = Fingerprint(squares, float((array @ _direction(array.shape[-1])).sum()), frames)
