@@ -5,6 +5,7 @@ permissions:
   contents: read
 env:
   PROG: llama.yaml
+  SCRIPT: train.py
 
 jobs:
   review:
@@ -48,3 +49,18 @@ jobs:
             verify.xml
             report.xml
             comment.md
+
+  # For a training script. Install what it imports too, and give it the arguments of a small model.
+  script:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.13"
+      - name: Install
+        run: pip install torch "git+$URL"
+        env:
+          URL: ${{ vars.IRCLI_GIT_URL }}
+      - name: Check
+        run: ircli check --world 4 --steps 2 "$SCRIPT"

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ircli.capture.observations import Batch, Leaf
+from ircli.capture.observations import Batch, DrawKey, Leaf
 from ircli.check.locating import find_places, narrow
 from ircli.check.runs import Rank, Runs
 from ircli.ir import matmul_flops
@@ -111,7 +111,7 @@ def list_data(rank: Rank, step: int) -> Iterator[Leaf]:
                 yield leaf
 
 
-def find_own_data(runs: Runs, step: int, rows: Rows) -> Leaf | None:
+def find_own_data(runs: Runs, step: int, rows: Rows, fed: Container[DrawKey]) -> Leaf | None:
     """A random draw of some rank that one rank does not make or, if the rows differ, any data that it does not have.
 
     Ranks that shuffle the same data in different orders have none.
@@ -119,9 +119,11 @@ def find_own_data(runs: Runs, step: int, rows: Rows) -> Leaf | None:
     known = runs.reference.observed.leaves.values()
     digests, is_same = {leaf.snapshot.digest for leaf in known}, rows.relation == "same"
     for rank in runs.ranks:
+        batches = rank.find_ancestors(x.snapshot.value for each in _list_arguments(rank, step).values() for x in each)
         for leaf in list_data(rank, step):
+            is_batch = not is_same and leaf.snapshot.value in batches
             is_shuffle = rank.number > 0 and "randperm" in rank.producers[leaf.snapshot.value].attrs["target"]
-            if leaf.snapshot.digest in digests or is_shuffle or (is_same and not leaf.key):
+            if leaf.snapshot.digest in digests or leaf.key in fed or is_shuffle or not (leaf.key or is_batch):
                 continue
             if is_same or not any(True for _ in locate_leaf(runs, leaf)):
                 return leaf
@@ -152,9 +154,9 @@ def find_mixed_rows(runs: Runs, step: int) -> list[int]:
     for rank in runs.ranks:
         for op in rank.program.ops:
             is_forward = op.kind is all_reduce and (op.origin.step, op.origin.phase) == (step, "forward")
-            if is_forward and op.origin.module and len(op.operands[0].shape) > 1:
-                if len({tuple(batches[member]) for member in op.attrs["group"]}) > 1:
-                    return list(op.attrs["group"])
+            adds_activations = is_forward and op.origin.module and len(op.operands[0].shape) > 1
+            if adds_activations and len({tuple(batches[member]) for member in op.attrs["group"]}) > 1:
+                return list(op.attrs["group"])
     return []
 
 

@@ -140,7 +140,7 @@ class Explainer:
         if first is None:
             return "", self._find_reader(rank, part.value) or self._find_update(rank), None
         op, frames = first
-        where = f" in {op.origin.module}" * bool(op.origin.module) + " of the backward pass" * (
+        where = f" in the module {op.origin.module}" * bool(op.origin.module) + " of the backward pass" * (
             op.origin.phase == "backward"
         )
         operator = op.results[0].name.partition(".")[0].replace("view", op.kind.name)  # values are named for PyTorch's
@@ -202,7 +202,11 @@ class Explainer:
         elif reduction and is_only_fault:
             scalings = [op for op in ops if op.kind.name in ("divide", "multiply") and op.origin.phase != "backward"]
             location = (scalings or [reduction])[-1].origin.location
-            return f": divided by the size of {group} once too often", (location,) if location else (), None
+            return (
+                f": averaged over {group}, not summed, or divided twice",
+                (location,) if location else (),
+                None,
+            )
         return None
 
     def _list_after_backward(self, rank: Rank, name: str, with_backward: bool = False) -> list[Op]:

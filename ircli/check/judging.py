@@ -140,11 +140,12 @@ class Judge:
 
     def _judge_difference(self, difference: Difference) -> Judgement:
         rows = compare_rows(self.runs, difference.step) if difference.kind != "read" else Rows("same")
+        fed = self._adaptation.feed.draws if self._adaptation else {}
         if rows.relation == "more":
             message = f"the batch grows with the world: in step {difference.step} the ranks take {rows.taken} rows, "
             message += f"and one rank takes {rows.wanted}"
             return _undecided(message, rows.location, _SAME_BATCH.format(rows.taken), "data")
-        if difference.kind != "read" and (leaf := find_own_data(self.runs, difference.step, rows)):
+        if difference.kind != "read" and (leaf := find_own_data(self.runs, difference.step, rows, fed)):
             what = "draw their own random numbers" if leaf.key else "read their own data"
             hint = "make the whole batch alike on all ranks, and let each take its rows"
             return _undecided(f"the ranks {what} here, which one rank does not have", leaf.location, hint, "data")
@@ -176,9 +177,9 @@ class Judge:
         step, names = unchanged.step, [entry.name for entry in unchanged.entries]
         message = f"in step {step}, no rank is seen to update all of {list_some(names)}"
         for each in self.holders:
-            if each.indices is not None and (after := each.after(step)) and each.is_updated:
-                if (self.runs.arrays.load(after) != self.runs.arrays.load(each.first)).ravel()[each.indices < 0].any():
-                    return _undecided(message, hint=f"some elements of {each.name} could not be told apart")
+            after, load = each.is_updated and each.after(step), self.runs.arrays.load
+            if after and each.indices is not None and (load(after) != load(each.first)).ravel()[each.indices < 0].any():
+                return _undecided(message, hint=f"some elements of {each.name} could not be told apart")
         ops = [op for op in self.runs.ranks[0].program.ops if op.origin.step == step and op.origin.phase == "optimizer"]
         location, ranks = ops[0].origin.location if ops else None, tuple(rank.number for rank in self.runs.ranks)
         return _failed(Finding("wrong-value", message, ranks, location, step=step, tensor=names[0]))

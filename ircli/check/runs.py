@@ -61,9 +61,9 @@ class Rank:
         """The user's lines that made a value. For the backward pass, those of the forward op."""
         op, fingerprint = self.producers[name], self.observed.fingerprints.get(name)
         own = op.origin.location
-        if fingerprint and fingerprint.frames and not op.kind.communicates:
-            if op.origin.phase == "backward" or fingerprint.frames[0] == own:
-                return fingerprint.frames
+        frames = fingerprint.frames if fingerprint and not op.kind.communicates else ()
+        if frames and (op.origin.phase == "backward" or frames[0] == own):
+            return frames
         return (own,) if own else ()
 
     def list_weights(self) -> set[str]:

@@ -16,10 +16,10 @@ def _list_meetings(rank: Rank) -> Iterator[tuple[Op, Hashable]]:
     for op in rank.program.ops:
         if op.kind.communicates and op.kind is not wait and "comm" in op.attrs:
             sends, recvs = transfers(op)
-            ends = [(True, rank.number, each.peer) for each in sends] + [
+            ends: Sequence[tuple[object, ...]] = [(True, rank.number, each.peer) for each in sends] + [
                 (False, each.peer, rank.number) for each in recvs
             ]
-            for side, *channel in ends or [(True, op.attrs.get("group"), None)]:
+            for side, *channel in ends or [(True, *op.attrs.get("group", ()), "all")]:
                 counts[key := (side, *channel, op.attrs["comm"], op.attrs["backend"])] += 1
                 yield op, (key[1:], counts[key])
 

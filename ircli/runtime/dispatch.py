@@ -35,7 +35,7 @@ def dtype_key(op: Op, widen: bool = False) -> str:
 
 def choose_kernel(kind: OpDef, dtype: str, backend: Backend) -> Choice:
     if kind in OPAQUE_OPS:
-        raise NoKernel("an opaque op cannot run", hint="a captured script can be verified and reported on, but not run")
+        raise NoKernel("an opaque op cannot run", hint="`ircli check -o` keeps a script as programs that can be run")
     own = find_kernel(kind, dtype, backend.name, backend.layout)
     if own is None and kind.expansion is None:
         load_installed()

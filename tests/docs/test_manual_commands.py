@@ -32,7 +32,7 @@ FRAMEWORKS = {
     HUB: "transformers",
     r"paddle_mean\.py": "paddle",
     r"llama\.py|report large": "transformers",
-    r"ircli capture|--backend torch": "torch",
+    r"ircli (capture|check)|mended|kept|--backend torch": "torch",
 }
 
 

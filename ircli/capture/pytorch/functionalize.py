@@ -145,8 +145,8 @@ class Memory:
             else:
                 frame = window.span(window.start, window.stop)
                 x = self._join_writes(storage, frame, writes)
-            if taken := take_elements(x, window.within(frame)):
-                return _from_memory_order(taken, window)
+            if window.within(frame).fits(x.shape):
+                return _from_memory_order(take_elements(x, window.within(frame)), window)
         return emit_opaque(self._builder, "memory", [x for _, x in writes], [window.type])[0]
 
     def _read_data(self, storage: _Storage, window: Window) -> Sym:
@@ -187,9 +187,12 @@ class Memory:
             return window, contents
         if not (frame.covers(window) and frame.is_dense and frame.dtype == window.dtype):
             frame = window.span(window.start, window.stop)
+        if not window.within(frame).fits(frame.type.shape):
+            return window, contents
         old = self._read_contents(storage, frame).transpose(frame.order)
-        new = put_elements(old, window.within(frame), contents.transpose(window.order))
-        return (frame, _from_memory_order(new, frame)) if new else (window, contents)
+        return frame, _from_memory_order(
+            put_elements(old, window.within(frame), contents.transpose(window.order)), frame
+        )
 
 
 def _list_writes(storage: _Storage, window: Window) -> list[tuple[Window, Sym]]:

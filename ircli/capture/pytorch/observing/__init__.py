@@ -71,6 +71,7 @@ class Observer:
         for tensor, parameter in found:
             self._feed_parameter(tensor, parameter)
         for tensor, parameter in found:
+            self._snapshots.give_own_value(tensor)
             parameter.start = self._snapshots.take(tensor)
         with unwatched():
             for contents, storage, window in self._memory.list_written():
@@ -232,10 +233,10 @@ class Observer:
             self._mask = None
         if self._steps.is_between_steps or self._pending or torch._C._current_graph_task_id() >= 0:
             return
-        if written and not (self._has_optimizer or self._steps.depth) and self._backward_step == self._steps.step:
-            if any(tensor.requires_grad for x in written for tensor, _ in self._parameters.find_shown(x)):
-                self._steps.complete()  # the script updates its parameters by hand
-                return
+        may_update = not (self._has_optimizer or self._steps.depth) and self._backward_step == self._steps.step
+        if may_update and any(tensor.requires_grad for x in written for tensor, _ in self._parameters.find_shown(x)):
+            self._steps.complete()  # the script updates its parameters by hand
+            return
         if not is_copy or (function is _ATEN._to_copy.default and torch.is_grad_enabled()):
             for operand in (x for x in operands if not any(x is other for other in written)):
                 self._note_reads(operand)
@@ -279,7 +280,8 @@ def take_over_training(watch: Watch, link: Link, steps: Steps, current: Callable
         tell(Observer.enter_model, module, arguments if torch.is_grad_enabled() else {})
 
     def read_on_host(original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-        tell(Observer.read_on_host, tensor)
+        if torch._C._len_torch_dispatch_stack():  # or it is ircli that reads
+            tell(Observer.read_on_host, tensor)
         return original(tensor, *args, **kwargs)
 
     @patch("__init__", torch.optim.Optimizer)

@@ -16,6 +16,7 @@ from ircli.capture.pytorch.functionalize import Memory
 from ircli.capture.pytorch.tensors import Window, has_storage
 from ircli.capture.pytorch.widening import unwatched, widen
 from ircli.ir import Term
+from ircli.ops.elementwise import identity
 
 _LARGEST_DATA = 1 << 24  # elements. Of more, such as a whole corpus, only a sample is told apart
 
@@ -58,6 +59,12 @@ class Snapshots:
     def name_value(self, tensor: Tensor) -> str:
         with torch._C.DisableTorchFunction():
             return self._memory.read(local_of(tensor), type_only=True).value.name
+
+    def give_own_value(self, tensor: Tensor) -> None:
+        """Copies of a tensor are one value so far, but each parameter is to be an input."""
+        with torch._C.DisableTorchFunction():
+            if not self._memory.is_in_use(local := local_of(tensor)):
+                self._memory.write(local, identity(self._memory.read(local)))
 
     def take(self, tensor: Tensor) -> Snapshot:
         if hasattr(local := getattr(tensor, "_local_tensor", tensor), "trigger_wait"):
