@@ -27,6 +27,7 @@ def verify_program(
     *,
     checks: Sequence[str] | None = None,
     inputs: Mapping[str, NDArray[Any]] | None = None,
+    assume: Sequence[str] = (),
     passes: Passes = "default",
     **checking: Unpack[Checking],
 ) -> Verdict:
@@ -39,7 +40,7 @@ def verify_program(
         return partition(program, distinct=program.count_ranks() > SMALL_WORLD, passes=steps, **checking)
 
     steps = build_pipeline(passes).passes
-    check = partial(verify_ranks, program=program, checks=checks, inputs=inputs)
+    check = partial(verify_ranks, program=program, checks=checks, inputs=inputs, assume=assume)
     verdict = check(ranks := make_ranks(steps, **checking))
     if verdict.ok:
         return verdict
@@ -56,6 +57,7 @@ def verify_ranks(
     *,
     checks: Sequence[str] | None = None,
     inputs: Mapping[str, NDArray[Any]] | None = None,
+    assume: Sequence[str] = (),
 ) -> Verdict:
     """Checks that rank programs cannot hang and, given the whole `program`, that they compute what it does."""
     from ircli.verify import verify
@@ -64,9 +66,11 @@ def verify_ranks(
     if inputs and program is None:
         message = "inputs can take no effect, since there is no whole program to compare with"
         raise InputError(message, hint="give the whole program too, or leave the inputs out")
+    if assume and (program is None or "proof" not in (checks or ["proof"])):
+        raise InputError("a condition can take no effect, since nothing is proved", hint="give the whole program too")
     its_meaning = program and meaning(program)
     resolved = resolve_ranks(ranks, program, its_meaning)
-    return verify(its_meaning, resolved, checks, inputs, races=find_early_writes(ranks), source=program)
+    return verify(its_meaning, resolved, checks, inputs, races=find_early_writes(ranks), source=program, assume=assume)
 
 
 def capture_script(

@@ -25,7 +25,7 @@ from ircli.formats import IllFormedRank
 from ircli.support.errors import InputError, Location, suggest
 from ircli.support.files import STANDARD_STREAM
 from ircli.verify import CHECKS, Verdict, ill_formed_verdict
-from ircli.verify.verdict import OF_VALUES
+from ircli.verify.verdict import CONDITIONS, OF_VALUES
 
 
 def _parse_checks(ctx: click.Context, option: click.Parameter, given: str | None) -> list[str] | None:
@@ -51,6 +51,7 @@ def _parse_checks(ctx: click.Context, option: click.Parameter, given: str | None
 @click.option(
     "--checks", callback=_parse_checks, metavar=",".join(CHECKS), help="The checks to run; by default, all that can."
 )
+@click.option("--assume", multiple=True, type=click.Choice(list(CONDITIONS)), help="A condition for the proof.")
 @inputs_option
 @json_option
 @junit_option
@@ -63,6 +64,7 @@ def command(
     first: str,
     second: str | None,
     checks: list[str] | None,
+    assume: Sequence[str],
     inputs: Sequence[str],
     as_json: bool,
     junit: str | None,
@@ -79,7 +81,7 @@ def command(
     """
     spare_inputs()
     try:
-        verdict = _run_checks(first, second, checks, inputs, source, passes, witness)
+        verdict = _run_checks(first, second, checks, assume, inputs, source, passes, witness)
     except IllFormedRank as error:
         verdict = ill_formed_verdict(error)
     if witness and verdict.witness is not None:
@@ -92,6 +94,7 @@ def _run_checks(
     first: str,
     second: str | None,
     checks: list[str] | None,
+    assume: Sequence[str],
     inputs: Sequence[str],
     source: Source,
     passes: Passes,
@@ -110,6 +113,6 @@ def _run_checks(
         raise InputError("--witness can take no effect, since no values are compared", hint=hint)
     tensors = ircli.load_tensors(inputs) if inputs else None
     if whole and second is None:
-        return ircli.verify_program(whole, checks=checks, inputs=tensors, **passes.keywords())
+        return ircli.verify_program(whole, checks=checks, inputs=tensors, assume=assume, **passes.keywords())
     passes.refuse_if_given("these are rank programs")
-    return ircli.verify_ranks(ranks, whole, checks=checks, inputs=tensors)
+    return ircli.verify_ranks(ranks, whole, checks=checks, inputs=tensors, assume=assume)

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import product
 from math import prod
+from operator import mul
 from typing import NamedTuple
 
 from ircli.ir.boxes import Box, Shape, Span
+
+Dims = tuple[tuple[int, int], ...]
 
 
 def strides_of(shape: Shape) -> Shape:
@@ -15,15 +18,37 @@ def strides_of(shape: Shape) -> Shape:
     return tuple([prod(shape[dim + 1 :]) for dim in range(len(shape))])
 
 
+def unravel(index: int, shape: Shape) -> Shape:
+    """The first dimension takes what is left, so an index beyond the tensor shows."""
+    place = []
+    for size in shape[:0:-1]:
+        place.append(index % size)
+        index //= size
+    return (index, *place[::-1]) if shape else ()
+
+
+def split_range(span: Span, shape: Shape) -> list[Box]:
+    """The boxes that make up a range of the flattened tensor, in order."""
+    boxes, (start, stop), strides = [], span, strides_of(shape)
+    while start < stop and shape:
+        dim = next(dim for dim, unit in enumerate(strides) if start % unit == 0 and start + unit <= stop)
+        corner = unravel(start, shape)
+        count = min((stop - start) // strides[dim], shape[dim] - corner[dim])
+        spans = [(at, at + 1) for at in corner[:dim]]
+        boxes.append((*spans, (corner[dim], corner[dim] + count), *((0, size) for size in shape[dim + 1 :])))
+        start += count * strides[dim]
+    return boxes if shape else [()]
+
+
 class IndexMap(NamedTuple):
     """The elements `offset + i0 * stride0 + i1 * stride1 + ...` of a flattened tensor. The last `i` runs fastest.
 
     `dims` has a size and a stride for each `i`. The holder's own shape is no part of the map, so a reshape leaves it
-    as it is. In a class of ranks, `offset` may be a symbol.
+    as it is. A stride of 0 repeats elements. In a class of ranks, `offset` may be a symbol.
     """
 
     offset: int
-    dims: tuple[tuple[int, int], ...]
+    dims: Dims
 
     @staticmethod
     def of(offset: int, dims: Iterable[tuple[int, int]]) -> IndexMap:
@@ -42,6 +67,19 @@ class IndexMap(NamedTuple):
         strides = strides_of(shape)
         offset = sum(start * stride for (start, _), stride in zip(box, strides))
         return IndexMap.of(offset, [(stop - start, stride) for (start, stop), stride in zip(box, strides)])
+
+    @staticmethod
+    def of_all(size: int) -> IndexMap:
+        return IndexMap.of(0, [(size, 1)])
+
+    @property
+    def reach(self) -> int:
+        """The distance from its first element to its last."""
+        return sum((size - 1) * stride for size, stride in self.dims)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return not self.dims or (len(self.dims) == 1 and self.dims[0][1] == 1)
 
     @property
     def size(self) -> int:
@@ -63,6 +101,67 @@ class IndexMap(NamedTuple):
         for corner in product(*steps) if length else ():
             start = self.offset + sum(corner)
             yield start, start + length
+
+    def split(self, shape: Shape) -> list[Dims] | None:
+        """Its `dims` for each dimension of a holder of that shape, if none of those cuts across one."""
+        rest, parts = list(self.dims), []
+        for length in reversed(shape):
+            own: Dims = ()
+            while length > 1:
+                size, stride = rest.pop()
+                taken = min(size, length)
+                if size % taken or length % taken:
+                    return None
+                rest += [(size // taken, stride * taken)] * (size > taken)
+                own, length = ((taken, stride), *own), length // taken
+            parts.append(own)
+        return parts[::-1]
+
+    def align(self, shape: Shape) -> tuple[Shape, list[tuple[int, Shape]]] | None:
+        """The same in a tensor's own coordinates: the first element's, and a size and a step for each `i`.
+
+        None if it runs over the end of a row, and that does not happen at regular places.
+        """
+        steps: list[tuple[int, Shape]] = []
+        for size, stride in reversed(self.dims):
+            while size > 1:
+                step = unravel(stride, shape)
+                fitting = min((-(-length // each) for each, length in zip(step, shape) if each), default=size)
+                count = min(size, fitting)
+                if count < 2 or size % count:
+                    return None
+                steps.append((count, step))
+                size, stride = size // count, stride * count
+        corner = unravel(self.offset, shape)
+        for dim, (start, length) in enumerate(zip(corner, shape)):
+            if start < 0 or start + sum((size - 1) * step[dim] for size, step in steps) >= length:
+                return None
+        return corner, steps[::-1]
+
+    def through(self, inner: IndexMap) -> IndexMap | None:
+        """Where these elements of a tensor lie, if that tensor is the `inner` elements of another."""
+        if len(inner.dims) <= 1:
+            unit = inner.dims[0][1] if inner.dims else 0
+            return IndexMap.of(inner.offset + self.offset * unit, [(size, step * unit) for size, step in self.dims])
+        if self.offset == 0 and self.is_contiguous and self.size == inner.size:
+            return inner
+        sizes, strides = zip(*inner.dims)
+        if (aligned := self.align(sizes)) is None:
+            return None
+        offset = inner.offset + sum(map(mul, aligned[0], strides))
+        return IndexMap.of(offset, [(size, sum(map(mul, step, strides))) for size, step in aligned[1]])
+
+    def by_dimension(self, local: Shape, shape: Shape) -> list[IndexMap] | None:
+        """The indices that each dimension of the holder takes of the same dimension of the tensor, if that says all."""
+        parts = self.split(local) if len(local) == len(shape) else None
+        if parts is None:
+            return None
+        taken = []
+        for dims, start, length, unit in zip(parts, unravel(self.offset, shape), shape, strides_of(shape)):
+            taken.append(IndexMap.of(start, [(size, stride // unit) for size, stride in dims]))
+            if any(stride % unit or not stride for _, stride in dims) or start + taken[-1].reach >= length:
+                return None
+        return taken
 
     def to_slices(self, shape: Shape) -> tuple[range, ...] | None:
         """The slice of each dimension that takes the same elements in the same order, if there are such."""

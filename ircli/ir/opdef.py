@@ -45,6 +45,7 @@ class OpDef:
     - `effects`: it acts outside the program, so it is never dropped or merged. So is one that communicates or writes.
     - `writes`: the index of the operand that it overwrites with its result.
     - `is_pointwise`: each element of its result comes from the same place in its broadcast operands.
+    - `commutes`: its two operands may be swapped.
     - `rearranges`: every element of its results is an element of an operand, at a place that the attributes fix.
     - `is_view`: it rearranges, and its results share the memory of its operand.
     - `takes_indices`: its second operand indexes a dimension of `size`, or else the `axis` of its first operand.
@@ -80,6 +81,7 @@ class OpDef:
         effects: bool = False,
         writes: int | None = None,
         is_pointwise: bool = False,
+        commutes: bool = False,
         rearranges: bool = False,
         is_view: bool = False,
         takes_indices: bool = False,
@@ -112,6 +114,7 @@ class OpDef:
         self.is_collective = communicates and "group" in self.attrs
         self.communicates, self.writes, self.accepts_stacks = communicates, writes, accepts_stacks
         self.selects, self.may_trap, self.surrogate = selects, may_trap, surrogate
+        self.commutes = commutes
         self.gives_way, self.declared_at = gives_way, calling_plugin()
         self.effects = effects or communicates or writes is not None
         self.type_rule: Hook | None = None

@@ -278,3 +278,7 @@ def _(y: TensorType, x: TensorType, dtype: str) -> Factors:
 
 def clip(x: Sym, low: Operand, high: Operand) -> Sym:
     return minimum(maximum(x, low), high)
+
+
+for _symmetric in (add, multiply, maximum, minimum, equal, not_equal, logical_and, logical_or, logical_xor):
+    _symmetric.commutes = True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ircli.formats import IllFormedRank
@@ -17,7 +17,7 @@ from ircli.verify.rules import check_plugin_rules
 from ircli.verify.state import find_stale_state
 from ircli.verify.structure import first_findings, interface_findings, local_findings
 from ircli.verify.symmetry.rank_classes import ill_formed_members
-from ircli.verify.verdict import CHECKS, OF_VALUES, Finding, Outcome, Verdict
+from ircli.verify.verdict import CHECKS, CONDITIONS, OF_VALUES, Finding, Outcome, Verdict
 from ircli.verify.world import World
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def verify(
     by_class: bool | None = None,
     races: Iterable[RankFault] = (),
     source: Program | None = None,
+    assume: Collection[str] = (),
 ) -> Verdict:
     """Checks rank programs, and with `reference` holds them against that one-device program.
 
@@ -43,13 +44,17 @@ def verify(
     `by_class` follows one program for each class of ranks; by default that is done in worlds of over 32.
     `races` are those of the programs as they were before their writes were resolved.
     `source` is the program that `reference` was made of, which shows the gradient rules that it rests on.
+    `assume` names the conditions that the proof may rest on.
     """
+    for name in assume:
+        if name not in CONDITIONS:
+            raise InputError(f"unknown condition {name!r}", hint=suggest(name, CONDITIONS))
     for name in checks or ():
         if name not in CHECKS:
             raise InputError(f"unknown check {name!r}", hint=suggest(name, CHECKS))
     wanted = tuple(checks or CHECKS)
     outcomes = dict.fromkeys(CHECKS, Outcome("skipped"))
-    for name, outcome in _outcomes(reference, ranks, wanted, inputs or {}, by_class, races, source):
+    for name, outcome in _outcomes(reference, ranks, wanted, inputs or {}, by_class, races, source, assume):
         if name in wanted or outcome.status == "failed":
             outcomes[name] = _add_sources(outcome, [*ranks, *filter(None, [reference])])
     return Verdict(outcomes, reference is not None, tuple(checks) if checks else None)
@@ -73,6 +78,7 @@ def _outcomes(
     by_class: bool | None,
     races: Iterable[RankFault],
     source: Program | None,
+    assume: Collection[str],
 ) -> Iterator[tuple[str, Outcome]]:
     """Those of the `wanted` checks, and of the checks that they rest on."""
     malformed = local_findings(ranks) or first_findings(ill_formed_members(ranks, every=False))
@@ -97,11 +103,16 @@ def _outcomes(
     elif faults or comm.status == "failed":
         yield from ((name, _skip_check("an earlier check failed")) for name in OF_VALUES)
     else:
-        yield from _value_outcomes(reference, world, wanted, inputs, source or reference)
+        yield from _value_outcomes(reference, world, wanted, inputs, source or reference, assume)
 
 
 def _value_outcomes(
-    reference: Program, world: World, wanted: Sequence[str], inputs: Mapping[str, Array], source: Program
+    reference: Program,
+    world: World,
+    wanted: Sequence[str],
+    inputs: Mapping[str, Array],
+    source: Program,
+    assume: Collection[str],
 ) -> Iterator[tuple[str, Outcome]]:
     """Both checks trust the rules of the ops, so a plug-in's are tested first."""
     checks = [name for name in OF_VALUES if name in wanted]
@@ -112,20 +123,24 @@ def _value_outcomes(
         yield checks[0], rules
         yield from ((name, _skip_check("an earlier check failed")) for name in checks[1:])
         return
-    for name, outcome in _prove_and_test(reference, world, checks, inputs):
+    for name, outcome in _prove_and_test(reference, world, checks, inputs, assume):
         # Simulation tests all rules but the gradient's, which both sides share.
         if outcome.status == "passed" and (name == "proof" or "train" in source.plan.given):
-            outcome = Outcome(rules.status, rules.findings, (*outcome.notes, *rules.notes))
+            outcome = outcome._replace(
+                status=rules.status, findings=rules.findings, notes=(*outcome.notes, *rules.notes)
+            )
         yield name, outcome
 
 
 def _prove_and_test(
-    reference: Program, world: World, wanted: Sequence[str], inputs: Mapping[str, Array]
+    reference: Program, world: World, wanted: Sequence[str], inputs: Mapping[str, Array], assume: Collection[str]
 ) -> Iterator[tuple[str, Outcome]]:
     """A proof that fails is borne out by inputs wherever the programs can be run, even if `numeric` is not wanted."""
-    proof = world.check_proof(reference) if "proof" in wanted else Outcome("skipped")
+    proof = world.check_proof(reference, assume) if "proof" in wanted else Outcome("skipped")
     numeric = Outcome("skipped")
-    if "numeric" in wanted or proof.status == "failed":
+    if proof.conditions:
+        numeric = _skip_check("its inputs would not keep to the proof's condition")
+    elif "numeric" in wanted or proof.status == "failed":
         numeric = _numeric(reference, world, inputs, proved=proof.status == "passed")
     has_run = numeric.status != "skipped" and all(finding.code != "cannot-run" for finding in numeric.findings)
     if proof.status == "failed" and numeric.status == "failed":

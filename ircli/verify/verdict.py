@@ -9,6 +9,8 @@ from ircli.support.errors import IrcliWarning, Location, RankFault, prefix_locat
 
 CHECKS = ("structure", "comm", "proof", "numeric")
 OF_VALUES = ("proof", "numeric")  # either is enough, and both need the whole program
+EQUAL_COUNTS = "equal-counts"
+CONDITIONS = {EQUAL_COUNTS: "every rank has as many labels that count"}  # on which a proof may rest
 _TRUSTED = " The proof passed, so suspect what it leaves out: an overflow, or the kernel of a custom op."
 
 Status = Literal["passed", "failed", "undecided", "skipped"]
@@ -57,12 +59,14 @@ class Outcome(NamedTuple):
     """The result of one check. `notes` say why it was skipped, or what it left out.
 
     A `witness` has a tensor for each input of the whole program, on which the rank programs differ from it.
+    A proof holds only under its `conditions`.
     """
 
     status: Status
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
     witness: Mapping[str, Any] | None = None
+    conditions: tuple[str, ...] = ()
 
 
 class Verdict(NamedTuple):
@@ -138,7 +142,8 @@ class Verdict(NamedTuple):
             return f"Undecided: {ranks} could be neither confirmed nor refuted."
         if checks["proof"] == "passed":
             inputs = "all parameters and batches, in the steps named" if self.is_of_script else "all inputs"
-            return f"Proved: {ranks} compute what one device does, for {inputs}."
+            proved = " and ".join(f"if {each}" for each in self.outcomes["proof"].conditions)
+            return f"Proved{proved and ' '}{proved}: {ranks} compute what one device does, for {inputs}."
         if checks["numeric"] == "passed":
             return f"Tested, not proved: on the inputs tried, {ranks} compute what one device does."
         if self.has_meaning:
@@ -147,4 +152,5 @@ class Verdict(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         findings = [finding.to_json() for finding in self.findings]
-        return {"ok": self.ok, "checks": self.checks, "findings": findings, "notes": self.notes, "blame": self.blame}
+        told = {"findings": findings, "notes": self.notes, "conditions": list(self.outcomes["proof"].conditions)}
+        return {"ok": self.ok, "checks": self.checks, **told, "blame": self.blame}

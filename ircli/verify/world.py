@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -63,16 +63,16 @@ class World:
         return check_comm(self.every_rank, reference)
 
     @report_progress("proof")
-    def check_proof(self, reference: Program) -> Outcome:
+    def check_proof(self, reference: Program, granted: Collection[str]) -> Outcome:
         if self._quotient:
             programs = self._quotient.programs
             with suppress(NotUniform):
-                if self._is_final(outcome := check_proof(reference, merge_micro_batches(programs))):
+                if self._is_final(outcome := check_proof(reference, merge_micro_batches(programs), granted)):
                     return outcome
             with suppress(NotUniform):
-                if self._is_final(outcome := check_proof(reference, programs)):
+                if self._is_final(outcome := check_proof(reference, programs, granted)):
                     return outcome
         if self.is_walkable:
-            return check_proof(reference, self.every_rank)
+            return check_proof(reference, self.every_rank, granted)
         message = "the ranks cannot be followed by class, and are too many to follow one by one"
         return Outcome("undecided", (self._odd or Finding("not-followed", message, hint="try a smaller --mesh"),))

@@ -24,7 +24,7 @@ def render_verdict(verdict: Verdict) -> Text:
     def line(content: str, style: str = "") -> None:
         text.append(escape_for_log(content) + "\n", style)
 
-    for name, (status, findings, notes, _) in verdict.outcomes.items():
+    for name, (status, findings, notes, *_) in verdict.outcomes.items():
         text.append(f"{name:<10} ").append(status, _COLOURS[status])
         line(f": {notes[0]}" if status == "skipped" and notes else "", "dim")
         counts: Counter[str] = Counter()

@@ -6,25 +6,28 @@ decompositions, computes over the real numbers, and looks at no tensor data. doc
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from math import inf
 from typing import NamedTuple
 
 from ircli.comm.world import rank_of
 from ircli.ir import Program, Shard, dtypes
-from ircli.ir.boxes import format_box
 from ircli.ir.ports import Holder, Result, group_by_term, holders_of, shard_of
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.support.errors import Location, RankFault
 from ircli.verify.proof import diagnostics
 from ircli.verify.proof.collective_rules import OutOfStep
+from ircli.verify.proof.deriving import Coverage
+from ircli.verify.proof.equalities import Equalities
 from ircli.verify.proof.facts import AbstractValue, Flaw, meet
 from ircli.verify.proof.interpreter import walk_ranks
-from ircli.verify.proof.op_rules import Coverage
-from ircli.verify.proof.partial_sums import Partial, Share
+from ircli.verify.proof.partial_sums import Partial, Share, divide_share
 from ircli.verify.proof.reductions import reduce_tensors
-from ircli.verify.proof.reference import CONSTANTS, Reference
-from ircli.verify.verdict import Finding, Outcome
+from ircli.verify.proof.reference import CONSTANTS, Ref, Reference
+from ircli.verify.proof.views import view_tensor
+from ircli.verify.symmetry.affine import NotUniform
+from ircli.verify.verdict import CONDITIONS, Finding, Outcome
 
 _SHOWN = 5
 _SURE_DIGITS = 18  # binary: frameworks print constants with as few as six decimal ones
@@ -43,21 +46,27 @@ class _Unproved(NamedTuple):
     order: float = inf
 
 
-def check_proof(reference: Program, ranks: Sequence[Program]) -> Outcome:
-    """Needs rank programs that pass `structure`, and do not fail `comm`."""
-    doubts = list(_Prover(unpack_vectors(reference), [unpack_vectors(rank) for rank in ranks]).doubts())
+def check_proof(reference: Program, ranks: Sequence[Program], granted: Collection[str] = ()) -> Outcome:
+    """Needs rank programs that pass `structure`, and do not fail `comm`. It may rest on the `granted` conditions."""
+    prover = _Prover(unpack_vectors(reference), [unpack_vectors(rank) for rank in ranks], granted)
+    doubts = list(prover.doubts())
+    if not doubts:
+        conditions = tuple(CONDITIONS[name] + (f" ({at})" if at else "") for name, at in prover.assumed.items())
+        return Outcome("passed", conditions=conditions)
     sure = [doubt for doubt in doubts if doubt.sure]
     places: dict[object, Finding] = {}
     for finding, _, source, _ in sorted(sure or doubts, key=lambda doubt: doubt.order):
         key = (finding.code, finding.hint, finding.code == "pending-reduction" or source)
         first = places.setdefault(key, finding)
         places[key] = first._replace(ranks=tuple(sorted({*first.ranks, *finding.ranks})))
-    return Outcome("failed" if sure else "undecided" if doubts else "passed", tuple(places.values())[:_SHOWN])
+    return Outcome("failed" if sure else "undecided", tuple(places.values())[:_SHOWN])
 
 
 class _Prover:
-    def __init__(self, reference: Program, ranks: Sequence[Program]) -> None:
+    def __init__(self, reference: Program, ranks: Sequence[Program], granted: Collection[str]) -> None:
         self.reference, self.ranks = Reference(reference), {rank_of(program): program for program in ranks}
+        self.equalities, self.granted = Equalities(self.reference), granted
+        self.assumed: dict[str, Location | None] = {}
         self.known: dict[tuple[int, int], AbstractValue] = {}
         self.coverage = Coverage({}, {})
 
@@ -68,7 +77,7 @@ class _Prover:
                 yield _Unproved(Finding("not-followed", message, (rank_of(program),), write.location, hint))
                 return
         try:
-            results, flaw, trap, self.coverage = walk_ranks(self.reference, [*self.ranks.values()])
+            walked = walk_ranks(self.equalities, [*self.ranks.values()], self.granted)
         except OutOfStep as stop:
             message = (
                 f"{stop.post} on rank {stop.post.rank} is not known to meet its peers in the same branch or iteration"
@@ -78,6 +87,7 @@ class _Prover:
         except RankFault as fault:
             yield _Unproved(Finding.of(fault)._replace(code="not-followed"))
             return
+        results, flaw, trap, self.coverage, self.assumed = walked
         for program in self.ranks.values():
             rank = rank_of(program)
             self.known |= {(rank, id(output)): known for output, known in zip(program.outputs, results[rank])}
@@ -117,11 +127,10 @@ class _Prover:
 
     def check_value(self, result: Result, holder: Holder, known: AbstractValue) -> _Unproved | None:
         (rank, output), ref = holder, self.reference.outputs[result]
-        box, facts = shard_of(output).box, known.of(ref)
-        if shard_of(output).elements:
-            message = f"on rank {rank}, {result} is no box"
-            return _Unproved(Finding("not-followed", message, (rank,), output.location), source=result)
-        held = [share for place, share in facts if meet(place, box) is not None]
+        shard = shard_of(output)
+        held = [] if shard.elements else [share for place, share in known.of(ref) if meet(place, shard.box) is not None]
+        if 1 not in held:
+            held = self.find_shares(known, ref, shard) or held
         if known.flaw:
             finding = self.explain_flaw(known.flaw)
             # A maximum over part of the range may serve as well as the full one, as the shift of a softmax does.
@@ -140,10 +149,21 @@ class _Prover:
             return _Unproved(
                 diagnostics.explain_lost_facts(known.lost, self.reference), source=known.lost.shown.origin.location
             )
-        message = f"on rank {rank}, {result} at {format_box(box)} is {diagnostics.describe(known)}"
+        message = f"on rank {rank}, {result} at {shard.place} is {diagnostics.describe(known)}"
         code = "wrong-piece" if ref.node in known.facts else "other-value"
         message += f", where the whole program has {ref.node.name}"
         return _Unproved(Finding(code, message, (rank,), output.location), source=result)
+
+    def find_shares(self, known: AbstractValue, ref: Ref, shard: Shard) -> list[Share]:
+        """Those at which the tensor is a shard of a value, by any view of it."""
+        with suppress(NotUniform):
+            wanted = view_tensor(self.equalities.value_of(ref), shard.index_map, known.type.shape)
+            maps, rooted = wanted.list_maps(), self.equalities.list_rooted(known)
+            if self.equalities.are_equal(known, wanted):
+                return [1]
+            shares = (divide_share(a[2], b[2]) for a in rooted for b in maps if a[:2] == b[:2])  # type: ignore[arg-type]
+            return [share for share in shares if share is not None]
+        return []
 
 
 def _is_beyond_rounding(share: Share, dtype: str) -> bool:

@@ -11,22 +11,36 @@ from typing import Any
 from ircli.ir import Box, TensorType
 from ircli.ir.boxes import with_span
 from ircli.support.recursion import recurse
-from ircli.verify.proof.facts import AbstractValue
+from ircli.verify.proof.facts import AbstractValue, at_member
 from ircli.verify.proof.partial_sums import Cell, Partial, Share, multiply_share, share_at
+from ircli.verify.proof.reductions import keep_addends
 from ircli.verify.proof.reference import CONSTANTS
+from ircli.verify.proof.views import assemble_tiles, reshape_tensor
 from ircli.verify.symmetry.affine import coordinate, names_in, substitute
 
 
 def sum_over_class(known: AbstractValue, name: str, size: int) -> AbstractValue | None:
     """The sum of the tensors of the members that differ in the coordinate `name`."""
-    if not _is_plain(known):
-        return None
     result, summer = AbstractValue(known.type, sources=[known]), _Summer(name, size)
+    if tiled := known.reshaped or (known.tiles and known):
+        tiles = [(box, sum_over_class(tile, name, size)) for box, tile in tiled.tiles]
+        parts = [(box, tile) for box, tile in tiles if tile and name not in names_in(box)]
+        return reshape_tensor(assemble_tiles(tiled.type, parts), known.type.shape) if len(parts) == len(tiles) else None
+    if known.number == 0:
+        return known
+    if not (known.facts or known.maps) or not CONSTANTS.isdisjoint(known.facts) or known.neutral or known.empty:
+        return None
     for node, facts in known.facts.items():
         for place, share in facts:
             if name in names_in(place) or (total := summer.total(share)) is None:
                 return None
             result.add(node, place, total)
+    for node, elements, share in known.maps:
+        if name in names_in(elements) or (total := summer.total(share)) is None:
+            return None
+        result.add_map(node, elements, total)
+    if known.addends:
+        keep_addends(result, lambda: [at_member(known, {name: index}) for index in range(size)])
     result.unsure |= known.flaw is not None and summer.met_replicas
     return result
 

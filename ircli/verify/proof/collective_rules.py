@@ -16,17 +16,14 @@ from ircli.verify.proof.class_sums import gather_over_class, sum_over_class
 from ircli.verify.proof.facts import (
     AbstractValue,
     Step,
-    assemble_tiles,
     at_member,
-    boxes_along,
-    concat_tensors,
     constant_tensor,
     scale_tensor,
-    slice_tensor,
 )
 from ircli.verify.proof.reductions import reduce_tensors
 from ircli.verify.proof.reference import element_type
 from ircli.verify.proof.traps import Guards
+from ircli.verify.proof.views import assemble_tiles, boxes_along, concat_tensors, slice_tensor
 from ircli.verify.symmetry.affine import drop_primes, substitute
 from ircli.verify.symmetry.quotient import PATTERN, Pattern
 
@@ -90,7 +87,7 @@ class FactTransport:
 
 
 def _deliver(post: PostedOp, known: AbstractValue, sources: Sequence[AbstractValue]) -> Payload:
-    if not known.facts and known.lost is None:
+    if not (known.facts or known.maps) and known.lost is None:
         known.lost = Step(post.rank, post.op, sources)
     return Payload(known)
 

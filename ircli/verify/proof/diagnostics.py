@@ -8,13 +8,15 @@ from ircli.comm.posted import PostedOp
 from ircli.comm.world import rank_of
 from ircli.ir import Op, Program
 from ircli.ir.opdef import format_attr
+from ircli.ops.elementwise import divide
 from ircli.support.errors import Location
+from ircli.verify.proof.deriving import Coverage
 from ircli.verify.proof.facts import AbstractValue, Flaw, Place, Step
-from ircli.verify.proof.op_rules import Coverage
+from ircli.verify.proof.lemmas.algebra import is_count
 from ircli.verify.proof.partial_sums import Partial, Share
 from ircli.verify.proof.reference import CONSTANTS, Node, Reference, ReferenceOp
 from ircli.verify.symmetry.affine import names_in
-from ircli.verify.verdict import Finding
+from ircli.verify.verdict import CONDITIONS, EQUAL_COUNTS, Finding
 
 
 def _format_place(place: Place) -> str:
@@ -103,6 +105,10 @@ def _subject(step: Step, index: int) -> str:
 
 def explain_flaw(flaw: Flaw, program: Program, coverage: Coverage) -> Finding:
     step = flaw.step
+    if step.op.kind is divide and flaw.operand == 1 and isinstance(flaw.share, Partial) and is_count(flaw.share):
+        message = f"rank {step.rank} divides by its own count, so the ranks can only take a mean of means"
+        hint = f"all-reduce the count first or, if {CONDITIONS[EQUAL_COUNTS]}, give --assume {EQUAL_COUNTS}"
+        return Finding("wrong-terms", message, (step.rank,), step.shown.location, hint)
     use = f"{step.shown.kind.name} reads it"
     return explain_share(_subject(step, flaw.operand), use, flaw.share, program, step.shown.location, coverage)
 
@@ -117,7 +123,7 @@ def explain_trap(step: Step) -> Finding:
 def describe(known: AbstractValue) -> str:
     if known.number is not None:
         return f"the constant {float(known.number):g}"
-    if known.tiles:
+    if known.tiles or known.reshaped:
         return "parts of values, in an order that makes no box of one"
     for node, facts in known.facts.items():
         place, share = facts[0]
@@ -126,6 +132,8 @@ def describe(known: AbstractValue) -> str:
             part = "a term of "
         name = node.name if node in CONSTANTS or " " in node.name else f"`{node.name}`"
         return f"{part}{name}{_format_place(place) if place else ''}"
+    for node, elements, _ in known.maps:
+        return f"the elements {elements} of `{node.name}`"
     return "empty" if known.empty else "unknown"
 
 

@@ -9,9 +9,9 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from ircli.ir import Attrs, Box, OpDef, Rule, Shape, Site
+from ircli.ir import Attrs, Box, IndexMap, OpDef, Rule, Shape, Site
 from ircli.ir.attrs import freeze
-from ircli.ir.boxes import Span
+from ircli.ir.boxes import Span, full_box
 from ircli.ir.factors import Dims
 from ircli.verify.proof.facts import Place
 from ircli.verify.proof.partial_sums import Scale
@@ -27,15 +27,19 @@ class Side(NamedTuple):
 
 
 class Placing(NamedTuple):
-    """Where the results lie, and the box of the reduced range that they cover.
+    """Where the results lie, and the boxes of the reduced range that they cover.
 
     Where the operands are the same all along a reduced factor, the box spans it, and `weight` has the part covered.
     """
 
-    results: tuple[Place, ...]
+    results: tuple[Place | IndexMap, ...]
     extents: Shape
-    covered: Box
+    covered: tuple[Box, ...]
     weight: Scale
+
+    @property
+    def covers_all(self) -> bool:
+        return self.covered == (full_box(self.extents),)
 
 
 @cache
@@ -149,7 +153,7 @@ class _Geometry:
         covered = tuple((starts[f], starts[f] + lengths[f]) if f in starts else (0, rule.sizes[f]) for f in reduced)
         weight = prod(Fraction(lengths[f], rule.sizes[f]) for f in reduced if f not in starts or not lengths[f])
         results = tuple(self.place(dims, shape, starts) for dims, shape in zip(rule.results, shapes))
-        return Placing(results, tuple(rule.sizes[factor] for factor in reduced), covered, weight)
+        return Placing(results, tuple(rule.sizes[factor] for factor in reduced), (covered,), weight)
 
 
 def _offsets(attrs: Attrs) -> tuple[int, ...]:

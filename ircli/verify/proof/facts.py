@@ -1,26 +1,30 @@
-"""What is known of a local tensor, and what slicing, concatenating and reducing make of that.
+"""What is known of a local tensor.
 
-A fact says: "this tensor is that box of that global node, at that share". A span of None says that the node is
+A fact says: "this tensor is these elements of that global node, at that share". The elements are an index map. Nearly
+always they are a box, which is kept as that, since boxes are quicker to match. A span of None says that the node is
 the same all along that dimension, so that the tensor is its box wherever the box is put.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
-from itertools import accumulate, pairwise
+from functools import cache
 from typing import NamedTuple
 
-from ircli.ir import Box, Literal, Number, Op, Shape, StackType, TensorType, Value, dtypes
-from ircli.ir.boxes import Span, extent, full_box, overlap, relative_box, with_span
+from ircli.ir import Box, IndexMap, Literal, Number, Op, Shape, StackType, TensorType, Value, dtypes
+from ircli.ir.boxes import Span
+from ircli.ir.index_maps import strides_of
 from ircli.verify.proof.partial_sums import Partial, Scale, Share, divide_share, multiply_share, share_at
 from ircli.verify.proof.reference import CONSTANTS, ONE, Node, Ref, constant, element_type, literal_value
 from ircli.verify.proof.traps import Guards
-from ircli.verify.symmetry.affine import substitute
+from ircli.verify.symmetry.affine import NotUniform, substitute
 
 Place = tuple[Span | None, ...]
 Fact = tuple[Place, Share]  # a constant has the place ()
 Facts = dict[Node, list[Fact]]
+Mapped = tuple[Node, IndexMap, Share]
 
 _DEEPEST_TILES = 200  # tiles of tiles, which are followed by recursion
 _MOST_READINGS = 128  # as terms of one node; they can multiply at each op, and to forget a fact is sound
@@ -53,28 +57,34 @@ class Flaw(NamedTuple):
 class AbstractValue:
     """All the facts about one local tensor; it may be several global values at once.
 
-    A tensor that is no box of anything may still be `tiles` that are. `lost` is the first step that gave no fact.
+    `facts` has the boxes, and `maps` the others. A tensor that is no part of any one node may still be `tiles` that
+    are, or the `reshaped` of such a tensor, or a sum whose `addends` are; those are worked out only if they are needed.
+    `lost` is the first step that gave no fact.
     After a `flaw`, the facts are those that would hold without it: they explain a fault, and prove nothing.
     With `unsure`, facts that show a fault may not be all that holds, so they do not refute the rank programs.
     `neutral` names a reduction to which the tensor adds nothing.
     """
 
-    __slots__ = ("depth", "facts", "flaw", "is_stack", "lost", "neutral", "tiles", "type", "unsure")
+    maps: Sequence[Mapped] = ()
+    tiles: Sequence[tuple[Box, AbstractValue]] = ()
+    reshaped: AbstractValue | None = None
+    addends: Callable[[], Sequence[AbstractValue]] | None = None
+    depth = 0  # of the tiles, or of the views of a sum, that lie inside each other
+    neutral = ""
+    lost: Step | None = None
+    flaw: Flaw | None = None
+    unsure = is_stack = is_complete = False
 
     def __init__(self, type_: TensorType, facts: Facts | None = None, sources: Iterable[AbstractValue] = ()) -> None:
         self.type = type_
         self.facts = facts or {}
-        self.tiles: Sequence[tuple[Box, AbstractValue]] = ()
-        self.depth = 0  # of its tiles
-        self.neutral = ""
-        self.lost: Step | None = None
-        self.flaw: Flaw | None = None
-        self.unsure = self.is_stack = False
         for source in sources:
-            self.flaw = self.flaw or source.flaw
-            self.unsure |= source.unsure
-            if not self.facts and not source.facts:
-                self.lost = self.lost or source.lost
+            if source.flaw and not self.flaw:
+                self.flaw = source.flaw
+            if source.unsure:
+                self.unsure = True
+            if source.lost and not (self.lost or self.facts or source.facts):
+                self.lost = source.lost
 
     @staticmethod
     def about(value: Value, sources: Iterable[AbstractValue] = ()) -> AbstractValue:
@@ -87,6 +97,10 @@ class AbstractValue:
     def empty(self) -> bool:
         """Whether there is nothing to know. A stack of empty tensors still has a depth."""
         return 0 in self.type.shape and not self.is_stack
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.facts or self.maps or self.tiles or self.reshaped or self.neutral)
 
     @property
     def number(self) -> Scale | None:
@@ -108,17 +122,63 @@ class AbstractValue:
                 return
         listed.append(fact)
 
+    def add_map(self, node: Node, elements: IndexMap, share: Share | None) -> None:
+        if share is None or share == 0 or node in CONSTANTS:
+            self.add(node, (), share)
+        elif (box := _as_box(elements, self.type.shape, node.shape)) is not None:
+            self.add(node, box, share)
+        elif (node, elements, share) not in self.maps and len(self.maps) < _MOST_READINGS:
+            self.maps = [*self.maps, (node, elements, share)]
+
+    def list_maps(self) -> list[Mapped]:
+        """All facts but those about constants, as index maps."""
+        boxes = ((node, *fact) for node, facts in self.facts.items() if node not in CONSTANTS for fact in facts)
+        return [
+            *((node, _as_map(place, self.type.shape, node.shape), share) for node, place, share in boxes),
+            *self.maps,
+        ]
+
     def copy_facts(self, other: AbstractValue) -> None:
         self.facts = {node: list(facts) for node, facts in other.facts.items()}
-        self.tiles, self.depth, self.neutral = other.tiles, other.depth, other.neutral
+        self.maps, self.tiles, self.reshaped, self.addends = other.maps, other.tiles, other.reshaped, other.addends
+        self.depth, self.neutral = other.depth, other.neutral
         self.unsure |= other.unsure
+
+    def learn(self, other: AbstractValue) -> None:
+        """Adds what is known of an equal tensor of the same shape."""
+        for node, facts in other.facts.items():
+            for place, share in facts:
+                self.add(node, place, share)
+        for mapped in other.maps:
+            self.add_map(*mapped)
+        if not (self.tiles or self.reshaped):
+            self.tiles, self.reshaped = other.tiles, other.reshaped
+        self.addends, self.depth = self.addends or other.addends, max(self.depth, other.depth)
+        self.flaw, self.neutral, self.unsure = (
+            self.flaw or other.flaw,
+            self.neutral or other.neutral,
+            self.unsure or other.unsure,
+        )
 
     def set_tiles(self, tiles: Sequence[tuple[Box, AbstractValue]]) -> None:
         depth = max((tile.depth + 1 for _, tile in tiles), default=0)
         if depth > _DEEPEST_TILES:
             self.unsure = True
-        else:
+        elif tiles:
             self.tiles, self.depth = tiles, depth
+
+    def follow_addends(self, source: AbstractValue, change: Callable[[AbstractValue], AbstractValue]) -> None:
+        """This tensor is a linear `change` of the source, and so the sum of the changed addends."""
+        if (addends := source.addends) and source.depth < _DEEPEST_TILES:
+            self.addends, self.depth = lambda: list(map(change, addends())), max(self.depth, source.depth + 1)
+
+    def follow_parts(self, source: AbstractValue, change: Callable[[AbstractValue], AbstractValue]) -> None:
+        """As `follow_addends`, for a change that leaves each element in its place, and so each tile too."""
+        if source.tiles:
+            self.set_tiles([(box, change(tile)) for box, tile in source.tiles])
+        if source.reshaped:
+            self.reshaped, self.depth = change(source.reshaped), source.depth
+        self.follow_addends(source, change)
 
     def of(self, ref: Ref) -> list[Fact]:
         """The facts that make this tensor a box of a value of the whole program, with shares of that value."""
@@ -143,6 +203,22 @@ class AbstractValue:
         if not ref.scale:
             return 1 if self.number == 0 else None
         return None if self.number is None else Fraction(self.number) / ref.scale
+
+
+@cache
+def _as_map(place: Place, local: Shape, shape: Shape) -> IndexMap:
+    strides = strides_of(shape)
+    offset = sum(span[0] * stride for span, stride in zip(place, strides) if span)
+    return IndexMap.of(offset, [(size, stride if span else 0) for span, size, stride in zip(place, local, strides)])
+
+
+@cache
+def _as_box(elements: IndexMap, local: Shape, shape: Shape) -> Box | None:
+    with suppress(NotUniform):
+        taken = elements.by_dimension(local, shape) if 0 not in local else None
+        if taken is not None and all(each.is_contiguous for each in taken):
+            return tuple([(each.offset, each.offset + size) for each, size in zip(taken, local)])
+    return None
 
 
 def constant_tensor(type_: TensorType, number: Number) -> AbstractValue:
@@ -177,7 +253,9 @@ def scale_tensor(known: AbstractValue, factor: Scale) -> AbstractValue:
             product = multiply_share(share, factor)
             if node is not ONE or isinstance(product, Partial) or is_exact(known.type.dtype, product):
                 result.add(node, place, product)
-    result.set_tiles([(box, scale_tensor(tile, factor)) for box, tile in known.tiles])
+    for node, elements, share in known.maps:
+        result.add_map(node, elements, multiply_share(share, factor))
+    result.follow_parts(known, lambda part: scale_tensor(part, factor))
     return result
 
 
@@ -186,92 +264,12 @@ def at_member(known: AbstractValue, where: Mapping[str, int]) -> AbstractValue:
     result, shares = AbstractValue(known.type, sources=[known]), dict[Partial, Partial]()
     for node, facts in known.facts.items():
         result.facts[node] = [(substitute(place, where), share_at(share, where, shares)) for place, share in facts]
-    result.set_tiles([(substitute(box, where), at_member(tile, where)) for box, tile in known.tiles])
+    for node, elements, share in known.maps:
+        result.add_map(node, IndexMap(*substitute(elements, where)), share_at(share, where, shares))
+    result.follow_parts(known, lambda part: at_member(part, where))
+    result.tiles = [(substitute(box, where), tile) for box, tile in result.tiles]
     result.neutral = known.neutral
     return result
-
-
-def slice_tensor(known: AbstractValue, box: Box) -> AbstractValue:
-    """A box of the tensor."""
-    if box == full_box(known.type.shape):
-        return known
-    type_ = known.type.reshaped(extent(box))
-    if not known.facts and known.tiles:
-        shared = [(tile, tile_box, overlap(box, tile_box)) for tile_box, tile in known.tiles]
-        return assemble_tiles(
-            type_,
-            [
-                (relative_box(part, box), slice_tensor(tile, relative_box(part, at)))
-                for tile, at, part in shared
-                if part
-            ],
-        )
-    result = AbstractValue(type_, sources=[known])
-    result.neutral = known.neutral
-    for node, facts in known.facts.items():
-        for place, share in facts:
-            moved = tuple([span and (span[0] + start, span[0] + stop) for span, (start, stop) in zip(place, box)])
-            result.add(node, moved, share)
-    return result
-
-
-def assemble_tiles(type_: TensorType, parts: Sequence[tuple[Box, AbstractValue]]) -> AbstractValue:
-    """The tensor that `parts` fill exactly once."""
-    parts = [(box, part) for box, part in parts if not part.empty]
-    if any(part.type.dtype != type_.dtype for _, part in parts):
-        return AbstractValue(type_)
-    if len(parts) == 1:
-        return parts[0][1]
-    result = AbstractValue(type_, sources=[part for _, part in parts])
-    if not parts:
-        return result
-    (box, first), *others = parts
-    for node, facts in first.facts.items():
-        for own_place, share in facts:
-            place = _widen_place(own_place, box, type_.shape, node)
-            for tile in others:
-                place = None if place is None else _agree_with_tile(place, share, tile, type_.shape, node)
-            if place is not None:
-                result.add(node, place, share)
-    if len({part.neutral for _, part in parts}) == 1:
-        result.neutral = parts[0][1].neutral
-    if not result.facts:
-        result.set_tiles(parts)
-    return result
-
-
-def _agree_with_tile(
-    place: Place, share: Share, tile: tuple[Box, AbstractValue], shape: Shape, node: Node
-) -> Place | None:
-    """Narrows where a tensor of `shape` lies in the node to a place that a fact about its tile bears out."""
-    box, known = tile
-    for at, its_share in known.facts.get(node, ()):
-        implied = _widen_place(at, box, shape, node) if its_share == share else None
-        if implied is not None and (both := meet(place, implied)) is not None:
-            return both
-    return None
-
-
-def concat_tensors(type_: TensorType, parts: Sequence[AbstractValue], axis: int) -> AbstractValue:
-    boxes = boxes_along(type_, [part.type.shape[axis] for part in parts], axis)
-    return assemble_tiles(type_, list(zip(boxes, parts)))
-
-
-def boxes_along(outer: TensorType, sizes: Sequence[int], axis: int) -> list[Box]:
-    """Where shards of these sizes lie in a tensor that they fill, one after the other."""
-    edges = [0, *accumulate(sizes)]
-    return [with_span(full_box(outer.shape), axis, span) for span in pairwise(edges)]
-
-
-def _widen_place(place: Place, box: Box, shape: Shape, node: Node) -> Place | None:
-    """Where a tensor of `shape` lies in the node, if its `box` lies at `place`."""
-    spans: list[Span | None] = []
-    for span, (start, _), size, limit in zip(place, box, shape, node.shape):
-        corner = span[0] - start if span else 0
-        if corner < 0 or corner + size > limit:
-            return None
-        spans.append((corner, corner + size) if span or size == limit else None)
-    return tuple(spans)
 
 
 def is_exact(dtype: str, number: Share | None) -> bool:

@@ -7,8 +7,9 @@ from itertools import accumulate
 
 from ircli.ir import Seam, Strip
 from ircli.ir.boxes import full_box, with_span
-from ircli.verify.proof.facts import AbstractValue, Place, meet, slice_tensor
+from ircli.verify.proof.facts import AbstractValue, Place, meet
 from ircli.verify.proof.reference import CONSTANTS, Ref, Reference, ReferenceOp, constant
+from ircli.verify.proof.views import slice_tensor
 from ircli.verify.symmetry.affine import names_in
 
 Parts = Sequence[tuple[int, AbstractValue]]  # each with its distance from the start of the joined tensor

@@ -7,7 +7,7 @@ walk is repeated until a hypothesis holds, which proves it for every iteration.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -18,12 +18,14 @@ from ircli.comm.world import rank_of
 from ircli.ir import Block, Input, Op, Program, Value, dtypes
 from ircli.ir.ports import shard_of
 from ircli.ops.scheduling import call, function
+from ircli.support.errors import Location
 from ircli.support.progress import advance_progress, report_progress
 from ircli.verify.proof.collective_rules import FactTransport, Frame, OutOfStep, Payload
+from ircli.verify.proof.deriving import Coverage, Deriver, read
+from ircli.verify.proof.equalities import Equalities
 from ircli.verify.proof.facts import AbstractValue, Flaw, Place, Step, meet
-from ircli.verify.proof.op_rules import Coverage, Deriver, read
 from ircli.verify.proof.partial_sums import Partial, Share, is_linear
-from ircli.verify.proof.reference import Choice, Loop, Node, Ref, Reference, element_type
+from ircli.verify.proof.reference import Choice, Loop, Node, Ref, element_type
 from ircli.verify.proof.traps import Guards, may_trap, runs_too
 from ircli.verify.symmetry.quotient import PATTERN
 
@@ -39,15 +41,16 @@ class Walked(NamedTuple):
     flaw: Flaw | None
     trap: Step | None
     coverage: Coverage
+    assumed: dict[str, Location | None]
 
 
-def walk_ranks(reference: Reference, ranks: Sequence[Program]) -> Walked:
+def walk_ranks(equalities: Equalities, ranks: Sequence[Program], granted: Collection[str]) -> Walked:
     """Raises OutOfStep or RankFault where ranks cannot be followed."""
     bodies = {rank_of(program): body_of(program, keep_calls=True) for program in ranks}
     hypotheses: dict[PostedOp, Hypothesis] = {}
     while True:
         transport, coverage = FactTransport(), Coverage({}, {})
-        walkers = [_Walker(Deriver(reference, coverage), program, transport, hypotheses) for program in ranks]
+        walkers = [_Walker(Deriver(equalities, coverage, granted), program, transport, hypotheses) for program in ranks]
         network = Network(
             {walker.rank: walker.run(bodies[walker.rank]) for walker in walkers}, transport, same_shapes=True
         )
@@ -59,7 +62,8 @@ def walk_ranks(reference: Reference, ranks: Sequence[Program]) -> Walked:
             outputs = {rank: [payload.known for payload in payloads] for rank, payloads in network.finished.items()}
             flaw = next((walker.flaw for walker in walkers if walker.flaw), None)
             trap = next((step for walker in walkers for step in walker.deriver.traps), None)
-            return Walked(outputs, flaw, trap, coverage)
+            assumed = {name: at for walker in reversed(walkers) for name, at in walker.deriver.assumed.items()}
+            return Walked(outputs, flaw, trap, coverage, assumed)
 
 
 class _Walker:
@@ -83,13 +87,17 @@ class _Walker:
         ref = self.reference.inputs.get(entry.name)
         if not dtypes.is_float(known.type.dtype) and any(term.reduce == "avg" for term in terms):
             return known  # integers wrap round, so the average of such terms does not pass through linear ops
-        if ref is not None and elements is None and ref.type is known.type.reshaped(shape):
+        if ref is not None and ref.type is known.type.reshaped(shape):
             terms = tuple(sorted(terms))
             kind = next((term.reduce for term in terms if term.reduce != "avg"), "sum")
             variant, extents = tuple((term.reduce, term.of) for term in terms), tuple(term.of for term in terms)
             weight = next((term.of for term in terms if term.reduce == "avg"), 1)
             cell = tuple((term.term, term.term + 1) for term in terms), (weight,)
-            known.add(ref.node, box, self.reference.reduction(ref.node, variant, kind, extents).share([cell]))
+            share = self.reference.reduction(ref.node, variant, kind, extents).share([cell])
+            if elements is None:
+                known.add(ref.node, box, share)
+            elif not known.empty:
+                known.add_map(ref.node, elements, share)
         return known
 
     def block(self, block: Block, args: Sequence[AbstractValue], frames: tuple[Frame, ...]) -> Walk:
@@ -111,6 +119,9 @@ class _Walker:
                 self.transport.frames[PostedOp(self.rank, op.op if isinstance(op, Start | Finish) else op)] = frames
                 payloads = yield op, [Payload(known, frames, op.attrs.get(PATTERN)) for known in step.operands]
                 results = [payload.known for payload in payloads]
+                for result in results:
+                    if result.addends and not result.facts:
+                        self.deriver.equalities.complete(result)
                 if may_trap(op):
                     self.deriver.traps.append(step)
             else:

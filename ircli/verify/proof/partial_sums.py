@@ -64,11 +64,14 @@ class Reduction:
 
 
 def to_fraction(number: float) -> Scale:
-    """A finite number as a fraction. One that is the nearest float to a simple fraction, like 1/3, is that."""
+    """A finite number as a fraction. One that is the nearest float to a simple fraction, like 1/3, is that.
+
+    Any other is its shortest decimal, so that 5e-07 is half of 1e-06.
+    """
     if number == int(number):
         return int(number)
     simple = Fraction(number).limit_denominator(1 << 20)
-    return simple if float(simple) == number else Fraction(number)
+    return simple if float(simple) == number else Fraction(repr(number))
 
 
 def is_linear(share: Share) -> bool:
@@ -80,10 +83,15 @@ def multiply_share(share: Share, scale: Scale) -> Share | None:
     if scale == 1:
         return share
     if not isinstance(share, Partial):
-        return share * scale
+        return _round_to_one(share * scale)
     if share.reduction.kind != "sum":
         return None
     return share.reduction.partial(share.cells, share.scale * scale) if scale else 0
+
+
+def _round_to_one(number: Scale) -> Scale:
+    """Constants that were folded into each other, as 1 / sqrt(8) is, are right only to the last digits of an f64."""
+    return 1 if number.denominator >> 40 and 0 < number < 2 and abs(float(number - 1)) < 2.0**-49 else number
 
 
 def divide_share(share: Share, scale: Scale) -> Share | None:

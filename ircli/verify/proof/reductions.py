@@ -11,14 +11,13 @@ from ircli.verify.proof.facts import (
     AbstractValue,
     Fact,
     Place,
-    assemble_tiles,
     is_exact,
     meet,
     scale_tensor,
-    slice_tensor,
 )
 from ircli.verify.proof.partial_sums import Partial, Share, have_a_term_in_common, total_shares
 from ircli.verify.proof.reference import CONSTANTS, ONE, Node
+from ircli.verify.proof.views import assemble_tiles, find_tiling, reshape_tensor, tile_of
 
 NEUTRAL: dict[str, Number] = {"sum": 0, "avg": 0, "prod": 1, "max": -inf, "min": inf}
 _TRIES_PER_MEMBER = 8
@@ -30,9 +29,10 @@ def reduce_tensors(members: Sequence[AbstractValue], kind: str) -> AbstractValue
         return AbstractValue(members[0].type, sources=members)
     if kind == "avg":
         return scale_tensor(reduce_tensors(members, "sum"), Fraction(1, len(members)))
-    if tiles := next((member.tiles for member in members if member.tiles), None):
-        parts = [(box, reduce_tensors([slice_tensor(member, box) for member in members], kind)) for box, _ in tiles]
-        return assemble_tiles(members[0].type, parts)
+    if tiling := find_tiling(members):
+        (frame, boxes), type_ = tiling, members[0].type
+        parts = [(box, reduce_tensors([tile_of(member, frame, box) for member in members], kind)) for box in boxes]
+        return reshape_tensor(assemble_tiles(type_.reshaped(frame), parts), type_.shape)
     result = AbstractValue(members[0].type, sources=members)
     idle = [member.neutral == kind or member.number == NEUTRAL[kind] for member in members]
     if all(idle):
@@ -43,7 +43,26 @@ def reduce_tensors(members: Sequence[AbstractValue], kind: str) -> AbstractValue
             member.facts.get(node, []) for member, rests in zip(members, idle) if node in member.facts or not rests
         ]
         _add_reduced_facts(result, node, holders, kind)
+    active = [member for member, rests in zip(members, idle) if not rests]
+    for node, elements, _ in active[0].maps if active else ():
+        shares = [next((share for *same, share in member.maps if same == [node, elements]), None) for member in active]
+        if len(known := [share for share in shares if share is not None]) == len(shares):
+            result.add_map(node, elements, _total_share(known, kind))
+    if kind == "sum":
+        keep_addends(result, lambda: members)
     return result
+
+
+def keep_addends(result: AbstractValue, addends: Callable[[], Sequence[AbstractValue]]) -> None:
+    """A sum that is no complete value yet may become one in another order. Truth values do not add up."""
+    is_done = any(not isinstance(share, Partial) for facts in result.facts.values() for _, share in facts)
+    if not is_done and result.type.dtype != "bool":
+        result.addends = addends
+
+
+def _total_share(shares: Sequence[Share], kind: str) -> Share | None:
+    is_one = len(shares) == 1 or (kind in ("max", "min") and len(set(shares)) == 1)
+    return shares[0] if is_one else total_shares(shares, kind)
 
 
 def _add_reduced_facts(result: AbstractValue, node: Node, holders: Sequence[list[Fact]], kind: str) -> None:
@@ -51,10 +70,8 @@ def _add_reduced_facts(result: AbstractValue, node: Node, holders: Sequence[list
     if kind == "prod" and node is ONE:
         holders = [facts for facts in holders if facts != [((), 1)]] or holders[:1]
     for place, shares in _alignments(holders):
-        if len(shares) == 1 or (kind in ("max", "min") and len(set(shares)) == 1):
-            result.add(node, place, shares[0])
-        elif node not in CONSTANTS:
-            result.add(node, place, total_shares(shares, kind))
+        if len(shares) == 1 or (kind in ("max", "min") and len(set(shares)) == 1) or node not in CONSTANTS:
+            result.add(node, place, _total_share(shares, kind))
         elif node is ONE and is_exact(result.type.dtype, total := total_shares(shares, kind)):
             result.add(node, place, total)
         if result.flaw and node not in CONSTANTS:

@@ -19,12 +19,13 @@ from ircli.verify.structure import counterparts
 
 
 class Node:
-    """A global tensor. `name` and `op` are for messages."""
+    """A global tensor. `name` and `op` are for messages. A `maker` is a primitive op, or one that selects."""
 
-    __slots__ = ("name", "op", "shape")
+    __slots__ = ("dtype", "maker", "name", "op", "shape")
 
-    def __init__(self, name: str, shape: Shape = (), op: Op | None = None) -> None:
-        self.name, self.shape, self.op = name, shape, op
+    def __init__(self, name: str, shape: Shape = (), op: Op | None = None, dtype: str = "") -> None:
+        self.name, self.shape, self.op, self.dtype = name, shape, op, dtype
+        self.maker: ReferenceOp | None = None
 
 
 # Tensors of any shape that hold one number everywhere.
@@ -102,6 +103,15 @@ def element_type(value: Value) -> TensorType:
     return value.type.tensors[0].bare
 
 
+def may_scale(kind: OpDef) -> bool:
+    return kind.is_reshard or kind in (
+        *_COPIES_IF_TYPE_STAYS,
+        elementwise.negative,
+        elementwise.divide,
+        elementwise.multiply,
+    )
+
+
 def scaling(op: Op, numbers: Sequence[Scale | None]) -> tuple[int, Scale] | None:
     """The operand and the factor, if all that `op` does is to scale one operand. `numbers` are the constant ones."""
     kind, result = op.kind, op.results[0].type.bare if op.results else None
@@ -136,7 +146,9 @@ class Reference:
             names = (entry.name, *entry.aliases)
             known = next(filter(None, map(self.inputs.get, names)), None)
             self.inputs |= dict.fromkeys(
-                names, known or Ref(Node(entry.name, entry.value.shape), 1, element_type(entry.value))
+                names,
+                known
+                or Ref(Node(entry.name, entry.value.shape, None, entry.value.dtype), 1, element_type(entry.value)),
             )
         refs = self._block(program.body(), [self.inputs[entry.name] for entry in program.inputs], {}, None)
         self.outputs = {Result(output.name, output.update): ref for output, ref in zip(program.outputs, refs)}
@@ -144,9 +156,9 @@ class Reference:
 
     def reduction(self, source: Hashable, variant: Hashable, kind: str, extents: Shape) -> Reduction:
         """The one reduction that arises at `source`. Terms of different variants do not add up to a value."""
-        if (source, variant) not in self._reductions:
-            self._reductions[source, variant] = Reduction(source, kind, extents)
-        return self._reductions[source, variant]
+        if (key := (source, variant, extents)) not in self._reductions:
+            self._reductions[key] = Reduction(source, kind, extents)
+        return self._reductions[key]
 
     def _block(self, block: Block, args: Iterable[Ref], scope: dict[Value, Ref], within: Op | None) -> list[Ref]:
         """`within` is the user's op that the block is a decomposition of."""
@@ -202,6 +214,9 @@ class Reference:
     def _add_op(self, key: Hashable, op: Op, operands: tuple[Ref, ...], results: list[Ref]) -> ReferenceOp:
         reference_op = self._ops[key] = ReferenceOp(op, operands, results, len(self._ops))
         self.users_by_kind[op.kind, 0, None].append(reference_op)
+        for ref in results if op.kind.selects or not op.kind.expansion else ():
+            if ref.scale == 1 and ref.node not in CONSTANTS and not (operands and ref.node is operands[0].node):
+                ref.node.maker = reference_op
         for index, ref in enumerate(operands):
             self.users_by_kind[op.kind, index, ref.node].append(reference_op)
             self.uses[ref.node].append(reference_op)
@@ -239,6 +254,5 @@ def _empty_reduction(op: Op) -> int | None:
 
 def _new_nodes(values: Sequence[Value], shown: Op) -> list[Ref]:
     names = (value.name if value in shown.results else f"a step of {shown.kind.name}" for value in values)
-    return [
-        Ref(Node(name, element_type(value).shape, shown), 1, element_type(value)) for name, value in zip(names, values)
-    ]
+    types = map(element_type, values)
+    return [Ref(Node(name, type_.shape, shown, type_.dtype), 1, type_) for name, type_ in zip(names, types)]

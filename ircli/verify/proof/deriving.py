@@ -1,0 +1,144 @@
+"""Derives the facts about an op's results from those about its operands, by the factor rules and the lemmas."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from ircli.ir import Box, IndexMap, Literal, Op, Value, trace
+from ircli.ops.shape import concat
+from ircli.support.errors import Location
+from ircli.verify.proof.equalities import Equalities
+from ircli.verify.proof.facts import AbstractValue, Flaw, Step, literal_tensor
+from ircli.verify.proof.forms import match_forms
+from ircli.verify.proof.halo import add_halo_facts
+from ircli.verify.proof.lemmas import lemmas_for
+from ircli.verify.proof.matching import Match, find_candidates, match_boxes, result_share
+from ircli.verify.proof.partial_sums import Partial, multiply_share
+from ircli.verify.proof.reference import ReferenceOp
+from ircli.verify.proof.traps import may_trap, runs_too
+from ircli.verify.symmetry.affine import NotUniform, names_in
+
+
+class Coverage(NamedTuple):
+    """For messages: the boxes of a reduced range that a rank took, and the op in which it took less than all."""
+
+    boxes: dict[tuple[ReferenceOp, int], tuple[Box, ...]]
+    ops: dict[tuple[ReferenceOp, int], Op]
+
+
+class Deriver:
+    """`traps` are the steps that may stop their rank where the whole program goes on.
+
+    `assumed` has those of the `granted` conditions that a fact rests on, each with the first line that needs it.
+    """
+
+    def __init__(self, equalities: Equalities, coverage: Coverage, granted: Collection[str] = ()) -> None:
+        self.equalities, self.reference, self.coverage = equalities, equalities.reference, coverage
+        self.granted = granted
+        self.assumed: dict[str, Location | None] = {}
+        self.traps: list[Step] = []
+        self._matched: list[ReferenceOp] = []  # by the step at hand
+        self._matches: tuple[Step, list[Match]] | None = None
+
+    def derive(self, step: Step) -> list[AbstractValue]:
+        """An op may be one of the whole program's, on shards; it may also be the rank's own scaling, slicing or sum."""
+        op, operands = step.op, step.operands
+        results = [AbstractValue.about(value, operands) for value in op.results]
+        if all(result.empty for result in results) and not _may_trap_here(step):
+            return results
+        first, later = lemmas_for(op.kind)
+        for lemma in first if results else ():
+            if own := lemma.derive(step, self):
+                for result, known in zip(results, own):
+                    result.copy_facts(known)
+                break
+        outer, self._matched = self._matched, []
+        candidates = list(find_candidates(self.reference, op, operands))
+        for theirs in candidates:
+            for match in match_boxes(theirs, step):
+                self.add_facts(match, step, results)
+        if not self._matched and op.kind.expansion and not op.kind.selects:
+            self._matched = outer
+            return self._derive_by_decomposition(step)
+        if op.kind is concat:
+            add_halo_facts(self.reference, results[0], operands, op.attrs["axis"])
+        if results and not any(known.is_stack for known in (*operands, *results)):
+            for lemma in later:
+                if all(result.is_known or result.empty for result in results):
+                    break
+                with suppress(NotUniform):  # to lose a fact is sound
+                    for result, known in zip(results, lemma.derive(step, self) or ()):
+                        result.learn(known)
+        if _may_trap_here(step) and not any(runs_too(theirs.guards, step.guards) for theirs in self._matched):
+            self.traps.append(step)
+        self._matched = outer
+        self._explain_no_facts(step, results)
+        return results
+
+    def list_matches(self, step: Step) -> list[Match]:
+        """Every way in which the step is an op of the whole program, in any form and at any shares."""
+        if self._matches is None or self._matches[0] is not step:
+            self._matches = step, match_forms(self.equalities, step)
+        return self._matches[1]
+
+    def add_facts(
+        self, match: Match, step: Step, results: Sequence[AbstractValue], share: Partial | None = None
+    ) -> bool:
+        """Adds the facts that follow from a match. By default, the op's linearity gives the results' `share`."""
+        theirs, shares, placing, _ = match
+        found = share or result_share(self.reference, theirs, shares, placing)
+        if found is None:
+            return False
+        self._matched.append(theirs)
+        if isinstance(found, Partial):
+            self.coverage.boxes[theirs, step.rank] = placing.covered
+            if not placing.covers_all:
+                self.coverage.ops[theirs, step.rank] = step.shown
+        for result, ref, place in zip(results, theirs.results, placing.results):
+            if type(place) is IndexMap:
+                result.add_map(ref.node, place, multiply_share(found, ref.scale))
+            else:
+                result.add(ref.node, place, multiply_share(found, ref.scale))  # type: ignore[arg-type]
+        return True
+
+    def _explain_no_facts(self, step: Step, results: Sequence[AbstractValue]) -> None:
+        if results and not any(result.is_known for result in results):
+            outer, self._matched = self._matched, []
+            for match in self.list_matches(step):
+                if self._matched in ([], [match.theirs] * len(self._matched)):
+                    self._add_facts_but_for_shares(match, step, results)
+            self._matched = outer
+        for result in results:
+            result.lost = None if result.facts or result.maps else result.lost or step
+
+    def _add_facts_but_for_shares(self, match: Match, step: Step, results: Sequence[AbstractValue]) -> None:
+        """Operands at a wrong share are taken to be right, and the results remember that flaw."""
+        shares = match.shares
+        if 0 in shares or all(share == 1 for share in shares):
+            return
+        if self.add_facts(match._replace(shares=[1] * len(shares)), step, results):
+            index = max(range(len(shares)), key=lambda i: (isinstance(shares[i], Partial), shares[i] != 1))
+            for result in results:
+                own = len(shares) - 1 - index if match.is_swapped else index
+                result.flaw = result.flaw or Flaw(step, own, shares[index], match.theirs.number)
+
+    def _derive_by_decomposition(self, step: Step) -> list[AbstractValue]:
+        if names_in(tuple(step.op.attrs.values())):  # ops are built from numbers, not from symbols
+            raise NotUniform
+        inside = trace(step.op.kind, tuple([value.type.bare for value in step.op.operands]), step.op.attrs)
+        scope = dict(zip(inside.args, step.operands))
+        for op in inside.ops:
+            part = Step(step.rank, op, read(scope, op.operands, op), step.within or step, step.guards)
+            scope.update(zip(op.results, self.derive(part)))
+        return read(scope, inside.yields)
+
+
+def _may_trap_here(step: Step) -> bool:
+    """Indices come last, and where there are none, none is out of range."""
+    return may_trap(step.op) and not any(known.empty for known in step.operands[-1:])
+
+
+def read(scope: Mapping[Value, AbstractValue], values: Iterable[Value], user: Op | None = None) -> list[AbstractValue]:
+    return [literal_tensor(value, user) if isinstance(value, Literal) else scope[value] for value in values]

@@ -1,0 +1,150 @@
+"""Matches a rank's op with one of the whole program that is written in another form, or reads other views."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice, product
+
+from ircli.ir import IndexMap, Op, Shape, rule_of
+from ircli.ir.boxes import Span
+from ircli.ir.index_maps import strides_of
+from ircli.ops import reduction
+from ircli.ops.contraction import einsum, matmul
+from ircli.verify.proof.equalities import Equalities, holds, locate
+from ircli.verify.proof.factor_match import Placing
+from ircli.verify.proof.facts import AbstractValue, Place, Step
+from ircli.verify.proof.loop_nests import cover, lay_inside, nest_of_op
+from ircli.verify.proof.matching import Match, find_candidates, match_boxes, place_op
+from ircli.verify.proof.partial_sums import Share, divide_share
+from ircli.verify.proof.reference import CONSTANTS, Ref, ReferenceOp
+from ircli.verify.symmetry.affine import NotUniform
+
+_MOST_CHOICES = 64  # of facts about the operands, for one op of the whole program
+_Choice = tuple[IndexMap | None, Share]
+
+
+def _form_of(op: Op) -> Hashable:
+    """Ops of one form differ only in their loops. None says that the loops do not tell what an op computes."""
+    if op.kind in (matmul, einsum) and len(op.operands) == 2:
+        return "product"
+    if op.kind in (reduction.sum_, reduction.max_, reduction.min_, reduction.prod_):
+        return op.kind
+    return (op.kind, op.attrs) if op.kind.is_pointwise and not op.kind.expansion else None
+
+
+def match_forms(equalities: Equalities, step: Step) -> list[Match]:
+    op, operands, form = step.op, step.operands, _form_of(step.op)
+    matches = [x for theirs in find_candidates(equalities.reference, op, operands) for x in match_boxes(theirs, step)]
+    if any(known.is_stack or known.empty for known in operands) or op.regions:
+        return matches
+    telling = [rooted for known in operands if (rooted := equalities.list_rooted(known)) and known.number is None]
+    uses = ({x: None for node, *_ in rooted for x in equalities.list_uses(node)} for rooted in telling)
+    for theirs in min(uses, key=len, default={}):
+        with suppress(NotUniform):
+            if len(theirs.operands) != len(operands) or not all(ref.type.size for ref in theirs.operands):
+                continue
+            if form is not None and form == _form_of(theirs.op):
+                for is_swapped in (False, True)[: 1 + (form == "product" or op.kind.commutes)]:
+                    matches += _match_loops(equalities, theirs, step, is_swapped)
+            elif theirs.op.kind is op.kind:
+                matches += _match_dimensions(equalities, theirs, step)
+    return matches
+
+
+def _list_choices(equalities: Equalities, known: AbstractValue, ref: Ref) -> list[_Choice]:
+    """The operand's elements of the root of theirs, each with its share of their operand. A constant has none."""
+    node, _, scale = equalities.root_of(ref)
+    if node in CONSTANTS:
+        return [(None, share) for _, share in known.of(Ref(node, scale, known.type))]
+    shares = ((x, divide_share(share, scale)) for root, x, share in equalities.list_rooted(known) if root is node)
+    return [(elements, share) for elements, share in shares if share is not None]
+
+
+def _match_loops(equalities: Equalities, theirs: ReferenceOp, step: Step, is_swapped: bool) -> Iterator[Match]:
+    (result,), (ref,), order = step.op.results, theirs.results, slice(None, None, -1 if is_swapped else 1)
+    if result.dtype != ref.type.dtype and not holds(result.dtype, ref.type.dtype):
+        return
+    choices = [_list_choices(equalities, *pair) for pair in zip(step.operands[order], theirs.operands)]
+    roots = [None if root.node in CONSTANTS else root.elements for root in map(equalities.root_of, theirs.operands)]
+    shapes, rule = [x.type.shape for x in (*theirs.operands, ref)], theirs.rule
+    outer = nest_of_op(rule, shapes, roots) if all(choices) else None
+    for chosen in islice(product(*choices), _MOST_CHOICES) if outer else ():
+        own_shapes = [*(known.type.shape for known in step.operands), result.shape]
+        inner = nest_of_op(rule_of(step.op), own_shapes, [elements for elements, _ in chosen][order])
+        if inner and is_swapped:
+            loops = [loop._replace(strides=loop.strides[::-1]) for loop in inner.loops]
+            inner = inner._replace(offsets=inner.offsets[::-1], loops=loops)
+        found = inner and outer and lay_inside(inner, outer)
+        if found and (covered := cover(found[1], tuple(rule.sizes[factor] for factor in sorted(rule.reduced)))):
+            yield Match(theirs, [share for _, share in chosen], Placing((found[0],), *covered, 1), is_swapped)
+
+
+def _match_dimensions(equalities: Equalities, theirs: ReferenceOp, step: Step) -> Iterator[Match]:
+    """Any other op must have their dimensions. It may take each at strides, if it does not depend on the place."""
+    choices = [list(_list_by_dimension(equalities, *pair)) for pair in zip(step.operands, theirs.operands)]
+    for chosen in islice(product(*choices), _MOST_CHOICES):
+        taken, shares = [each for each, _ in chosen], [share for _, share in chosen]
+        strided = _find_strided(theirs, taken)
+        if strided is None:
+            continue
+        at_start, at_end = (
+            place_op(theirs, step, _stand_in(theirs, step, taken, is_last)) for is_last in (False, True)
+        )
+        for placing in at_start if at_end else ():
+            if found := _with_strides(theirs, placing, strided, step) if strided else placing:
+                yield Match(theirs, shares, found)
+
+
+def _list_by_dimension(
+    equalities: Equalities, known: AbstractValue, ref: Ref
+) -> Iterator[tuple[list[IndexMap] | None, Share]]:
+    for elements, share in (
+        _list_choices(equalities, known, ref) if len(known.type.shape) == len(ref.type.shape) else ()
+    ):
+        if elements is None:
+            yield None, share
+        elif (inside := locate(elements, equalities.root_of(ref).elements)) is not None:
+            taken = inside.by_dimension(known.type.shape, ref.type.shape)
+            yield from [] if taken is None else [(taken, share)]
+
+
+def _find_strided(theirs: ReferenceOp, taken: Sequence[list[IndexMap] | None]) -> dict[int, IndexMap] | None:
+    """The factors that are taken at strides. All operands must agree on them."""
+    dims = [pair for dims, each in zip(theirs.rule.operands, taken) for pair in zip(dims, each or ())]
+    strided = {factors[0]: indices for factors, indices in dims if len(factors) == 1 and not indices.is_contiguous}
+    is_plain = strided.keys().isdisjoint(factor for factors in theirs.rule.compound for factor in factors)
+    agree = all(strided[f[0]] == x if f and f[0] in strided else x.is_contiguous for f, x in dims)
+    return strided if is_plain and agree else None
+
+
+def _stand_in(
+    theirs: ReferenceOp, step: Step, taken: Sequence[list[IndexMap] | None], is_last: bool
+) -> tuple[Place, ...]:
+    """Boxes in place of strides, at one end of each dimension. An op that depends on the place fits only one end."""
+
+    def span(indices: IndexMap, length: int) -> Span:
+        start = indices.offset if indices.is_contiguous else (length - indices.size) * is_last
+        return start, start + indices.size
+
+    return tuple(
+        (None,) * len(ref.type.shape) if each is None else tuple(map(span, each, ref.type.shape))
+        for each, ref in zip(taken, theirs.operands)
+    )
+
+
+def _with_strides(theirs: ReferenceOp, placing: Placing, strided: dict[int, IndexMap], step: Step) -> Placing | None:
+    def flatten(dims: Sequence[tuple[int, ...]], spans: Sequence[Span | None], shape: Shape, local: Shape) -> IndexMap:
+        offset, steps = 0, list[tuple[int, int]]()
+        for factors, span, unit, size in zip(dims, spans, strides_of(shape), local):
+            own = IndexMap(span[0], ((size, 1),)) if span else IndexMap(0, ((size, 0),))
+            own = strided.get(factors[0], own) if factors else own
+            offset, steps = offset + own.offset * unit, steps + [(count, stride * unit) for count, stride in own.dims]
+        return IndexMap.of(offset, steps)
+
+    rule, (box,) = theirs.rule, placing.covered
+    reduced = [(factor,) for factor in sorted(rule.reduced)]
+    covered = cover(flatten(reduced, box, placing.extents, tuple(b - a for a, b in box)), placing.extents)
+    places = zip(rule.results, placing.results, theirs.results, step.op.results)
+    results = tuple(flatten(dims, place, ref.type.shape, value.shape) for dims, place, ref, value in places)  # type: ignore[arg-type]
+    return covered and Placing(results, *covered, placing.weight)

@@ -1,0 +1,111 @@
+"""Algebra of sums, constants, scales and maxima."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import TYPE_CHECKING
+
+from ircli.ir import dtypes
+from ircli.ops import elementwise as ops
+from ircli.ops.reduction import sum_
+from ircli.verify.proof.equalities import fold_constants
+from ircli.verify.proof.facts import Step, scale_tensor
+from ircli.verify.proof.lemmas.own_work import list_addends
+from ircli.verify.proof.lemmas.table import Results, blank_results, lemma
+from ircli.verify.proof.partial_sums import Partial, Share
+from ircli.verify.proof.reference import Node, ReferenceOp
+
+if TYPE_CHECKING:
+    from ircli.verify.proof.deriving import Deriver
+
+# The power at which an operand's scale comes out, where the op is not linear in it.
+_DEGREES = {(ops.divide, 1): -1, (ops.square, 0): 2}
+# The operands with which an op never falls.
+_RISING = {
+    **dict.fromkeys((ops.add, ops.maximum, ops.minimum), (0, 1)),
+    **dict.fromkeys((ops.subtract, ops.greater, ops.greater_equal, ops.exp, ops.tanh, ops.sigmoid, ops.erf), (0,)),
+    **dict.fromkeys((ops.less, ops.less_equal), (1,)),
+}
+
+
+@lemma("folding", when=lambda kind: kind.is_pointwise)
+def _(step: Step, deriver: Deriver) -> Results:
+    """A pointwise op on constants is the constant that its fold rule gives, on either side."""
+    results = blank_results(step)
+    if folded := fold_constants(step.op, [known.number for known in step.operands]):
+        results[0].add(folded[0], (), folded[1])
+    return results
+
+
+@lemma("sum in any order", ops.add, ops.subtract)
+def _(step: Step, deriver: Deriver) -> Results:
+    """Addition commutes and associates, on one rank and over ranks, so a sum is known by its addends.
+
+    Like addends are added up first. So a term may be added on one rank alone, before the others are reduced.
+    """
+    (result,) = blank_results(step)
+    result.addends = list_addends(step)
+    deriver.equalities.complete(result)
+    return [result]
+
+
+@lemma("scale of a power", ops.divide, ops.square)
+def _(step: Step, deriver: Deriver) -> Results:
+    """x / (c y) is (x / y) / c, and the square of c x is c c times that of x."""
+    return derive_scaled(step, deriver, lambda share: share) if dtypes.is_float(step.op.results[0].dtype) else None
+
+
+def derive_scaled(step: Step, deriver: Deriver, settle: Callable[[Share], Share]) -> Results:
+    """`settle` may turn a share that is partial into a number."""
+    (result,) = blank_results(step)
+    for match in deriver.list_matches(step):
+        shares, factor = list(match.shares), Fraction(1)
+        for index, share in enumerate(map(settle, match.shares)):
+            if (degree := _DEGREES.get((step.op.kind, index))) and share and not isinstance(share, Partial):
+                shares[index], factor = 1, factor * Fraction(share) ** degree
+        is_safe = dtypes.in_normal_range(factor, result.type.dtype) and result.type.dtype != "f16"
+        if is_safe and deriver.add_facts(match._replace(shares=shares), step, own := blank_results(step)):
+            result.learn(scale_tensor(own[0], factor))
+    return [result]
+
+
+@lemma("rising function", *_RISING)
+def _(step: Step, deriver: Deriver) -> Results:
+    """If f never falls, f(max(a, b)) is max(f(a), f(b)). So f of a partial maximum is a partial maximum of f.
+
+    The same holds of a minimum. Integers that are added may wrap round, and do not count.
+    """
+    results, kind = blank_results(step), step.op.kind
+    may_wrap = kind in (ops.add, ops.subtract) and not dtypes.is_float(results[0].type.dtype)
+    for match in () if may_wrap else deriver.list_matches(step):
+        off = [index for index, share in enumerate(match.shares) if share != 1]
+        share = match.shares[off[0]] if len(off) == 1 and off[0] in _RISING[kind] else None
+        if isinstance(share, Partial) and (inner := share.reduction).kind in ("max", "min"):
+            outer = deriver.reference.reduction(match.theirs, (inner, off[0]), inner.kind, inner.extents)
+            deriver.add_facts(match, step, results, outer.partial(share.cells, 1))
+    return results
+
+
+@lemma("count", ops.cast)
+def _(step: Step, deriver: Deriver) -> Results:
+    """A count of truth values cannot wrap round, so a cast to a float is linear in it."""
+    results = blank_results(step)
+    for match in deriver.list_matches(step) if dtypes.is_float(results[0].type.dtype) else ():
+        (share,) = match.shares
+        if isinstance(share, Partial) and is_count(share):
+            deriver.add_facts(match, step, results, share)
+    return results
+
+
+def is_count(share: Partial) -> bool:
+    """Whether it is some of the terms of a sum of truth values, each once."""
+    source = share.reduction.source
+    is_sum = isinstance(source, ReferenceOp) and source.op.kind is sum_ and _is_mask(source.operands[0].node)
+    return is_sum and share.scale > 0 and all(parts == (1,) for _, parts in share.cells)
+
+
+def _is_mask(node: Node) -> bool:
+    while (maker := node.maker) and (maker.op.kind is ops.cast or maker.op.kind.is_view) and node.dtype != "bool":
+        node = maker.operands[0].node
+    return node.dtype == "bool"
