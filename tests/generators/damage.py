@@ -156,8 +156,8 @@ def mutants(ranks, rng):
             yield damaged
 
 
-def agrees(meaning, ranks, seed):
-    for each in range(seed, seed + 3):
+def agrees(meaning, ranks, seed, trials=3):
+    for each in range(seed, seed + trials):
         inputs = random_inputs(meaning, each)
         expected = run_program(meaning, inputs, widen=True)
         try:
