@@ -19,7 +19,7 @@ from ircli.comm.deadlock import Wait, find_deadlock
 from ircli.comm.mismatches import check_collective, check_group_name, check_message
 from ircli.comm.posted import PostedOp
 from ircli.ir import Box, Op, Shape, Transfer, Value
-from ircli.ops.collectives import connect, transfers
+from ircli.ops.collectives import transfers
 from ircli.support.errors import RankFault
 
 T = TypeVar("T")
@@ -167,8 +167,7 @@ class Network(Generic[T]):
     def _join(self, work: _Work[T]) -> None:
         """The members' collectives on one communicator meet in order."""
         rank, op = work.post
-        if op.kind is connect:
-            check_group_name(work.post, self._connected)
+        check_group_name(work.post, self._connected)
         arrived = self._arrived[communicator(op)]
         arrived.setdefault(rank, deque()).append(work)
         if len(arrived) < len(op.attrs["group"]):

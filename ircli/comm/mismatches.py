@@ -11,6 +11,7 @@ from ircli.comm.posted import PostedOp
 from ircli.ir import Op, TensorType, Transfer, Type
 from ircli.ir.boxes import extent
 from ircli.ir.op_rules import types_of
+from ircli.ops.collectives import connect
 from ircli.support.errors import RankFault
 from ircli.support.text import format_group
 
@@ -89,10 +90,15 @@ def check_message(sender: PostedOp, sent: Transfer, receiver: PostedOp, wanted: 
         raise _type_mismatch(sender, [ours], receiver, [theirs])
 
 
+def names_group(op: Op) -> bool:
+    """Whether the op is a `connect` whose `comm` is the name of its group."""
+    return op.kind is connect and op.attrs["by"] in ("new_group", "first_call")
+
+
 def check_group_name(post: PostedOp, connected: dict[Hashable, PostedOp]) -> None:
     """Members find each other by the group's name alone, so no other group may have it. `connected` remembers each."""
     attrs = post.op.attrs
-    if attrs["by"] in ("new_group", "first_call"):
+    if names_group(post.op):
         first = connected.setdefault((attrs["comm"], attrs["backend"]), post)
         if set(first.op.attrs["group"]) != set(attrs["group"]):
             message = f"two groups have one name, so their members may mix:\n  rank {first.rank}: {first}"

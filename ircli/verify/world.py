@@ -58,8 +58,9 @@ class World:
 
     @report_progress("comm")
     def check_comm(self, reference: Program | None) -> Outcome:
-        if self._quotient and self._is_final(outcome := check_comm(self._quotient.programs, reference)):
-            return outcome
+        with suppress(NotUniform):
+            if self._quotient and self._is_final(outcome := check_comm(self._quotient.programs, reference)):
+                return outcome
         return check_comm(self.every_rank, reference)
 
     @report_progress("proof")

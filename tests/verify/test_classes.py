@@ -187,3 +187,116 @@ def test_a_plug_in_need_not_treat_ranks_alike(plug_in):
         whole = program(f"input x : f32[8@a]\ny = {op}(x)\noutput y", "a=4")
         classes = ircli.partition(whole, distinct=True, passes=passes)
         assert ircli.diff(expand_classes(classes), ircli.partition(whole, passes=passes)).equal
+
+
+BY_HAND = """input x : f32[8, 6]
+    input w : f32[6, 4]
+    input b : f32[8, 4]
+    h = tanh(add(matmul(x, w), b))
+    g = matmul(transpose(x), h)
+    s = sum(h, axis=[0])
+    output g, s"""
+
+
+def rank_by_hand(rank, backend):
+    """One of 4 data-parallel replicas of 2 tensor-parallel ranks. The second replica's w and b serve for all."""
+    dp, tp = divmod(rank, 2)
+    columns = f"{2 * tp}:{2 * tp + 2} of 4"
+    on = f"group={list(range(tp, 8, 2))}, comm={10 + tp}, backend={backend}"
+    return f"""program main rank({rank}) world(8) {{
+      input x : f32[2, 6] piece[{2 * dp}:{2 * dp + 2} of 8, 0:6 of 6]
+      input w : f32[6, 2] piece[0:6 of 6, {columns}]
+      input b : f32[8, 2] piece[0:8 of 8, {columns}]
+      connect(group={[2 * dp, 2 * dp + 1]}, comm={dp}, backend={backend})
+      connect({on})
+      w1 = broadcast(w, root={2 + tp}, {on})
+      b1 = scatter(b, root={2 + tp}, {on})
+      h = tanh(add(matmul(x, w1), b1))
+      g1 = matmul(transpose(x), h)
+      g = all_reduce(g1, {on}, use_calc_stream=false)
+      s1 = sum(h, axis=[0])
+      s = all_reduce(s1, {on}, use_calc_stream=false)
+      wait(g)
+      wait(comm={10 + tp})
+      output g piece[0:6 of 6, {columns}]
+      output s piece[{columns}]
+    }}"""
+
+
+def test_a_folder_with_roots_and_waits_is_proved_by_class(tmp_path, monkeypatch, too_large_to_walk, capsys):
+    monkeypatch.setattr(world, "SMALL_WORLD", 4)
+    (tmp_path / "whole.ir").write_text(ircli.write(program(BY_HAND)))
+    (folder := tmp_path / "ranks").mkdir()
+    for rank in range(8):
+        (folder / f"rank{rank}.ir").write_text(rank_by_hand(rank, "nccl"))
+    assert run_command(["verify", str(tmp_path / "whole.ir"), str(folder), "--checks", "structure,comm,proof"]) == 0
+    assert "the 8 ranks fall into 1 class" in "".join(capsys.readouterr())
+
+
+def by_class_and_by_rank(whole, texts):
+    ranks = list(map(ircli.parse, texts))
+    return [verify(whole, ranks, ["structure", "comm", "proof"], by_class=by_class) for by_class in (True, False)]
+
+
+@pytest.mark.parametrize("backend", ["null", "nccl", "gloo"])
+@pytest.mark.parametrize(
+    ("old", "new", "damaged", "code"),
+    [
+        (r"root=(\d)", lambda root: f"root={int(root[1]) + 4}", range(8), None),
+        (r"wait\(g\)", "", range(8), None),
+        (r"wait\(comm=\d+\)", "wait()", range(8), None),
+        (r"wait\(comm=\d+\)", "", range(8), "read-before-wait"),
+        (r"wait\(comm=1", "wait(comm=2", range(8), "read-before-wait"),
+        (r"wait\(comm=\d+", "wait(comm=10", range(8), "read-before-wait"),
+        (r"root=2", "root=4", [6], "root-mismatch"),
+        (r"comm=\d,", "comm=0,", range(8), "group-name"),
+        (r"comm=1(\d)", r"comm=\1", range(8), "group-name"),
+        (r"comm=11", "comm=10", range(1, 8, 2), "group-name"),
+        (r"connect\(group=\[\d, \d\].*", "", range(1, 8, 2), "missing-participant"),
+        (r"s = all_reduce\(s1,(.*?\[(\d))", r"s = broadcast(s1, root=\2,\1", range(8), "unproved"),
+        (r"s = all_reduce\(s1,(.*?\[(\d))", r"s = reduce(s1, root=\2,\1", range(8), "unproved"),
+        (r"(h = tanh.*matmul\()x(.*)", rf"\1broadcast(x, root=0, group={[*range(8)]})\2", range(8), "unproved"),
+        (r"(b1 = scatter.*?)\[(\d), (\d)", r"\1[\3, \2", range(8), "unproved"),
+    ],
+)
+def test_roots_waits_and_connects_are_judged_as_rank_by_rank(backend, old, new, damaged, code):
+    texts = [rank_by_hand(rank, backend) for rank in range(8)]
+    for rank in damaged:
+        texts[rank], count = re.subn(old, new, texts[rank])
+        assert count
+    by_class, by_rank = by_class_and_by_rank(program(BY_HAND), texts)
+    assert by_class.checks["comm"] == by_rank.checks["comm"]
+    for verdict in (by_class, by_rank):
+        assert (verdict.checks["proof"] == "passed") == (code is None), verdict.findings
+        assert code in (None, "unproved") or verdict.findings[0].code == code
+    assert code or any("fall into" in note for note in by_class.notes)
+
+
+def two_classes(first, second):
+    """Ranks 0 and 1 run the first ops, and ranks 2 and 3 the second."""
+    return [
+        f"""program main rank({rank}) world(4) {{
+          group pair = {[rank // 2 * 2, rank // 2 * 2 + 1]}
+          input x : f32[2] piece[0:2 of 2]
+          {second if rank // 2 else first}
+          output x piece[0:2 of 2]
+        }}"""
+        for rank in range(4)
+    ]
+
+
+def test_classes_that_name_different_members_of_one_class_as_the_root_do_not_match():
+    ops = (f"y = broadcast(x, group=[0, 1, 2, 3], root={root})" for root in (0, 1))
+    assert [each.findings[0].code for each in by_class_and_by_rank(None, two_classes(*ops))] == ["root-mismatch"] * 2
+
+
+@pytest.mark.parametrize(
+    ("backend", "other", "status"),
+    [("gloo", "comm=1", "passed"), ("nccl", "comm=1", "failed"), ("gloo", "comm=0", "failed")],
+)
+def test_crossed_asynchronous_ops_pass_only_on_separate_gloo_communicators(backend, other, status):
+    how = f"backend={backend}, use_calc_stream=false"
+    one = f"a = all_reduce(x, group=[0, 1, 2, 3], comm=0, {how})\n"
+    two = f"b = all_reduce(x, group=[2, 3, 0, 1], {other}, {how})\n"
+    verdicts = by_class_and_by_rank(None, two_classes(one + two, two + one))
+    assert [verdict.checks["comm"] for verdict in verdicts] == [status] * 2

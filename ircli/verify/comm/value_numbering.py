@@ -15,6 +15,7 @@ from ircli.ir.boxes import full_box
 from ircli.ir.movement import Group
 from ircli.ir.op_rules import types_of
 from ircli.ops.elementwise import identity, stop_gradient
+from ircli.verify.symmetry.quotient import PATTERN
 
 _NONE: frozenset[int] = frozenset()
 
@@ -72,7 +73,7 @@ class Numbering:
     def collective(self, posts: Sequence[PostedOp], operands: Sequence[list[int]]) -> list[list[int]]:
         """Where its movement is known, the ranks in the group do not matter: replicas that reduce apart agree."""
         op = posts[0].op
-        if movement := op.kind.movement:
+        if (movement := op.kind.movement) and PATTERN not in op.attrs:  # among classes, it moves otherwise
             results = [movement.deliver(members, op.attrs, self) for members in zip(*operands)]
             return [[result[index] for result in results] for index in range(len(posts))]
         met = self.number((op.kind, Attrs(op.attrs | {"use_calc_stream": None})), *chain(*operands))

@@ -126,7 +126,7 @@ def _collective_results(
 def _class_results(
     attrs: Attrs, movement: Movement, classes: Sequence[AbstractValue], type_: TensorType
 ) -> list[AbstractValue]:
-    """Each operand stands for those of a class, and so does each result. All members send, in equal shards."""
+    """Each operand stands for those of a class, and so does each result. Shards are equal."""
     pattern: Pattern = attrs[PATTERN]
     known_of, count = dict(zip(attrs["group"], classes)), len(pattern.members)
 
@@ -140,6 +140,11 @@ def _class_results(
         box, size = full_box(known.type.shape), known.type.shape[axis] // count
         return slice_tensor(known, with_span(box, axis, (index * size, (index + 1) * size)))
 
+    if pattern.root:
+        if movement.concat or movement.reduces:  # the root's result is unlike those of the rest of its class
+            return [AbstractValue(type_, sources=classes) for _ in classes]
+        sent = at_member(known_of[pattern.root.first], dict(pattern.root.where))
+        return [own_shard(sent, index) for _, index in pattern.places]
     if movement.concat and movement.split:
         arriving = ([own_shard(each, index) for each in members()] for _, index in pattern.places)
         return [concat_tensors(type_, shards, attrs[movement.concat]) for shards in arriving]

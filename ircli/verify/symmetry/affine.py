@@ -95,6 +95,14 @@ def _negative(number: Any) -> bool:
     return number.high < 0
 
 
+def may_equal(first: Any, second: Any) -> bool:
+    """False only if the two differ at all coordinates. None equals only itself."""
+    if first is None or second is None:
+        return first is second
+    difference = first - second
+    return difference.low <= 0 <= difference.high if isinstance(difference, Affine) else bool(difference == 0)
+
+
 def coordinate(name: str, size: int) -> Any:
     return _affine(0, (((name, size), 1),)) if size > 1 else 0
 

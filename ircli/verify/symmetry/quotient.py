@@ -2,24 +2,29 @@
 
 All classes have the same axes. Along each axis, an op either talks only to ranks at its own coordinate, or to the
 ranks at every coordinate. Then the members of a class move in step, and the world hangs exactly if the small
-world of the classes does.
+world of the classes does. That holds with a root too, since a collective waits for all its members alike.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import combinations, product
 from math import prod
 from typing import Any, NamedTuple
 
+from ircli.comm.backends import backend_of
+from ircli.comm.mismatches import names_group
 from ircli.comm.world import rank_of
 from ircli.ir import Attrs, Box, Op, Program, Transfer
 from ircli.ir.boxes import extent, full_box
 from ircli.ir.rank_classes import class_member, coordinates, rank_at
 from ircli.ops import collectives as ops
-from ircli.verify.symmetry.affine import NotUniform, coordinate, names_in, substitute
+from ircli.verify.symmetry.affine import NotUniform, coordinate, may_equal, names_in, substitute
 
 _POSITIONS = ("start", "stop", "offset")  # all that may differ between the members in an op that computes
-_PARTNERS = ("group", "peer", "sends", "recvs", "comm")  # and in one that communicates
+_PARTNERS = ("group", "peer", "sends", "recvs", "comm", "root")  # and in one that communicates
+_ROOTED = (ops.broadcast, ops.scatter, ops.reduce_, ops.gather)
 PATTERN = "pattern"  # the attribute in which an op of the quotient keeps whom it really talks to
 
 Where = tuple[tuple[str, int], ...]  # coordinates along the axes that an op spans
@@ -36,13 +41,14 @@ class Pattern(NamedTuple):
     """For a collective, its `members` and each class's `places` among them. For transfers, the boxes by class.
 
     `recvs` has every box that arrives. `sends` has one per class: the box for the receiver, whose coordinates are
-    the symbols that end in a prime.
+    the symbols that end in a prime. `root` is the member that is the root, if the collective has one.
     """
 
     members: tuple[Peer, ...] = ()
     places: tuple[tuple[int, Any], ...] = ()
     sends: tuple[tuple[int, Box], ...] = ()
     recvs: tuple[tuple[Peer, Box], ...] = ()
+    root: Peer | None = None
 
 
 class Quotient:
@@ -58,12 +64,19 @@ class Quotient:
             raise NotUniform
         self._places = {rank_at(c, steps): (rank_of(c), steps) for c in classes for steps in coordinates(self.axes)}
         self._symbols = [coordinate(axis.name, axis.size) for axis in self.axes]
-        self._links: dict[Hashable, int] = {}
+        self._links: dict[tuple[Any, Hashable], int] = {}  # by `comm`, and by what else must agree
+        self._queues: defaultdict[Hashable, dict[int, Any]] = defaultdict(dict)  # links off the stream, with `comm`
+        self._overtakes = False  # whether a rank may have several ops under way at once
+        self._named_groups: dict[Hashable, Hashable] = {}
         self._made: dict[Hashable, Attrs] = {}
         self.programs = [self._to_quotient(class_member(each, self._symbols)) for each in classes]
+        if self._overtakes:
+            self._require_separate_queues()
 
     def _to_quotient(self, program: Program) -> Program:
         def convert(op: Op) -> Op:
+            if op.kind is ops.wait:
+                return op
             if op.kind.communicates:
                 shapes = tuple([value.shape for value in op.operands + op.results])
                 key = (op.kind, op.attrs, shapes, program.rank)
@@ -81,15 +94,46 @@ class Quotient:
         shards = (*(entry.shard for entry in program.inputs), *(output.shard for output in program.outputs))
         if any(names_in((shard.shape, *(term.of for term in shard.pending))) for shard in shards if shard):
             raise NotUniform
-        return program.replace(ops=tuple(map(convert, program.ops)))
+        converted = tuple(map(convert, program.ops))
+        return program.replace(ops=tuple(self._with_waits_for_links(converted)))
+
+    def _with_waits_for_links(self, block: Sequence[Op]) -> Iterator[Op]:
+        """A wait for a `comm` becomes one for each link that was made of it."""
+        for op in block:
+            if op.kind is ops.wait and (comm := op.attrs["comm"]) is not None:
+                if op.operands:
+                    yield op.replace(attrs={"comm": None})
+                for (other, _), link in self._links.items():
+                    if other == comm:
+                        yield op.replace(operands=(), attrs={"comm": link})
+                    elif may_equal(other, comm):  # some members would wait for it, and others not
+                        raise NotUniform
+            elif op.regions and op.communicates:
+                regions = (region._replace(ops=tuple(self._with_waits_for_links(region.ops))) for region in op.regions)
+                yield op.replace(regions=tuple(regions))
+            else:
+                yield op
+
+    def _require_separate_queues(self) -> None:
+        """Ops on two links may overtake each other, so no member may have them on one communicator."""
+        for comms in self._queues.values():
+            if any(may_equal(*pair) for pair in combinations(comms.values(), 2)):
+                raise NotUniform
+
+    def _require_own_name(self, op: Op, members: Sequence[Peer]) -> None:
+        """The op stands for a group at each coordinate that it does not span. No two groups may have one name."""
+        spanned = dict(members[0].where)
+        others, group = [axis for axis in self.axes if axis.name not in spanned], frozenset(members)
+        for steps in product(*(range(axis.size) for axis in others)):
+            comm = substitute(op.attrs["comm"], {axis.name: count for axis, count in zip(others, steps)})
+            if self._named_groups.setdefault((comm, op.attrs["backend"]), (group, steps)) != (group, steps):
+                raise NotUniform
 
     def _attrs(self, op: Op, rank: int) -> Attrs:
-        if ops.is_asynchronous(op) or op.attrs.get("sizes"):
-            raise NotUniform
-        if op.kind is ops.connect:  # a class is one group here, which hides two groups that have one name
+        if op.attrs.get("sizes"):
             raise NotUniform
         _require_fixed(op.attrs, but=_PARTNERS)
-        if op.kind.movement and op.kind.movement.senders is None:  # then no member has a role of its own
+        if op.kind in _ROOTED or (op.kind.movement and op.kind.movement.senders is None):
             return Attrs(op.attrs | self._collective(op, rank))
         if op.kind in (ops.send, ops.recv, ops.exchange):
             return Attrs(op.attrs | self._transfer(op))
@@ -105,7 +149,17 @@ class Quotient:
             (first, _fit_affine({peer.where: index for index, peer in enumerate(members) if peer.first == first}))
             for first in firsts
         )
-        return {"group": firsts, "comm": self._link(op, members, members), PATTERN: Pattern(members, places)}
+        changes = {"group": firsts, "comm": self._link(op, members, members), PATTERN: Pattern(members, places)}
+        if names_group(op):
+            self._require_own_name(op, members)
+        if op.kind not in _ROOTED:
+            _require_fixed(op.attrs, but=("group", "comm"))
+            return changes
+        if (root := op.attrs["root"]) not in op.attrs["group"]:
+            raise NotUniform
+        # `root` is that of the first rank's group, so that classes which disagree on it are told so.
+        pattern = Pattern(members, places, root=members[op.attrs["group"].index(root)])
+        return changes | {"root": substitute(root, {axis.name: 0 for axis in self.axes}), PATTERN: pattern}
 
     def _transfer(self, op: Op) -> dict[str, Any]:
         """The attributes that make it one message to, and one from, each class among its peers."""
@@ -146,7 +200,11 @@ class Quotient:
         comm = op.attrs["comm"]
         if peers and not names_in(comm).isdisjoint(dict(peers[0].where)):
             raise NotUniform
-        return self._links.setdefault((comm, *identity), len(self._links))
+        link = self._links.setdefault((comm, identity), len(self._links))
+        if not backend_of(op).has_stream:
+            self._queues[op.attrs["backend"], frozenset(peers if op.kind.is_collective else ())][link] = comm
+            self._overtakes |= ops.is_asynchronous(op)
+        return link
 
     def _peers(self, ranks: Sequence[Any]) -> tuple[Peer, ...]:
         """The ranks of each class that is named must be all those along the axes that are spanned, once each."""

@@ -31,12 +31,15 @@ def steps_to_follow(programs: Sequence[Program]) -> int:
 def sort_into_classes(ranks: Sequence[Program]) -> tuple[list[Program], Finding | None]:
     """One program per class, of which every rank's is shown to be a member, for a world with each rank once.
 
-    The axes to try are the groups of rank 0. The finding names a rank that spoils one of them.
+    The axes to try are the named groups of rank 0, or else those of its collectives. The finding names a rank that
+    spoils one of them.
     """
     ranks = sorted(ranks, key=rank_of)
     axes: list[ClassAxis] = []
     odd = None
-    for name, group in sorted(ranks[0].groups.items(), key=lambda entry: len(entry[1])):
+    used = dict.fromkeys(op.attrs["group"] for op in ranks[0].walk() if op.kind.is_collective)
+    groups = ranks[0].groups or {f"group{index}": group for index, group in enumerate(used)}
+    for name, group in sorted(groups.items(), key=lambda entry: len(entry[1])):
         step, size = (*group, 0)[1], len(group)
         regular = size > 1 and group == tuple(range(0, step * size, step or 1)) and len(ranks) % (step * size) == 0
         if regular and all(step % (a.step * a.size) == 0 or a.step % (step * size) == 0 for a in axes):
