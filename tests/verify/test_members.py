@@ -7,9 +7,10 @@ from damage import campaign
 from distributed_programs import random_program
 
 from ircli.verify.proof import class_sums, collective_rules
-from ircli.verify.proof.facts import at_member, concat_tensors
+from ircli.verify.proof.facts import at_member
 from ircli.verify.proof.partial_sums import Partial
 from ircli.verify.proof.reductions import reduce_tensors
+from ircli.verify.proof.views import concat_tensors
 from ircli.verify.symmetry.affine import coordinate, names_in, substitute
 
 

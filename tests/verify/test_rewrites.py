@@ -20,7 +20,6 @@ def test_right_rewrites_are_never_called_wrong(verdicts):
     assert verdicts["passed"] + verdicts["undecided"] == COUNT
 
 
-@pytest.mark.xfail(strict=True, reason="the proof does not follow index maps")
 def test_right_rewrites_stay_proved(verdicts):
     assert verdicts["passed"] >= PROVED_AT_LEAST * COUNT
 

@@ -23,7 +23,7 @@ from ircli.verify.proof.facts import (
 from ircli.verify.proof.reductions import reduce_tensors
 from ircli.verify.proof.reference import element_type
 from ircli.verify.proof.traps import Guards
-from ircli.verify.proof.views import assemble_tiles, boxes_along, concat_tensors, slice_tensor
+from ircli.verify.proof.views import assemble_tiles, boxes_along, concat_tensors, find_tiling, slice_tensor
 from ircli.verify.symmetry.affine import drop_primes, substitute
 from ircli.verify.symmetry.quotient import PATTERN, Pattern
 
@@ -87,7 +87,7 @@ class FactTransport:
 
 
 def _deliver(post: PostedOp, known: AbstractValue, sources: Sequence[AbstractValue]) -> Payload:
-    if not (known.facts or known.maps) and known.lost is None:
+    if not (known.facts or known.maps or known.lost or find_tiling(sources)):
         known.lost = Step(post.rank, post.op, sources)
     return Payload(known)
 

@@ -104,14 +104,14 @@ class Deriver:
         return True
 
     def _explain_no_facts(self, step: Step, results: Sequence[AbstractValue]) -> None:
-        if results and not any(result.is_known for result in results):
+        if results and not any(result.is_known or result.tiles or result.reshaped for result in results):
             outer, self._matched = self._matched, []
             for match in self.list_matches(step):
                 if self._matched in ([], [match.theirs] * len(self._matched)):
                     self._add_facts_but_for_shares(match, step, results)
             self._matched = outer
         for result in results:
-            result.lost = None if result.facts or result.maps else result.lost or step
+            result.lost = None if result.is_known else result.lost or step
 
     def _add_facts_but_for_shares(self, match: Match, step: Step, results: Sequence[AbstractValue]) -> None:
         """Operands at a wrong share are taken to be right, and the results remember that flaw."""

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ircli.ir import Box, IndexMap, Number, Op, TensorType, dtypes
 from ircli.ir.boxes import full_box
 from ircli.ir.rewriting.folding import Elements, fold
-from ircli.ops.elementwise import cast
+from ircli.ops.elementwise import add, cast, subtract
 from ircli.ops.shape import concat, pad
 from ircli.verify.proof.facts import AbstractValue, Mapped, scale_tensor
 from ircli.verify.proof.loop_nests import lay_inside, nest_of_elements
@@ -115,6 +115,18 @@ class Equalities:
             return Root(folded[0], roots[0].elements, folded[1])
         if op.kind is cast and all(dtypes.is_float(x.dtype) for x in (*op.operands, *op.results)):
             return roots[0] if roots[0].node not in CONSTANTS else None
+        if op.kind is add or op.kind is subtract:
+            kept = [
+                index
+                for index in (0, 1)
+                if numbers[1 - index] == 0 and op.operands[index].type.bare is maker.results[0].type
+            ]
+            sign = -1 if op.kind is subtract and kept == [1] else 1
+            return (
+                roots[kept[0]]._replace(scale=roots[kept[0]].scale * sign)
+                if kept and roots[kept[0]].node not in CONSTANTS
+                else None
+            )
         if (scaled := scaling(op, numbers)) and scaled[1] and roots[scaled[0]].node not in CONSTANTS:
             return roots[scaled[0]]._replace(scale=roots[scaled[0]].scale * scaled[1])
         return None

@@ -100,7 +100,11 @@ class AbstractValue:
 
     @property
     def is_known(self) -> bool:
-        return bool(self.facts or self.maps or self.tiles or self.reshaped or self.neutral)
+        """Whether there is a fact about each of its elements."""
+        if self.facts or self.maps or self.neutral:
+            return True
+        tiles = (self.reshaped or self).tiles
+        return bool(tiles) and all(tile.is_known for _, tile in tiles)
 
     @property
     def number(self) -> Scale | None:
@@ -151,7 +155,7 @@ class AbstractValue:
                 self.add(node, place, share)
         for mapped in other.maps:
             self.add_map(*mapped)
-        if not (self.tiles or self.reshaped):
+        if (other.tiles or other.reshaped) and (not (self.tiles or self.reshaped) or not self.is_known):
             self.tiles, self.reshaped = other.tiles, other.reshaped
         self.addends, self.depth = self.addends or other.addends, max(self.depth, other.depth)
         self.flaw, self.neutral, self.unsure = (

@@ -108,10 +108,16 @@ class Sums:
             below = self._equalities.descend(lowest, known.type)
             if below.number is not None:
                 known.add(ONE, (), below.number)
-            if not (facts := below.list_maps()):
+            deeper = min(below.list_maps(), key=_position, default=lowest)
+            if _position(deeper) >= _position(lowest):
                 break
-            lowest = facts[0]
+            lowest = deeper
         return lowest
+
+
+def _position(mapped: Mapped) -> int:
+    """A node comes after all that it is made of."""
+    return maker.number if (maker := mapped[0].maker) else -1
 
 
 def _add_up(shares: dict[tuple[Node, IndexMap], list[Share]], constant: Scale) -> _Addends | None:
