@@ -76,7 +76,10 @@ class Parameter:
 
 
 class Batch(NamedTuple):
-    """A tensor that the script gave to an outermost module, which is of class `callee`, as its `argument`."""
+    """A tensor that the script gave to an outermost module, which is of class `callee`, as its `argument`.
+
+    Without a `callee`, it met a parameter in the first layer of a model that is no module.
+    """
 
     step: int
     callee: str

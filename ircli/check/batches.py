@@ -35,6 +35,7 @@ class Rows(NamedTuple):
 def _list_arguments(rank: Rank, step: int) -> dict[str, list[Batch]]:
     """Those of the first model that the step calls, with a batch for each call."""
     batches = [batch for batch in rank.observed.batches if batch.step == step]
+    batches = [batch for batch in batches if batch.callee] or batches
     arguments: dict[str, list[Batch]] = {}
     for batch in batches:
         if batch.callee == batches[0].callee:

@@ -18,6 +18,7 @@ Kind = Literal["read", "gradient", "update"]
 
 # Relative to a parameter's largest gradient or change, by the coarsest dtype that any operator had to compute in.
 TOLERANCES = {"f64": 1e-5, "f32": 2e-4, "f16": 1e-2, "bf16": 5e-2}
+EXACT = 1e-4  # for the shape of an error, such as a factor
 _OF_OTHERS = 1e-3  # of that, relative to the largest of any parameter: a gradient may be nothing but noise
 _ONE_ROUNDING = 2e-7  # a parameter may pass through f32 where no operator sees it, as in a checkpoint
 _GROWTH = 100  # by which a step may amplify the error that earlier ones left
@@ -36,11 +37,12 @@ class Part(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """The first that was found. `parts` has all the parameters that were compared there."""
+    """The first that was found. `parts` has all the parameters that were compared there, and `expected` is flat."""
 
     step: int
     kind: Kind
     parts: dict[Entry, list[Part]]
+    expected: Array
 
     def list_wrong(self) -> list[Entry]:
         return [entry for entry, parts in self.parts.items() if any(part.is_wrong for part in parts)]
@@ -67,7 +69,7 @@ class Comparison:
 
     def run(self, steps: int) -> Difference | Unchanged | None:
         for step in range(1, steps + 1):
-            if _GROWTH * self.largest_error > 100 * self.tolerance:
+            if self.largest_error > self.tolerance:
                 break  # rounding has grown too far for a slip to show
             if found := self._compare_step(step):
                 return found
@@ -82,9 +84,8 @@ class Comparison:
         if step > 1 and not is_by_hand:
             read = _fill(model.read_in(step), before)
             held = [(each, each.parameter.reads.get(step)) for each in readers]
-            if (
-                found := self._compare(step, "read", held, read, self._slack + _ONE_ROUNDING * np.abs(read))
-            ).list_wrong():
+            found = self._compare(step, "read", held, read, self._slack + _ONE_ROUNDING * np.abs(read))
+            if found.list_wrong():
                 return found
 
         gradient, after = model.gradient(step), model.after(step)
@@ -96,7 +97,7 @@ class Comparison:
         allowed = self._slack + _ONE_ROUNDING * np.abs(np.nan_to_num(after))
         held = [(each, each.after(step)) for each in (readers if is_by_hand else updaters)]
         updates = self._compare(step, "update", held, after, allowed, before)
-        if gradients.list_wrong() and (updates.list_wrong() or not self._optimizer_differs(step)):
+        if gradients.list_wrong() and (updates.list_wrong() or not self._may_make_up_for(gradients)):
             return gradients
         if updates.list_wrong():
             return updates
@@ -134,11 +135,35 @@ class Comparison:
             noise[part.indices] = np.maximum(noise[part.indices], np.nan_to_num(relative))
         self._slack += 20 * largest_change * noise
 
-    def _optimizer_differs(self, step: int) -> bool:
-        """Whether the optimizer may make up for other gradients: it reduces them itself, or has other settings."""
-        ours, theirs = (list_updates(holders, step) for holders in (self._holders, self._model.holders))
+    def _may_make_up_for(self, gradients: Difference) -> bool:
+        """Whether the optimizer has other settings, or may reduce the gradients itself.
+
+        One that gets a multiple of the right gradient has nothing left to reduce, and Adam would hide the factor.
+        """
+        ours, theirs = (list_updates(holders, gradients.step) for holders in (self._holders, self._model.holders))
         settings = [update.settings for update in theirs]
-        return any(update.communicates or update.settings not in settings for update in ours)
+        if any(update.settings not in settings for update in ours):
+            return True
+        wrong = [part for parts in gradients.parts.values() for part in parts if part.is_wrong]
+        is_reduced = all(
+            part.got.any() and fit_factors([part.expected], part.got) is not None for part in wrong if len(part.got) > 1
+        )
+        return not is_reduced and any(update.communicates for update in ours)
+
+    def without_guesses(self, difference: Difference) -> Difference:
+        """A part whose place is a guess stays wrong only if it has a value that no place could explain."""
+
+        def is_wrong_anywhere(part: Part) -> bool:
+            initial = self._model.initial
+            possible = np.sort(np.r_[0, difference.expected[np.isin(initial, initial[part.indices])]])
+            allowed = 10 * self.tolerance * (magnitude(part.got) + _OF_OTHERS * magnitude(difference.expected))
+            low, high = (np.searchsorted(possible, part.got + offset) for offset in (-allowed, allowed))
+            return bool((low == high).any())
+
+        def judge(part: Part) -> Part:
+            return part._replace(is_wrong=is_wrong_anywhere(part)) if part.is_wrong and part.holder.is_guess else part
+
+        return difference._replace(parts={entry: list(map(judge, parts)) for entry, parts in difference.parts.items()})
 
     def _compare(
         self,
@@ -158,7 +183,8 @@ class Comparison:
                 is_wrong = not ((got == wanted) | (np.abs(got - wanted) <= allowed[indices])).all()
                 if len(indices) and snapshot:
                     parts[entry].append(Part(holder, snapshot.value, indices, got - offset, wanted - offset, is_wrong))
-        return Difference(step, kind, {entry: parts[entry] for entry in self._model.entries if entry in parts})
+        in_order = {entry: parts[entry] for entry in self._model.entries if entry in parts}
+        return Difference(step, kind, in_order, expected if base is None else expected - base)
 
     def _list_elements(self, holder: Holder, snapshot: Snapshot, step: int) -> Iterator[tuple[Entry, Array, Array]]:
         """A DTensor's gradient may be laid out otherwise than it is, and may be partial."""
@@ -175,6 +201,15 @@ class Comparison:
             got = _REDUCE[placement.term.reduce](terms, axis=0)
         for entry, positions in self._model.split(indices):
             yield entry, indices[positions], got.ravel()[positions]
+
+
+def fit_factors(terms: Sequence[Array], total: Array) -> Array | None:
+    """The factors by which some vectors add up to another, if there are any."""
+    matrix = np.stack(terms, axis=1)
+    if len(total) <= len(terms) or not total.any() or not (np.isfinite(matrix).all() and np.isfinite(total).all()):
+        return None
+    factors = np.linalg.lstsq(matrix, total)[0]
+    return factors if magnitude(matrix @ factors - total) <= EXACT * magnitude(total) else None
 
 
 def list_updates(holders: Sequence[Holder], step: int) -> list[Update]:

@@ -10,21 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ircli.capture.observations import Frames
-from ircli.check.comparing import Difference, Part, list_updates
+from ircli.check.comparing import EXACT, Difference, Part, fit_factors, list_updates
 from ircli.check.describing import list_some
 from ircli.check.divergence import Divergence
 from ircli.check.model import Entry, Model
 from ircli.check.runs import Rank, Runs
 from ircli.ir import Op
-from ircli.runtime.arrays import Array, magnitude
+from ircli.runtime.arrays import magnitude
 from ircli.support.errors import Location
 from ircli.support.text import format_count, name_ranks
 from ircli.verify.verdict import Finding
 
 # A clipped gradient is scaled by any fault in another, so a mere factor says least.
-_SHAPES = ("stale", "missing", "unreduced", "multiple", "some ranks", "other", "factor")
+_SHAPES = ("not finite", "stale", "missing", "unreduced", "multiple", "some ranks", "other", "factor")
 _SUBJECTS = {"read": "{}, as the ranks read it,", "gradient": "the gradient of {}", "update": "the update of {}"}
-_EXACT = 1e-4
 
 
 class _Error(NamedTuple):
@@ -32,14 +31,6 @@ class _Error(NamedTuple):
     words: str
     members: Sequence[int] = ()  # that hold the terms
     factor: float = 1.0
-
-
-def _fit(got: Sequence[Array], expected: Array) -> Array | None:
-    """The factors by which some vectors add up to another, if there are any."""
-    matrix = np.nan_to_num(np.stack(got, axis=1))
-    factors = np.linalg.lstsq(matrix, expected)[0]
-    fits = len(expected) > len(got) and magnitude(matrix @ factors - expected) <= _EXACT * magnitude(expected)
-    return factors if fits and expected.any() else None
 
 
 def _size_of(parts: Sequence[Part]) -> float:
@@ -81,6 +72,8 @@ class Explainer:
         ranks = sorted({part.holder.rank for part in wrong})
         right = sorted({part.holder.rank for part in parts} - set(ranks))
         only = f"is right on {name_ranks(right)} only, and elsewhere " if right else ""
+        if not all(np.isfinite(part.got).all() for part in wrong):
+            return _Error("not finite", f"is NaN or infinite on {name_ranks(ranks)}")
         if self._difference.kind == "read" and all(map(self._is_stale, wrong)):
             return _Error("stale", f"is stale: on {name_ranks(ranks)} it has not got all of the last update")
         if not any(part.got.any() for part in wrong):
@@ -91,15 +84,15 @@ class Explainer:
         apart = [held for held in replicas.values() if not all(np.allclose(x.got, held[0].got, 1e-6, 0) for x in held)]
         for held in apart if not right else ():
             distinct = list({part.got.round(12).tobytes(): part for part in reversed(held)}.values())[::-1]
-            scaled = _fit([distinct[0].got], held[0].expected)
-            if scaled is None and _fit([part.got for part in distinct], held[0].expected) is not None:
+            scaled = fit_factors([distinct[0].got], held[0].expected)
+            if scaled is None and fit_factors([part.got for part in distinct], held[0].expected) is not None:
                 members = [part.holder.rank for part in distinct]
                 return _Error(
                     "unreduced",
                     f"has replicas that differ: never reduced over {self._runs.name_group(members)}",
                     members,
                 )
-        factors = [_fit([part.expected], part.got) for part in wrong if np.count_nonzero(part.expected) > 1]
+        factors = [fit_factors([part.expected], part.got) for part in wrong if np.count_nonzero(part.expected) > 1]
         if factors and all(factor is not None for factor in factors) and self._difference.kind != "read":
             return self._describe_factors([float(factor[0]) for factor in factors if factor is not None], only)
         words = only + ("has replicas that differ" if apart and not right else "differs from one rank's")
@@ -107,11 +100,11 @@ class Explainer:
 
     def _describe_factors(self, factors: Sequence[float], only: str) -> _Error:
         factor = factors[0]
-        if max(factors) - min(factors) > _EXACT * abs(factor):
+        if max(factors) - min(factors) > EXACT * abs(factor):
             words = f"is scaled by {min(factors):.4g} to {max(factors):.4g}, differently on different ranks"
             return _Error("factor", only + words)
         times, side = (factor, "large") if abs(factor) > 1 else (1 / factor, "small")
-        if abs(times - round(times)) <= _EXACT * times and times > 1.5:
+        if abs(times - round(times)) <= EXACT * times and times > 1.5:
             return _Error("multiple", f"{only}is exactly {round(times)} times too {side}", factor=factor)
         return _Error("factor", f"{only}is {factor:.4g} times what one rank has")
 
@@ -140,9 +133,8 @@ class Explainer:
         if first is None:
             return "", self._find_reader(rank, part.value) or self._find_update(rank), None
         op, frames = first
-        where = f" in the module {op.origin.module}" * bool(op.origin.module) + " of the backward pass" * (
-            op.origin.phase == "backward"
-        )
+        where = f" in the module {op.origin.module}" if op.origin.module else ""
+        where += " of the backward pass" if op.origin.phase == "backward" else ""
         operator = op.results[0].name.partition(".")[0].replace("view", op.kind.name)  # values are named for PyTorch's
         is_norm = "batch_norm" in operator
         advice = "BatchNorm takes each rank's own statistics: use SyncBatchNorm" if is_norm else None

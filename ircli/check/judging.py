@@ -13,10 +13,11 @@ from ircli.check.comparing import TOLERANCES, Comparison, Difference, Unchanged
 from ircli.check.describing import describe_relation, list_some
 from ircli.check.explaining import Explainer
 from ircli.check.locating import narrow
-from ircli.check.model import Entry, list_holders
+from ircli.check.model import list_holders
 from ircli.check.relating import Locator, build_model
 from ircli.check.replicas import find_drift, find_unequal_start
 from ircli.check.runs import Runs
+from ircli.check.starting import find_wrong_shard, lacks_only_constants
 from ircli.support.errors import Location
 from ircli.support.text import format_count, name_ranks
 from ircli.verify.verdict import Finding, Outcome
@@ -67,21 +68,28 @@ class Judge:
         if not self.steps or not self.model.entries:
             hint = "the script must run a backward pass, and then update its parameters"
             return _undecided("no training step was seen, so there is nothing to compare", hint=hint)
-        judgement = self._judge_start() or self._judge_steps()
+        judgement = self._judge_start()
         if judgement.outcome.status == "undecided" and (drift := find_drift(self.runs, self.model, self.holders)):
             return _failed(drift)
         return judgement
 
-    def _judge_start(self) -> Judgement | None:
+    def _judge_start(self) -> Judgement:
+        """The steps are compared if the ranks start from the one-rank run's weights."""
         model = self.model
         lost = [each for each in self.holders if each.indices is None]
         is_held = ~np.isnan(model.gather([(each, each.first) for each in self.holders]))
-        holes = [entry for entry, _ in model.split(np.flatnonzero(model.list_used() & ~is_held))]
+        missing = np.flatnonzero(model.list_used() & ~is_held)
+        holes = [entry for entry, _ in model.split(missing)]
         if not lost and not holes:
-            return None
+            return self._judge_steps()
         if finding := find_unequal_start(self.runs, model, self.holders):
             return _failed(finding)
-        if not lost and not self._adaptation and (finding := self._find_wrong_shard(holes, is_held)):
+        if lacks_only_constants(model, self.holders, missing):
+            if (judgement := self._judge_steps()).outcome.status != "passed":
+                return judgement
+        elif (
+            not lost and not self._adaptation and (finding := find_wrong_shard(self.runs, self.holders, holes, is_held))
+        ):
             return _failed(finding)
         names = list(dict.fromkeys([entry.name for entry in holes] or [each.name for each in lost]))
         message = f"the ranks do not start from the weights that one rank does: see {list_some(names)}"
@@ -89,39 +97,15 @@ class Judge:
             message, hint="seed all ranks alike and slice whole weights, or load a checkpoint", obstacle="weights"
         )
 
-    def _find_wrong_shard(self, holes: list[Entry], is_held: np.ndarray) -> Finding | None:
-        """Ranks that have all drawn or loaded a whole parameter, and then all left out a part of it."""
-        reference = self.runs.reference
-        for entry in holes:
-            sources = reference.find_ancestors([entry.first.value]) & reference.observed.leaves.keys()
-            digests = {reference.observed.leaves[name].snapshot.digest for name in sources}
-            holders = [
-                x
-                for x in self.holders
-                if x.indices is not None and entry.start <= x.indices.max(initial=-1) < entry.span.stop
-            ]
-            ranks = [self.runs.ranks[each.rank] for each in holders]
-            if (
-                ranks
-                and digests
-                and all(digests <= {x.snapshot.digest for x in rank.observed.leaves.values()} for rank in ranks)
-            ):
-                missing, members = int((~is_held[entry.span]).sum()), sorted({rank.number for rank in ranks})
-                message = f"no rank holds {missing} of the {len(is_held[entry.span])} elements of {entry.name}: "
-                message += f"the shards of {name_ranks(members)} overlap, or leave a gap"
-                location = ranks[-1].producers[holders[-1].first.value].origin.location
-                return Finding("wrong-shard", message, tuple(members), location, step=1, tensor=entry.name)
-        return None
-
     def _judge_steps(self) -> Judgement:
         comparison = Comparison(self.runs, self.model, self.holders)
         with np.errstate(all="ignore"):
             found = comparison.run(self.steps)
             if isinstance(found, Difference):
-                return self._judge_difference(found)
+                return self._judge_difference(found, comparison.without_guesses(found))
         if found:
             return self._judge_unchanged(found)
-        if all_repeat_the_work(self.runs):
+        if all_repeat_the_work(self.runs) and not self._reads_shards():
             rows, ranks = compare_rows(self.runs, 1), tuple(rank.number for rank in self.runs.ranks)
             message = (
                 f"in step 1, all ranks take the same {format_count(rows.wanted, 'row')}, and each does all the work"
@@ -138,7 +122,16 @@ class Judge:
             return _undecided(message, hint=f"those that both take agree: compare only them with --steps {self.steps}")
         return Judgement(Outcome("passed", notes=tuple(self._list_notes(comparison))))
 
-    def _judge_difference(self, difference: Difference) -> Judgement:
+    def _reads_shards(self) -> bool:
+        """Ranks that share out a table or a stage divide the work, though they may all do every matmul."""
+        readers = [each for each in self.holders if not each.is_updated]
+        wanted = ~np.isnan(
+            self.model.gather([(each, each.first) for each in self.model.holders if not each.is_updated])
+        )
+        read = ~np.isnan(self.model.gather([(each, each.first) for each in readers if each.rank == 0]))
+        return bool((wanted & ~read).any())
+
+    def _judge_difference(self, difference: Difference, sure: Difference) -> Judgement:
         rows = compare_rows(self.runs, difference.step) if difference.kind != "read" else Rows("same")
         fed = self._adaptation.feed.draws if self._adaptation else {}
         if rows.relation == "more":
@@ -149,7 +142,7 @@ class Judge:
             what = "draw their own random numbers" if leaf.key else "read their own data"
             hint = "make the whole batch alike on all ranks, and let each take its rows"
             return _undecided(f"the ranks {what} here, which one rank does not have", leaf.location, hint, "data")
-        finding = Explainer(self.runs, self.model, difference).explain()
+        finding = Explainer(self.runs, self.model, sure if sure.list_wrong() else difference).explain()
         if rows.relation != "same":
             how = "take overlapping rows" if rows.relation == "overlapping" else "take other rows of the same data"
             message = f"in step {difference.step}, the ranks {how}: they miss {rows.missed} of the {rows.wanted} "
@@ -164,11 +157,10 @@ class Judge:
             finding = finding._replace(
                 code="wrong-rows", message=message, location=rows.location or finding.location, hint=hint
             )
-        parts = [part for parts in difference.parts.values() for part in parts if part.is_wrong]
         if self._adaptation and not self._adaptation.is_sure:
             hint = "this is a fault if the runs were rightly made alike: do that in the script, or with --reference"
             return Judgement(Outcome("undecided", (finding._replace(hint=hint),)))
-        if all(part.holder.is_guess for part in parts):
+        if not sure.list_wrong():
             hint = f"it is only a guess which part of {finding.tensor} each rank holds: give it random initial values"
             return Judgement(Outcome("undecided", (finding._replace(hint=hint),)))
         return _failed(finding)
@@ -177,8 +169,9 @@ class Judge:
         step, names = unchanged.step, [entry.name for entry in unchanged.entries]
         message = f"in step {step}, no rank is seen to update all of {list_some(names)}"
         for each in self.holders:
-            after, load = each.is_updated and each.after(step), self.runs.arrays.load
-            if after and each.indices is not None and (load(after) != load(each.first)).ravel()[each.indices < 0].any():
+            after, load = each.after(step), self.runs.arrays.load
+            unplaced = slice(None) if each.indices is None or each.is_guess else each.indices < 0
+            if after and (load(after) != load(each.first)).ravel()[unplaced].any():
                 return _undecided(message, hint=f"some elements of {each.name} could not be told apart")
         ops = [op for op in self.runs.ranks[0].program.ops if op.origin.step == step and op.origin.phase == "optimizer"]
         location, ranks = ops[0].origin.location if ops else None, tuple(rank.number for rank in self.runs.ranks)
@@ -194,10 +187,9 @@ class Judge:
             yield "the gradients were not compared, since no torch.optim optimizer got them"
         if comparison.excuses_gradients:
             yield "the optimizers get other gradients than on one rank, and make up for that"
-        halves = ", also where the script asks for 16 bits" * any(each.has_halves for each in observed)
-        yield f"both runs computed in f64{halves}" + ", and without dropout" * any(
-            each.has_dropout for each in observed
-        )
+        halves = ", also where the script asks for 16 bits" if any(each.has_halves for each in observed) else ""
+        dropout = ", and without dropout" if any(each.has_dropout for each in observed) else ""
+        yield f"both runs computed in f64{halves}{dropout}"
         if comparison.tolerance > TOLERANCES["f64"]:
             rounded = sorted({name for each in observed for name in each.rounded})
             yield f"a difference of {comparison.tolerance:.2%} was allowed for {list_some(rounded)}"

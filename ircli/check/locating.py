@@ -62,8 +62,14 @@ def _find_slices(local: Array, whole: Array) -> Iterator[Array]:
         places[each.tobytes()].append(index)
     options, count = [places.get(each.tobytes(), []) for each in local], len(local)
     starts = [start for start in options[0] if np.array_equal(whole[start : start + count], local)]
-    for start in sorted(starts, key=lambda start: (start % count != 0, start + count != len(whole), start)):
-        yield np.arange(start, start + count)
+    rest = len(whole) % count  # what a last, padded shard has
+    if rest and np.array_equal(whole[-rest:], local[:rest]) and is_constant(local[rest:]):
+        starts.append(len(whole) - rest)
+    for start in sorted(
+        starts, key=lambda start: (start % count != 0, start % count and start + count != len(whole), start)
+    ):
+        stretch = np.arange(start, start + count)
+        yield np.where(stretch < len(whole), stretch, -1)
     if starts or not options[0]:
         return
     taken: list[int] = []
@@ -96,10 +102,10 @@ class Haystack:
     def find_all(self, key: int) -> Array:
         return self._order[np.searchsorted(self._sorted, key) : np.searchsorted(self._sorted, key, "right")]
 
-    def find_runs(self, keys: Array, found: Array) -> None:
-        """Adds to `found` the stretches of a flat buffer that are stretches of just one place. Zeros begin none."""
+    def find_runs(self, keys: Array, found: Array, may_begin: Array) -> None:
+        """Adds to `found` the stretches of a flat buffer that are stretches of just one place."""
         first = np.searchsorted(self._sorted, keys).clip(max=len(self._sorted) - 1)
-        anchors = np.flatnonzero((self._sorted[first] == keys) & (keys != 0) & (found < 0))
+        anchors = np.flatnonzero((self._sorted[first] == keys) & may_begin & (found < 0))
         at = 0
         for _ in range(max(4096, len(keys) // 16)):  # with more, the buffer is no join of stretches
             if at >= len(anchors):

@@ -49,6 +49,7 @@ class Holder:
     parameter: Parameter
     is_updated: bool
     first: Snapshot
+    last_step: int
     indices: Array | None = None
     is_guess: bool = False
     entry: Entry | None = None
@@ -57,12 +58,17 @@ class Holder:
     def name(self) -> str:
         return self.names[0]
 
+    @property
+    def is_unsure(self) -> bool:
+        """Whether it may hold elements that `indices` does not tell."""
+        return self.is_guess or self.indices is None or bool((self.indices < 0).any())
+
     def after(self, step: int) -> Snapshot | None:
         """Its value once a step is done."""
         parameter = self.parameter
         if self.is_updated:
             return parameter.updates[step].after if step in parameter.updates else None
-        later = parameter.reads.get(step + 1) or (parameter.end if step == max(parameter.reads) else None)
+        later = parameter.reads.get(step + 1) or (parameter.end if step == self.last_step else None)
         return later if later and later.shape == self.first.shape else None
 
     def gradient(self, step: int) -> Snapshot | None:
@@ -83,13 +89,13 @@ def name_parameters(rank: Rank) -> Iterator[tuple[tuple[str, ...], Parameter]]:
 
 def list_holders(rank: Rank) -> list[Holder]:
     """A tensor that no module holds and that never changes is an input which wants a gradient, and no parameter."""
-    holders = []
+    holders, steps = [], rank.observed.steps
     for names, each in name_parameters(rank):
         seen = {snapshot.digest for snapshot in (*each.reads.values(), each.end) if snapshot}
         if each.reads and (each.names or each.updates or len(seen) > 1):
-            holders.append(Holder(rank.number, names, each, False, each.reads[min(each.reads)]))
+            holders.append(Holder(rank.number, names, each, False, each.reads[min(each.reads)], steps))
         if any(update.gradient for update in each.updates.values()):
-            holders.append(Holder(rank.number, names, each, True, each.updates[min(each.updates)].before))
+            holders.append(Holder(rank.number, names, each, True, each.updates[min(each.updates)].before, steps))
     return holders
 
 

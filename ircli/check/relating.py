@@ -1,27 +1,27 @@
 """Finds which elements of the one-rank run's parameters each tensor of a rank holds.
 
 Its first values must be theirs. Where that leaves a choice, as for zeros, then names decide, the weight beside it, and
-what the first step made of it.
+what the first steps made of it.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from math import prod
+from functools import cached_property, partial
+from math import ceil, prod
 
 import numpy as np
 
 from ircli.capture.observations import Snapshot
+from ircli.check.evidence import Evidence
 from ircli.check.locating import Haystack, find_places, index_along, is_constant, join_keys, narrow
 from ircli.check.model import Entry, Holder, Model, family_of, list_holders, name_parameters
 from ircli.check.runs import Arrays, Rank
 from ircli.runtime.arrays import Array, magnitude
 
 _Option = tuple[Entry, Array]
-_NOISE = 1e-9  # of the largest gradient or change
-_DIGITS = {"gradient": 12, "change": 24}  # Adam's first changes differ only in their last digits
+_CLOSE = 1e-4
 
 
 def build_model(reference: Rank, arrays: Arrays) -> Model:
@@ -64,7 +64,7 @@ class Locator:
         self._global = find_global_families(model, holders)
         self._prefixes: dict[tuple[int, str], str] = {}  # what a rank's module is called on one rank
         self._rows: dict[tuple[int, str], Array] = {}  # which rows of its weight a rank's module has
-        self._haystacks: dict[str, Haystack] = {}
+        self._evidence = Evidence(model, len({each.rank for each in holders}))
 
     def locate(self, holders: Sequence[Holder]) -> None:
         """Constant tensors come last, since they lean on the others."""
@@ -85,6 +85,8 @@ class Locator:
             options = [(entry, place) for entry in entries for place in self._list_places(holder, local, entry)]
             if local.ndim == 1 and not is_named:  # what looks like padding may be the rest of a flat buffer
                 options = [(entry, place) for entry, place in options if place.min() >= 0]
+            if is_named and not local.any() and not holder.first.placement and local.size < prod(entries[0].shape):
+                options.append((entries[0], np.full(local.shape, -1)))  # a last shard may be nothing but padding
             if option := self._choose(holder, options, is_named or not constant):
                 entry, place = option
                 holder.indices = np.where(place < 0, -1, place + entry.start).ravel()
@@ -107,7 +109,7 @@ class Locator:
             yield model.entries, False
         else:
             first = join_keys(local.ravel()[[np.argmax(local.ravel() != 0)]], None, 0)[0]
-            yield [model.entries[owner] for owner in np.unique(model.owners(self._haystack("").find_all(first)))], False
+            yield [model.entries[owner] for owner in np.unique(model.owners(self._values.find_all(first)))], False
 
     def _list_places(self, holder: Holder, local: Array, entry: Entry) -> Iterator[Array]:
         whole, placement = self._model.initial[entry.span].reshape(entry.shape), holder.first.placement
@@ -130,21 +132,41 @@ class Locator:
             yield from find_places(local, whole)
 
     def _choose(self, holder: Holder, options: list[_Option], is_plausible: bool) -> _Option | None:
+        """The option that the first steps bear out, or else a guess. One that is not plausible needs their support."""
         if not options or (len(options) == 1 and is_plausible):
             return options[0] if options else None
-        for kind, ours in self._list_evidence(holder):
-            theirs = self._evidence[kind]
-            for entry, place in options:
-                wanted = theirs[entry.span][place.ravel()]
-                if (is_plausible or wanted.any()) and np.allclose(ours, wanted, rtol=0, atol=1e-4 * magnitude(wanted)):
-                    return entry, place
-        options = [each for each in options if is_plausible or family_of(each[0].name) == family_of(holder.name)]
+        is_borne_out = False
+        for source, seen in self._evidence.list_for(holder):
+            theirs = self._evidence.on_one_rank(source)
+            fitting = [(entry, place) for entry, place in options if _fits(seen, theirs[entry.span], place.ravel())]
+            if fitting and (is_plausible or seen.any()):
+                options, is_borne_out = fitting, is_borne_out or bool(seen.any())
+                if len(options) == 1:
+                    return options[0]
+        if not is_borne_out:
+            options = [each for each in options if is_plausible or family_of(each[0].name) == family_of(holder.name)]
         if not options:
             return None
-        peers = sorted({each.rank for each in self._holders if each.name == holder.name})
-        shards = options[: max(len({entry for entry, _ in options}), prod(options[0][0].shape) // options[0][1].size)]
         holder.is_guess = True
-        return shards[peers.index(holder.rank) % len(shards)]
+        return self._guess(holder, options)
+
+    def _guess(self, holder: Holder, options: list[_Option]) -> _Option:
+        """Parameters are taken to keep their order, and shards to follow the ranks."""
+        entry = min((entry for entry, _ in options), key=partial(self._count_places_off, holder))
+        places = [place for each, place in options if each is entry]
+        shards = places[: ceil(prod(entry.shape) / places[0].size)]
+        peers = sorted({each.rank for each in self._holders if each.name == holder.name})
+        return entry, shards[peers.index(holder.rank) % len(shards)]
+
+    def _count_places_off(self, holder: Holder, entry: Entry) -> int:
+        """How far an entry is from where the nearest located tensor of the same rank puts the holder."""
+        own = [each for each in self._holders if (each.rank, each.is_updated) == (holder.rank, holder.is_updated)]
+        position = own.index(holder)
+        for index, other in sorted(enumerate(own), key=lambda pair: abs(pair[0] - position)):
+            if other.indices is not None and other.indices.max(initial=-1) >= 0 and not other.is_guess:
+                theirs, candidate = self._model.owners(np.array([other.indices.max(), entry.start]))
+                return abs(int(candidate - theirs) - (position - index))
+        return 0
 
     def _learn(self, holder: Holder, entry: Entry, place: Array) -> None:
         ours = holder.name.split(".")
@@ -158,31 +180,16 @@ class Locator:
                 self._rows.setdefault((holder.rank, ".".join(ours[:-1])), rows)
 
     @cached_property
-    def _evidence(self) -> dict[str, Array]:
-        """What the first step made of each element on one rank."""
-        model = self._model
-        both = {"gradient": model.gradient(1), "change": model.after(1) - model.initial}
-        return {kind: _without_noise(np.nan_to_num(flat)) for kind, flat in both.items()}
-
-    def _list_evidence(self, holder: Holder | None) -> Iterator[tuple[str, Array]]:
-        for kind, snapshot in (("gradient", holder.gradient(1)), ("change", holder.after(1))) if holder else ():
-            if holder and snapshot and snapshot.shape == holder.first.shape and self._evidence[kind].any():
-                ours = self._arrays.load(snapshot) - (self._arrays.load(holder.first) if kind == "change" else 0)
-                yield kind, _without_noise(ours.ravel(), magnitude(self._evidence[kind]))
-
-    def _haystack(self, kind: str) -> Haystack:
-        if kind not in self._haystacks:
-            keys = join_keys(self._model.initial, self._evidence[kind] if kind else None, _DIGITS.get(kind, 0))
-            self._haystacks[kind] = Haystack(keys, self._model.edges)
-        return self._haystacks[kind]
+    def _values(self) -> Haystack:
+        return Haystack(join_keys(self._model.initial, None, 0), self._model.edges)
 
     def find_in_buffer(self, local: Array, holder: Holder | None = None) -> Array | None:
         """Stretches of any parameters. What is left must be padding, or constants that nothing tells apart."""
         found, initial = np.full(len(local), -1), self._model.initial
-        for kind, ours in self._list_evidence(holder):
-            self._haystack(kind).find_runs(join_keys(local, ours, _DIGITS[kind]), found)
+        if holder:
+            self._evidence.find_runs(holder, local, found)
         varies = np.r_[True, local[1:] != local[:-1]] & np.r_[local[1:] != local[:-1], True] & (local != 0)
-        self._haystack("").find_runs(np.where(varies, join_keys(local, None, 0), 0), found)
+        self._values.find_runs(np.where(varies, join_keys(local, None, 0), 0), found, varies)
         known = np.flatnonzero(found >= 0)
         for before, after in zip(known[:-1][np.diff(known) > 1], known[1:][np.diff(known) > 1]):
             between = np.arange(found[before], found[after])
@@ -191,5 +198,7 @@ class Locator:
         return found if len(known) and len(np.unique(local[varies & (found < 0)])) <= 1 + len(local) // 50 else None
 
 
-def _without_noise(flat: Array, scale: float | None = None) -> Array:
-    return np.where(np.abs(flat) > _NOISE * (scale or magnitude(flat)), flat, 0)
+def _fits(seen: Array, whole: Array, place: Array) -> bool:
+    """Padding gets no gradient, and does not change."""
+    wanted = np.where(place < 0, 0, whole[place])
+    return bool(np.allclose(seen, wanted, rtol=0, atol=_CLOSE * magnitude(wanted)))

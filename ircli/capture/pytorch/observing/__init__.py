@@ -32,6 +32,7 @@ from ircli.support.text import format_count
 
 _ATEN = torch.ops.aten
 _COPIES = (_ATEN.clone, _ATEN.copy_, _ATEN.cat, _ATEN._foreach_copy_, _ATEN._to_copy, _ATEN.record_stream)
+_LAYERS = (_ATEN.mm, _ATEN.addmm, _ATEN.mv, _ATEN.bmm, _ATEN.embedding, _ATEN.convolution)
 _MADE_AT = "_ircli_made_at"
 _HOST_READS = (_ATEN._local_scalar_dense, _ATEN.equal, _ATEN.allclose)
 
@@ -91,6 +92,7 @@ class Observer:
                 return
 
     def finish(self, is_cut: bool) -> Observation:
+        self._notice_update()
         observation = self._observation
         observation.steps = min(self._steps.completed, self._watch.steps)
         # Trainers may put off the gathering of new weights until they are read, so the end counts only if it must.
@@ -108,12 +110,41 @@ class Observer:
     def enter_model(self, module: Any, arguments: Mapping[str, Any]) -> None:
         if not self._has_started or (not self._backwards and module is not None and self._parameters.is_new(module)):
             self._start()  # what ran before this model was made, or wrapped, was no training
+        if self._notice_update():
+            self._steps.note_work()
         if not self._is_observing:
             widening.is_on = widening.may_begin = False
             return
         for name, tensor in _list_batch(arguments):
-            batch = Batch(self._steps.step, type(module).__name__, name, self._snapshots.take(tensor))
+            callee = "" if module is None else type(module).__name__
+            batch = Batch(self._steps.step, callee, name, self._snapshots.take(tensor))
             self._observation.batches.append(batch)
+
+    @property
+    def _may_update_by_hand(self) -> bool:
+        is_after_backward = self._backward_step == self._steps.step and not self._steps.is_between_steps
+        return is_after_backward and not (self._has_optimizer or self._steps.depth)
+
+    def _notice_update(self) -> bool:
+        """Ends the step if a parameter has changed though no operator wrote it: by a collective, or as `p.data = x`."""
+        if not (self._is_observing and self._may_update_by_hand):
+            return False
+        with torch._C.DisableTorchFunction():
+            changed = [tensor for tensor, each in self._parameters.list_known() if self._has_changed(tensor, each)]
+            for tensor in changed:
+                self._parameters.note(tensor)  # it may have another storage
+        if changed:
+            self._steps.complete()
+        return bool(changed)
+
+    def _has_changed(self, tensor: Tensor, parameter: Parameter) -> bool:
+        read = parameter.reads.get(self._steps.step)
+        if not (read and tensor.requires_grad and has_elements(tensor)) or self._memory.is_in_use(local_of(tensor)):
+            return False
+        if read.value == self._snapshots.name_value(tensor):
+            return False
+        now = self._snapshots.take(tensor)
+        return now.shape == read.shape and now.digest != read.digest
 
     @replayed
     def enter_backward(self, roots: Sequence[Any]) -> None:
@@ -185,20 +216,16 @@ class Observer:
         written = list_tensors([given.get(name) for name in (*operator.list_written(given), *operator.outs)])
         computes = not (function.is_view or operator.type_only or torch.Tag.inplace_view in function.tags)
         if computes and function.overloadpacket not in _COPIES and torch.is_grad_enabled():
-            self._note_training(operands)
+            self._note_training(function, operands)
         self.note_operands(operands)
         frames = self._values.find_frames() if self._is_observing else ()
         with torch._C.DisableTorchFunction():
             if computes:
                 self._observe_operands(function, operands, written, frames)
             key = self._values.count_draw() if operator.draws(given) else None
-        run = (
-            partial(self._draw, key)
-            if key and key in self._watch.feed.draws
-            else run_widened
-            if widening.is_on
-            else None
-        )
+        run: Callable[..., Any] | None = run_widened if widening.is_on else None
+        if key and key in self._watch.feed.draws:
+            run = partial(self._draw, key)
         returned, results = run_operator(function, args, kwargs, operands, run)
         if not record(function, args, kwargs, operands, results):
             return returned
@@ -209,13 +236,19 @@ class Observer:
                 self._values.take_fingerprints([*written, *results], frames)
         return returned
 
-    def _note_training(self, operands: Sequence[Tensor]) -> None:
+    def _note_training(self, function: Any, operands: Sequence[Tensor]) -> None:
         """A script may call no module at all."""
-        if self._steps.is_between_steps or not self._has_started:
-            shown = (x if x._base is None else x._base for x in operands if x.requires_grad)
-            if any(x.is_leaf for x in shown) and torch._C._current_graph_task_id() < 0:
-                self._steps.note_work()
-                self.enter_model(None, {})
+        may_begin = self._steps.is_between_steps or not self._has_started
+        if not (may_begin or self._may_update_by_hand) or torch._C._current_graph_task_id() >= 0:
+            return
+        shown = (x if x._base is None else x._base for x in operands if x.requires_grad)
+        if not any(x.is_leaf for x in shown):
+            return
+        if may_begin:
+            self._steps.note_work()
+        is_layer = function.overloadpacket in _LAYERS
+        rows = [x for x in operands if not x.requires_grad] if is_layer else []
+        self.enter_model(None, {f"{function}.{index}": x for index, x in enumerate(rows)})
 
     def _observe_operands(self, function: Any, operands: list[Tensor], written: list[Tensor], frames: Any) -> None:
         if not self._is_observing:
@@ -233,8 +266,8 @@ class Observer:
             self._mask = None
         if self._steps.is_between_steps or self._pending or torch._C._current_graph_task_id() >= 0:
             return
-        may_update = not (self._has_optimizer or self._steps.depth) and self._backward_step == self._steps.step
-        if may_update and any(tensor.requires_grad for x in written for tensor, _ in self._parameters.find_shown(x)):
+        shown = (tensor for x in written for tensor, _ in self._parameters.find_shown(x))
+        if self._may_update_by_hand and any(tensor.requires_grad for tensor in shown):
             self._steps.complete()  # the script updates its parameters by hand
             return
         if not is_copy or (function is _ATEN._to_copy.default and torch.is_grad_enabled()):
