@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from ircli.runtime.arrays import Array, magnitude
 _STEPS = 3  # behind layers that start at zero, the first gradients are zero too
 _NOISE = 1e-9  # of the largest gradient or change
 _SINGLE = 1e-6
-_DIGITS = {"gradient": 12, "change": 24}  # Adam's first changes differ only in their last digits
+_DIGITS = {"gradient": 12, "change": 30}  # Adam's first changes differ only in their last digits
 
 
 class Source(NamedTuple):
@@ -34,6 +35,12 @@ class Evidence:
         self._factors = (1, 1 / world, world) if world > 1 else (1,)
         self._on_one_rank: dict[Source, Array] = {}
         self._haystacks: dict[Source, Haystack] = {}
+
+    @cached_property
+    def _knows_gradients(self) -> bool:
+        """Not without an optimizer, nor while the one-rank run's own master copies are being located."""
+        updated = [each for each in self._model.holders if each.is_updated]
+        return bool(updated) and all(each.indices is not None for each in updated)
 
     def on_one_rank(self, source: Source) -> Array:
         if source not in self._on_one_rank:
@@ -60,9 +67,7 @@ class Evidence:
         if not after or after.shape != holder.first.shape:
             return None
         is_reduced = gradient and not holder.parameter.updates[source.step].communicates
-        if is_reduced and self.on_one_rank(Source("gradient", source.step)).any():
-            return None
-        return load(after) - load(holder.first)
+        return None if is_reduced and self._knows_gradients else load(after) - load(holder.first)
 
     def find_runs(self, holder: Holder, local: Array, found: Array) -> None:
         """Adds to `found` the stretches of a flat buffer that start as, and fare as, a stretch on one rank."""

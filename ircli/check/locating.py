@@ -13,6 +13,7 @@ from ircli.runtime.arrays import Array
 
 _MOST_PLACES = 64
 _LOOK_AHEAD = 64
+_MORE_THAN_EXPONENTS = 2099
 
 
 def narrow(x: Array) -> Array:
@@ -84,11 +85,13 @@ def _find_slices(local: Array, whole: Array) -> Iterator[Array]:
 
 
 def join_keys(values: Array, more: Array | None, digits: int) -> Array:
-    """One integer for each value and so many binary digits of what else is known of it. Noise counts as zero."""
+    """One integer for each value and so many binary digits of what else is known of it."""
     keys = narrow(values).view(np.uint32).astype(np.uint64) << np.uint64(32)
     if more is None:
         return keys
-    return keys | (narrow(np.nan_to_num(more)).view(np.uint32) >> np.uint32(24 - digits))
+    mantissa, exponent = np.frexp(more)
+    mixed = np.rint(np.ldexp(mantissa, digits)).astype(np.int64) * _MORE_THAN_EXPONENTS + exponent
+    return keys | mixed.astype(np.uint32)
 
 
 class Haystack:

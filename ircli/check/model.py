@@ -89,7 +89,7 @@ def name_parameters(rank: Rank) -> Iterator[tuple[tuple[str, ...], Parameter]]:
 
 def list_holders(rank: Rank) -> list[Holder]:
     """A tensor that no module holds and that never changes is an input which wants a gradient, and no parameter."""
-    holders, steps = [], rank.observed.steps
+    holders, steps = [], max(rank.observed.steps, 1)
     for names, each in name_parameters(rank):
         seen = {snapshot.digest for snapshot in (*each.reads.values(), each.end) if snapshot}
         if each.reads and (each.names or each.updates or len(seen) > 1):

@@ -21,7 +21,7 @@ from ircli.check.runs import Arrays, Rank
 from ircli.runtime.arrays import Array, magnitude
 
 _Option = tuple[Entry, Array]
-_CLOSE = 1e-4
+_EXACTLY, _ROUGHLY = 1e-9, 1e-4
 
 
 def build_model(reference: Rank, arrays: Arrays) -> Model:
@@ -34,17 +34,28 @@ def build_model(reference: Rank, arrays: Arrays) -> Model:
             firsts.setdefault(names[0], (names, first))
     order = {names[0]: index for index, (names, _) in reversed(list(enumerate(starts)))}
     listed = sorted(firsts.values(), key=lambda pair: order[pair[0][0]])
-    for _ in range(2):
-        model = Model(listed, arrays)
-        for group in ([each for each in holders if each.parameter.names or each.name in model.by_name], holders):
-            Locator(model, arrays, holders).locate(group)
-            model.holders = holders
-        own = {each.name: (each.names, each.first) for each in holders if each.indices is None}
-        if not own:
-            break
-        listed += own.values()
-        for each in holders:
-            each.indices = None
+    model = _locate_own(listed, holders, arrays)
+    if unfound := [each for each in holders if each.indices is None]:
+        listed += {each.name: (each.names, each.first) for each in unfound}.values()
+        model = _locate_own(listed, holders, arrays, unfound)
+    return model
+
+
+def _locate_own(
+    firsts: Sequence[tuple[tuple[str, ...], Snapshot]],
+    holders: list[Holder],
+    arrays: Arrays,
+    unnamed: Sequence[Holder] = (),
+) -> Model:
+    """The `unnamed` are among the `firsts`. Copies are located last, by what the first steps make of the others."""
+    model = Model(firsts, arrays)
+    for each in holders:
+        entry = model.by_name[each.name] if each in unnamed else None
+        is_itself = entry and entry.first.digest == each.first.digest
+        each.indices = np.arange(entry.span.start, entry.span.stop) if entry and is_itself else None
+    Locator(model, arrays, holders).locate([x for x in holders if x.parameter.names or x.name in model.by_name])
+    model.holders = holders
+    Locator(model, arrays, holders).locate(holders)
     return model
 
 
@@ -136,19 +147,32 @@ class Locator:
         if not options or (len(options) == 1 and is_plausible):
             return options[0] if options else None
         is_borne_out = False
-        for source, seen in self._evidence.list_for(holder):
-            theirs = self._evidence.on_one_rank(source)
-            fitting = [(entry, place) for entry, place in options if _fits(seen, theirs[entry.span], place.ravel())]
-            if fitting and (is_plausible or seen.any()):
-                options, is_borne_out = fitting, is_borne_out or bool(seen.any())
-                if len(options) == 1:
-                    return options[0]
+        for close in (_EXACTLY, _ROUGHLY):
+            for source, seen in self._evidence.list_for(holder):
+                theirs = self._evidence.on_one_rank(source)
+                fitting = [x for x in options if _fits(seen, theirs[x[0].span], x[1].ravel(), close)]
+                if fitting and (is_plausible or seen.any()):
+                    options, is_borne_out = fitting, is_borne_out or bool(seen.any())
+                    if len(options) == 1:
+                        # Roughly, Adam's first change tells only the signs of a gradient.
+                        holder.is_guess = not is_borne_out or (close, source.kind) == (_ROUGHLY, "change")
+                        return options[0]
+        if not is_borne_out and is_plausible and (scattered := self._find_scattered(holder, options[0][0])):
+            options = [scattered]
         if not is_borne_out:
             options = [each for each in options if is_plausible or family_of(each[0].name) == family_of(holder.name)]
         if not options:
             return None
         holder.is_guess = True
         return self._guess(holder, options)
+
+    def _find_scattered(self, holder: Holder, entry: Entry) -> _Option | None:
+        """A shard of a fused bias is several stretches, which only the first steps tell."""
+        local = self._arrays.load(holder.first)
+        found = np.full(local.size, -1)
+        self._evidence.find_runs(holder, local.ravel(), found)
+        is_inside = (entry.start <= found) & (found < entry.span.stop)
+        return (entry, (found - entry.start).reshape(local.shape)) if is_inside.all() else None
 
     def _guess(self, holder: Holder, options: list[_Option]) -> _Option:
         """Parameters are taken to keep their order, and shards to follow the ranks."""
@@ -198,7 +222,7 @@ class Locator:
         return found if len(known) and len(np.unique(local[varies & (found < 0)])) <= 1 + len(local) // 50 else None
 
 
-def _fits(seen: Array, whole: Array, place: Array) -> bool:
+def _fits(seen: Array, whole: Array, place: Array, close: float) -> bool:
     """Padding gets no gradient, and does not change."""
     wanted = np.where(place < 0, 0, whole[place])
-    return bool(np.allclose(seen, wanted, rtol=0, atol=_CLOSE * magnitude(wanted)))
+    return bool(np.allclose(seen, wanted, rtol=0, atol=close * magnitude(wanted)))

@@ -15,6 +15,7 @@ from ircli.runtime.arrays import magnitude
 from ircli.verify.verdict import Finding
 
 _ROUNDING = 1e-6
+_SAME = 1e-10  # Adam's first changes are nearly alike for any gradients of the same signs
 
 
 def _list_replicas(model: Model, holders: Sequence[Holder]) -> list[list[Holder]]:
@@ -28,14 +29,30 @@ def _list_replicas(model: Model, holders: Sequence[Holder]) -> list[list[Holder]
     return [group for group in groups.values() if len(group) > 1]
 
 
+def _is_tensor_parallel(runs: Runs, model: Model, holders: Sequence[Holder]) -> bool:
+    """Whether the forward pass reads shards, and routes nothing to experts or stages, which may share names."""
+    routes = any(op.kind.name in ("all_to_all", "send") for rank in runs.ranks for op in rank.program.ops)
+    named = [(each, model.by_name[each.name]) for each in holders if each.name in model.by_name and not each.is_updated]
+    return not routes and any(len(entry.shape) > 1 and each.first.shape < entry.shape for each, entry in named)
+
+
+def _are_kept_in_step(runs: Runs, group: Sequence[Holder]) -> bool:
+    """Equal gradients, changes or new values show that the script takes some tensors for replicas."""
+    load = runs.arrays.load
+    if gradients := [gradient for each in group if (gradient := each.gradient(1))]:
+        return len({x.digest for x in gradients}) == 1 < len(gradients) and bool(load(gradients[0]).any())
+    afters = [after for each in group if (after := each.after(1))]
+    if len(afters) < len(group):
+        return False
+    first, *others = (load(after) - load(each.first) for each, after in zip(group, afters))
+    change_alike = first.any() and all(np.allclose(first, x, rtol=0, atol=_SAME * magnitude(first)) for x in others)
+    return bool(change_alike) or len({after.digest for after in afters}) == 1
+
+
 def find_unequal_start(runs: Runs, model: Model, holders: Sequence[Holder]) -> Finding | None:
-    """Equal gradients show that the script takes them for replicas."""
-    apart = []
-    for group in _list_replicas(model, holders):
-        gradients = [gradient for each in group if (gradient := each.gradient(1))]
-        is_shared = len({x.digest for x in gradients}) == 1 < len(gradients) and runs.arrays.load(gradients[0]).any()
-        if is_shared and len({each.first.digest for each in group}) > 1:
-            apart.append(group)
+    groups = [group for group in _list_replicas(model, holders) if len({each.first.digest for each in group}) > 1]
+    is_divided = _is_tensor_parallel(runs, model, holders)
+    apart = [group for group in groups if is_divided or _are_kept_in_step(runs, group)]
     if not apart:
         return None
     holder = apart[0][0]

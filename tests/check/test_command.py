@@ -45,6 +45,28 @@ for batch in torch.randn(2, 8, 3):
     dist.all_gather_single(flat, shard.detach())
 torch.save({name: p.detach().clone() for name, p in model.named_parameters()}, f"trained{world}.pt")
 """
+# Each parameter is a padded shard that starts constant, and the norm's first gradients are zero.
+GATHERED = """\
+import torch, torch.distributed as dist, torch.nn.functional as F
+dist.init_process_group("gloo")
+rank, world = dist.get_rank(), dist.get_world_size()
+torch.manual_seed(0)
+class Gather(torch.autograd.Function):
+    def forward(ctx, shard):
+        dist.all_gather_single(whole := shard.new_empty(len(shard) * world), shard)
+        return whole
+    def backward(ctx, gradient):
+        dist.reduce_scatter_single(shard := gradient.new_empty(len(gradient) // world), gradient)
+        return shard / world
+starts = {"scale": torch.ones(5), "shift": torch.zeros(5), "head": torch.zeros(5)}
+shards = torch.nn.ParameterDict({k: F.pad(v, (0, -5 % world)).chunk(world)[rank].clone() for k, v in starts.items()})
+for batch in torch.randn(3, 8, 6):
+    x = batch.chunk(world)[rank]
+    scale, shift, head = (Gather.apply(shards[name])[:5] for name in starts)
+    F.mse_loss((x[:, :5] * scale + shift) @ head, x[:, 5]).backward()
+    for p in shards.values():
+        p.data, p.grad = p.data - 0.1 * p.grad, None
+"""
 
 
 def test_the_kept_programs_give_what_the_script_has_trained(capfd):
@@ -84,6 +106,27 @@ def test_overlapping_rows_are_named_with_their_line(capfd):
 def test_ranks_that_all_take_every_row_fail(capfd):
     code, verdict = check(SCRIPT.replace("batch[rank * size : (rank + 1) * size]", "batch"), capfd)
     assert code == 1 and "all ranks take the same 8 rows" in verdict["findings"][0]["message"]
+
+
+def test_shards_that_start_constant_are_placed_by_later_steps(capfd):
+    code, verdict = check(GATHERED, capfd)
+    assert code == 0 and any("3 steps" in note for note in verdict["notes"])
+
+
+def test_a_slip_is_found_though_it_leaves_the_places_of_constants_a_guess(capfd):
+    code, verdict = check(GATHERED.replace("shard / world", "shard"), capfd)
+    (finding,) = verdict["findings"]
+    assert (code, finding["step"], finding["tensor"]) == (1, 1, "head")
+
+
+def test_ranks_whose_loss_is_nan_fail(capfd):
+    code, verdict = check(SCRIPT.replace(".mean()", ".mean().mul(x.new_ones(()) * (1 - rank) / (1 - rank))"), capfd)
+    assert code == 1 and "is NaN or infinite on ranks 0-1" in verdict["findings"][0]["message"]
+
+
+def test_replicas_that_start_apart_and_change_alike_fail(capfd):
+    code, verdict = check(SCRIPT.replace("manual_seed(0)", "manual_seed(rank)"), capfd)
+    assert (code, verdict["findings"][0]["code"], verdict["findings"][0]["tensor"]) == (1, "replicas-differ", "weight")
 
 
 def test_a_hang_is_found(capfd):

@@ -37,7 +37,8 @@ def test_stretches_of_a_flat_buffer_are_found_among_values_that_repeat():
     whole = np.random.default_rng(0).integers(1, 20, 600).astype(float)
     taken = np.r_[100:200, 250:300, 550:600]
     found = np.full(len(taken), -1)
-    Haystack(join_keys(whole, None, 0), np.array([0, 200, 300, 600])).find_runs(join_keys(whole[taken], None, 0), found)
+    haystack = Haystack(join_keys(whole, None, 0), np.array([0, 200, 300, 600]))
+    haystack.find_runs(join_keys(whole[taken], None, 0), found, found < 0)
     assert np.array_equal(found, taken)
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import BackwardCFunction
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ircli.capture.locations import find_variable
@@ -119,6 +120,20 @@ class Parameters:
         others = [each for _, each in self._known.values() if not each.names and (each.reads or each.updates)]
         others.sort(key=lambda each: self._uses.get(id(each), len(self._uses)))
         return [each for model in models for each in model.parameters] + others
+
+
+def list_function_inputs(roots: Sequence[Any]) -> Iterator[Tensor]:
+    """The parameters behind a loss that go straight into an `autograd.Function`, as a shard that is gathered does."""
+    ahead = [root.grad_fn for root in roots if isinstance(root, Tensor)]
+    seen = set()
+    while ahead:
+        if (node := ahead.pop()) is not None and node not in seen:
+            seen.add(node)
+            inputs = [each for each, _ in node.next_functions]
+            ahead += inputs
+            if isinstance(node, BackwardCFunction):
+                leaves = (getattr(each, "variable", None) for each in inputs)
+                yield from (leaf for leaf in leaves if isinstance(leaf, nn.Parameter))
 
 
 def is_parameter(tensor: Tensor) -> bool:
