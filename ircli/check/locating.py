@@ -91,7 +91,8 @@ def join_keys(values: Array, more: Array | None, digits: int) -> Array:
         return keys
     mantissa, exponent = np.frexp(more)
     mixed = np.rint(np.ldexp(mantissa, digits)).astype(np.int64) * _MORE_THAN_EXPONENTS + exponent
-    return keys | mixed.astype(np.uint32)
+    keys |= mixed.astype(np.uint32)
+    return keys
 
 
 class Haystack:
