@@ -7,6 +7,7 @@ from pathlib import Path
 import ircli.ops
 from ircli.ir import OpDef
 from ircli.pipeline import all_passes, pipeline_files, read_pipeline
+from ircli.verify.proof.lemmas import LEMMAS
 
 NOTE = "<!-- Written by make_reference.py. Edit the declarations, and run it again. -->"
 
@@ -59,7 +60,19 @@ def passes_page():
     return "\n".join(lines) + "\n"
 
 
-PAGES = {"ops.md": ops_page, "passes.md": passes_page}
+def proof_page():
+    """Only the table of lemmas is generated."""
+    header = "| lemma | what it derives, and why that holds |\n|---|---|\n"
+    before, _, rest = Path(__file__).with_name("proof.md").read_text().partition(header)
+    rows = "".join(
+        f"| {each.name} | {' '.join(each.why.split())} |\n"
+        for each in LEMMAS
+        if each.derive.__module__.startswith("ircli.")
+    )
+    return f"{before}{header}{rows}\n{rest[rest.index('#') :]}"
+
+
+PAGES = {"ops.md": ops_page, "passes.md": passes_page, "proof.md": proof_page}
 
 if __name__ == "__main__":
     for file, page in PAGES.items():

@@ -121,7 +121,7 @@ KINDS = {
         "deadlock",
         "recv",
     ),
-    "swapped messages": (STAGES, swap("a.1 = recv", "b.1 = recv"), [1], "other-operand", "subtract"),
+    "swapped messages": (STAGES, swap("a.1 = recv", "b.1 = recv"), [1], "wrong-scale", "exp("),
     "read before wait": (
         MLP,
         (r"all_reduce\(p, ", "all_reduce(p, use_calc_stream=false, "),
@@ -156,7 +156,7 @@ KINDS = {
         (r"(?s)  \S+ = (exchange|all_to_all).*y = .*?\n", "y = reshape(x, shape=[4])\n"),
         None,
         "wrong-piece",
-        "reshape",
+        "output y",
     ),
     "dependence across shards": (
         SCAN,

@@ -35,9 +35,10 @@ RIGHT = {
 
 
 @pytest.mark.parametrize("kind", RIGHT)
-@pytest.mark.parametrize(("size", "code"), [(SMALL, 0), (HUGE, 3)])
-def test_right_ranks_are_never_wrong(kind, size, code):
-    assert verdict(size, *RIGHT[kind]).exit_code == code
+@pytest.mark.parametrize("size", [SMALL, HUGE])
+def test_right_ranks_are_never_wrong(kind, size):
+    is_undecided = size == HUGE and kind in ("an exponential", "a rounded scale")
+    assert verdict(size, *RIGHT[kind]).exit_code == (3 if is_undecided else 0)
 
 
 def test_a_fault_in_a_branch_is_not_sure():

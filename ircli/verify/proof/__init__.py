@@ -150,7 +150,8 @@ class _Prover:
                 diagnostics.explain_lost_facts(known.lost, self.reference), source=known.lost.shown.origin.location
             )
         message = f"on rank {rank}, {result} at {shard.place} is {diagnostics.describe(known)}"
-        code = "wrong-piece" if ref.node in known.facts else "other-value"
+        roots = [node for node, *_ in self.equalities.list_rooted(known)]
+        code = "wrong-piece" if self.equalities.find_root(ref.node).node in roots else "other-value"
         message += f", where the whole program has {ref.node.name}"
         return _Unproved(Finding(code, message, (rank,), output.location), source=result)
 

@@ -19,8 +19,6 @@ from ircli.verify.proof.reference import Node, ReferenceOp
 if TYPE_CHECKING:
     from ircli.verify.proof.deriving import Deriver
 
-# The power at which an operand's scale comes out, where the op is not linear in it.
-_DEGREES = {(ops.divide, 1): -1, (ops.square, 0): 2}
 # The operands with which an op never falls.
 _RISING = {
     **dict.fromkeys((ops.add, ops.maximum, ops.minimum), (0, 1)),
@@ -50,23 +48,20 @@ def _(step: Step, deriver: Deriver) -> Results:
     return [result]
 
 
-@lemma("scale of a power", ops.divide, ops.square)
+@lemma("scaled divisor", ops.divide)
 def _(step: Step, deriver: Deriver) -> Results:
-    """x / (c y) is (x / y) / c, and the square of c x is c c times that of x."""
-    return derive_scaled(step, deriver, lambda share: share) if dtypes.is_float(step.op.results[0].dtype) else None
+    """x / (c y) is (x / y) / c."""
+    return divide_scaled(step, deriver, lambda share: share)
 
 
-def derive_scaled(step: Step, deriver: Deriver, settle: Callable[[Share], Share]) -> Results:
-    """`settle` may turn a share that is partial into a number."""
+def divide_scaled(step: Step, deriver: Deriver, settle: Callable[[Share], Share]) -> Results:
+    """`settle` may turn a divisor's partial share into a number. In f16 another scale may overflow."""
     (result,) = blank_results(step)
-    for match in deriver.list_matches(step):
-        shares, factor = list(match.shares), Fraction(1)
-        for index, share in enumerate(map(settle, match.shares)):
-            if (degree := _DEGREES.get((step.op.kind, index))) and share and not isinstance(share, Partial):
-                shares[index], factor = 1, factor * Fraction(share) ** degree
-        is_safe = dtypes.in_normal_range(factor, result.type.dtype) and result.type.dtype != "f16"
-        if is_safe and deriver.add_facts(match._replace(shares=shares), step, own := blank_results(step)):
-            result.learn(scale_tensor(own[0], factor))
+    for match in deriver.list_matches(step) if result.type.dtype != "f16" else ():
+        dividend, divisor = match.shares[0], settle(match.shares[1])
+        if divisor and not isinstance(divisor, Partial) and dtypes.in_normal_range(divisor, result.type.dtype):
+            deriver.add_facts(match._replace(shares=[dividend, 1]), step, own := blank_results(step))
+            result.learn(scale_tensor(own[0], 1 / Fraction(divisor)))
     return [result]
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ircli.ir.boxes import volume
 from ircli.ops.elementwise import divide
 from ircli.verify.proof.facts import Step
-from ircli.verify.proof.lemmas.algebra import derive_scaled, is_count
+from ircli.verify.proof.lemmas.algebra import divide_scaled, is_count
 from ircli.verify.proof.lemmas.table import Results, lemma
 from ircli.verify.proof.partial_sums import Partial, Share
 from ircli.verify.verdict import EQUAL_COUNTS
@@ -26,7 +26,7 @@ def _(step: Step, deriver: Deriver) -> Results:
     """
     if EQUAL_COUNTS not in deriver.granted:
         return None
-    results = derive_scaled(step, deriver, _in_proportion)
+    results = divide_scaled(step, deriver, _in_proportion)
     if results and results[0].is_known:
         deriver.assumed.setdefault(EQUAL_COUNTS, step.shown.origin.location)
     return results
