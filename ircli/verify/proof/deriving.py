@@ -64,7 +64,8 @@ class Deriver:
             return self._derive_by_decomposition(step)
         if op.kind is concat:
             add_halo_facts(self.reference, results[0], operands, op.attrs["axis"])
-        if results and not any(known.is_stack for known in (*operands, *results)):
+        is_open = not all(result.is_known or result.empty for result in results)
+        if is_open and not any(known.is_stack for known in (*operands, *results)):
             for lemma in later:
                 if all(result.is_known or result.empty for result in results):
                     break

@@ -109,7 +109,8 @@ class AbstractValue:
     @property
     def number(self) -> Scale | None:
         """The finite number that the tensor holds everywhere, if that is known."""
-        return next((share for _, share in self.facts.get(ONE, ()) if not isinstance(share, Partial)), None)
+        facts = self.facts.get(ONE)
+        return next((share for _, share in facts if not isinstance(share, Partial)), None) if facts else None
 
     def add(self, node: Node, place: Place, share: Share | None) -> None:
         if share is None:

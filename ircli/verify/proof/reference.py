@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from fractions import Fraction
+from functools import cache
 from math import isfinite
 from typing import NamedTuple
 
@@ -75,6 +76,7 @@ class Loop:
         self.nexts: list[Ref] = []
 
 
+@cache
 def constant(number: Number, dtype: str) -> tuple[Node, Scale]:
     """An integer must be one that its dtype holds."""
     if dtype == "bool":
@@ -103,6 +105,7 @@ def element_type(value: Value) -> TensorType:
     return value.type.tensors[0].bare
 
 
+@cache
 def may_scale(kind: OpDef) -> bool:
     return kind.is_reshard or kind in (
         *_COPIES_IF_TYPE_STAYS,
@@ -194,8 +197,8 @@ class Reference:
             return [Ref(*constant(op.attrs["value"], op.attrs["dtype"]), element_type(op.results[0]))]
         if any(0 in ref.type.shape for ref in operands) and (number := _empty_reduction(op)) is not None:
             return [Ref(ONE, number, element_type(value)) for value in op.results]
-        scaled = scaling(op, [ref.scale if ref.node is ONE else None for ref in operands])
-        if scaled is None:
+        scaled = may_scale(op.kind) and scaling(op, [ref.scale if ref.node is ONE else None for ref in operands])
+        if not scaled:
             return None
         (node, scale, type_), factor = operands[scaled[0]], scaled[1]
         if factor != 1 and node in CONSTANTS - {ONE}:
