@@ -145,6 +145,8 @@ class _Prover:
             finding = diagnostics.explain_share(subject, use, held[0], program, output.location, self.coverage)
             is_off = finding.code == "pending-reduction" or _is_beyond_rounding(held[0], ref.type.dtype)
             return _Unproved(finding, is_off and len(held) == 1 and not known.unsure, result)
+        if known.lost and (shift := diagnostics.find_partial_shift(known.lost)):
+            return _Unproved(self.explain_flaw(shift), False, known.lost.shown.origin.location, shift.order)
         if known.lost:
             return _Unproved(
                 diagnostics.explain_lost_facts(known.lost, self.reference), source=known.lost.shown.origin.location

@@ -105,7 +105,8 @@ class Deriver:
         return True
 
     def _explain_no_facts(self, step: Step, results: Sequence[AbstractValue]) -> None:
-        if results and not any(result.is_known or result.tiles or result.reshaped for result in results):
+        is_shift = any(result.rescaled and result.rescaled.is_logarithm for result in results)  # it may yet cancel
+        if results and not is_shift and not any(x.is_known or x.tiles or x.reshaped for x in results):
             outer, self._matched = self._matched, []
             for match in self.list_matches(step):
                 if self._matched in ([], [match.theirs] * len(self._matched)):

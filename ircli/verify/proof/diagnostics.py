@@ -8,7 +8,7 @@ from ircli.comm.posted import PostedOp
 from ircli.comm.world import rank_of
 from ircli.ir import Op, Program
 from ircli.ir.opdef import format_attr
-from ircli.ops.elementwise import divide
+from ircli.ops.elementwise import divide, subtract
 from ircli.support.errors import Location
 from ircli.verify.proof.deriving import Coverage
 from ircli.verify.proof.facts import AbstractValue, Flaw, Place, Step
@@ -111,6 +111,16 @@ def explain_flaw(flaw: Flaw, program: Program, coverage: Coverage) -> Finding:
         return Finding("wrong-terms", message, (step.rank,), step.shown.location, hint)
     use = f"{step.shown.kind.name} reads it"
     return explain_share(_subject(step, flaw.operand), use, flaw.share, program, step.shown.location, coverage)
+
+
+def find_partial_shift(step: Step) -> Flaw | None:
+    """Subtracting a partial maximum is no flaw in an online softmax. It is one if the shift is never made up for."""
+    for index in (1, 0) if step.op.kind is subtract else ():
+        for *_, share in step.operands[index].list_maps():
+            if isinstance(share, Partial) and share.reduction.kind == "max":
+                source = share.reduction.source
+                return Flaw(step, index, share, source.number if isinstance(source, ReferenceOp) else 0)
+    return None
 
 
 def explain_trap(step: Step) -> Finding:

@@ -25,6 +25,7 @@ Place = tuple[Span | None, ...]
 Fact = tuple[Place, Share]  # a constant has the place ()
 Facts = dict[Node, list[Fact]]
 Mapped = tuple[Node, IndexMap, Share]
+Power = tuple[Mapped, int]
 
 _DEEPEST_TILES = 200  # tiles of tiles, which are followed by recursion
 _MOST_READINGS = 128  # as terms of one node; they can multiply at each op, and to forget a fact is sound
@@ -54,6 +55,14 @@ class Flaw(NamedTuple):
     order: int  # of the whole program's op
 
 
+class Rescaled(NamedTuple):
+    """The `base` times powers of `factors`, or the logarithm of that. The lemma of the online softmax makes these."""
+
+    base: AbstractValue
+    factors: Mapping[Mapped, int]
+    is_logarithm: bool = False
+
+
 class AbstractValue:
     """All the facts about one local tensor; it may be several global values at once.
 
@@ -69,6 +78,7 @@ class AbstractValue:
     tiles: Sequence[tuple[Box, AbstractValue]] = ()
     reshaped: AbstractValue | None = None
     addends: Callable[[], Sequence[AbstractValue]] | None = None
+    rescaled: Rescaled | None = None
     depth = 0  # of the tiles, or of the views of a sum, that lie inside each other
     neutral = ""
     lost: Step | None = None
@@ -146,7 +156,7 @@ class AbstractValue:
     def copy_facts(self, other: AbstractValue) -> None:
         self.facts = {node: list(facts) for node, facts in other.facts.items()}
         self.maps, self.tiles, self.reshaped, self.addends = other.maps, other.tiles, other.reshaped, other.addends
-        self.depth, self.neutral = other.depth, other.neutral
+        self.depth, self.neutral, self.rescaled = other.depth, other.neutral, other.rescaled
         self.unsure |= other.unsure
 
     def learn(self, other: AbstractValue) -> None:
@@ -159,6 +169,7 @@ class AbstractValue:
         if (other.tiles or other.reshaped) and (not (self.tiles or self.reshaped) or not self.is_known):
             self.tiles, self.reshaped = other.tiles, other.reshaped
         self.addends, self.depth = self.addends or other.addends, max(self.depth, other.depth)
+        self.rescaled = self.rescaled or other.rescaled
         self.flaw, self.neutral, self.unsure = (
             self.flaw or other.flaw,
             self.neutral or other.neutral,
@@ -171,6 +182,17 @@ class AbstractValue:
             self.unsure = True
         elif tiles:
             self.tiles, self.depth = tiles, depth
+
+    def set_rescaled(self, base: AbstractValue, powers: Iterable[Power], is_logarithm: bool = False) -> None:
+        """Where the factors cancel, the tensor is its base."""
+        totals: dict[Mapped, int] = {}
+        for factor, power in powers:
+            totals[factor] = totals.get(factor, 0) + power
+        factors = {factor: power for factor, power in totals.items() if power}
+        if not is_logarithm and (not factors or base.number == 0):
+            self.learn(base)
+        elif base.is_known:
+            self.rescaled = Rescaled(base, factors, is_logarithm)
 
     def follow_addends(self, source: AbstractValue, change: Callable[[AbstractValue], AbstractValue]) -> None:
         """This tensor is a linear `change` of the source, and so the sum of the changed addends."""
@@ -260,6 +282,8 @@ def scale_tensor(known: AbstractValue, factor: Scale) -> AbstractValue:
                 result.add(node, place, product)
     for node, elements, share in known.maps:
         result.add_map(node, elements, multiply_share(share, factor))
+    if known.rescaled and not known.rescaled.is_logarithm:
+        result.set_rescaled(scale_tensor(known.rescaled.base, factor), known.rescaled.factors.items())
     result.follow_parts(known, lambda part: scale_tensor(part, factor))
     return result
 
@@ -271,6 +295,13 @@ def at_member(known: AbstractValue, where: Mapping[str, int]) -> AbstractValue:
         result.facts[node] = [(substitute(place, where), share_at(share, where, shares)) for place, share in facts]
     for node, elements, share in known.maps:
         result.add_map(node, IndexMap(*substitute(elements, where)), share_at(share, where, shares))
+    if known.rescaled:
+        base, factors, is_logarithm = known.rescaled
+        powers = [
+            ((node, IndexMap(*substitute(rows, where)), share_at(share, where, shares)), power)
+            for (node, rows, share), power in factors.items()
+        ]
+        result.set_rescaled(at_member(base, where), powers, is_logarithm)
     result.follow_parts(known, lambda part: at_member(part, where))
     result.tiles = [(substitute(box, where), tile) for box, tile in result.tiles]
     result.neutral = known.neutral

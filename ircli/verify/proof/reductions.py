@@ -49,6 +49,9 @@ def reduce_tensors(members: Sequence[AbstractValue], kind: str) -> AbstractValue
         if len(known := [share for share in shares if share is not None]) == len(shares):
             result.add_map(node, elements, _total_share(known, kind))
     if kind == "sum":
+        terms = [member.rescaled for member in active if member.rescaled and not member.rescaled.is_logarithm]
+        if terms and len(terms) == len(active) and all(term.factors == terms[0].factors for term in terms):
+            result.set_rescaled(reduce_tensors([term.base for term in terms], kind), terms[0].factors.items())
         keep_addends(result, lambda: members)
     return result
 

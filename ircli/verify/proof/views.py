@@ -66,7 +66,7 @@ def slice_tensor(known: AbstractValue, box: Box) -> AbstractValue:
     if box == full_box(shape):
         return known
     type_ = known.type.reshaped(extent(box))
-    if known.maps or known.reshaped:
+    if known.maps or known.reshaped or known.rescaled:
         return view_tensor(known, IndexMap.of_box(shape, box), type_.shape)
     if not known.facts and known.tiles:
         shared = [(tile, tile_box, overlap(box, tile_box)) for tile_box, tile in known.tiles]
@@ -103,6 +103,14 @@ def view_tensor(known: AbstractValue, elements: IndexMap, shape: Shape) -> Abstr
                 result.learn(_view_tiles(tiled, elements, shape))
             elif maps and elements.is_contiguous:
                 result.learn(_view_range(known, tuple(size for size, _ in maps[0][1].dims), elements, shape))
+    if known.rescaled:
+        base, factors, is_logarithm = known.rescaled
+        with suppress(NotUniform):
+            powers = [
+                ((node, x, share), n) for (node, rows, share), n in factors.items() if (x := elements.through(rows))
+            ]
+            if len(powers) == len(factors):
+                result.set_rescaled(view_tensor(base, elements, shape), powers, is_logarithm)
     result.follow_addends(known, lambda addend: view_tensor(addend, elements, shape))
     result.lost = None if result.facts or result.maps else result.lost
     return result
