@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ircli.ir import Box, IndexMap, Literal, Op, Value, trace
+from ircli.ir import Box, IndexMap, Literal, Op, Value, dtypes, trace
 from ircli.ops.shape import concat
 from ircli.support.errors import Location
 from ircli.verify.proof.equalities import Equalities
@@ -104,6 +104,10 @@ class Deriver:
                 result.add(ref.node, place, multiply_share(found, ref.scale))  # type: ignore[arg-type]
         return True
 
+    def stop_only_with(self, theirs: ReferenceOp) -> None:
+        """The step at hand refuses its operands only if that op of the whole program does."""
+        self._matched.append(theirs)
+
     def _explain_no_facts(self, step: Step, results: Sequence[AbstractValue]) -> None:
         is_shift = any(result.rescaled and result.rescaled.is_logarithm for result in results)  # it may yet cancel
         if results and not is_shift and not any(x.is_known or x.tiles or x.reshaped for x in results):
@@ -114,6 +118,8 @@ class Deriver:
             self._matched = outer
         for result in results:
             result.lost = None if result.is_known else result.lost or step
+            if result.lost or not dtypes.is_float(result.type.dtype):
+                result.made_by = step
 
     def _add_facts_but_for_shares(self, match: Match, step: Step, results: Sequence[AbstractValue]) -> None:
         """Operands at a wrong share are taken to be right, and the results remember that flaw."""

@@ -12,6 +12,7 @@ from ircli.ops.elementwise import divide, subtract
 from ircli.support.errors import Location
 from ircli.verify.proof.deriving import Coverage
 from ircli.verify.proof.facts import AbstractValue, Flaw, Place, Step
+from ircli.verify.proof.index_functions import BY_IDS
 from ircli.verify.proof.lemmas.algebra import is_count
 from ircli.verify.proof.partial_sums import Partial, Share
 from ircli.verify.proof.reference import CONSTANTS, Node, Reference, ReferenceOp
@@ -56,6 +57,8 @@ def explain_share(
         partial = f"a partial {lacking.reduction.kind}{_name_group(lacking, program, coverage)}"
         message = f"on rank {rank}, {subject} is still {partial} when {use}"
         hint = f"an all-reduce is missing after {_source(lacking)}{_occurrence(lacking, rank, coverage)}"
+        if lacking.reduction.variant == BY_IDS:
+            hint += ", or some of its ids are outside every rank's mask"
         return Finding("pending-reduction", message, (rank,), at, hint)
     while inner := next((part for _, parts in share.cells for part in parts if isinstance(part, Partial)), None):
         share = inner

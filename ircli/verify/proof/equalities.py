@@ -18,6 +18,7 @@ from ircli.ir.rewriting.folding import Elements, fold
 from ircli.ops.elementwise import add, cast, subtract
 from ircli.ops.shape import concat, pad
 from ircli.verify.proof.facts import AbstractValue, Mapped, scale_tensor
+from ircli.verify.proof.index_functions import IndexFunctions
 from ircli.verify.proof.loop_nests import lay_inside, nest_of_elements
 from ircli.verify.proof.partial_sums import Partial, Scale, divide_share, multiply_share
 from ircli.verify.proof.reference import CONSTANTS, ONE, Node, Ref, Reference, ReferenceOp, constant, scaling
@@ -79,6 +80,7 @@ def locate(elements: IndexMap, within: IndexMap) -> IndexMap | None:
 class Equalities:
     def __init__(self, reference: Reference) -> None:
         self.reference, self.sums = reference, Sums(self)
+        self.functions = IndexFunctions(self)
         self._roots: dict[Node, Root] = {}
         self._views: dict[Node, list[Node]] = {}
         self._joins: dict[Node, AbstractValue] = {}

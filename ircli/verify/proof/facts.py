@@ -82,6 +82,7 @@ class AbstractValue:
     depth = 0  # of the tiles, or of the views of a sum, that lie inside each other
     neutral = ""
     lost: Step | None = None
+    made_by: Step | None = None  # kept for masks, indices and tensors without facts, which lemmas may follow back
     flaw: Flaw | None = None
     unsure = is_stack = is_complete = False
 

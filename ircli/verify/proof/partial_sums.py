@@ -42,8 +42,8 @@ _Totalling = Generator[tuple[Share, ...], Share | None, Share | None]
 class Reduction:
     """One reduction of the reference, over a range of shape `extents`. `source` is where it arises, for messages."""
 
-    def __init__(self, source: object, kind: str, extents: Shape) -> None:
-        self.source, self.kind, self.extents = source, kind, extents
+    def __init__(self, source: object, kind: str, extents: Shape, variant: object = ()) -> None:
+        self.source, self.kind, self.extents, self.variant = source, kind, extents, variant
         self._partials: dict[tuple[tuple[Cell, ...], Scale], Partial] = {}
 
     def partial(self, cells: tuple[Cell, ...], scale: Scale) -> Partial:

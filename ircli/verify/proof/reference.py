@@ -160,7 +160,7 @@ class Reference:
     def reduction(self, source: Hashable, variant: Hashable, kind: str, extents: Shape) -> Reduction:
         """The one reduction that arises at `source`. Terms of different variants do not add up to a value."""
         if (key := (source, variant, extents)) not in self._reductions:
-            self._reductions[key] = Reduction(source, kind, extents)
+            self._reductions[key] = Reduction(source, kind, extents, variant)
         return self._reductions[key]
 
     def _block(self, block: Block, args: Iterable[Ref], scope: dict[Value, Ref], within: Op | None) -> list[Ref]:

@@ -116,10 +116,13 @@ def view_tensor(known: AbstractValue, elements: IndexMap, shape: Shape) -> Abstr
     return result
 
 
-def broadcast_tensor(known: AbstractValue, shape: Shape) -> AbstractValue:
-    own = known.type.shape
+def broadcast_map(own: Shape, shape: Shape) -> IndexMap:
     kept = [stride if size > 1 else 0 for size, stride in zip(own, strides_of(own))]
-    return view_tensor(known, IndexMap.of(0, zip(shape, [0] * (len(shape) - len(own)) + kept)), shape)
+    return IndexMap.of(0, zip(shape, [0] * (len(shape) - len(own)) + kept))
+
+
+def broadcast_tensor(known: AbstractValue, shape: Shape) -> AbstractValue:
+    return view_tensor(known, broadcast_map(known.type.shape, shape), shape)
 
 
 def reshape_tensor(known: AbstractValue, shape: Shape) -> AbstractValue:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ircli.ir import Literal, Op, TensorType, Value, dtypes
 from ircli.ir.boxes import extent
-from ircli.ops.elementwise import cast
+from ircli.ops.elementwise import add, cast, divide, multiply, subtract
 from ircli.ops.reduction import sum_
 from ircli.ops.shape import pad
 from ircli.verify.proof.equalities import Equalities, holds, is_plain_padding
@@ -80,6 +80,24 @@ def _(step: Step, deriver: Deriver) -> Results:
     for match in deriver.list_matches(step):
         deriver.add_facts(match, step, results)
     return results
+
+
+@lemma("promotion", add, subtract, multiply, divide)
+def _(step: Step, deriver: Deriver) -> Results:
+    """Arithmetic in f32 or f64 first casts an integer operand, such as the count that a loss is divided by."""
+    op, dtype = step.op, step.op.results[0].dtype
+    exact = [i for i, x in enumerate(step.operands) if not dtypes.is_float(x.type.dtype) and x.number is None]
+    if dtype not in ("f32", "f64") or not exact or not step.operands[exact[0]].is_known:
+        return None
+    index, values, operands = exact[0], list(op.operands), list(step.operands)
+    values[index] = Value(values[index].name, TensorType(values[index].shape, dtype))
+    casting = op.replace(kind=cast, operands=[op.operands[index]], results=[values[index]], attrs={"dtype": dtype})
+    inner = step._replace(within=step.within or step)
+    (operands[index],) = deriver.derive(inner._replace(op=casting, operands=[operands[index]]))
+    if not operands[index].is_known:
+        return None
+    results = deriver.derive(step._replace(op=op.replace(operands=values), operands=operands))
+    return None if results[0].flaw else results  # a later lemma may do without the flaw
 
 
 @lemma("tile by tile", when=lambda kind: (kind.is_pointwise and not kind.expansion) or kind is sum_)
