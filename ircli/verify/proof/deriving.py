@@ -38,6 +38,7 @@ class Deriver:
         self.equalities, self.reference, self.coverage = equalities, equalities.reference, coverage
         self.granted = granted
         self.assumed: dict[str, Location | None] = {}
+        self.counts: set[Partial] = set()  # that `equal-counts` was applied to
         self.traps: list[Step] = []
         self._matched: list[ReferenceOp] = []  # by the step at hand
         self._matches: tuple[Step, list[Match]] | None = None

@@ -7,17 +7,17 @@ failed to match as it is written.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from math import prod
 from typing import NamedTuple
 
 from ircli.ir import Box, IndexMap, Number, Op, TensorType, dtypes
-from ircli.ir.boxes import full_box
+from ircli.ir.boxes import Span, full_box
 from ircli.ir.rewriting.folding import Elements, fold
 from ircli.ops.elementwise import add, cast, subtract
-from ircli.ops.shape import concat, pad
-from ircli.verify.proof.facts import AbstractValue, Mapped, scale_tensor
+from ircli.ops.shape import concat, pad, padding
+from ircli.verify.proof.facts import AbstractValue, Mapped, is_exact, scale_tensor
 from ircli.verify.proof.index_functions import IndexFunctions
 from ircli.verify.proof.loop_nests import lay_inside, nest_of_elements
 from ircli.verify.proof.partial_sums import Partial, Scale, divide_share, multiply_share
@@ -66,8 +66,13 @@ def holds(wide: str, narrow: str) -> bool:
     return ours.digits >= theirs.digits and ours.largest >= theirs.largest
 
 
-def is_plain_padding(op: Op) -> bool:
-    return op.kind is pad and not any(op.attrs["interior"] or ()) and min(map(min, op.attrs["widths"]), default=0) >= 0
+def list_widths(op: Op) -> list[Span]:
+    """What a pad adds before and after each dimension. There are none if it does more, or its value wraps round."""
+    (x,), value = op.operands, op.attrs["value"]
+    added = padding(len(x.shape), op.attrs["widths"], op.attrs["interior"])
+    is_plain = all(before >= 0 and after >= 0 and not between for before, after, between in added)
+    is_held = not dtypes.is_integer(x.dtype) or dtypes.in_normal_range(value, x.dtype)
+    return [(before, after) for before, after, _ in added] if is_plain and is_held else []
 
 
 def locate(elements: IndexMap, within: IndexMap) -> IndexMap | None:
@@ -84,9 +89,13 @@ class Equalities:
         self._roots: dict[Node, Root] = {}
         self._views: dict[Node, list[Node]] = {}
         self._joins: dict[Node, AbstractValue] = {}
+        self._nesting = 0  # of the tiles that are being looked into; a tile may turn out to be a join again
 
     def root_of(self, ref: Ref) -> Root:
         root = self.find_root(ref.node)
+        if root.node in CONSTANTS and ref.scale != 1:
+            if root.node is not ONE or not is_exact(ref.type.dtype, root.scale * ref.scale):
+                return Root(ref.node, IndexMap.of_all(ref.type.size), ref.scale)  # its multiple is another constant
         elements = IndexMap.of(0, [(ref.type.size, 0)]) if root.node in CONSTANTS else root.elements
         return Root(root.node, elements, root.scale * ref.scale)
 
@@ -110,6 +119,10 @@ class Equalities:
         op, roots = maker.op, list(map(self.root_of, maker.operands))
         numbers = [root.scale if root.node is ONE else None for root in roots]
         if op.kind in VIEWS:
+            # The terms of a selection go by the index that is read, so repeated elements have different ones.
+            repeats = roots[0].node not in CONSTANTS and any(not stride for _, stride in roots[0].elements.dims)
+            if op.kind.selects and repeats:
+                return None
             own = elements_of(op, [ref.node for ref in maker.results].index(node))
             elements = own and own.through(roots[0].elements)
             return roots[0]._replace(elements=elements) if elements else None
@@ -165,12 +178,21 @@ class Equalities:
             self._follow_facts(known)
             if known.addends and not any(not isinstance(share, Partial) for *_, share in known.list_maps()):
                 self.sums.resolve(known)
-            if (tiled := known.reshaped or known).tiles and known.depth < _DEEPEST:
-                for _, tile in tiled.tiles:
-                    self.complete(tile)
-                merge_tiles(known, tiled.tiles, self._bears_out)
+            if (tiled := known.reshaped or known).tiles and known.depth + self._nesting < _DEEPEST:
+                with self._look_into_tiles():
+                    for _, tile in tiled.tiles:
+                        self.complete(tile)
+                    merge_tiles(known, tiled.tiles, self._bears_out)
             self._follow_facts(known)
         known.lost = None if known.facts or known.maps else known.lost
+
+    @contextmanager
+    def _look_into_tiles(self) -> Iterator[None]:
+        self._nesting += 1
+        try:
+            yield
+        finally:
+            self._nesting -= 1
 
     def _follow_facts(self, known: AbstractValue) -> None:
         seen: set[Mapped] = set()
@@ -190,9 +212,12 @@ class Equalities:
         root = self.find_root(node)
         if root.node is not node:
             source = AbstractValue(type_.reshaped(node.shape))
-            source.add_map(root.node, root.elements, multiply_share(share, root.scale))
-            is_plain = root.node not in CONSTANTS or not isinstance(share, Partial)
-            return view_tensor(source, elements, type_.shape) if is_plain else AbstractValue(type_)
+            if root.node not in CONSTANTS:
+                source.add_map(root.node, root.elements, multiply_share(share, root.scale))
+            elif not isinstance(share, Partial):  # a multiple of a constant may wrap round, or be another infinity
+                source.add(root.node, (), root.scale)
+                source = scale_tensor(source, share)
+            return view_tensor(source, elements, type_.shape)
         if isinstance(share, Partial) or (parts := self._find_parts(node)) is None or parts.type.dtype != type_.dtype:
             return AbstractValue(type_)
         return scale_tensor(view_tensor(parts, elements, type_.shape), share)
@@ -205,7 +230,7 @@ class Equalities:
             joined = (
                 concat_tensors(type_, parts, attrs["axis"])
                 if is_concat
-                else pad_tensor(parts[0], attrs["widths"], attrs["value"])
+                else pad_tensor(parts[0], list_widths(maker.op), attrs["value"])
             )
             self._joins[node] = joined
         return self._joins.get(node)
@@ -235,10 +260,12 @@ class Equalities:
             return True
         if any(a[:2] == b[:2] and _are_same(a[2], b[2]) for a in first for b in second):
             return True
-        if (tiling := find_tiling([ours, theirs])) is None or max(ours.depth, theirs.depth) >= _DEEPEST:
+        tiling = find_tiling([ours, theirs])
+        if tiling is None or max(ours.depth, theirs.depth) + self._nesting >= _DEEPEST:
             return False
         frame, boxes = tiling
-        return all(self.are_equal(tile_of(ours, frame, box), tile_of(theirs, frame, box)) for box in boxes)
+        with self._look_into_tiles():
+            return all(self.are_equal(tile_of(ours, frame, box), tile_of(theirs, frame, box)) for box in boxes)
 
 
 def _are_same(first: object, second: object) -> bool:
@@ -256,5 +283,5 @@ def _list_places(theirs: ReferenceOp) -> list[Box]:
     if op.kind is concat:
         axis = op.attrs["axis"]
         return boxes_along(theirs.results[0].type, [ref.type.shape[axis] for ref in theirs.operands], axis)
-    spans = zip(op.attrs["widths"], full_box(theirs.operands[0].type.shape))
-    return [tuple((before, before + size) for (before, _), (_, size) in spans)] if is_plain_padding(op) else []
+    spans = list(zip(list_widths(op), full_box(theirs.operands[0].type.shape)))
+    return [tuple((before, before + size) for (before, _), (_, size) in spans)] if spans else []

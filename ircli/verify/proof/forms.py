@@ -114,6 +114,10 @@ def _find_strided(theirs: ReferenceOp, taken: Sequence[list[IndexMap] | None]) -
     dims = [pair for dims, each in zip(theirs.rule.operands, taken) for pair in zip(dims, each or ())]
     strided = {factors[0]: indices for factors, indices in dims if len(factors) == 1 and not indices.is_contiguous}
     is_plain = strided.keys().isdisjoint(factor for factors in theirs.rule.compound for factor in factors)
+    # A dimension that is all there, in another order, lies at both ends at once.
+    permuted = {factor for factor, indices in strided.items() if indices.size >= theirs.rule.sizes[factor]}
+    if permuted and (theirs.op.kind.local_rule or not permuted.isdisjoint(theirs.rule.whole)):
+        return None
     agree = all(strided[f[0]] == x if f and f[0] in strided else x.is_contiguous for f, x in dims)
     return strided if is_plain and agree else None
 

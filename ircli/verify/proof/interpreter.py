@@ -24,10 +24,12 @@ from ircli.verify.proof.collective_rules import FactTransport, Frame, OutOfStep,
 from ircli.verify.proof.deriving import Coverage, Deriver, read
 from ircli.verify.proof.equalities import Equalities
 from ircli.verify.proof.facts import AbstractValue, Flaw, Place, Step, meet
+from ircli.verify.proof.lemmas.conditions import are_the_ranks_counts
 from ircli.verify.proof.partial_sums import Partial, Share, is_linear
 from ircli.verify.proof.reference import Choice, Loop, Node, Ref, element_type
 from ircli.verify.proof.traps import Guards, may_trap, runs_too
 from ircli.verify.symmetry.quotient import PATTERN
+from ircli.verify.verdict import EQUAL_COUNTS
 
 Walk = Generator[tuple[Op, list[Payload]], list[Payload], list[AbstractValue]]
 Claim = tuple[int, int, Place, Share]  # the rank's carried value is this box of the whole program's, at this share
@@ -59,6 +61,8 @@ def walk_ranks(equalities: Equalities, ranks: Sequence[Program], granted: Collec
         if network.waiting:
             raise OutOfStep(next(iter(network.waiting.values())))
         if not any(walker.revised for walker in walkers):
+            if not are_the_ranks_counts(walker.deriver.counts for walker in walkers):
+                return walk_ranks(equalities, ranks, set(granted) - {EQUAL_COUNTS})
             outputs = {rank: [payload.known for payload in payloads] for rank, payloads in network.finished.items()}
             flaw = next((walker.flaw for walker in walkers if walker.flaw), None)
             trap = next((step for walker in walkers for step in walker.deriver.traps), None)

@@ -23,7 +23,7 @@ from ircli.ops.shape import slice_
 from ircli.verify.symmetry.affine import NotUniform, coordinate
 from ircli.verify.symmetry.quotient import PATTERN, Pattern, Peer
 
-_SYMBOL = "micro-batch"
+MICRO_BATCH = "micro-batch"
 _VARYING = ("micro_batch", "start", "stop")
 
 
@@ -167,7 +167,7 @@ class _Schedule:
 
     def merge(self) -> Program:
         rank, ops = rank_of(self.program), []
-        members = tuple(Peer(rank, ((_SYMBOL, number),)) for number in range(self.count))
+        members = tuple(Peer(rank, ((MICRO_BATCH, number),)) for number in range(self.count))
         over_batches = Attrs(all_reduce.bind({"group": (rank,)}, 0) | {PATTERN: Pattern(members, ((rank, 0),))})
         for op in self.program.ops:
             if not self.batch_of.get(op):
@@ -183,7 +183,7 @@ class _Schedule:
             if len(set(bounds)) > 1:
                 if None in bounds or any(b != bounds[0] + (bounds[1] - bounds[0]) * i for i, b in enumerate(bounds)):
                     raise NotUniform
-                attrs[key] = bounds[0] + coordinate(_SYMBOL, self.count) * (bounds[1] - bounds[0])
+                attrs[key] = bounds[0] + coordinate(MICRO_BATCH, self.count) * (bounds[1] - bounds[0])
         return first.replace(attrs=Attrs(attrs))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from fractions import Fraction
+from math import prod
 from typing import TYPE_CHECKING
 
 from ircli.ir import dtypes
@@ -14,7 +15,7 @@ from ircli.verify.proof.facts import Step, scale_tensor
 from ircli.verify.proof.lemmas.own_work import list_addends
 from ircli.verify.proof.lemmas.table import Results, blank_results, lemma
 from ircli.verify.proof.partial_sums import Partial, Share
-from ircli.verify.proof.reference import Node, ReferenceOp
+from ircli.verify.proof.reference import Node, Ref, ReferenceOp
 
 if TYPE_CHECKING:
     from ircli.verify.proof.deriving import Deriver
@@ -59,6 +60,8 @@ def divide_scaled(step: Step, deriver: Deriver, settle: Callable[[Share], Share]
     (result,) = blank_results(step)
     for match in deriver.list_matches(step) if result.type.dtype != "f16" else ():
         dividend, divisor = match.shares[0], settle(match.shares[1])
+        if _may_wrap(deriver, match.theirs.operands[1], match.shares[1]) and step.operands[1].number is None:
+            continue
         if divisor and not isinstance(divisor, Partial) and dtypes.in_normal_range(divisor, result.type.dtype):
             deriver.add_facts(match._replace(shares=[dividend, 1]), step, own := blank_results(step))
             result.learn(scale_tensor(own[0], 1 / Fraction(divisor)))
@@ -88,19 +91,33 @@ def _(step: Step, deriver: Deriver) -> Results:
     results = blank_results(step)
     for match in deriver.list_matches(step) if dtypes.is_float(results[0].type.dtype) else ():
         (share,) = match.shares
-        if isinstance(share, Partial) and is_count(share):
+        if isinstance(share, Partial) and is_count(share) and not _may_wrap(deriver, match.theirs.operands[0], share):
             deriver.add_facts(match, step, results, share)
     return results
 
 
+def _may_wrap(deriver: Deriver, ref: Ref, share: Share) -> bool:
+    """Whether a tensor at that share of a value may be off by a multiple of its dtype's range."""
+    if dtypes.is_float(ref.type.dtype) or share == 1:
+        return False
+    if not isinstance(share, Partial) or not is_count(share):
+        return True
+    node, _, scale = deriver.equalities.root_of(ref)  # terms also pass through a negation, or a running sum
+    return node.maker is not share.reduction.source or scale != 1
+
+
 def is_count(share: Partial) -> bool:
-    """Whether it is some of the terms of a sum of truth values, each once."""
+    """Whether it is some of the terms of a sum of truth values, each once, in a dtype that holds them all."""
     source = share.reduction.source
-    is_sum = isinstance(source, ReferenceOp) and source.op.kind is sum_ and _is_mask(source.operands[0].node)
-    return is_sum and share.scale > 0 and all(parts == (1,) for _, parts in share.cells)
+    if not (isinstance(source, ReferenceOp) and source.op.kind is sum_ and _is_mask(source.operands[0].node)):
+        return False
+    fits = prod(share.reduction.extents) <= dtypes.limits(source.results[0].type.dtype)[1]
+    return fits and share.scale > 0 and all(parts == (1,) for _, parts in share.cells)
 
 
 def _is_mask(node: Node) -> bool:
     while (maker := node.maker) and (maker.op.kind is ops.cast or maker.op.kind.is_view) and node.dtype != "bool":
-        node = maker.operands[0].node
+        node, scale, _ = maker.operands[0]
+        if scale != 1:
+            return False
     return node.dtype == "bool"

@@ -9,7 +9,7 @@ from ircli.ir.boxes import extent
 from ircli.ops.elementwise import add, cast, divide, multiply, subtract
 from ircli.ops.reduction import sum_
 from ircli.ops.shape import pad
-from ircli.verify.proof.equalities import Equalities, holds, is_plain_padding
+from ircli.verify.proof.equalities import Equalities, holds, list_widths
 from ircli.verify.proof.facts import AbstractValue, Step
 from ircli.verify.proof.lemmas.table import Results, blank_results, lemma
 from ircli.verify.proof.reductions import reduce_tensors
@@ -40,8 +40,8 @@ def _(step: Step, deriver: Deriver) -> Results:
 @lemma("padding", pad)
 def _(step: Step, deriver: Deriver) -> Results:
     """Padding joins a tensor with constants."""
-    attrs = step.op.attrs
-    return [pad_tensor(step.operands[0], attrs["widths"], attrs["value"])] if is_plain_padding(step.op) else None
+    widths = list_widths(step.op)
+    return [pad_tensor(step.operands[0], widths, step.op.attrs["value"])] if widths else None
 
 
 @lemma("cast", cast)
