@@ -8,6 +8,7 @@ import ircli.ops
 from ircli.ir import OpDef
 from ircli.pipeline import all_passes, pipeline_files, read_pipeline
 from ircli.verify.proof.lemmas import LEMMAS
+from ircli.verify.proof.lemmas.identities import IDENTITIES
 
 NOTE = "<!-- Written by make_reference.py. Edit the declarations, and run it again. -->"
 
@@ -67,7 +68,7 @@ def proof_page():
     rows = "".join(
         f"| {each.name} | {' '.join(each.why.split())} |\n"
         for each in LEMMAS
-        if each.derive.__module__.startswith("ircli.")
+        if each.derive not in [identity.derive for identity in IDENTITIES]
     )
     return f"{before}{header}{rows}\n{rest[rest.index('#') :]}"
 

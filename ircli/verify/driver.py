@@ -145,7 +145,7 @@ def _prove_and_test(
     has_run = numeric.status != "skipped" and all(finding.code != "cannot-run" for finding in numeric.findings)
     if proof.status == "failed" and numeric.status == "failed":
         proof = proof._replace(witness=numeric.witness)
-    elif proof.status == "failed" and has_run:
+    elif proof.status == "failed" and has_run and proof.findings[0].code != "wrong-rule":
         proof = Outcome("undecided", proof.findings, ("no input that was tried bears this out",))
     yield from ((name, outcome) for name, outcome in zip(OF_VALUES, (proof, numeric)) if name in wanted)
 

@@ -145,7 +145,7 @@ def test_a_mean_of_means_is_right_if_the_counts_are_equal_and_is_named_otherwise
         inputs = {"x": np.array([1, 2, 4, 8], "f4"), "m": np.array(mask, bool)}
         assert np.allclose(simulate(ranks, inputs).outputs["y"], run_program(whole, inputs)["y"]) == is_right
     verdict = prove(LABELS, MEAN, MEANS)
-    assert verdict.checks["proof"] == "failed" and "a mean of means" in verdict.findings[0].message
+    assert verdict.checks["proof"] != "passed" and "a mean of means" in verdict.findings[0].message
 
 
 INF = "c = full(shape=[], value=inf); b = broadcast_to(c, shape=[4])"

@@ -50,6 +50,11 @@ def check_proof(reference: Program, ranks: Sequence[Program], granted: Collectio
     """Needs rank programs that pass `structure`, and do not fail `comm`. It may rest on the `granted` conditions."""
     prover = _Prover(unpack_vectors(reference), [unpack_vectors(rank) for rank in ranks], granted)
     doubts = list(prover.doubts())
+    faults = list(prover.examine_identities())
+    if wrong := tuple(fault for fault in faults if fault.code == "wrong-rule"):
+        return Outcome("failed", wrong[:_SHOWN])
+    if faults and not doubts:
+        return Outcome("undecided", tuple(faults[:_SHOWN]))
     if not doubts:
         conditions = tuple(CONDITIONS[name] + (f" ({at})" if at else "") for name, at in prover.assumed.items())
         return Outcome("passed", conditions=conditions)
@@ -98,6 +103,14 @@ class _Prover:
             yield _Unproved(diagnostics.explain_trap(trap), source=trap.shown.origin.location)
         if flaw:  # it may act through a condition or a later iteration, where no output shows it
             yield _Unproved(self.explain_flaw(flaw), source=flaw.step.shown.origin.location)
+
+    def examine_identities(self) -> Iterator[Finding]:
+        """Tests those lemmas of plug-ins that a fact rests on."""
+        for (identity, types), used_at in self.equalities.identities.items():
+            from ircli.verify.rules.identities import examine_identity  # only this needs numpy
+
+            if finding := examine_identity(identity.left, identity.right, types, used_at):
+                yield finding
 
     def explain_flaw(self, flaw: Flaw) -> Finding:
         return diagnostics.explain_flaw(flaw, self.ranks[flaw.step.rank], self.coverage)

@@ -14,6 +14,8 @@ from ircli.verify.proof.facts import AbstractValue, Flaw, Step, literal_tensor
 from ircli.verify.proof.forms import match_forms
 from ircli.verify.proof.halo import add_halo_facts
 from ircli.verify.proof.lemmas import lemmas_for
+from ircli.verify.proof.lemmas.algebra import is_count
+from ircli.verify.proof.lemmas.identities import apply_identities, may_be_rewritten
 from ircli.verify.proof.matching import Match, find_candidates, match_boxes, result_share
 from ircli.verify.proof.partial_sums import Partial, multiply_share
 from ircli.verify.proof.reference import ReferenceOp
@@ -62,7 +64,7 @@ class Deriver:
                 self.add_facts(match, step, results)
         if not self._matched and op.kind.expansion and not op.kind.selects:
             self._matched = outer
-            return self._derive_by_decomposition(step)
+            return apply_identities(step, self._derive_by_decomposition(step), self)
         if op.kind is concat:
             add_halo_facts(self.reference, results[0], operands, op.attrs["axis"])
         is_open = not all(result.is_known or result.empty for result in results)
@@ -125,10 +127,11 @@ class Deriver:
     def _add_facts_but_for_shares(self, match: Match, step: Step, results: Sequence[AbstractValue]) -> None:
         """Operands at a wrong share are taken to be right, and the results remember that flaw."""
         shares = match.shares
-        if 0 in shares or all(share == 1 for share in shares):
+        if 0 in shares or all(share == 1 for share in shares) or may_be_rewritten(step.shown.kind):
             return
         if self.add_facts(match._replace(shares=[1] * len(shares)), step, results):
-            index = max(range(len(shares)), key=lambda i: (isinstance(shares[i], Partial), shares[i] != 1))
+            blame = [(isinstance(x, Partial) and is_count(x), isinstance(x, Partial), x != 1) for x in shares]
+            index = blame.index(max(blame))
             for result in results:
                 own = len(shares) - 1 - index if match.is_swapped else index
                 result.flaw = result.flaw or Flaw(step, own, shares[index], match.theirs.number)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from math import prod
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ircli.ir import Box, IndexMap, Number, Op, TensorType, dtypes
 from ircli.ir.boxes import Span, full_box
@@ -36,8 +36,13 @@ from ircli.verify.proof.views import (
 )
 from ircli.verify.symmetry.affine import NotUniform
 
+if TYPE_CHECKING:
+    from ircli.support.errors import Location
+    from ircli.verify.proof.lemmas.identities import Identity, Types
+
 _MOST_FACTS = 64  # that are followed further, of one tensor
 _DEEPEST = 30  # tiles of tiles that are looked into
+_SHALLOW, _MOST_DEEP_LOOKS = 3, 64  # below that nesting, the looks for one tensor could multiply
 
 
 class Root(NamedTuple):
@@ -86,16 +91,18 @@ class Equalities:
     def __init__(self, reference: Reference) -> None:
         self.reference, self.sums = reference, Sums(self)
         self.functions = IndexFunctions(self)
+        self.identities: dict[tuple[Identity, Types], Location | None] = {}  # of plug-ins, where first used
         self._roots: dict[Node, Root] = {}
         self._views: dict[Node, list[Node]] = {}
         self._joins: dict[Node, AbstractValue] = {}
         self._nesting = 0  # of the tiles that are being looked into; a tile may turn out to be a join again
+        self._deep_looks = 0
 
     def root_of(self, ref: Ref) -> Root:
         root = self.find_root(ref.node)
-        if root.node in CONSTANTS and ref.scale != 1:
-            if root.node is not ONE or not is_exact(ref.type.dtype, root.scale * ref.scale):
-                return Root(ref.node, IndexMap.of_all(ref.type.size), ref.scale)  # its multiple is another constant
+        is_scaled = root.node in CONSTANTS and ref.scale != 1
+        if is_scaled and not (root.node is ONE and is_exact(ref.type.dtype, root.scale * ref.scale)):
+            return Root(ref.node, IndexMap.of_all(ref.type.size), ref.scale)  # its multiple is another constant
         elements = IndexMap.of(0, [(ref.type.size, 0)]) if root.node in CONSTANTS else root.elements
         return Root(root.node, elements, root.scale * ref.scale)
 
@@ -178,7 +185,7 @@ class Equalities:
             self._follow_facts(known)
             if known.addends and not any(not isinstance(share, Partial) for *_, share in known.list_maps()):
                 self.sums.resolve(known)
-            if (tiled := known.reshaped or known).tiles and known.depth + self._nesting < _DEEPEST:
+            if (tiled := known.reshaped or known).tiles and self._may_look(known.depth):
                 with self._look_into_tiles():
                     for _, tile in tiled.tiles:
                         self.complete(tile)
@@ -186,8 +193,12 @@ class Equalities:
             self._follow_facts(known)
         known.lost = None if known.facts or known.maps else known.lost
 
+    def _may_look(self, depth: int) -> bool:
+        return depth + self._nesting < _DEEPEST and (self._nesting < _SHALLOW or self._deep_looks < _MOST_DEEP_LOOKS)
+
     @contextmanager
     def _look_into_tiles(self) -> Iterator[None]:
+        self._deep_looks = self._deep_looks + (self._nesting >= _SHALLOW) if self._nesting else 0
         self._nesting += 1
         try:
             yield
@@ -261,7 +272,7 @@ class Equalities:
         if any(a[:2] == b[:2] and _are_same(a[2], b[2]) for a in first for b in second):
             return True
         tiling = find_tiling([ours, theirs])
-        if tiling is None or max(ours.depth, theirs.depth) + self._nesting >= _DEEPEST:
+        if tiling is None or not self._may_look(max(ours.depth, theirs.depth)):
             return False
         frame, boxes = tiling
         with self._look_into_tiles():

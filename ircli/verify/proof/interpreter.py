@@ -25,6 +25,7 @@ from ircli.verify.proof.deriving import Coverage, Deriver, read
 from ircli.verify.proof.equalities import Equalities
 from ircli.verify.proof.facts import AbstractValue, Flaw, Place, Step, meet
 from ircli.verify.proof.lemmas.conditions import are_the_ranks_counts
+from ircli.verify.proof.lemmas.identities import IDENTITIES
 from ircli.verify.proof.partial_sums import Partial, Share, is_linear
 from ircli.verify.proof.reference import Choice, Loop, Node, Ref, element_type
 from ircli.verify.proof.traps import Guards, may_trap, runs_too
@@ -132,6 +133,8 @@ class _Walker:
                 results = self.deriver.derive(step)
                 for result in results:
                     self.flaw = self.flaw or result.flaw
+                    if IDENTITIES:
+                        result.made_by = step
             self.scope.update(zip(op.results, results))
         return read(self.scope, block.yields)
 

@@ -45,7 +45,7 @@ def examine(use: Use, need: Need) -> dict[str, Finding]:
     findings = {}
     with np.errstate(all="ignore"):
         try:
-            trials = _trials(use)
+            trials = run_trials(use)
         except (Contradiction, Untested) as error:
             rule = next(iter(checks), _TYPES) if isinstance(error, Untested) else _TYPES
             return {rule: _finding(use, need, rule, error)}
@@ -77,7 +77,7 @@ def _finding(use: Use, need: Need, rule: str, error: Exception) -> Finding:
     return Finding("untested-rule", f"the {rule} of {kind}{used} is not tested: {error}", (), location, hint)
 
 
-def _trials(use: Use) -> list[Trial]:
+def run_trials(use: Use) -> list[Trial]:
     """Those that run, on the first shapes on which any does. A result of the wrong shape may be due to shrinking."""
     errors: list[Exception] = []
     for small in stand_ins(use):
@@ -122,7 +122,7 @@ def _describe(error: Exception) -> str:
     return error.message if isinstance(error, IrcliError) else f"it raises {type(error).__name__}: {error}"
 
 
-def _each(trials: Sequence[Trial], check: Callable[[Trial], T]) -> list[T]:
+def run_on_each(trials: Sequence[Trial], check: Callable[[Trial], T]) -> list[T]:
     """What `check` gives on those trials on which it runs. Raises Untested if it runs on none."""
     results, errors = [], []
     for trial in trials:
@@ -138,11 +138,11 @@ def _each(trials: Sequence[Trial], check: Callable[[Trial], T]) -> list[T]:
 
 
 def check_factors(trials: Sequence[Trial]) -> None:
-    _each(trials, check_seam)
-    if not any(_each(trials, check_shards)):
+    run_on_each(trials, check_seam)
+    if not any(run_on_each(trials, check_shards)):
         raise Untested(f"its type rule takes no shards of {trials[0].use}")
     others = next(draws(trials[0].use, seed=1))
-    _each(trials, partial(check_linearity, others=others))
+    run_on_each(trials, partial(check_linearity, others=others))
 
 
 def check_decomposition(trials: Sequence[Trial]) -> None:
@@ -156,7 +156,7 @@ def check_decomposition(trials: Sequence[Trial]) -> None:
             trial.compare(expected, np.where(overflowed, expected, got), message)
 
     if trials[0].kernel is not None:
-        _each(trials, check)
+        run_on_each(trials, check)
 
 
 def check_gradient(trials: Sequence[Trial], operands: Sequence[int]) -> None:
@@ -166,7 +166,7 @@ def check_gradient(trials: Sequence[Trial], operands: Sequence[int]) -> None:
         if not is_differentiable(op.operands[at]) or not op.operands[at].tensor.size:
             continue
         name = op.kind.operands[min(at, len(op.kind.operands) - 1)].rstrip("?.")
-        found = list(filter(None, _each(trials, partial(slopes, operand=at, rng=rng))))
+        found = list(filter(None, run_on_each(trials, partial(slopes, operand=at, rng=rng))))
         wrong = [each for each in found if not each.agree]
         if not found:
             doubt = f"no seeded input gives a finite and smooth slope in `{name}`"

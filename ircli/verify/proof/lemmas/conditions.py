@@ -57,7 +57,7 @@ def are_the_ranks_counts(by_rank: Iterable[Collection[Partial]]) -> bool:
         if len({count.reduction for count in counts}) < len(counts):
             return False
         for count in counts:
-            edges = (edge for box, _ in count.cells for span in box for edge in span)
+            edges: Iterable[object] = (edge for box, _ in count.cells for span in box for edge in span)
             sizes = dict(variable for edge in edges if isinstance(edge, Affine) for variable, _ in edge.slopes)
             fraction = _find_fraction(count)
             if MICRO_BATCH in sizes or fractions.setdefault(count.reduction, fraction) != fraction:
