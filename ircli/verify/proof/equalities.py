@@ -185,19 +185,19 @@ class Equalities:
             self._follow_facts(known)
             if known.addends and not any(not isinstance(share, Partial) for *_, share in known.list_maps()):
                 self.sums.resolve(known)
-            if (tiled := known.reshaped or known).tiles and self._may_look(known.depth):
-                with self._look_into_tiles():
+            if (tiled := known.reshaped or known).tiles and self.may_look(known.depth):
+                with self.look_into_tiles():
                     for _, tile in tiled.tiles:
                         self.complete(tile)
                     merge_tiles(known, tiled.tiles, self._bears_out)
             self._follow_facts(known)
         known.lost = None if known.facts or known.maps else known.lost
 
-    def _may_look(self, depth: int) -> bool:
+    def may_look(self, depth: int) -> bool:
         return depth + self._nesting < _DEEPEST and (self._nesting < _SHALLOW or self._deep_looks < _MOST_DEEP_LOOKS)
 
     @contextmanager
-    def _look_into_tiles(self) -> Iterator[None]:
+    def look_into_tiles(self) -> Iterator[None]:
         self._deep_looks = self._deep_looks + (self._nesting >= _SHALLOW) if self._nesting else 0
         self._nesting += 1
         try:
@@ -272,10 +272,10 @@ class Equalities:
         if any(a[:2] == b[:2] and _are_same(a[2], b[2]) for a in first for b in second):
             return True
         tiling = find_tiling([ours, theirs])
-        if tiling is None or not self._may_look(max(ours.depth, theirs.depth)):
+        if tiling is None or not self.may_look(max(ours.depth, theirs.depth)):
             return False
         frame, boxes = tiling
-        with self._look_into_tiles():
+        with self.look_into_tiles():
             return all(self.are_equal(tile_of(ours, frame, box), tile_of(theirs, frame, box)) for box in boxes)
 
 

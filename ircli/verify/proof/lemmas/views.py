@@ -110,14 +110,18 @@ def _(step: Step, deriver: Deriver) -> Results:
         is_sum and (type_.size > 1 or type_.dtype != operands[0].type.dtype)
     ):
         return None
-    (frame, boxes), parts = tiling, []
+    if not deriver.equalities.may_look(0):
+        return None
+    (frame, boxes), steps = tiling, []
     for box in boxes:
         tiles = [
             own if isinstance(x, Literal) else tile_of(known, frame, box)
             for x, own, known in zip(op.operands, step.operands, operands)
         ]
         result = type_.reshaped(() if is_sum else extent(box))
-        parts += deriver.derive(Step(step.rank, _resize_op(op, tiles, result), tiles, step.within or step, step.guards))
+        steps.append(Step(step.rank, _resize_op(op, tiles, result), tiles, step.within or step, step.guards))
+    with deriver.equalities.look_into_tiles():
+        parts = [part for each in steps for part in deriver.derive(each)]
     if is_sum:
         return [reshape_tensor(reduce_tensors(parts, "sum"), type_.shape)]
     return [reshape_tensor(assemble_tiles(type_.reshaped(frame), list(zip(boxes, parts))), type_.shape)]
