@@ -94,6 +94,9 @@ BY_LEMMA = {
     "other form": Case(
         "a: f32[3, 3] b: f32[3, 3]", "y = matmul(a, b)", 'y = einsum(b, a, equation="jk,ij->ik")', ("jk,", "kj,")
     ),
+    "promotion": Case(
+        X + " n: i32[4]", "c = cast(n, dtype=f32); y = divide(x, c)", "y = divide(x, n)", ("(x, n)", "(n, x)")
+    ),
     "tile by tile": Case(
         X + " w: f32[4]", "a = exp(x); b = exp(w); y = subtract(a, b)",
         "c = concat(x, w); e = exp(c); a, b = split(e, sections=2); y = subtract(a, b)", ("(x, w)", "(w, x)"),
@@ -121,8 +124,13 @@ BY_LEMMA = {
 }  # fmt: skip
 
 
+# These need longer programs, in `test_lookup_lemmas.py` and `test_softmax_lemma.py`.
+LOOKUPS = {"safe look-up", "masked look-up", "masked scatter", "ignored labels"}
+SOFTMAXES = {"start of a running value", "online softmax"}
+
+
 def test_every_lemma_has_a_case():
-    assert {each.name for each in LEMMAS} == BY_LEMMA.keys()
+    assert {each.name for each in LEMMAS} == BY_LEMMA.keys() | LOOKUPS | SOFTMAXES
 
 
 @pytest.mark.parametrize("name", BY_LEMMA)

@@ -17,9 +17,9 @@ from ircli.ir.ports import Holder, Result, group_by_term, holders_of, shard_of
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.support.errors import Location, RankFault
 from ircli.verify.proof import diagnostics
+from ircli.verify.proof.canonical.equalities import Equalities
 from ircli.verify.proof.collective_rules import OutOfStep
 from ircli.verify.proof.deriving import Coverage
-from ircli.verify.proof.equalities import Equalities
 from ircli.verify.proof.facts import AbstractValue, Flaw, meet
 from ircli.verify.proof.interpreter import walk_ranks
 from ircli.verify.proof.partial_sums import Partial, Share, divide_share

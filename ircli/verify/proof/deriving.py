@@ -9,9 +9,9 @@ from typing import NamedTuple
 from ircli.ir import Box, IndexMap, Literal, Op, Value, dtypes, trace
 from ircli.ops.shape import concat
 from ircli.support.errors import Location
-from ircli.verify.proof.equalities import Equalities
+from ircli.verify.proof.canonical.equalities import Equalities
+from ircli.verify.proof.canonical.forms import match_forms
 from ircli.verify.proof.facts import AbstractValue, Flaw, Step, literal_tensor
-from ircli.verify.proof.forms import match_forms
 from ircli.verify.proof.halo import add_halo_facts
 from ircli.verify.proof.lemmas import lemmas_for
 from ircli.verify.proof.lemmas.algebra import is_count

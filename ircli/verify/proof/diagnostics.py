@@ -10,9 +10,9 @@ from ircli.ir import Op, Program
 from ircli.ir.opdef import format_attr
 from ircli.ops.elementwise import divide, subtract
 from ircli.support.errors import Location
+from ircli.verify.proof.canonical.index_functions import BY_IDS
 from ircli.verify.proof.deriving import Coverage
 from ircli.verify.proof.facts import AbstractValue, Flaw, Place, Step
-from ircli.verify.proof.index_functions import BY_IDS
 from ircli.verify.proof.lemmas.algebra import is_count
 from ircli.verify.proof.partial_sums import Partial, Share
 from ircli.verify.proof.reference import CONSTANTS, Node, Reference, ReferenceOp

@@ -81,9 +81,8 @@ class AbstractValue:
     rescaled: Rescaled | None = None
     depth = 0  # of the tiles, or of the views of a sum, that lie inside each other
     neutral = ""
-    made_by: Step | None = None  # kept only for a plug-in's lemmas
     lost: Step | None = None
-    made_by: Step | None = None  # kept for masks, indices and tensors without facts, which lemmas may follow back
+    made_by: Step | None = None  # kept where a lemma may follow it back: masks, indices, tensors without facts
     flaw: Flaw | None = None
     unsure = is_stack = is_complete = False
 

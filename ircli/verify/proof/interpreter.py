@@ -20,9 +20,9 @@ from ircli.ir.ports import shard_of
 from ircli.ops.scheduling import call, function
 from ircli.support.errors import Location
 from ircli.support.progress import advance_progress, report_progress
+from ircli.verify.proof.canonical.equalities import Equalities
 from ircli.verify.proof.collective_rules import FactTransport, Frame, OutOfStep, Payload
 from ircli.verify.proof.deriving import Coverage, Deriver, read
-from ircli.verify.proof.equalities import Equalities
 from ircli.verify.proof.facts import AbstractValue, Flaw, Place, Step, meet
 from ircli.verify.proof.lemmas.conditions import are_the_ranks_counts
 from ircli.verify.proof.lemmas.identities import IDENTITIES

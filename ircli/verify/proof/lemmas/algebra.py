@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ircli.ir import dtypes
 from ircli.ops import elementwise as ops
 from ircli.ops.reduction import sum_
-from ircli.verify.proof.equalities import fold_constants
+from ircli.verify.proof.canonical.equalities import fold_constants
 from ircli.verify.proof.facts import Step, scale_tensor
 from ircli.verify.proof.lemmas.own_work import list_addends
 from ircli.verify.proof.lemmas.table import Results, blank_results, lemma

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from ircli.ir import Op
 from ircli.ops.elementwise import multiply, where
-from ircli.verify.proof import piecewise
-from ircli.verify.proof.equalities import Equalities
+from ircli.verify.proof.canonical import piecewise
+from ircli.verify.proof.canonical.equalities import Equalities
+from ircli.verify.proof.canonical.index_functions import BY_IDS, DEEPEST, IndexFunction
+from ircli.verify.proof.canonical.loop_nests import lay_inside, nest_of_elements
 from ircli.verify.proof.facts import AbstractValue, Mapped, Step
-from ircli.verify.proof.index_functions import BY_IDS, DEEPEST, IndexFunction
 from ircli.verify.proof.lemmas.lookups import keeps_values, may_be_infinite, read_indexed
 from ircli.verify.proof.lemmas.table import Results, blank_results, lemma
-from ircli.verify.proof.loop_nests import lay_inside, nest_of_elements
 from ircli.verify.proof.partial_sums import Partial, Scale, multiply_share
 from ircli.verify.proof.reference import ReferenceOp
 from ircli.verify.proof.views import broadcast_map, broadcast_tensor

@@ -10,14 +10,14 @@ from ircli.ir import Attrs, IndexMap, Op, Shape, dtypes, rule_of
 from ircli.ops.elementwise import cast, divide, multiply, where
 from ircli.ops.indexing import embedding, local_offset, segment_sum, sum_along_axis, take_along_axis
 from ircli.ops.shape import pad
-from ircli.verify.proof import piecewise
-from ircli.verify.proof.equalities import Equalities, holds, locate
+from ircli.verify.proof.canonical import piecewise
+from ircli.verify.proof.canonical.equalities import Equalities, holds, locate
+from ircli.verify.proof.canonical.index_functions import BY_IDS, DEEPEST, IndexFunction
+from ircli.verify.proof.canonical.loop_nests import lay_inside, nest_of_op
+from ircli.verify.proof.canonical.piecewise import Piecewise
 from ircli.verify.proof.facts import AbstractValue, Step
-from ircli.verify.proof.index_functions import BY_IDS, DEEPEST, IndexFunction
 from ircli.verify.proof.lemmas.table import Results, blank_results, lemma
-from ircli.verify.proof.loop_nests import lay_inside, nest_of_op
 from ircli.verify.proof.partial_sums import Partial, Scale, divide_share, multiply_share
-from ircli.verify.proof.piecewise import Piecewise
 from ircli.verify.proof.reference import CONSTANTS, ONE, Node, ReferenceOp, scaling
 from ircli.verify.proof.traps import runs_too
 from ircli.verify.proof.views import VIEWS, broadcast_map, broadcast_tensor, elements_of

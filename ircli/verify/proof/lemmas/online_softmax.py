@@ -15,13 +15,13 @@ from ircli.ir.boxes import overlap, volume
 from ircli.ops import elementwise as ops
 from ircli.ops.contraction import einsum, matmul
 from ircli.ops.reduction import sum_
-from ircli.verify.proof.equalities import Equalities, holds
+from ircli.verify.proof.canonical.equalities import Equalities, holds
+from ircli.verify.proof.canonical.loop_nests import cover, nest_of_op
+from ircli.verify.proof.canonical.softmaxes import Softmax, find_softmaxes
 from ircli.verify.proof.facts import AbstractValue, Mapped, Power, Rescaled, Step, constant_tensor, scale_tensor
 from ircli.verify.proof.lemmas.table import Results, blank_results, lemma
-from ircli.verify.proof.loop_nests import cover, nest_of_op
 from ircli.verify.proof.partial_sums import Partial, Scale, Share
 from ircli.verify.proof.reference import ONE, Node, constant, element_type
-from ircli.verify.proof.softmaxes import Softmax, find_softmaxes
 from ircli.verify.proof.views import broadcast_tensor
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ from ircli.ir.boxes import full_box, with_span
 from ircli.ops import elementwise
 from ircli.ops.creation import full
 from ircli.ops.shape import concat, slice_, split, split_bounds
+from ircli.verify.proof.canonical.sums import are_alike
 from ircli.verify.proof.facts import AbstractValue, Step, constant_tensor, scale_tensor
 from ircli.verify.proof.lemmas.table import Results, lemma
 from ircli.verify.proof.reductions import NEUTRAL, reduce_tensors
 from ircli.verify.proof.reference import CONSTANTS, ONE, element_type, is_constant, may_scale, scaling
-from ircli.verify.proof.sums import are_alike
 from ircli.verify.proof.views import broadcast_tensor, concat_tensors, slice_span, slice_tensor
 
 if TYPE_CHECKING:

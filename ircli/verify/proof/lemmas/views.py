@@ -9,7 +9,7 @@ from ircli.ir.boxes import extent
 from ircli.ops.elementwise import add, cast, divide, multiply, subtract
 from ircli.ops.reduction import sum_
 from ircli.ops.shape import pad
-from ircli.verify.proof.equalities import Equalities, holds, list_widths
+from ircli.verify.proof.canonical.equalities import Equalities, holds, list_widths
 from ircli.verify.proof.facts import AbstractValue, Step
 from ircli.verify.proof.lemmas.table import Results, blank_results, lemma
 from ircli.verify.proof.reductions import reduce_tensors

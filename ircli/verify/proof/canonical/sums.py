@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ircli.ir import IndexMap, Shape, dtypes
 from ircli.ops.elementwise import add, subtract
+from ircli.verify.proof.canonical.loop_nests import lay_inside, nest_of_elements
 from ircli.verify.proof.facts import AbstractValue, Mapped, scale_tensor
-from ircli.verify.proof.loop_nests import lay_inside, nest_of_elements
 from ircli.verify.proof.partial_sums import Partial, Scale, Share, divide_share, is_linear, total_shares
 from ircli.verify.proof.reference import ONE, Node
 from ircli.verify.proof.views import broadcast_tensor, view_tensor
 
 if TYPE_CHECKING:
-    from ircli.verify.proof.equalities import Equalities
+    from ircli.verify.proof.canonical.equalities import Equalities
 
 _MOST_ADDENDS = 2048  # that are looked at, for one sum
 _MOST_SUMS = 512  # of the whole program that one is held against

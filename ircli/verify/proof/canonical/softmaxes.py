@@ -12,7 +12,7 @@ from ircli.ops import elementwise as ops
 from ircli.ops.contraction import einsum, matmul
 from ircli.ops.reduction import max_, sum_
 from ircli.ops.shape import concat
-from ircli.verify.proof.equalities import Equalities
+from ircli.verify.proof.canonical.equalities import Equalities
 from ircli.verify.proof.reference import CONSTANTS, ONE, Node, Ref, Reference, ReferenceOp
 from ircli.verify.proof.views import VIEWS, broadcast_tensor
 

@@ -11,10 +11,10 @@ from ircli.ir.boxes import Span
 from ircli.ir.index_maps import strides_of
 from ircli.ops import reduction
 from ircli.ops.contraction import einsum, matmul
-from ircli.verify.proof.equalities import Equalities, holds, locate
+from ircli.verify.proof.canonical.equalities import Equalities, holds, locate
+from ircli.verify.proof.canonical.loop_nests import cover, lay_inside, nest_of_op
 from ircli.verify.proof.factor_match import Placing
 from ircli.verify.proof.facts import AbstractValue, Place, Step
-from ircli.verify.proof.loop_nests import cover, lay_inside, nest_of_op
 from ircli.verify.proof.matching import Match, find_candidates, match_boxes, place_op
 from ircli.verify.proof.partial_sums import Share, divide_share
 from ircli.verify.proof.reference import CONSTANTS, Ref, ReferenceOp

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ircli.ir import IndexMap, Op, OpDef, dtypes
 from ircli.ops import elementwise as ops
-from ircli.verify.proof import piecewise
+from ircli.verify.proof.canonical import piecewise
+from ircli.verify.proof.canonical.piecewise import Piecewise
 from ircli.verify.proof.facts import AbstractValue
-from ircli.verify.proof.piecewise import Piecewise
 from ircli.verify.proof.reference import CONSTANTS, Node, Ref
 from ircli.verify.proof.views import VIEWS, broadcast_map, elements_of
 
 if TYPE_CHECKING:
-    from ircli.verify.proof.equalities import Equalities
+    from ircli.verify.proof.canonical.equalities import Equalities
 
 BY_IDS = "by ids"  # the variant of a look-up's sum that has a term for each value of an id
 DEEPEST = 40  # ops that are followed back

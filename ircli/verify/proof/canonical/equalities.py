@@ -17,12 +17,12 @@ from ircli.ir.boxes import Span, full_box
 from ircli.ir.rewriting.folding import Elements, fold
 from ircli.ops.elementwise import add, cast, subtract
 from ircli.ops.shape import concat, pad, padding
+from ircli.verify.proof.canonical.index_functions import IndexFunctions
+from ircli.verify.proof.canonical.loop_nests import lay_inside, nest_of_elements
+from ircli.verify.proof.canonical.sums import Sums
 from ircli.verify.proof.facts import AbstractValue, Mapped, is_exact, scale_tensor
-from ircli.verify.proof.index_functions import IndexFunctions
-from ircli.verify.proof.loop_nests import lay_inside, nest_of_elements
 from ircli.verify.proof.partial_sums import Partial, Scale, divide_share, multiply_share
 from ircli.verify.proof.reference import CONSTANTS, ONE, Node, Ref, Reference, ReferenceOp, constant, scaling
-from ircli.verify.proof.sums import Sums
 from ircli.verify.proof.views import (
     VIEWS,
     boxes_along,
