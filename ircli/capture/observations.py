@@ -65,6 +65,7 @@ class Parameter:
     """A parameter of a model, or a tensor of an optimizer. One that no module holds has no `names`.
 
     `reads` has, by step, what the forward pass read. `start` is from before the first, and `end` from after the last.
+    Where `end` could be stale by design there is `left` instead: what a script that runs to its end leaves.
     """
 
     names: tuple[str, ...] = ()
@@ -73,6 +74,7 @@ class Parameter:
     reads: dict[int, Snapshot] = field(default_factory=dict)
     updates: dict[int, Update] = field(default_factory=dict)
     end: Snapshot | None = None
+    left: Snapshot | None = None
 
 
 class Batch(NamedTuple):

@@ -14,7 +14,7 @@ from ircli.check.model import Entry, Holder, Model
 from ircli.check.runs import Runs
 from ircli.runtime.arrays import Array, magnitude
 
-Kind = Literal["read", "gradient", "update"]
+Kind = Literal["read", "gradient", "update", "left"]
 
 # Relative to a parameter's largest gradient or change, by the coarsest dtype that any operator had to compute in.
 TOLERANCES = {"f64": 1e-5, "f32": 2e-4, "f16": 1e-2, "bf16": 5e-2}
@@ -70,10 +70,31 @@ class Comparison:
     def run(self, steps: int) -> Difference | Unchanged | None:
         for step in range(1, steps + 1):
             if self.largest_error > self.tolerance:
-                break  # rounding has grown too far for a slip to show
+                return None  # rounding has grown too far for a slip to show
             if found := self._compare_step(step):
                 return found
-        return None
+        return self._compare_what_is_left(steps)
+
+    def _compare_what_is_left(self, step: int) -> Difference | None:
+        """A script may change its parameters after the last step, also on some ranks alone, as for a checkpoint.
+
+        So a rank may still have what that step made. If it puts off the gather, it has what that step read.
+        """
+        model, readers = self._model, [each for each in self._holders if not each.is_updated]
+        if any(each.last_step != step for each in (*readers, *model.holders)):
+            return None
+        left = model.gather([(each, each.parameter.left) for each in model.holders if not each.is_updated])
+        allowed = self._slack + _ONE_ROUNDING * np.abs(left)
+        found = self._compare(step, "left", [(each, each.parameter.left) for each in readers], left, allowed)
+        rights = np.stack([left, self._values, model.read_in(step)])
+        margins = self._slack + _ONE_ROUNDING * np.abs(rights)
+
+        def judge(part: Part) -> Part:
+            is_right = (np.abs(part.got - rights[:, part.indices]) <= margins[:, part.indices]).any(axis=0)
+            return part._replace(is_wrong=part.is_wrong and not is_right.all())
+
+        found = found._replace(parts={entry: list(map(judge, parts)) for entry, parts in found.parts.items()})
+        return found if found.list_wrong() else None
 
     def _compare_step(self, step: int) -> Difference | Unchanged | None:
         model, before = self._model, self._values

@@ -23,7 +23,12 @@ from ircli.verify.verdict import Finding
 
 # A clipped gradient is scaled by any fault in another, so a mere factor says least.
 _SHAPES = ("not finite", "stale", "missing", "unreduced", "multiple", "some ranks", "other", "factor")
-_SUBJECTS = {"read": "{}, as the ranks read it,", "gradient": "the gradient of {}", "update": "the update of {}"}
+_SUBJECTS = {
+    "read": "{}, as the ranks read it,",
+    "gradient": "the gradient of {}",
+    "update": "the update of {}",
+    "left": "{}, as the script leaves it,",
+}
 
 
 class _Error(NamedTuple):
@@ -124,6 +129,10 @@ class Explainer:
         if kind == "read":
             hint = "the new values must be gathered into the memory that the model reads"
             return "", self._find_last_gather(rank) or self._find_update(rank), hint
+        if kind == "left":
+            made = rank.find_ancestors([part.value])
+            writes = [op for op in rank.program.ops if not op.kind.is_view and any(x.name in made for x in op.results)]
+            return "", _frames_of(writes[-1:]), "it is changed after the last step"
         if error.shape == "unreduced":
             return self._explain_unreduced(rank, part, error)
         result = self._find_result(entry)

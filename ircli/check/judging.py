@@ -132,13 +132,14 @@ class Judge:
         return bool((wanted & ~read).any())
 
     def _judge_difference(self, difference: Difference, sure: Difference) -> Judgement:
-        rows = compare_rows(self.runs, difference.step) if difference.kind != "read" else Rows("same")
+        is_of_data = difference.kind in ("gradient", "update")
+        rows = compare_rows(self.runs, difference.step) if is_of_data else Rows("same")
         fed = self._adaptation.feed.draws if self._adaptation else {}
         if rows.relation == "more":
             message = f"the batch grows with the world: in step {difference.step} the ranks take {rows.taken} rows, "
             message += f"and one rank takes {rows.wanted}"
             return _undecided(message, rows.location, _SAME_BATCH.format(rows.taken), "data")
-        if difference.kind != "read" and (leaf := find_own_data(self.runs, difference.step, rows, fed)):
+        if is_of_data and (leaf := find_own_data(self.runs, difference.step, rows, fed)):
             what = "draw their own random numbers" if leaf.key else "read their own data"
             hint = "make the whole batch alike on all ranks, and let each take its rows"
             return _undecided(f"the ranks {what} here, which one rank does not have", leaf.location, hint, "data")

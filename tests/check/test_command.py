@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 from checking import check, needs_torch
 
 from ircli.cli import run_command
@@ -87,6 +88,22 @@ def test_weights_that_are_not_gathered_are_stale_in_the_second_step(capfd):
     (finding,) = verdict["findings"]
     assert (code, finding["step"], finding["ranks"], finding["location"]) == (1, 2, [1], "train.py:17")
     assert "stale" in finding["message"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [
+        ("dist.all_reduce(flat)", 1),
+        ("dist.all_reduce(flat); flat /= world", 0),
+        ("if rank == 0: flat.mul_(0.5)", 0),
+    ],
+)
+def test_what_is_done_to_the_weights_after_the_last_step_counts(ending, code, capfd):
+    found, verdict = check(f"{FLAT_SHARDS}{ending}\n", capfd)
+    assert found == code
+    for finding in verdict["findings"]:
+        assert "as the script leaves it, is exactly 2 times too large" in finding["message"]
+        assert finding["location"] == "train.py:19"
 
 
 def test_a_batch_that_grows_is_undecided_until_one_rank_is_given_all_of_it(capfd):

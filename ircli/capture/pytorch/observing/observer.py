@@ -92,11 +92,13 @@ class Observer:
         observation = self._observation
         observation.steps = min(self._steps.completed, self._watch.steps)
         # Trainers may put off the gathering of new weights until they are read, so the end counts only if it must.
-        if self._steps.completed == observation.steps and not (
-            self._has_optimizer and (is_cut or observation.steps > 1)
-        ):
+        if self._steps.completed == observation.steps and not (self._has_optimizer and is_cut):
             for tensor, parameter in self._parameters.list_known():
-                if parameter.reads and has_elements(tensor):
+                if not parameter.reads or not has_elements(tensor):
+                    continue
+                if self._has_optimizer and observation.steps > 1:
+                    parameter.left = self._snapshots.take(tensor)
+                else:
                     parameter.end = self._snapshots.take(tensor)
         observation.parameters = self._parameters.list_used()
         observation.rounded, observation.has_halves = widening.rounded, widening.has_halves
