@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -25,9 +26,9 @@ def examples_of(cli, *command):
 def test_the_examples_in_the_help_work(cli, command):
     examples = examples_of(cli, *command)
     assert len(examples) >= 2
-    if command == ("capture",):  # they need a script and its framework, so only their options are checked
+    if command in [("capture",), ("check",)]:  # they need a script and its framework, so only options are checked
         for example in examples:
-            group.get_command(None, "capture").make_context("capture", example.split()[2:])
+            group.get_command(None, *command).make_context(*command, shlex.split(example)[2:])
         return
     if command not in [(), ("init",)]:
         for step in ("init", "init plan", "partition prog.yaml --all-ranks -o ranks", "opt prog.yaml -o prog.ir"):

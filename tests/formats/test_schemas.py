@@ -60,7 +60,8 @@ def test_the_keys_are_those_that_the_readers_allow(monkeypatch):
         """
         mesh: {dp: 1}
         meshes: {m: {axes: {a: 1}}}
-        inputs: {x: {shape: [], piece: {shape: [], box: [], pending: [{reduce: sum, term: 0, of: 2}]}}}
+        inputs: {x: {shape: [], piece: {shape: [], box: [], pending: [{reduce: sum, term: 0, of: 2}]}},
+                 z: {shape: [2], piece: {shape: [4], offset: 0, sizes: [2], strides: [2]}}}
         modules: {m: {}}
         ops:
           - {use: m}
@@ -74,7 +75,9 @@ def test_the_keys_are_those_that_the_readers_allow(monkeypatch):
     program = json.loads(json.dumps(SCHEMAS["program"]))
     del program["definitions"]["op"]["anyOf"][0]["allOf"]  # attributes come from the registry
     plan = frozenset(SCHEMAS["plan"]["properties"]) - {"ircli"}
-    assert {plan, *map(frozenset, records(program))} == allowed
+    box, strided = frozenset({"shape", "box", "pending"}), frozenset({"shape", "offset", "sizes", "strides", "pending"})
+    assert {box, strided} <= allowed  # the schema has one record for both, and a `oneOf`
+    assert {plan, *map(frozenset, records(program))} == allowed - {box, strided} | {box | strided}
 
 
 def test_every_key_has_a_description():

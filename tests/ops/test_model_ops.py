@@ -102,7 +102,7 @@ def test_a_partial_sum_flows_through_linear_to_where_it_is_smaller():
     [
         ("p = linear(x, w)\ny = add(all_reduce(p, group=[0, 1]), b)", None, "proved"),
         ('p = einsum(x, w, equation="bi,oi->bo")\ny = add(all_reduce(p, group=[0, 1]), b)', None, "proved"),
-        ("y = all_reduce(linear(x, w, b), group=[0, 1])", "y = all_reduce(linear(x, w), group=[0, 1])", "tested"),
+        ("y = all_reduce(linear(x, w, b), group=[0, 1])", "y = all_reduce(linear(x, w), group=[0, 1])", "proved"),
         ("y = all_reduce(linear(x, w, b), group=[0, 1])", None, "wrong"),
         ('p = einsum(x, w, equation="bi,oi->ob")\ny = add(all_reduce(p, group=[0, 1]), b)', None, "wrong"),
     ],
@@ -117,7 +117,7 @@ def test_row_parallel_linear_by_hand(first, second, expected):
         text = f"ircli 1\nprogram p rank({rank}) world(2) {{\n{ports}\n{body}\noutput y piece[0:4 of 4, 0:4 of 4]\n}}\n"
         ranks.append(ircli.parse(text, "rank.ir"))
     verdict = ircli.verify_ranks(ranks, whole)
-    assert (verdict.ok, verdict.checks["proof"] == "passed") == (expected != "wrong", expected == "proved")
+    assert (verdict.ok, verdict.checks["proof"] == "passed") == (expected == "proved",) * 2
 
 
 @pytest.mark.parametrize("operand", ["", ", positions"])
