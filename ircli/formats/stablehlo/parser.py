@@ -57,6 +57,7 @@ class _Parser(Scanner):
     def __init__(self, text: str, file: str) -> None:
         super().__init__(text, file)
         self.name = "main"
+        self.attrs: dict[str, Any] = {}
         self.functions: dict[str, Function] = {}
         self.meshes: dict[str, tuple[str, int]] = {}
         self.locs: dict[str, str] = {}
@@ -66,7 +67,7 @@ class _Parser(Scanner):
         while not self.peek(r"\Z"):
             self.declaration()
         self.check_locations()
-        return Module(self.name, self.functions, self.meshes, self.locs)
+        return Module(self.name, self.attrs, self.functions, self.meshes, self.locs)
 
     def check_locations(self) -> None:
         """Locations are defined after the module, so a text that is cut off there would lose modules and phases."""
@@ -89,12 +90,12 @@ class _Parser(Scanner):
             return
         if heading := self.take(rf"module\b\s*+({SYMBOL})?"):
             self.name = unquote(heading[1] or self.name)
-            self.keyword_attributes()
+            self.attrs |= self.keyword_attributes()
             self.declarations(r"\{", r"\}")
         elif self.take(r'"builtin\.module"\s*+\(\s*+\)'):
             self.name = str(self.properties().get("sym_name", self.name))
             self.declarations(r"\(\s*+\{", r"\}\s*+\)")
-            self.generic_ending()
+            self.attrs |= self.generic_ending()[0]
         elif heading := self.take(rf"func\.func\s*+(?:public|private|nested)?\s*+({SYMBOL})\s*+\("):
             self.declare(self.functions, unquote(heading[1]), self.function(line), line)
         elif self.peek(r'"func\.func"'):

@@ -88,6 +88,7 @@ class Module(NamedTuple):
     """`meshes` holds the text and the line of each Shardy mesh, and `locs` the text of each `#loc`."""
 
     name: str
+    attrs: Mapping[str, Any]
     functions: Mapping[str, Function]
     meshes: Mapping[str, tuple[str, int]]
     locs: Mapping[str, str]
