@@ -23,6 +23,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ircli.analysis.varying import Varying
 from ircli.ir import Block, Layout, Literal, Op, Output, Program, StackType, Value, rule_of, with_layout
 from ircli.ir.rewriting.rewriter import builder_for
 from ircli.ir.rewriting.vectors import unpack_vectors
@@ -36,7 +37,7 @@ from ircli.sharding.reshard.explain import explain_reshard
 from ircli.sharding.reshard.routes import route
 from ircli.support.errors import Location
 
-from ._lib.preconditions import closed_layout, require_placeable
+from ._lib.preconditions import closed_layout, require_manual_axes, require_placeable
 
 
 class Partition(Pass):
@@ -44,7 +45,9 @@ class Partition(Pass):
 
     def run(self, program: Program) -> Program:
         require_placeable(program)
-        return _Partitioner(unpack_vectors(program)).run()
+        partitioned = _Partitioner(unpack_vectors(program)).run()
+        require_manual_axes(partitioned, Varying(partitioned))
+        return partitioned
 
 
 class _Family:

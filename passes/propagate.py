@@ -22,6 +22,7 @@ After:
 
 from __future__ import annotations
 
+from ircli.analysis.varying import Varying
 from ircli.ir import Block, Op, Program, Rewriter, Value, with_layout
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ir.rewriting.vectors import unpack_vectors
@@ -30,7 +31,7 @@ from ircli.sharding.propagation.graph import LayoutGraph
 from ircli.sharding.propagation.placement import place
 from ircli.sharding.propagation.search import moved_bytes, refine
 
-from ._lib.preconditions import require_placeable
+from ._lib.preconditions import require_manual_axes, require_placeable
 from .zero import require_carried_out
 
 
@@ -40,6 +41,7 @@ class Propagate(Pass):
     def run(self, program: Program) -> Program:
         require_placeable(program)
         require_carried_out(program)
+        require_manual_axes(program, Varying(program))
         placed = place(remove_dead_ops(unpack_vectors(program)))
         graphs = [plain := _search_layouts(placed)]
         # Several users must leave a gather together, so each other way starts afresh.

@@ -2,7 +2,8 @@
 
 Needs a partitioned, lowered program that holds only this rank's ops. The result stands alone: no layout is left,
 and each input and output says which shard of the global tensor it is. An op whose layouts its factor rule does
-not allow is an error, never a guess. One whose seam is sharded becomes an exchange and a concatenation.
+not allow is an error, never a guess. One whose seam is sharded becomes an exchange and a concatenation. The ops
+of a manual region become this rank's collectives, and its index.
 
 Before:
     program p mesh(tp=2) {
@@ -47,6 +48,7 @@ from ircli.ir.program import NO_PLAN
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.creation import full
 from ircli.ops.elementwise import identity
+from ircli.ops.manual import MANUAL
 from ircli.ops.nn import dropout
 from ircli.ops.scheduling import call, mesh_dropout, mesh_rows
 from ircli.ops.shape import slice_
@@ -59,6 +61,7 @@ from ircli.sharding.reshard.halo import halo_axes
 from ircli.support.errors import InputError, Location
 
 from ._lib.localize import LocalSteps
+from ._lib.manual import lower_manual
 from ._lib.preconditions import closed_layout, no_effect_error
 
 
@@ -139,6 +142,10 @@ class _Localizer(Rewriter):
                 self.check_layouts(op, tuple([value.type for value in op.operands + op.results]))
                 self.stand_at(op)
                 self.replace(op.results, self.steps.exchange_halo(op, operands))
+            elif op.kind in MANUAL:
+                self.check_layouts(op, tuple([value.type for value in op.operands + op.results]))
+                self.stand_at(op, op.origin.reason or "the manual region has it")
+                self.replace(op.results, lower_manual(self.steps, op, operands))
             elif op.kind is not remote:
                 self.keep(self.on_shards(op, operands))
 

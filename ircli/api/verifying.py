@@ -12,7 +12,7 @@ from ircli.api.partitioning import Checking, Passes, build_pipeline, meaning, pa
 from ircli.ir import Program
 from ircli.ir.rank_classes import SMALL_WORLD
 from ircli.pipeline import Pass
-from ircli.support.errors import InputError
+from ircli.support.errors import InputError, NoMeaning
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -39,11 +39,13 @@ def verify_program(
     def make_ranks(steps: Sequence[Pass], **checking: Unpack[Checking]) -> list[Program]:
         return partition(program, distinct=program.count_ranks() > SMALL_WORLD, passes=steps, **checking)
 
+    from ircli.verify.replication import NOT_REPLICATED
+
     steps = build_pipeline(passes).passes
     check = partial(verify_ranks, program=program, checks=checks, inputs=inputs, assume=assume)
     verdict = check(ranks := make_ranks(steps, **checking))
-    if verdict.ok:
-        return verdict
+    if verdict.ok or not verdict.has_meaning or any(each.code == NOT_REPLICATED for each in verdict.findings):
+        return verdict  # the program's own fault, if any
     from ircli.api.blame import blame_pass
     from ircli.cost.traffic import is_local
 
@@ -68,7 +70,13 @@ def verify_ranks(
         raise InputError(message, hint="give the whole program too, or leave the inputs out")
     if assume and (program is None or "proof" not in (checks or ["proof"])):
         raise InputError("a condition can take no effect, since nothing is proved", hint="give the whole program too")
-    its_meaning = program and meaning(program)
+    try:
+        its_meaning = program and meaning(program)
+    except NoMeaning:
+        alone = verify_ranks(ranks)
+        if alone.exit_code != 1:
+            raise
+        return alone
     resolved = resolve_ranks(ranks, program, its_meaning)
     return verify(its_meaning, resolved, checks, inputs, races=find_early_writes(ranks), source=program, assume=assume)
 

@@ -26,6 +26,7 @@ class Factors(NamedTuple):
     sums, so are the results.
 
     With a `seam`, that dimension may be sharded too, though it has no label: ranks then exchange what they lack.
+    A `pinned` factor is always sharded, by the mesh axes that it names (`dp*tp`), and is never reduced.
     """
 
     operands: Sequence[Sequence[Dim]]
@@ -35,12 +36,24 @@ class Factors(NamedTuple):
     sizes: Mapping[Label, int] | None = None
     whole: Collection[Label] = ()
     seam: Seam | None = None
+    pinned: Mapping[Label, str] | None = None
 
 
 class Rule:
     """`Factors` applied to shapes, with the factors numbered. Equal ops share one Rule."""
 
-    __slots__ = ("compound", "linear", "operands", "reduced", "reduction", "results", "seam", "sizes", "whole")
+    __slots__ = (
+        "compound",
+        "linear",
+        "operands",
+        "pinned",
+        "reduced",
+        "reduction",
+        "results",
+        "seam",
+        "sizes",
+        "whole",
+    )
 
     def __init__(self, factors: Factors, operands: Sequence[Shape], results: Sequence[Shape]) -> None:
         numbers: dict[Label, int] = {}
@@ -64,13 +77,14 @@ class Rule:
 
         self.operands = tuple(number(*pair) for pair in zip(factors.operands, operands, strict=True))
         self.results = tuple(number(*pair) for pair in zip(factors.results, results, strict=True))
+        self.pinned = {numbers.setdefault(label, len(numbers)): over for label, over in (factors.pinned or {}).items()}
         self.sizes = tuple(sizes[label] for label in numbers)
         self.whole = frozenset(numbers[label] for label in factors.whole)
         self.compound = tuple(
             dict.fromkeys(dim for dims in self.operands + self.results for dim in dims if len(dim) > 1)
         )
         kept = {factor for dims in self.results for dim in dims for factor in dim}
-        self.reduced = frozenset(range(len(numbers))) - kept
+        self.reduced = frozenset(range(len(numbers))) - kept - self.pinned.keys()
         self.reduction, self.seam = factors.reduction, factors.seam
         self.linear = tuple(tuple(group) for group in factors.linear)
 

@@ -11,6 +11,7 @@ from ircli.ops import (  # noqa: F401
     elementwise,
     experts,
     indexing,
+    manual,
     nn,
     opaque,
     optimizers,

@@ -86,7 +86,7 @@ def _result_types(movement: Movement, *xs: TensorType, rank: int, **attrs: Any) 
     results = []
     for x in xs:
         if movement.reduces:
-            _check_reduction(x, attrs.get("reduce", "sum"))
+            check_reduction(x, attrs.get("reduce", "sum"))
         if movement.split:
             axis = attrs[movement.split]
             x = x.reshaped(resize_dim(x.shape, axis, shard_sizes(_length(x, axis), group, sizes)[index]))
@@ -111,7 +111,7 @@ def _check_senders(movement: Movement, rank: int, attrs: dict[str, Any]) -> Grou
     return senders
 
 
-def _check_reduction(x: TensorType, reduce: str) -> None:
+def check_reduction(x: TensorType, reduce: str) -> None:
     if (reduce == "avg" and not dtypes.is_float(x.dtype)) or (x.dtype == "bool" and reduce not in ("max", "min")):
         raise IllFormed(f"cannot take the {reduce} of {x.dtype}")
 

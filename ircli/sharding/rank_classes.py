@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ircli.ir import Axis, ClassAxis, Layout, Mesh, Program, Shape, TensorType
 from ircli.ir.boxes import extent, volume
 from ircli.ir.rank_classes import RanksDiffer, shifts_between
+from ircli.ops import manual
 from ircli.ops.scheduling import call
 from ircli.sharding.local_shards import unequal_term_axes, uneven_axes
 from ircli.sharding.reshard.halo import halo_axes
@@ -120,10 +121,13 @@ def _in_reshards(lowered: Program) -> Iterator[Asymmetry]:
 
 
 def _in_ops(lowered: Program) -> Iterator[Asymmetry]:
-    """Halo exchanges, and plug-ins' ops that depend on position. Only a built-in rule is known to be linear in it."""
+    """Halo exchanges, and manual and plug-ins' ops that depend on position. Only built-in rules are linear in it."""
     for mesh, axes in {(op.mesh, axes) for op in lowered.walk() if (axes := halo_axes(op)) and op.mesh}:
         yield Asymmetry(axes, partial(_index_along, mesh, axes))
     for op in lowered.walk():
+        if manual.tells_ranks_apart(op) and op.mesh:
+            along = [op.mesh.axis(name) for name in manual.axis_names(op)]
+            yield Asymmetry(along, partial(_index_along, op.mesh, along))
         if op.kind.local_rule and not is_built_in(op.kind.local_rule):
             yield from (Asymmetry(value.layout.axes) for value in op.operands + op.results if value.layout)
 

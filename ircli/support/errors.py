@@ -67,6 +67,10 @@ class IllFormed(InputError):
     """A program that parses, but has a wrong operand, attribute or type."""
 
 
+class NoMeaning(InputError):
+    """A program that can be partitioned, but cannot be written out for one device."""
+
+
 class CheckFailed(IrcliError):
     """Rank programs that are ill typed, hang, or disagree."""
 

@@ -13,6 +13,7 @@ from ircli.support.errors import InputError, RankFault, suggest
 from ircli.support.limits import available_memory
 from ircli.support.progress import report_progress
 from ircli.support.units import format_bytes
+from ircli.verify.replication import with_replication
 from ircli.verify.rules import check_plugin_rules
 from ircli.verify.state import find_stale_state
 from ircli.verify.structure import first_findings, interface_findings, local_findings
@@ -123,7 +124,8 @@ def _value_outcomes(
         yield checks[0], rules
         yield from ((name, _skip_check("an earlier check failed")) for name in checks[1:])
         return
-    for name, outcome in _prove_and_test(reference, world, checks, inputs, assume):
+    outcomes = dict(_prove_and_test(reference, world, checks, inputs, assume))
+    for name, outcome in with_replication(outcomes, source).items():
         # Simulation tests all rules but the gradient's, which both sides share.
         if outcome.status == "passed" and (name == "proof" or "train" in source.plan.given):
             outcome = outcome._replace(

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from math import prod
+
+from ircli.analysis.varying import Varying
 from ircli.ir import Layout, Literal, Program, Value
 from ircli.ir.rewriting.calls import CALL
+from ircli.ops import manual
 from ircli.ops.structure import reshard
 from ircli.support.errors import InputError, Location
 
@@ -29,6 +33,28 @@ def require_placeable(program: Program) -> None:
         if not op.results and not op.regions:
             hint = "run `functionalize` first if it saves tensors; let an op of your own yield its operand"
             raise InputError(f"{op.kind.name} yields nothing, so no layout says which ranks run it", op.location, hint)
+
+
+def require_manual_axes(program: Program, varying: Varying) -> None:
+    """A manual region is written for the sizes of its axes, and nothing else may use those while a value varies."""
+    if not any(op.kind in manual.MANUAL for op in program.walk()):
+        return
+    sizes = program.mesh.sizes
+    for op in program.walk():
+        if op.kind in manual.MANUAL:
+            names, size = manual.axis_names(op), op.attrs["size"]
+            if prod(sizes.get(name, 0) for name in set(names)) != size or len(set(names)) < len(names):
+                message = f"{op.kind} is written for {size} ranks along {op.attrs['over']}, but the mesh is {sizes}"
+                raise InputError(message, op.location, "a manual region cannot be resized: write it for this mesh")
+            if op.kind is manual.split and (again := varying[op.operands[0]].intersection(names)):
+                raise InputError(f"{op.operands[0].name} varies over {min(again)} already", op.location)
+        for value in op.results:
+            if used := [axis for axis in value.layout.axes if axis.name in varying[value]] if value.layout else []:
+                raise InputError(f"{value.name} varies over {used[0].name}, which cannot also shard it", op.location)
+    for output in program.outputs:
+        if axes := varying[output.value]:
+            hint = "end the manual region with `manual.join` or `manual.replicated`"
+            raise InputError(f"output {output.name} varies over {min(axes)}", output.location, hint)
 
 
 def closed_layout(value: Value, location: Location | None) -> Layout:

@@ -4,3 +4,4 @@ passes:
   - precision
   - backward
   - optimizer
+  - unroll-manual

@@ -24,6 +24,7 @@ class Inliner(ABC):
         self.scope: dict[str, Sym] = {}
         self.caller: Origin | None = None
         self.calling: list[Function] = []
+        self.manual: tuple[str, ...] = ()  # the axes of the manual computations that are being read
         self.mapping = False  # whether scalar code is being applied to each element of tensors
 
     @abstractmethod

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
+from ircli.analysis.varying import Varying
 from ircli.ir import Axis, Layout, Mesh, Op, Output, Program, StackType, Value, rule_of
 from ircli.ir.rewriting.rewriter import builder_for, decompose
 from ircli.ops.contraction import linear
@@ -22,6 +23,7 @@ class LayoutGraph:
     def __init__(self, program: Program, detours: bool, halos: bool) -> None:
         self.home = home_mesh(program)
         self.builder = builder_for(program)
+        self.varying = Varying(program)
         self.nodes: list[Node] = []
         self.loop_ends: dict[Node, list[tuple[Node, Edge]]] = {}
         self.repeats = 1
@@ -67,12 +69,13 @@ class LayoutGraph:
         return node
 
     def add_group(
-        self, constraint: Layout | None, operands: Iterable[Value] = (), results: Iterable[Value] = ()
+        self, constraint: Layout | None, operands: Sequence[Value] = (), results: Sequence[Value] = ()
     ) -> Node:
-        reads = [self.edges.get(value) for value in operands]
-        return self.add_node(
-            Node(ShardingGroup(constraint or Layout(self.home)), reads, [*map(self.add_edge, results)])
-        )
+        choices = ShardingGroup(constraint or Layout(self.home), self.barred((*operands, *results)))
+        return self.add_node(Node(choices, [*map(self.edges.get, operands)], [*map(self.add_edge, results)]))
+
+    def barred(self, values: Sequence[Value]) -> frozenset[str]:
+        return self.varying.of(values) if self.varying else frozenset()
 
     def add_all(self, ops: Sequence[Op]) -> tuple[Op, ...]:
         added: list[Op] = []
@@ -88,6 +91,8 @@ class LayoutGraph:
             elif op.kind.expansion and self.must_decompose(op):
                 self.builder.mesh = op.mesh
                 inside = decompose(op, self.builder)
+                if axes := self.barred(op.results):
+                    self.varying.update((value, axes) for inner in inside for value in inner.results)
                 self.users.subtract(op.operands)
                 self.users.update(value for inner in inside for value in inner.operands)
                 if op.needs is not None:
@@ -138,10 +143,13 @@ class LayoutGraph:
         choices = Computation(
             rule, mesh, linear_groups(op, rule), hints, limit, self.axes_that_stay(op), self.detours_from, halos
         )
+        if barred := self.barred(op.results):
+            choices = choices._replace(barred=barred.difference(*(over.split("*") for over in rule.pinned.values())))
         self.node_of[op.results] = self.add_node(Node(choices, operands, results))
         if constrained:
             for value, made in zip(op.results, results):
-                self.add_node(Node(ShardingGroup(value.layout or Layout(mesh)), [made], [self.add_edge(value)]))
+                group = ShardingGroup(value.layout or Layout(mesh), barred)
+                self.add_node(Node(group, [made], [self.add_edge(value)]))
 
     def axes_that_stay(self, op: Op) -> tuple[tuple[int, int | None, Axis], ...]:
         """A product leaves its weights where they are, unless their axis shards the batch too, as in FSDP.

@@ -58,6 +58,7 @@ class Computation(NamedTuple):
     Axes that the rule cannot keep may move to the dimensions from `detours_from` on, or stay where they are
     if the op exchanges `halos` along its seam.
     An op that `defers` may turn a complete addend into a partial one, to carry a partial sum on to meet another.
+    In a manual region, the axes that the op's values vary over are `barred` from its layouts.
     """
 
     rule: Rule
@@ -69,6 +70,7 @@ class Computation(NamedTuple):
     detours_from: int | None = None
     halos: bool = False
     defers: bool = False
+    barred: frozenset[str] = frozenset()
 
     def strategies(self, operands: Sequence[End], results: Sequence[End]) -> list[Strategy]:
         hints = [(dims, end.held) for dims, end in zip(self.rule.operands, operands) if end.held]
@@ -81,7 +83,9 @@ class Computation(NamedTuple):
         found = candidates(self.rule, self.mesh, [*hints, *self.hints], self.groups, held, defers)
         if self.halos:
             found += list(self._with_halo(found, operands, results))
-        found = [strategy for strategy in found if self.work_limit is None or strategy.work <= self.work_limit]
+        if self.barred:
+            found = [each for each in found if not _uses_any((*each.needs, *each.yields), self.barred)]
+        found = [each for each in found if self.work_limit is None or each.work <= self.work_limit] or found
         return [
             each for each in found if all(_keeps_axis(each.needs[i], dim, axis) for i, dim, axis in self.stays)
         ] or found
@@ -101,6 +105,10 @@ class Computation(NamedTuple):
                 yield strategy._replace(fetches=fetched_bytes(seam, types, strategy.yields[0]) * results[0].repeats)
 
 
+def _uses_any(layouts: Iterable[Layout], names: frozenset[str]) -> bool:
+    return any(axis.name in names for layout in layouts for axis in layout.axes)
+
+
 def _keeps_axis(layout: Layout, dim: int | None, axis: Axis) -> bool:
     return axis in (dict(layout.partial) if dim is None else layout.dim_axes[dim])
 
@@ -112,11 +120,13 @@ class ShardingGroup(NamedTuple):
     """
 
     constraint: Layout
+    barred: frozenset[str] = frozenset()
 
     def strategies(self, operands: Sequence[End], results: Sequence[End]) -> list[Strategy]:
         ends = (*operands, *results)
         shape = ends[0].tensor.shape
         hints = [end.held for end in operands if end.held] + [want for end in ends for want in end.wants]
+        hints = [hint for hint in hints if not _uses_any([hint], self.barred)] if self.barred else hints
         layouts = (self._complete(hint) for hint in [*hints, Layout.replicated(self.constraint.mesh, len(shape))])
         return [
             Strategy((layout,) * len(operands), (layout,) * len(results), prod(layout.largest_shard(shape)))

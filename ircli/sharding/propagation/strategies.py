@@ -71,9 +71,11 @@ def project(rule: Rule, dims: Dims, layout: Layout) -> Assignment:
     return tuple(assigned)
 
 
-def _merge(rule: Rule, assignments: Iterable[Assignment]) -> Assignment:
+def _merge(rule: Rule, mesh: Mesh, assignments: Iterable[Assignment]) -> Assignment:
     """Earlier assignments win; later ones add the axes that are still free."""
     merged: list[Axes] = [()] * len(rule.sizes)
+    for factor, over in rule.pinned.items():
+        merged[factor] = tuple(axis for axis in map(mesh.axis, over.split("*")) if axis.size > 1)
     for assignment in assignments:
         for factor, axes in enumerate(assignment):
             held = merged[factor]
@@ -148,8 +150,8 @@ def candidates(
     it is enough that one of the group is partial: the others are made so.
     """
     projected = dict.fromkeys(project(rule, dims, map_to_mesh(layout, mesh)) for dims, layout in hints)
-    assignments = dict.fromkeys(_merge(rule, [first, *projected]) for first in projected)
-    assignments |= dict.fromkeys(_merge(rule, [alone]) for alone in [*projected, ()])
+    assignments = dict.fromkeys(_merge(rule, mesh, [first, *projected]) for first in projected)
+    assignments |= dict.fromkeys(_merge(rule, mesh, [alone]) for alone in [*projected, ()])
     found: dict[Strategy, None] = {}
     for assigned in assignments:
         found[_strategy(rule, mesh, assigned)] = None
@@ -178,7 +180,7 @@ def settle(
     for dims, layout in zip(rule.results, results):
         hint = project(rule, dims, map_to_mesh(layout, mesh))
         written.append(tuple(() if factor in read else axes for factor, axes in enumerate(hint)))
-    assigned = _merge(rule, written)
+    assigned = _merge(rule, mesh, written)
     for group in groups:
         flowing = {_flowing_axes(rule, mesh, assigned, needs[index]) for index in group}
         if len(flowing) == 1 and (axes := flowing.pop()):
@@ -208,7 +210,7 @@ def detours(rule: Rule, dims: Dims, layout: Layout, first: int) -> list[Hint]:
 
     An all-to-all there and back can move less than a gather does, and leaves the op's work divided.
     """
-    assigned = _merge(rule, [project(rule, dims, layout)])
+    assigned = _merge(rule, layout.mesh, [project(rule, dims, layout)])
     kept = tuple(tuple(axis for factor in factors for axis in assigned[factor]) for factors in dims)
     taken = [axis for axes in kept for axis in axes]
     lost = tuple(axis for axes in layout.dim_axes for axis in axes if axis.size > 1 and is_free(axis, taken))
@@ -223,7 +225,7 @@ def detours(rule: Rule, dims: Dims, layout: Layout, first: int) -> list[Hint]:
 @cache
 def lost_dims(rule: Rule, operand: int, layout: Layout) -> tuple[int, ...]:
     """The dimensions of an operand whose axes the rule cannot keep."""
-    assigned = _merge(rule, [project(rule, rule.operands[operand], layout)])
+    assigned = _merge(rule, layout.mesh, [project(rule, rule.operands[operand], layout)])
     kept = _strategy(rule, layout.mesh, assigned).needs[operand]
     return tuple(
         dim

@@ -8,6 +8,7 @@ from ircli.formats.stablehlo.rules import (  # noqa: F401
     dynamic,
     functions,
     indexing,
+    manual,
     reduction,
     shape,
     sorting,
