@@ -3,7 +3,7 @@
 Needs a partitioned, lowered program that holds only this rank's ops. The result stands alone: no layout is left,
 and each input and output says which shard of the global tensor it is. An op whose layouts its factor rule does
 not allow is an error, never a guess. One whose seam is sharded becomes an exchange and a concatenation. The ops
-of a manual region become this rank's collectives, and its index.
+of a manual region become this rank's collectives and index, and a branch on that index is decided.
 
 Before:
     program p mesh(tp=2) {
@@ -48,7 +48,7 @@ from ircli.ir.program import NO_PLAN
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.creation import full
 from ircli.ops.elementwise import identity
-from ircli.ops.manual import MANUAL
+from ircli.ops.manual import MANUAL, axis_index
 from ircli.ops.nn import dropout
 from ircli.ops.scheduling import call, mesh_dropout, mesh_rows
 from ircli.ops.shape import slice_
@@ -61,7 +61,7 @@ from ircli.sharding.reshard.halo import halo_axes
 from ircli.support.errors import InputError, Location
 
 from ._lib.localize import LocalSteps
-from ._lib.manual import lower_manual
+from ._lib.manual import IndexFolder, lower_manual
 from ._lib.preconditions import closed_layout, no_effect_error
 
 
@@ -98,6 +98,7 @@ class _Localizer(Rewriter):
         self.rank = rank
         self.steps = LocalSteps(self.builder, rank)
         self.checked: set[tuple[object, ...]] = set()
+        self.indices: set[Value] = set()
 
     def run(self) -> Program:
         program, rank = self.program, self.rank
@@ -118,7 +119,8 @@ class _Localizer(Rewriter):
             for output in program.outputs
         )
         changes = {"mesh": ONE_RANK, "plan": NO_PLAN, "groups": self.steps.groups}
-        return program.replace(inputs=inputs, ops=tuple(self.builder.ops), outputs=outputs, **changes)
+        local = program.replace(inputs=inputs, ops=tuple(self.builder.ops), outputs=outputs, **changes)
+        return IndexFolder(local, self.indices).run() if self.indices else local
 
     def localize(self, value: Value, location: Location | None) -> Value:
         if self.rank not in closed_layout(value, location).mesh:
@@ -146,6 +148,7 @@ class _Localizer(Rewriter):
                 self.check_layouts(op, tuple([value.type for value in op.operands + op.results]))
                 self.stand_at(op, op.origin.reason or "the manual region has it")
                 self.replace(op.results, lower_manual(self.steps, op, operands))
+                self.indices.update(map(self.current, op.results) if op.kind is axis_index else ())
             elif op.kind is not remote:
                 self.keep(self.on_shards(op, operands))
 

@@ -198,7 +198,7 @@ _RULES: dict[OpDef, Callable[..., Bounds]] = {
     ew.sigmoid: lambda op, x: (0, 1),
     ew.maximum: lambda op, x, y: (max(x.low, y.low), max(x.high, y.high)),
     ew.minimum: lambda op, x, y: (min(x.low, y.low), min(x.high, y.high)),
-    ew.where: lambda op, condition, x, y: _hull(x, y),
+    ew.where: lambda op, condition, x, y: _hull(*(x if taken else y for taken in _truth(condition))),
     ew.cast: _cast,
     ew.less: _ordering_rule(true_if_below=True, strict=True),
     ew.less_equal: _ordering_rule(true_if_below=True, strict=False),

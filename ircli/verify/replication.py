@@ -9,12 +9,17 @@ from ircli.ops import manual
 from ircli.verify.verdict import Finding, Outcome
 
 NOT_REPLICATED = "not-replicated"
+_AS_WRITTEN = (
+    "manual regions are taken as written: to check what they compute, verify the ranks against the plain function"
+)
 
 
 def with_replication(outcomes: dict[str, Outcome], program: Program) -> dict[str, Outcome]:
     """Names the cause of a difference. Where nothing was confirmed or run, dataflow alone gives the verdict."""
-    if any(outcome.status == "passed" for outcome in outcomes.values()):
+    if not any(op.kind in manual.MANUAL for op in program.walk()):
         return outcomes
+    if passed := next((name for name, outcome in outcomes.items() if outcome.status == "passed"), None):
+        return outcomes | {passed: outcomes[passed]._replace(notes=(*outcomes[passed].notes, _AS_WRITTEN))}
     static = _check_dataflow(inline_calls(program))
     if not static.findings:
         return outcomes
@@ -48,6 +53,8 @@ def _describe(program: Program, declaration: Op, axes: list[str], is_sure: bool)
             same.update(op.results)
     name = next((output.name for output in program.outputs if output.value in same), declaration.operands[0].name)
     over = " and ".join(axes)
-    message = f"{name} is declared replicated over {over}, but {'differs' if is_sure else 'may differ'} along it"
+    message = (
+        f"{name} is declared replicated over {over}, but {'differs' if is_sure else 'may differ'} between those ranks"
+    )
     hint = f"it depends on each rank's own shard or index: reduce it over {over} (psum), or name that in out_specs"
     return Finding(NOT_REPLICATED, message, location=declaration.location, hint=hint)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from ircli.ir import Op, Transfer, Value, lookup
+from ircli.ir import Op, Program, Rewriter, Transfer, Value, dtypes, lookup
 from ircli.ir.boxes import full_box
+from ircli.ir.rewriting.folding import Numbers, fold_op
 from ircli.ops import collectives, creation, manual
+from ircli.ops.control import if_
+from ircli.ops.elementwise import where
 
 from .localize import LocalSteps
 
@@ -37,3 +40,32 @@ def _permute(steps: LocalSteps, x: Value, pairs: Sequence[tuple[int, int]], name
     if sends:
         emit(collectives.exchange, operands, attrs, types=[])
     return emit(creation.full, [], {"shape": x.shape, "value": 0, "dtype": x.dtype}, names=names)
+
+
+class IndexFolder(Rewriter):
+    """Works out what follows from the rank's `indices` alone, and keeps only the branches that it takes."""
+
+    def __init__(self, program: Program, indices: Collection[Value]) -> None:
+        super().__init__(program)
+        self.indices = indices
+        self.known: dict[Value, Numbers] = {}
+
+    def visit(self, op: Op) -> None:
+        condition = self.known.get(op.operands[0]) if op.operands else None
+        if condition and op.kind is if_:
+            taken = self.visit_block(op.regions[not condition[0]])
+            self.builder.ops += taken.ops
+            return self.replace(op.results, taken.yields)
+        if (
+            condition
+            and op.kind is where
+            and (chosen := op.operands[2 - bool(condition[0])]).type is op.results[0].type
+        ):
+            return self.replace(op.results, [chosen])
+        follows = any(value in self.known for value in op.operands) or any(y in self.indices for y in op.results)
+        folded = fold_op(op, self.known.get) if follows and not op.regions and not op.communicates else None
+        if folded is None or len(folded.numbers) != 1 or dtypes.is_float(folded.type.dtype):
+            return self.keep(op)
+        self.known[op.results[0]] = folded.numbers
+        attrs = {"shape": folded.type.shape, "value": folded.numbers[0], "dtype": folded.type.dtype}
+        return self.keep(op.replace(kind=creation.full, operands=(), attrs=attrs))

@@ -341,7 +341,7 @@ def computes(kind):
         or kind.name == "misuse"
     ):
         return False
-    if kind.name.startswith("mesh."):  # `to-local` replaces these
+    if kind.name.startswith(("mesh.", "manual.")):  # `to-local` replaces these
         return False
     rule = kind.type_rule or kind.expansion
     return rule.__module__.startswith(ircli.ops.__name__)

@@ -149,7 +149,7 @@ class _Check:
         ]
         if self._aim and not doubts:
             doubts += self._aim.doubts()
-            notes.insert(0, self._aim.summary())
+            notes[:0] = self._aim.notes()
         return Outcome("undecided" if doubts else "passed", first_findings(doubts), tuple(notes[:MAX_FINDINGS]))
 
     def _blank(self, result: Result) -> Finding:

@@ -26,6 +26,7 @@ from ircli.verify.numeric.decisions import (
     shard_edges,
     widened_integers,
 )
+from ircli.verify.numeric.negative_indices import wrapped_on_one_side
 from ircli.verify.numeric.probe import Probe, Steering
 from ircli.verify.numeric.trial import Inputs, Sides, Trial
 from ircli.verify.numeric.variations import Ray, Variations, halfway, with_one_element_of
@@ -49,6 +50,7 @@ class Instruments(NamedTuple):
     ranks_use_f16: bool
     has_softmax: bool
     variations: Variations
+    from_zero: frozenset[str]  # indices that the ranks need not count from the end
 
 
 def instrument(reference: Program, ranks: Sequence[Program]) -> Instruments:
@@ -66,7 +68,8 @@ def instrument(reference: Program, ranks: Sequence[Program]) -> Instruments:
     variations = Variations(reference, ranks, (edge for each in edges.values() for edge in each))
     has_softmax = {exp, max_} <= {at.op.kind for at in global_ops}
     narrow = narrow | widened_integers(global_ops)
-    return Instruments(probes, decisions, narrow, "f16" in computed_dtypes(local), has_softmax, variations)
+    from_zero = wrapped_on_one_side(global_ops, local) & variations.indices
+    return Instruments(probes, decisions, narrow, "f16" in computed_dtypes(local), has_softmax, variations, from_zero)
 
 
 class Refuted(Exception):
@@ -88,6 +91,7 @@ class Aim:
         self._finite_checks: set[Decision] = set()  # only for these are infinity and NaN tried
         self._have_run: set[Decision] = set()
         self._hidden: list[Finding] = []
+        self._differ_if_negative: set[str] = set()
 
     @property
     def unreached(self) -> list[Decision]:
@@ -164,9 +168,11 @@ class Aim:
                 message = f"{shown.kind.name} in {side} is untested: no input that was tried {decision.cases[0].text}"
                 yield Finding("hidden-difference", message, ranks, shown.location, "give such inputs with --inputs")
 
-    def summary(self) -> str:
+    def notes(self) -> Iterator[str]:
         kinds = ", ".join(sorted({decision.at.shown.kind.name for decision in self._decisions}))
-        return format_count(self._sides.trials, "trial") + f", some aimed at each {kinds}" * bool(kinds)
+        yield format_count(self._sides.trials, "trial") + f", some aimed at each {kinds}" * bool(kinds)
+        for name in sorted(self._differ_if_negative):
+            yield f"only for indices from 0 on: the whole program counts a negative one in {name} from the end"
 
     def _spend(self, work: int, searches: Iterable[Iterator[Trial]], fewest: int = 0) -> None:
         """The searches take turns, a trial each."""
@@ -180,6 +186,9 @@ class Aim:
     def _try(self, inputs: Inputs) -> Trial:
         """Far-out inputs may part two programs that are equal over the reals. Such a trial counts for nothing."""
         trial = self._sides.try_exactly(inputs)
+        if trial.faults and (negative := {name for name in self._instruments.from_zero if (inputs[name] < 0).any()}):
+            self._differ_if_negative |= negative
+            trial.faults, trial.evidence = [], {}
         is_plain = trial.has_finite_fault or not trial.record.left_f64
         if trial.faults and is_plain and not trial.record.reached_mask:
             raise Refuted(trial)

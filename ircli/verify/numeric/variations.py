@@ -94,6 +94,10 @@ class Variations:
             if volume(box := shard_of(entry).box):
                 self._shards.setdefault(self._tied[entry.name], {})[box] = None
 
+    @property
+    def indices(self) -> frozenset[str]:
+        return frozenset(self._bounds)
+
     def _group_names(self, names: Collection[str]) -> list[tuple[str, ...]]:
         """For each tensor among `names`, all its names in the whole program. Data comes before parameters."""
         groups = {self._tied[name]: None for name in sorted(names) if name in self._tied}

@@ -23,10 +23,8 @@ UNREADABLE = module(
     %2 = stablehlo.cholesky %1, lower = true : {T}
     %3 = stablehlo.convert %2 : ({T}) -> tensor<4x8xcomplex<f32>>
     %4 = stablehlo.reduce_precision %2, format = e4m3 : {T}
-    %5 = sdy.manual_computation(%4) in_shardings=[<@mesh, [{{}}, {{}}]>] manual_axes={{"dp"}} (%arg1: {T}) {{
-      sdy.return %arg1 : {T}
-    }} : ({T}) -> {T}
-    return %5 : {T}""",
+    %5 = stablehlo.partition_id : tensor<ui32>
+    return %4 : {T}""",
     meshes=MESH,
 )
 
@@ -40,7 +38,7 @@ def test_one_error_lists_every_op_that_cannot_be_read():
         "  @mine: once, at m.mlir:5",
         "  stablehlo.convert on complex<f32>: once, at m.mlir:7",
         "  stablehlo.reduce_precision to a format that is no dtype: once, at m.mlir:8",
-        "  sdy.manual_computation: once, at m.mlir:9",
+        "  stablehlo.partition_id outside shard_map: once, at m.mlir:9",
     ]
     assert "shard_map" in raised.value.message and "--load" in raised.value.hint
 

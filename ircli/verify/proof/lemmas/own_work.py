@@ -43,6 +43,18 @@ def _(step: Step, deriver: Deriver) -> Results:
     return [scale_tensor(step.operands[index], scale) if is_safe else AbstractValue(type_)]
 
 
+@lemma("choice", elementwise.where, is_first=True)
+def _(step: Step, deriver: Deriver) -> Results:
+    """Under a constant condition, such as a test of the rank's index, a `where` is the side that it chooses."""
+    (condition, *sides), type_ = step.operands, element_type(step.op.results[0])
+    if condition.number is None:
+        return None
+    chosen = sides[not condition.number]
+    if chosen.number == 0:
+        return [constant_tensor(type_, 0)]
+    return [broadcast_tensor(chosen, type_.shape)] if chosen.type.dtype == type_.dtype else None
+
+
 @lemma("slice", slice_, split, is_first=True)
 def _(step: Step, deriver: Deriver) -> Results:
     """A range of a box is a box."""
