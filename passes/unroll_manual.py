@@ -149,7 +149,7 @@ class _Unroller:
         group = next(group for group in manual.groups_of(attrs) if own in group)
         parts = list(map(operand_of, group))
         if kind is manual.reduce_scatter or kind is manual.all_to_all:
-            axis = attrs.get("split_axis", attrs.get("axis"))
+            axis = attrs["axis" if kind is manual.reduce_scatter else "split_axis"]
             parts = [_shard(part, axis, group.index(own), len(group)) for part in parts]
         if "reduce" not in attrs:
             return concat(*parts, axis=attrs.get("concat_axis", attrs.get("axis")))

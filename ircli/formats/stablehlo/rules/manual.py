@@ -34,7 +34,7 @@ def _(op: Use, *xs: Sym) -> list[Sym]:
     if nested := set(names) & set(converter.manual):
         raise IllFormed(f"the axis {min(nested)} is manual already")
     for axis in map(_written_mesh(op).axis, names):
-        if axis.size != mesh.sizes[axis.name]:
+        if xs and axis.size != mesh.sizes[axis.name]:  # JAX makes all axes manual for a moment to ask for an index
             hint = "lower the function again for that mesh"
             raise IllFormed(f"it is written for {axis}={axis.size}, so --mesh cannot resize that axis", hint=hint)
     axes = [axis for axis in mesh.axes if axis.name in names and axis.size > 1]
