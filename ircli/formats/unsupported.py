@@ -72,4 +72,6 @@ class UnsupportedOps:
             omissions.unsupported += ops
         elif ops:
             listed = "".join(f"\n  {op}" for op in ops)
-            raise InputError(f"cannot read {format_count(len(ops), 'kind')} of op:{listed}", Location(file), hint)
+            cause = "it is unsupported" if len(ops) == 1 else "they are unsupported"
+            message = f"cannot read {format_count(len(ops), 'kind')} of op: {cause}{listed}"
+            raise InputError(message, Location(file), hint)

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ircli.formats.options import ReadOptions
+from ircli.formats.stablehlo.frameworks import choose_advice
 from ircli.formats.stablehlo.inlining import Inliner, inlined_size
 from ircli.formats.stablehlo.origins import Origins
 from ircli.formats.stablehlo.ports import check_size_options, input_type, main_function
 from ircli.formats.stablehlo.registry import ELEMENTWISE, LOWERINGS, Use
+from ircli.formats.stablehlo.shardings.attributes import annotate_ports, split_by_value
+from ircli.formats.stablehlo.shardings.stated import StatedLayouts, unspecified_dims
 from ircli.formats.stablehlo.spec import SPEC
-from ircli.formats.stablehlo.syntax import DTYPES, Function, Module, Operation, Written
+from ircli.formats.stablehlo.syntax import DTYPES, Function, Module, Operation, Port, Written
 from ircli.formats.unsupported import Unsupported, UnsupportedOps
-from ircli.ir import IllFormed, Input, Origin, Output, Program, Sym, TensorType
+from ircli.ir import IllFormed, Input, Layout, Origin, Output, Program, Sym, TensorType, dtypes
 from ircli.ir.rewriting.calls import check_inlined
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.support.errors import InputError, Location
 
 # These only pass values on. Entering them finds the ops that work on a type that ircli lacks.
-_ON_ANY_TYPE = frozenset({"func.call", "stablehlo.while", "stablehlo.case", "stablehlo.if"})
+_ON_ANY_TYPE = frozenset({"func.call", "stablehlo.while", "stablehlo.case", "stablehlo.if", *SPEC["pass_values_on"]})
 _ON_UNSIGNED_BITS = _ON_ANY_TYPE | set(SPEC["correct_on_unsigned_bits"])
 _BUILT_IN = {name for name in LOWERINGS if name.startswith("stablehlo.")} - {"stablehlo.composite"}
 _ATTRIBUTES = frozenset(SPEC["attributes"])
@@ -43,14 +47,20 @@ def _stem(op: Operation) -> str:
 class Converter(Inliner):
     """An op that cannot be read leaves placeholders for its results, so that one walk finds all such ops."""
 
-    def __init__(self, module: Module, file: str, options: ReadOptions) -> None:
+    def __init__(self, module: Module, file: str, options: ReadOptions, framework: str | None) -> None:
         super().__init__(module, file, options.mesh)
-        self.options = options
+        self.options, self.framework = options, framework
         self.origins = Origins(module.locs, file)
         self.unsupported = UnsupportedOps()
+        main = main_function(module, file)
+        try:
+            self.main = annotate_ports(main, module.attrs)
+            self.stated = StatedLayouts(module._replace(functions={"": self.main, **module.functions}), self.shardings)
+        except InputError as error:
+            raise error.at(Location(file, main.line)) from None
 
     def program(self) -> Program:
-        main = main_function(self.module, self.file)
+        main = self.main
         location = Location(self.file, main.line)
         self.builder.origin = Origin(location)
         check_inlined(inlined_size(self.module, main.body), location)
@@ -58,7 +68,7 @@ class Converter(Inliner):
             check_size_options(self.options, len(main.args), location)
             inputs = tuple(self.input(index, main, location) for index in range(len(main.args)))
             self.guessing |= bool(self.options.omissions and self.options.omissions.dynamic)
-            results = self.run(main, [self.builder.sym(entry.value) for entry in inputs])
+            results = super().run(main, [self.builder.sym(entry.value) for entry in inputs])
             outputs = tuple(self.output(index, main, x, location) for index, x in enumerate(results))
         except InputError as error:
             raise error.at(location) from None
@@ -70,22 +80,59 @@ class Converter(Inliner):
     def input(self, index: int, main: Function, location: Location) -> Input:
         name, port = f"arg{index}", main.args[index]
         self.admit("an argument", port.type, main.line)
-        type_ = input_type(name, port.type, self.options).laid_out(self.shardings.of_port(port.attrs))
+        type_ = input_type(name, port.type, self.options).laid_out(self.port_layout(port, main.line))
         return Input(name, self.builder.value(type_, name), location=location)
 
     def output(self, index: int, main: Function, x: Sym, location: Location) -> Output:
         port = main.results[index]
         self.admit("a result", port.type, main.line)
-        layout = self.shardings.of_port(port.attrs)
+        layout = self.port_layout(port, main.line)
         x.type.laid_out(layout)
         return Output(f"out{index}", x.value, layout, location=location)
+
+    def run(self, function: Function, args: Sequence[Sym]) -> list[Sym]:
+        """The shardings on the ports of a function that is called are constraints."""
+
+        def constrain(values: Sequence[Sym], ports: Sequence[Port]) -> list[Sym]:
+            try:
+                layouts = [self.port_layout(port, function.line) for port in ports]
+                return [self.honour(x, layout) for x, layout in zip(values, layouts)]
+            except InputError as error:
+                raise error.at(Location(self.file, function.line)) from None
+
+        self.check("argument", args, [port.type for port in function.args])
+        return constrain(super().run(function, constrain(args, function.args)), function.results)
+
+    def port_layout(self, port: Port, line: int) -> Layout | None:
+        return self.layouts(port.attrs, [port.type], line)[0]
+
+    def layouts(self, attrs: Mapping[str, Any], types: Sequence[Written], line: int) -> list[Layout | None]:
+        """Those that `attrs` state for values of these types."""
+        open_dims = unspecified_dims(attrs.get("backend_config"))
+        try:
+            shardings = split_by_value(attrs, len(types))
+            return [self.stated.layout(each, len(type_.shape), open_dims) for each, type_ in zip(shardings, types)]
+        except Unsupported as form:
+            self.refuse("a sharding", str(form), line)
+            return [None] * len(types)
+
+    def honour(self, x: Sym, layout: Layout | None) -> Sym:
+        """Constants and counters are replicated anyway, and a constraint would hide sizes and trip counts."""
+        if layout is None or self.mapping:  # a reducer's scalars stand for whole tensors here
+            return x
+        if not layout.axes and layout.mesh is self.shardings.mesh and len(layout.dim_axes) == x.ndim:
+            is_counter = not x.ndim and not dtypes.is_float(x.dtype)
+            if is_counter or self.builder.elements(x):
+                return x
+        return self.constrain(x, layout)
 
     def admit(self, role: str, type_: Written, line: int) -> None:
         if type_.element not in DTYPES:
             self.refuse(role, f"of type {type_.element}", line)
 
     def refuse(self, name: str, reason: str, line: int) -> None:
-        way_round = next((way for mark, way in SPEC["ways_round"].items() if mark in f"{name} {reason}"), "")
+        advice = next((way for marks, way in SPEC["ways_round"].items() if re.search(marks, f"{name} {reason}")), "")
+        way_round = choose_advice(advice, self.framework)
         self.unsupported.add(
             name, reason, line, Origin(Location(self.file, line), self.builder.origin.module), way_round
         )
@@ -126,10 +173,9 @@ class Converter(Inliner):
         built = LOWERINGS[name](Use(op, op.attrs, self), *operands)
         results = [built] if isinstance(built, Sym) else built
         self.check("result", results, op.result_types)
-        if "sdy.sharding" in op.attrs:
-            layouts = self.shardings.per_value(op.attrs["sdy.sharding"])
-            return [self.constrain(x, layout) for x, layout in zip(results, layouts, strict=True)]
-        return results
+        if not any("." in key for key in op.attrs):  # shardings are the attributes of other dialects
+            return results
+        return [*map(self.honour, results, self.layouts(op.attrs, op.result_types, op.line))]
 
     def make_placeholder(self, written: Written) -> Sym:
         shape = tuple(1 if size is None else size for size in written.shape)

@@ -10,7 +10,9 @@ import re
 from typing import Any
 
 from ircli.formats.stablehlo.printed import generic_attrs, slice_bounds
+from ircli.formats.stablehlo.registry import LOWERINGS
 from ircli.formats.stablehlo.scanner import STRING, SYMBOL, Scanner, unquote
+from ircli.formats.stablehlo.shardings.attributes import find_meshes
 from ircli.formats.stablehlo.syntax import Dense, Function, Module, Operation, Port, Region, Written
 from ircli.ir import IllFormed
 from ircli.support.errors import InputError, Location
@@ -27,6 +29,7 @@ _REGION_START = rf"\{{(?=\s*+(?:[%^]|{_NEXT_OP}|{STRING}\s*+\(|[\w.]++\s*+[%@]))
 _OPERANDS_END = rf":|loc\s*+\(|\}}|\Z|(?:cond|attributes)\s*+\{{|{_NEXT_OP}"
 _SLICE = r"\[((?:\s*+-?\d{1,18}(?:\s*+:\s*+-?\d{1,18}){1,2}\s*+(?:,|(?=\])))*+\s*+)\]"
 _TERMINATORS = ("func.return", "stablehlo.return", "sdy.return")
+_WITHOUT_LOWERING = ("stablehlo.return", "stablehlo.custom_call")
 
 
 def parse(text: str, file: str) -> Module:
@@ -53,6 +56,14 @@ def _value(use: str) -> str:
     return "".join(use.split()).removesuffix("#0")
 
 
+def _rename_mhlo(name: str) -> str:
+    """MHLO, from which StableHLO and CHLO came, shares most of its ops with them."""
+    if not name.startswith("mhlo.") or name in LOWERINGS:
+        return name
+    twins = (dialect + name.removeprefix("mhlo") for dialect in ("stablehlo", "chlo"))
+    return next((twin for twin in twins if twin in LOWERINGS or twin in _WITHOUT_LOWERING), name)
+
+
 class _Parser(Scanner):
     def __init__(self, text: str, file: str) -> None:
         super().__init__(text, file)
@@ -60,6 +71,7 @@ class _Parser(Scanner):
         self.attrs: dict[str, Any] = {}
         self.functions: dict[str, Function] = {}
         self.meshes: dict[str, tuple[str, int]] = {}
+        self.frontend_meshes: dict[str, tuple[str, int]] = {}  # a module may declare these again
         self.locs: dict[str, str] = {}
         self.seen: dict[str, tuple[Any, ...]] = {}  # by a line without its names: the rest of its `Operation`
 
@@ -67,7 +79,7 @@ class _Parser(Scanner):
         while not self.peek(r"\Z"):
             self.declaration()
         self.check_locations()
-        return Module(self.name, self.attrs, self.functions, self.meshes, self.locs)
+        return Module(self.name, self.attrs, self.functions, self.frontend_meshes | self.meshes, self.locs)
 
     def check_locations(self) -> None:
         """Locations are defined after the module, so a text that is cut off there would lose modules and phases."""
@@ -90,12 +102,12 @@ class _Parser(Scanner):
             return
         if heading := self.take(rf"module\b\s*+({SYMBOL})?"):
             self.name = unquote(heading[1] or self.name)
-            self.attrs |= self.keyword_attributes()
+            self.module_attributes(self.keyword_attributes(), line)
             self.declarations(r"\{", r"\}")
         elif self.take(r'"builtin\.module"\s*+\(\s*+\)'):
             self.name = str(self.properties().get("sym_name", self.name))
             self.declarations(r"\(\s*+\{", r"\}\s*+\)")
-            self.attrs |= self.generic_ending()[0]
+            self.module_attributes(self.generic_ending()[0], line)
         elif heading := self.take(rf"func\.func\s*+(?:public|private|nested)?\s*+({SYMBOL})\s*+\("):
             self.declare(self.functions, unquote(heading[1]), self.function(line), line)
         elif self.peek(r'"func\.func"'):
@@ -109,6 +121,11 @@ class _Parser(Scanner):
         else:
             raise self.error("a module, a function or a mesh")
         self.loc()
+
+    def module_attributes(self, attrs: dict[str, Any], line: int) -> None:
+        self.attrs |= attrs
+        for name, text in find_meshes(attrs):
+            self.frontend_meshes[name] = text, line
 
     def declarations(self, opener: str, closer: str) -> None:
         self.expect(opener, "the module's body")
@@ -202,9 +219,9 @@ class _Parser(Scanner):
         line, results = self.line(), self.result_names()
         name = self.expect(rf"{STRING}(?=\s*+\()|[a-z_][\w.]*", "an op, or the return")[0]
         if name.startswith('"'):
-            op = self.generic_form(unquote(name), line)
+            op = self.generic_form(_rename_mhlo(unquote(name)), line)
         else:
-            op = self.printed_form(name if "." in name else f"func.{name}", line, len(results))
+            op = self.printed_form(_rename_mhlo(name) if "." in name else f"func.{name}", line, len(results))
         if (len(op.operands), len(results)) != (len(op.operand_types), len(op.result_types)):
             message = (
                 f"{op.name} has {len(op.operands)} operands and {len(results)} results, "
@@ -267,7 +284,8 @@ class _Parser(Scanner):
         operand_types, result_types = self.printed_types(len(operands), count, bare)
         named = self.unique([*keyed, *self.keyword_attributes().items()])
         if "applies" in named and result_types:
-            regions.append(_implied_reducer(str(named.pop("applies")), Written.of((), result_types[0].element), line))
+            combiner = _rename_mhlo(str(named.pop("applies")))
+            regions.append(_implied_reducer(combiner, Written.of((), result_types[0].element), line))
         regions += self.trailing_regions(args)
         attrs = generic_attrs(name, named, bare)
         return Operation((), tuple(operands), line, "", name, attrs, operand_types, result_types, tuple(regions))

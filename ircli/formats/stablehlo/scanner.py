@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
+from ircli.formats.stablehlo.frameworks import choose_advice, find_framework
+from ircli.formats.stablehlo.spec import SPEC
 from ircli.formats.stablehlo.syntax import Dense, Written
 from ircli.support.errors import InputError, Location
 
@@ -98,7 +100,7 @@ class Scanner:
         if found is None:
             last = Location(self.file, self.text.rstrip().count("\n") + 1)
             return InputError(f"the text ends where {expected} should follow", last, "is the file cut short?")
-        hint = "give the text as JAX prints it: jax.jit(f).lower(...).as_text()"
+        hint = choose_advice(SPEC["how_to_print"], find_framework(self.text))
         return InputError(f"expected {expected}, but found {found[0]!r}", Location(self.file, self.line()), hint)
 
     def take_list(self, entry: Callable[[], T], closer: str) -> list[T]:
@@ -182,7 +184,7 @@ class Scanner:
             return Dense(dense[1], self.type())
         if enumerator := self.take(r"#\w+\s*+<\s*+\w++\s++(\w+)\s*+>"):
             return enumerator[1]
-        if self.take(r"#stablehlo\.(?:gather|scatter|dot)\s*+<"):
+        if self.take(r"#(?:stable|m)hlo\.(?:gather|scatter|dot)\s*+<"):
             return self.dictionary(">")
         if self.peek(r"\("):
             inputs = self.types()

@@ -2,6 +2,7 @@
 
 from ircli.formats.stablehlo.rules import (  # noqa: F401
     arithmetic,
+    batch_norm,
     bits,
     contraction,
     control,

@@ -5,14 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ircli.formats.stablehlo.registry import LOWERINGS, Use, lowering
-from ircli.formats.stablehlo.shardings import check_not_gspmd
+from ircli.formats.stablehlo.shardings.attributes import split_shardy
+from ircli.formats.stablehlo.spec import SPEC
 from ircli.ir import Block, Sym, Value
 from ircli.ops.control import if_, while_
 from ircli.ops.elementwise import equal, identity, logical_and
 
 lowering("func.call", elementwise=True)(lambda op, *xs: op.converter.call(op.attr("callee"), xs))
-lowering("sdy.named_computation")(lambda op, *xs: op.converter.inline(op.regions[0], xs))
 lowering("stablehlo.map")(lambda op, *xs: op.converter.map_region(op.regions[0], xs))
+
+
+@lowering("sdy.named_computation")
+def _(op: Use, *xs: Sym) -> list[Sym]:
+    def constrain(values: Sequence[Sym], key: str) -> list[Sym]:
+        if key not in op.attrs:
+            return list(values)
+        texts = op.attrs[key] if isinstance(op.attrs[key], tuple) else split_shardy(op.attrs[key])
+        layouts = map(op.converter.shardings.layout, texts)
+        return [op.converter.constrain(x, layout) for x, layout in zip(values, layouts, strict=True)]
+
+    return constrain(op.converter.inline(op.regions[0], constrain(xs, "in_shardings")), "out_shardings")
 
 
 @lowering("stablehlo.composite")
@@ -28,13 +40,9 @@ def _(op: Use, x: Sym) -> Sym:
     return op.converter.constrain(x, op.converter.shardings.layout(op.attr("sharding")))
 
 
-@lowering("@Sharding", "@LayoutConstraint", "@annotate_device_placement", "sdy.propagation_barrier")
-def _(op: Use, x: Sym) -> Sym:
-    check_not_gspmd(op.attrs)
-    return x
-
-
-lowering("sdy.sharding_group")(lambda op, x: [])
+# These only pass values on. The converter reads their shardings, as it does those of any op.
+lowering(*SPEC["pass_values_on"], elementwise=True)(lambda op, *xs: xs)
+lowering("sdy.sharding_group", "@xla.sdy.ShardingGroup")(lambda op, x: [x] * len(op.written.results))
 
 
 @lowering("stablehlo.optimization_barrier")

@@ -20,6 +20,8 @@ def formulas(use: Use, region: Region) -> list[str]:
         text = f"{name}({','.join(texts.get(operand, '?') for operand in op.operands)})"
         if name == "constant":
             text = ",".join(map(repr, decode_elements(op.attrs["value"])))
+        if op.attrs.get("call_target_name") == "Sharding" and op.operands:  # of a scalar, so it says nothing
+            text = texts.get(op.operands[0], "?")
         if len(op.results) == 1 and len(text) < _LONGEST:
             texts[op.results[0]] = text
     return [texts.get(name, "?") for name in region.ops[-1].operands]

@@ -66,7 +66,14 @@ def top_k(x: Sym, k: int) -> list[Sym]:
 
 
 lowering("chlo.top_k")(lambda op, x: top_k(x, op.attr("k")))
-lowering("@mhlo.topk")(lambda op, x: top_k(x, op.attr("mhlo.attributes")["k"]))
+
+
+@lowering("mhlo.topk", "@mhlo.topk")
+def _(op: Use, x: Sym) -> list[Sym]:
+    op = op.with_attrs(op.attrs.get("mhlo.attributes", {}))
+    if not op.attrs.get("largest", True):
+        raise Unsupported("of the smallest elements")
+    return top_k(x, op.attr("k"))
 
 
 @lowering("@ApproxTopK")

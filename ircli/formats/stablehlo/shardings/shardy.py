@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from math import prod
-from typing import Any
 
 from ircli.formats.stablehlo.scanner import STRING, SYMBOL, strip_spaces, unquote
 from ircli.ir import IllFormed, Layout, Mesh
@@ -20,7 +19,6 @@ _SHARDING = re.compile(
     rf"(?:(?P<name>{SYMBOL})|mesh<(?P<mesh>[^>]*)>),\[(?P<dims>(?:{_AXES}(?:p\d+)?,?)*)\]"
     rf"(?:,replicated={_AXES})?(?:,unreduced=(?P<reduce>sum|max|min)?(?P<unreduced>{_AXES}))?"
 )
-_GSPMD_HINT = 'lower with Shardy, which names them: jax.config.update("jax_use_shardy_partitioner", True)'
 
 _Grid = tuple[dict[str, int], list[int] | None]
 
@@ -33,8 +31,9 @@ class Shardings:
         self.main: _Grid | None = None
         self.mesh = Mesh.of(resized)
         self.ranks = 0  # of the meshes beside the first
-        self.by_text: dict[str, Mesh | None] = {}
-        self.by_name: dict[str, Mesh | None] = {}
+        self.single_devices: list[int] = []  # of the meshes that have a device and no axes
+        self.by_text: dict[str, Mesh | int | None] = {}
+        self.by_name: dict[str, Mesh | int | None] = {}
         self.layout = cache(self._layout)
         for name, (text, line) in meshes.items():
             try:
@@ -42,14 +41,31 @@ class Shardings:
             except IllFormed as error:
                 raise error.at(Location(file, line)) from None
 
-    def _mesh(self, text: str, name: str) -> Mesh | None:
-        """None for a mesh without axes, which JAX declares where it has nothing to say."""
+    def declare_main(self, sizes: dict[str, int], ranks: list[int] | None) -> None:
+        self.main, self.mesh = (sizes, ranks), _build_mesh({**sizes, **self.resized}, ranks, "")
+
+    def declare_inline(self, text: str) -> None:
+        """Declares the meshes that are written out in a sharding."""
+        for mesh in re.findall(r"mesh<([^>]*)>", text):
+            self._mesh(mesh, f"inline{len(self.by_text)}")
+
+    def mesh_of_device(self, device: int) -> Mesh:
+        """The slice of the program's mesh that has just this rank."""
+        if device not in self.mesh:
+            raise IllFormed(f"a sharding names device {device}, which the mesh {self.mesh.sizes} lacks")
+        return self.mesh.slice({axis.name: axis.coordinate(self.mesh.positions[device]) for axis in self.mesh.axes})
+
+    def _mesh(self, text: str, name: str) -> Mesh | int | None:
+        """A mesh without axes stands for its one device. JAX declares one with neither where it has nothing to say."""
         if text not in self.by_text:
             grid = sizes, ranks = _grid(text)
             if sizes and self.main is None:
-                self.main, self.mesh = grid, _build_mesh({**sizes, **self.resized}, ranks, "")
-            if not sizes or grid == self.main:
-                self.by_text[text] = self.mesh if sizes else None
+                self.declare_main(sizes, ranks)
+            if not sizes:
+                self.by_text[text] = ranks[0] if ranks else None
+                self.single_devices += ranks or []
+            elif grid == self.main:
+                self.by_text[text] = self.mesh
             else:
                 sizes = {axis: self.resized.get(axis, size) for axis, size in sizes.items()}
                 self.by_text[text] = _build_mesh(sizes, ranks, _to_identifier(name))
@@ -66,26 +82,14 @@ class Shardings:
         if name and name not in self.by_name:
             raise IllFormed(f"there is no mesh @{name}", hint=suggest(name, self.by_name))
         mesh = self.by_name[name] if name else self._mesh(found["mesh"], f"inline{len(self.by_text)}")
+        if isinstance(mesh, int):  # its sharding lists no dimensions
+            return Layout(self.mesh_of_device(mesh)) if self.main else None
         # A layout cannot leave a dimension open beyond its first axes, so `{"dp", ?}` is taken as `{"dp"}`.
         dims = [_axes(dim) or ("?" if "?" in dim else None) for dim in re.findall(_AXES, found["dims"])]
         partial = dict.fromkeys(_axes(found["unreduced"] or ""), found["reduce"] or "sum")
         if mesh is None or (dims and not partial and all(dim == "?" for dim in dims)):
             return None
         return Layout.parse(mesh, dims, partial)
-
-    def of_port(self, attrs: Mapping[str, Any]) -> Layout | None:
-        check_not_gspmd(attrs)
-        return self.layout(str(attrs["sdy.sharding"])) if "sdy.sharding" in attrs else None
-
-    def per_value(self, text: str) -> list[Layout | None]:
-        """From `[<@mesh, [...]>, ...]`."""
-        return [self.layout(each) for each in re.findall(r"<((?:mesh<[^>]*>)?[^<>]*)>", strip_spaces(text))]
-
-
-def check_not_gspmd(attrs: Mapping[str, Any]) -> None:
-    """XLA's older shardings list devices, and say nothing of a mesh."""
-    if attrs.get("mhlo.sharding", "") not in ("", "{replicated}"):
-        raise IllFormed(f"mhlo.sharding = {attrs['mhlo.sharding']} names no mesh axes", hint=_GSPMD_HINT)
 
 
 def _to_identifier(name: str) -> str:
