@@ -35,7 +35,7 @@ _ZIP_MAGIC = b"PK\x03\x04"
 _PYTORCH = Foreign("ircli.formats.pytorch")
 _STABLEHLO = Foreign(
     "ircli.formats.stablehlo",
-    r"(?:\s++|//.*+|#.*+)*?"
+    r"(?:\s++|//.*+|#.*+|at #loc\d++)*?"
     r'(?:module\s*+[@{a/]|"builtin\.module"|"?(?:func\.func|sdy\.mesh)\b|#loc\d*\s*+=\s*+(?:loc\b|//)|!\w+\s*+=)',
 )
 _PADDLE = Foreign("ircli.formats.paddle", r'(?:[\s{]++|#.*+)*+\([%\w, ]*\) = "\w+\.')

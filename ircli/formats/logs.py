@@ -31,7 +31,7 @@ _FORMS = (
         r'(?:\bmodule (?:@|attributes\b|(?=\{))|"builtin\.module"\().*\{$',
         r'"?\b(?:func\.func|sdy\.mesh)\b',
         r'"?(?:func\.func|return)\b|%',
-        beside=r"#\w+ = .*",
+        beside=r"#\w+ = .*|\bat #loc\d+$",
     ),
     _Printed(r"\bircli \d+(?: +#.*)?$", r"\bprogram .*\{$", _OWN_STATEMENT, joins=True),
 )

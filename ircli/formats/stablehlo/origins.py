@@ -15,6 +15,7 @@ _PART = re.compile(rf"(#\w+)|({STRING})(?:\s*+:\s*+(\d{{1,9}}))?")
 _FUNCTIONS = re.compile(r"\b(?:p?jit|xla_call)\([^()]*\)")
 # Older versions of JAX end a name with the primitive's parameters. Those, like a file without a line, can be paths.
 _NO_NAME = re.compile(r"\[\w+=.*\]$|^(?:[/~\\]|[A-Za-z]:[/\\]).*")
+_LIBRARIES = ("torch/", "torch_xla/")  # JAX leaves its own frames out
 _TRANSFORMS = re.compile(r"\w+\(|\)")
 # What JAX itself puts on the name stack, an einsum's equation included.
 _NO_MODULE = re.compile(
@@ -52,7 +53,7 @@ class Origins:
         return Origin(source or written, module, phase, written_at=source and written)
 
     def _resolve(self, loc: str) -> _Loc:
-        """The outermost name and the first source line, which in a call stack is the innermost frame's."""
+        """The outermost name and the first source line, which in a call stack is the user's innermost frame's."""
         if loc not in self._locs:
             self._locs[loc] = _Loc()  # ends a cycle of aliases
             stack, source = "", None
@@ -64,8 +65,10 @@ class Origins:
                 else:
                     found = _Loc(_NO_NAME.sub("", unquote(text)))
                 # "add:"(...) only says which kind of op the inner location belongs to.
-                stack, source = stack or ("" if found.stack.endswith(":") else found.stack), found.source
-                if source:
+                stack = stack or ("" if found.stack.endswith(":") else found.stack)
+                if found.source and not found.source.file.startswith(_LIBRARIES):
+                    source = found.source
                     break
+                source = source or found.source
             self._locs[loc] = _Loc(stack, source)
         return self._locs[loc]

@@ -24,6 +24,13 @@ _TENSOR = r"tensor<(?:(?:\d{1,18}|\?)x)*+[a-z]\w*>"
 _DIM_ORDER = r"\[[\w,\s]*+\]"
 _CONVOLUTION_ORDERS = rf"{_DIM_ORDER}\s*+x\s*+{_DIM_ORDER}\s*+->\s*+{_DIM_ORDER}"
 _NUMBER = r"([-+]?\s*+(?:0x[0-9A-Fa-f]+|\d{1,40}(\.\d*(?:[eE][-+]?\d+)?)?))(?:\s*+:\s*+(?:[su]?i\d+|b?f\d+|index)\b)?"
+# One token of a location in MLIR's "pretty" form, which has no `loc(...)` and does not quote files.
+_PRETTY_TOKEN = re.compile(
+    rf"[^\S\n]*+(?:(?P<place>\[unknown\]|#loc\d*+|{STRING})|(?P<opener>[(\[])"
+    r'|(?P<file>[^\s"#,){}\]][^\n"]*?)(?P<line>:\d++:\d++))'
+)
+# The data of a `dense_resource` follows its alignment, of four bytes.
+_RESOURCE = re.compile(rf'([\w.$-]++|{STRING})\s*+:\s*+"0x\w{{8}}(\w*+)"')
 
 
 @cache
@@ -64,6 +71,11 @@ class Scanner:
         self.text = re.sub(rf"({STRING})|//.*", r"\1", text) if "//" in text else text
         self.file = file
         self.aliases: dict[str, Any] = {}  # the attributes `#name` and the types `!name`
+        self.pretty = "[unknown]" in text or bool(re.match(r'#loc\d* = (?!//)[/"]', text))
+        self.resources: dict[str, str] = {}
+        if self.text.rstrip().endswith("#-}") and "{-#" in self.text:
+            self.text, _, trailer = self.text.rpartition("{-#")
+            self.resources = {name: f'"0x{data}"' for name, data in _RESOURCE.findall(trailer)}
         self.at = 0
         self._counted, self._line = 0, 1
 
@@ -143,7 +155,23 @@ class Scanner:
         return tuple(types)
 
     def loc(self) -> str:
-        return self.take_brackets() if self.take(r"loc(?=\s*+\()") else ""
+        if self.take(r"loc(?=\s*+\()"):
+            return self.take_brackets()
+        return self.pretty_loc() if self.pretty else ""
+
+    def pretty_loc(self) -> str:
+        """A location as PyTorch/XLA prints it, with its parts as they would stand within `loc(...)`."""
+        token = _PRETTY_TOKEN.match(self.text, self.at)
+        if token is None:
+            return ""
+        self.at = token.end()
+        if token["opener"]:
+            parts = self.take_list(self.pretty_loc, ")" if token["opener"] == "(" else "]")
+        else:
+            parts = [token["place"] or f'"{token["file"]}"{token["line"]}'.replace("\\", "/")]
+        if self.text.startswith("(", self.at) or self.take(r"at(?= )"):  # what a name stands for, or the caller
+            parts.append(self.pretty_loc())
+        return " ".join(parts)
 
     def dictionary(self, closer: str = "}") -> dict[str, Any]:
         """What follows the opening bracket of `{key = value, flag}`."""
@@ -181,7 +209,7 @@ class Scanner:
         if self.take(r"\{"):
             return self.dictionary()
         if dense := self.take(r"(?:dense|dense_resource)\s*+<([^>]*+)>\s*+:"):
-            return Dense(dense[1], self.type())
+            return Dense(self.resources.get(dense[1], dense[1]) if self.resources else dense[1], self.type())
         if enumerator := self.take(r"#\w+\s*+<\s*+\w++\s++(\w+)\s*+>"):
             return enumerator[1]
         if self.take(r"#(?:stable|m)hlo\.(?:gather|scatter|dot)\s*+<"):

@@ -1,4 +1,4 @@
-"""Loads what make_fixtures.py stored."""
+"""Loads what make_fixtures.py and make_torch_xla_fixtures.py stored."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Programs that JAX printed give JAX's results: on one device, in every form, and partitioned."""
+"""Programs that JAX or PyTorch/XLA printed give its results: on one device, in every form, and partitioned."""
 
 import random
 

@@ -19,6 +19,6 @@ def test_the_table_is_current():
 
 def test_every_stablehlo_op_that_is_read_is_tested():
     texts = [Fixture(path.stem).texts["printed"] for path in STORED.glob("*.npz")]
-    texts.append(Path(__file__).with_name("test_reading.py").read_text())
+    texts += [Path(__file__).with_name(name).read_text() for name in ("test_reading.py", "test_xla_forms.py")]
     used = set(re.findall(r"stablehlo\.\w+", "".join(texts)))
     assert {name for name in LOWERINGS if name.startswith("stablehlo.")} <= used

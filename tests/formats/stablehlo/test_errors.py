@@ -23,9 +23,7 @@ UNREADABLE = module(
     %2 = stablehlo.cholesky %1, lower = true : {T}
     %3 = stablehlo.convert %2 : ({T}) -> tensor<4x8xcomplex<f32>>
     %4 = stablehlo.reduce_precision %2, format = e4m3 : {T}
-    %5 = sdy.manual_computation(%4) in_shardings=[<@mesh, [{{}}, {{}}]>] manual_axes={{"dp"}} (%arg1: {T}) {{
-      sdy.return %arg1 : {T}
-    }} : ({T}) -> {T}
+    %5 = stablehlo.custom_call @xla_python_cpu_callback(%4) : ({T}) -> {T}
     return %5 : {T}""",
     meshes=MESH,
 )
@@ -35,14 +33,14 @@ def test_one_error_lists_every_op_that_cannot_be_read():
     with pytest.raises(InputError) as raised:
         read(UNREADABLE)
     assert [line.partition(" (")[0] for line in raised.value.message.split("\n")] == [
-        "cannot read 5 kinds of op:",
+        "cannot read 5 kinds of op: they are unsupported",
         "  stablehlo.cholesky: 2 times, first at m.mlir:4",
         "  @mine: once, at m.mlir:5",
         "  stablehlo.convert on complex<f32>: once, at m.mlir:7",
         "  stablehlo.reduce_precision to a format that is no dtype: once, at m.mlir:8",
-        "  sdy.manual_computation: once, at m.mlir:9",
+        "  @xla_python_cpu_callback: once, at m.mlir:9",
     ]
-    assert "shard_map" in raised.value.message and "--load" in raised.value.hint
+    assert "jax.debug.print" in raised.value.message and "--load" in raised.value.hint
 
 
 def test_a_survey_does_not_fail():
@@ -81,10 +79,6 @@ def test_a_plug_in_adds_an_op(tmp_path, monkeypatch):
         (f"call @mian(%arg0) : ({T}) -> {T}", "there is no function @mian"),
         (f'sdy.sharding_constraint %arg0 <@mesh, [{{"pp"}}, {{}}]> : {T}', "unknown mesh axis 'pp'"),
         (f'sdy.sharding_constraint %arg0 <@mesh, [{{"dp"}}]> : {T}', "has 1 entries"),
-        (
-            f'stablehlo.custom_call @Sharding(%arg0) {{mhlo.sharding = "{{devices=[2,1]<=[2]}}"}} : ({T}) -> {T}',
-            "Shardy",
-        ),
         (f"stablehlo.tanh %arg0 : tensor<{10**17}x{10**17}xf32>", "beyond the limit"),
         (f"stablehlo.tanh %arg0 : {T} loc(#loc7)", "the location #loc7 is not defined"),
         ("stablehlo.tanh %arg0 ;", "expected an attribute, but found ';'"),
