@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +9,8 @@ from ircli.formats.stablehlo.device_groups import groups_along, pairs_along
 from ircli.formats.stablehlo.registry import LOWERINGS, Use, lowering
 from ircli.formats.stablehlo.rules import arithmetic  # noqa: F401  (its division is wrapped below)
 from ircli.formats.stablehlo.rules.reduction import reduction_of
-from ircli.formats.stablehlo.scanner import STRING, unquote
-from ircli.formats.stablehlo.shardings import _to_identifier
+from ircli.formats.stablehlo.shardings.attributes import split_shardy
+from ircli.formats.stablehlo.shardings.shardy import axis_names
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Axis, Builder, IllFormed, Layout, Mesh, OpDef, Sym, TensorType, Value
 from ircli.ir.layout import format_axes
@@ -30,7 +29,7 @@ def _(op: Use, *xs: Sym) -> list[Sym]:
     ins, outs = _layouts(op, "in_shardings"), _layouts(op, "out_shardings")
     if any(layout and layout.mesh is not mesh for layout in (*ins, *outs)):
         raise Unsupported("on another mesh than the module's first")
-    names = [_to_identifier(unquote(name)) for name in re.findall(STRING, str(op.attr("manual_axes")))]
+    names = axis_names(str(op.attr("manual_axes")))
     if nested := set(names) & set(converter.manual):
         raise IllFormed(f"the axis {min(nested)} is manual already")
     for axis in map(_written_mesh(op).axis, names):
@@ -47,8 +46,8 @@ def _(op: Use, *xs: Sym) -> list[Sym]:
 
 
 def _layouts(op: Use, name: str) -> list[Layout | None]:
-    shardings, written = op.converter.shardings, op.attr(name)
-    return shardings.per_value(written) if isinstance(written, str) else [*map(shardings.layout, written)]
+    written = op.attr(name)
+    return [*map(op.converter.shardings.layout, split_shardy(written) if isinstance(written, str) else written)]
 
 
 def _manual_dims(layout: Layout | None, axes: Sequence[Axis]) -> list[tuple[int, list[Axis]]]:
