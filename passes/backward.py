@@ -33,6 +33,7 @@ from collections.abc import Sequence
 
 from ircli.formats.plan.trained import GRADIENT_SUFFIX
 from ircli.ir import Builder, Input, Op, Output, Program, Sym, Value
+from ircli.ir.ports import PortKey
 from ircli.ir.rewriting.gradients import is_differentiable
 from ircli.ir.rewriting.rewriter import builder_for, live_ops
 from ircli.ir.rewriting.vectors import unpack_vectors
@@ -61,7 +62,7 @@ class Backward(Pass):
             raise InputError("there is no parameter to train", plan_location(program, "train"), hint)
         builder = builder_for(program)
         by_name = _differentiate(builder, program.ops, loss, trained)
-        if unreached := {entry.name: entry for entry in trained if entry.name not in by_name}:
+        if unreached := {entry.name: entry for entry in trained if (entry.name, entry.shard) not in by_name}:
             message = f"the loss {name!r} does not depend on {', '.join(unreached)}"
             if not by_name:
                 raise InputError(message, plan_location(program, "train"), "is there a stop_gradient on the way?")
@@ -73,20 +74,21 @@ class Backward(Pass):
         outputs = list(program.outputs)
         if all(output.value is not loss for output in outputs):
             outputs.append(Output(name, loss))
-        if taken := {key + GRADIENT_SUFFIX for key in by_name} & {output.name for output in outputs}:
+        if taken := {key + GRADIENT_SUFFIX for key, _ in by_name} & {output.name for output in outputs}:
             raise InputError(f"there is an output {min(taken)!r} already", hint="run `backward` once, or rename it")
-        outputs += [Output(key + GRADIENT_SUFFIX, gradient.value) for key, gradient in by_name.items()]
+        outputs += [Output(key + GRADIENT_SUFFIX, g.value, shard=shard) for (key, shard), g in by_name.items()]
         ops = live_ops(builder.ops, {output.value for output in outputs})
         return program.replace(ops=ops, outputs=tuple(outputs), plan=program.plan.without_train("loss"))
 
 
-def _differentiate(builder: Builder, ops: Sequence[Op], loss: Value, trained: Sequence[Input]) -> dict[str, Sym]:
-    """The gradient of each parameter that the loss depends on, summed over the inputs of one name."""
+def _differentiate(builder: Builder, ops: Sequence[Op], loss: Value, trained: Sequence[Input]) -> dict[PortKey, Sym]:
+    """The gradient of each parameter that the loss depends on, summed over the inputs that are the same tensor."""
     gradients = ReverseMode(builder, {entry.value for entry in trained}).loss_gradients(ops, loss)
-    by_name: dict[str, Sym] = {}
+    by_name: dict[PortKey, Sym] = {}
     for entry in trained:
         if (gradient := gradients.get(entry.value)) is not None:
-            by_name[entry.name] = by_name[entry.name] + gradient if entry.name in by_name else gradient
+            key = entry.name, entry.shard
+            by_name[key] = by_name[key] + gradient if key in by_name else gradient
     return by_name
 
 

@@ -25,7 +25,7 @@ from collections.abc import Hashable
 from ircli.ir import Attrs, Input, Op, Origin, Program, Rewriter, Value
 from ircli.ops.structure import mesh_slice
 from ircli.pipeline import Pass
-from ircli.sharding.local_shards import local_shard
+from ircli.sharding.local_shards import port_shard
 
 
 class MergeInputs(Pass):
@@ -54,4 +54,4 @@ def _shard_key(entry: Input, rank: int | None) -> Hashable:
     layout = entry.value.layout
     if layout is None or rank is None or rank not in layout.mesh:
         return entry.value.type, entry.shard
-    return local_shard(entry.value.tensor, rank)
+    return port_shard(entry, rank)

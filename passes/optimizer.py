@@ -32,7 +32,7 @@ from collections.abc import Container, Sequence
 from functools import cached_property
 
 from ircli.formats.plan.trained import GRADIENT_SUFFIX
-from ircli.ir import Input, Number, Op, Origin, Output, Program, Rewriter, Sym, TensorType, dtypes, plan
+from ircli.ir import Input, Number, Op, Origin, Output, Program, Rewriter, Shard, Sym, TensorType, Value, dtypes, plan
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ir.rewriting.uses import first_reads
 from ircli.ops.elementwise import equal, minimum, power, sqrt, square, where
@@ -67,31 +67,31 @@ class _Step(Rewriter):
         super().__init__(program)
         self.settings = settings
         self.origin = Origin(plan_location(program, "train"), phase="optimizer")
-        self.inputs = {entry.name: entry for entry in program.inputs}
-        self.inputs |= {entry.name: entry for entry in reversed(program.inputs) if not entry.stop_gradient}
-        self.state_types: dict[str, TensorType] = {}  # laid out as the gradient is wanted, or as the parameter is
+        self.inputs = {(entry.name, entry.shard): entry for entry in program.inputs}
+        self.inputs |= {(e.name, e.shard): e for e in reversed(program.inputs) if not e.stop_gradient}
+        self.state_types: dict[Value, TensorType] = {}  # laid out as the gradient is wanted, or as the parameter is
         self.added: list[Input] = []
         self.updates: list[Output] = []
 
     def run(self) -> Program:
         program = super().run()
         written = {output.name for output in program.outputs if output.update}
-        outputs = {output.name: output for output in program.outputs if not output.update}
+        outputs = {(output.name, output.shard): output for output in program.outputs if not output.update}
         gradients, unreached = [], []
         for entry in self.inputs.values():
             if not entry.is_trained:
                 continue
-            if output := outputs.pop(entry.name + GRADIENT_SUFFIX, None):
+            if output := outputs.pop((entry.name + GRADIENT_SUFFIX, entry.shard), None):
                 gradients.append((entry, self.builder.sym(output.value)))
-                self.state_types[entry.name] = entry.value.tensor.laid_out(output.layout or entry.value.layout)
+                self.state_types[entry.value] = entry.value.tensor.laid_out(output.layout or entry.value.layout)
             elif entry.name not in written:
                 unreached.append(entry)
         self.require_trainable([entry for entry, _ in gradients], written)
         limit = program.plan.train.clip_norm
         self.apply(self.clip(gradients, limit) if limit else gradients)
         for entry in unreached:
-            self.update(entry.name, self.builder.sym(entry.value))
-        kept = [o for o in program.outputs if o.update or (o.name in outputs and _outlives_the_step(o))]
+            self.update(entry.name, self.builder.sym(entry.value), entry.shard)
+        kept = [o for o in program.outputs if o.update or ((o.name, o.shard) in outputs and _outlives_the_step(o))]
         stepping = program.replace(
             inputs=(*map(self.set_planned_lr, program.inputs), *self.added),
             ops=tuple(self.builder.ops),
@@ -129,7 +129,7 @@ class _Step(Rewriter):
         for entry, gradient in gradients:
             self.stand_by(entry, "new")
             new = self.adam_step(entry, gradient, betas, powers) if betas else self.sgd_step(entry, gradient)
-            self.update(entry.name, new)
+            self.update(entry.name, new, entry.shard)
 
     def visit(self, op: Op) -> None:
         lacks_step = op.kind.operands[len(op.operands) :] == ("step?",)
@@ -147,18 +147,20 @@ class _Step(Rewriter):
         """New ops go wherever they are read."""
         self.builder.origin, self.builder.stem, self.builder.mesh = self.origin, stem, None
 
-    def state(self, name: str, type_: TensorType, init: Number) -> Sym:
+    def state(self, name: str, type_: TensorType, init: Number, shard: Shard | None = None) -> Sym:
         """A new input, or the program's own of that name: declaring it is how to give state a layout."""
-        entry = self.inputs.get(name)
+        entry = self.inputs.get((name, shard))
         if entry is None:
-            entry = Input(name, self.builder.value(type_, name), True, True, init, location=self.origin.location)
+            entry = Input(
+                name, self.builder.value(type_, name), True, True, init, shard=shard, location=self.origin.location
+            )
             self.added.append(entry)
         elif entry.value.type.bare is not type_.bare:
             raise InputError(f"{name} is the optimizer's state, and must be a {type_.bare}", entry.location)
         return self.builder.sym(entry.value)
 
-    def update(self, name: str, value: Sym) -> None:
-        self.updates.append(Output(name, value.value, update=True, location=self.origin.location))
+    def update(self, name: str, value: Sym, shard: Shard | None = None) -> None:
+        self.updates.append(Output(name, value.value, update=True, shard=shard, location=self.origin.location))
 
     @cached_property
     def scalar_dtype(self) -> str:
@@ -196,12 +198,12 @@ class _Step(Rewriter):
             gradient = gradient + param * float(decay)
         if momentum:
             name = f"{entry.name}.momentum_buffer"
-            buffer = self.state(name, self.state_types[entry.name], 0) * float(momentum)
+            buffer = self.state(name, self.state_types[entry.value], 0, entry.shard) * float(momentum)
             if dampening:  # the first step takes the whole gradient
                 buffer = buffer + where(equal(self.steps_taken, 0), gradient, gradient * (1.0 - dampening))
             else:
                 buffer = buffer + gradient
-            self.update(name, buffer)
+            self.update(name, buffer, entry.shard)
             gradient = gradient + buffer * float(momentum) if self.settings.nesterov else buffer
         return sgd(param, gradient, self.lr)
 
@@ -213,7 +215,13 @@ class _Step(Rewriter):
             decay = 0.01 if decoupled else 0
         names = f"{entry.name}.exp_avg", f"{entry.name}.exp_avg_sq"
         new, *moments = adam.call(
-            [param, gradient, *(self.state(name, self.state_types[entry.name], 0) for name in names), self.lr, *powers],
+            [
+                param,
+                gradient,
+                *(self.state(name, self.state_types[entry.value], 0, entry.shard) for name in names),
+                self.lr,
+                *powers,
+            ],
             beta1=betas[0],
             beta2=betas[1],
             eps=self.settings.eps,
@@ -222,7 +230,7 @@ class _Step(Rewriter):
         )
         for name, moment in zip(names, moments):
             moment.value.name = self.builder.names.fresh(f"{name}.new")
-            self.update(name, moment)
+            self.update(name, moment, entry.shard)
         return new
 
 

@@ -3,6 +3,7 @@
 Needs closed layouts. What an op reads and yields is derived from its factor rule, whatever is written on it, so
 afterwards every op but the reshards runs on each rank's shards alone. All layouts of one value, those of the
 user's own reshards among them, are made once, each from the cheapest other, and only if something reads them.
+Over the axes of the plan's `train.regather`, the backward pass gathers an activation for itself.
 
 Before:
     program p mesh(tp=2) {
@@ -38,6 +39,7 @@ from ircli.sharding.reshard.routes import route
 from ircli.support.errors import Location
 
 from ._lib.preconditions import closed_layout, require_manual_axes, require_placeable
+from ._lib.regather import regather
 
 
 class Partition(Pass):
@@ -45,7 +47,8 @@ class Partition(Pass):
 
     def run(self, program: Program) -> Program:
         require_placeable(program)
-        partitioned = _Partitioner(unpack_vectors(program)).run()
+        program = unpack_vectors(program)
+        partitioned = _Partitioner(regather(program) if program.plan.train.regather else program).run()
         require_manual_axes(partitioned, Varying(partitioned))
         return partitioned
 

@@ -1,4 +1,5 @@
-"""Decides on which slice of the mesh each value lives, and carries out the plan's `activations` and `stages`.
+"""Decides on which slice of the mesh each value lives, and carries out the plan's `parallel`, `activations`
+and `stages`.
 
 Runs before `backward`, so that each gradient op can stand where its forward op does. It changes no result.
 An op runs with its weights, or else with its latest operand. Inputs, masks and tables that nothing constrains are
@@ -26,6 +27,7 @@ from ircli.ir import Program
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.pipeline import Pass
 from ircli.sharding.propagation.placement import place
+from ircli.sharding.roles import assign_roles
 
 from ._lib.activations import constrain_activations
 from ._lib.preconditions import require_placeable
@@ -38,6 +40,8 @@ class Place(Pass):
     def run(self, program: Program) -> Program:
         require_placeable(program)
         program = unpack_vectors(program)
+        if "parallel" in program.plan.given:
+            program, _ = assign_roles(program)
         if program.plan.activations:
             program = constrain_activations(program)
         if program.plan.stages:

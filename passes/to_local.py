@@ -55,7 +55,7 @@ from ircli.ops.shape import slice_
 from ircli.ops.structure import remote, reshard
 from ircli.pipeline import RankPass
 from ircli.sharding.axes import canonicalize_axes
-from ircli.sharding.local_shards import local_shard
+from ircli.sharding.local_shards import local_shard, port_shard
 from ircli.sharding.propagation.strategies import linear_groups, settle
 from ircli.sharding.reshard.halo import halo_axes
 from ircli.support.errors import InputError, Location
@@ -80,11 +80,13 @@ def _require_plan_carried_out(program: Program) -> None:
     """A pass removes the keys that it has carried out."""
     plan, train = program.plan, program.plan.train
     for key, is_left, name in (
+        ("parallel", "parallel" in plan.given, "place"),
         ("activations", plan.activations, "place"),
         ("stages", plan.stages, "place"),
         ("train.precision", train.precision, "precision"),
         ("train.loss", train.loss, "backward"),
         ("train.recompute", train.recompute, "recompute"),
+        ("train.regather", train.regather, "partition"),
         ("train.optimizer", train.optimizer, "optimizer"),
         ("train.micro_batches", train.micro_batches > 1, "schedule"),
     ):
@@ -103,9 +105,7 @@ class _Localizer(Rewriter):
     def run(self) -> Program:
         program, rank = self.program, self.rank
         inputs = tuple(
-            entry._replace(
-                value=self.localize(entry.value, entry.location), shard=local_shard(entry.value.tensor, rank)
-            )
+            entry._replace(value=self.localize(entry.value, entry.location), shard=port_shard(entry, rank))
             for entry in program.inputs
         )
         self.visit_all(program.ops)
@@ -115,7 +115,7 @@ class _Localizer(Rewriter):
                 message = f"output {output.name} is not in the layout that it is wanted in"
                 raise InputError(message, output.location, "run `partition` first")
         outputs = tuple(
-            output._replace(value=self.current(output.value), layout=None, shard=local_shard(output.value.tensor, rank))
+            output._replace(value=self.current(output.value), layout=None, shard=port_shard(output, rank))
             for output in program.outputs
         )
         changes = {"mesh": ONE_RANK, "plan": NO_PLAN, "groups": self.steps.groups}

@@ -118,11 +118,13 @@ class _Sharder(Rewriter):
             self.params[weight] = self.retype(weight, weight.tensor.laid_out(kept if weight in self.sharded else used))
         self.visit_all(program.ops)
         wanted = {
-            e.name + GRADIENT_SUFFIX: self.layouts[e.value].kept for e in program.inputs if e.value in self.layouts
+            (e.name + GRADIENT_SUFFIX, e.shard): self.layouts[e.value].kept
+            for e in program.inputs
+            if e.value in self.layouts
         }
         outputs = []
         for output in program.outputs:
-            value, layout = self.current(output.value), wanted.get(output.name)
+            value, layout = self.current(output.value), wanted.get((output.name, output.shard))
             if layout:
                 self.builder.origin = self.builder.origin._replace(reason=f"{_REASON} shard of each gradient")
                 self.builder.stem = output.name

@@ -62,7 +62,9 @@ def refuse_idle_mesh(programs: Sequence[Program], overrides: Overrides, options:
 def _is_on_listed_meshes(program: Program) -> bool:
     if not program.named_meshes() or not all(entry.value.layout for entry in program.inputs):
         return False
-    names_axes = program.plan.stages or "activations" in program.plan.given or "zero" in program.plan.train.given
+    names_axes = (
+        program.plan.stages or {"activations", "parallel"} & {*program.plan.given} or "zero" in program.plan.train.given
+    )
     return not names_axes and all(layout.mesh.root.name for layout in program.layouts())
 
 

@@ -152,7 +152,18 @@ class Train(Section):
         "1f1b", "The order in which a pipeline runs its micro-batches."
     )
     recompute: Sequence[str] = key((), "Patterns for the modules that the backward pass computes again.")
+    regather: Sequence[str] = key(
+        (), "Mesh axes over which the backward pass gathers an activation again, so that only its shard is kept."
+    )
     precision: FloatDtype | None = key(None, "The float dtype to compute in.")
+
+
+class Parallel(Section):
+    data: Sequence[str] = key((), "The mesh axis that shards the batch, or a list of them.", "dp")
+    context: str | None = key(None, "The axis that shards the tokens of a sequence.", "cp")
+    tensor: str | None = key(None, "The axis that shards heads, the width of an MLP and the vocabulary.", "tp")
+    sequence: bool = key(False, "Between the blocks, `tensor` shards the tokens too.")
+    expert: str | None = key(None, "The axis that shards the experts. It may be one of `data`.", "ep")
 
 
 class Stages(Section):
@@ -168,6 +179,11 @@ class Plan(Section):
 
     dims: Mapping[str, KnownSize] = key({}, "Values for the named sizes of the program.", "{batch: 8}")
     mesh: Mapping[AxisName, Count] = key({}, "The size of each mesh axis. The last varies fastest.", "{dp: 2, tp: 4}")
+    parallel: Parallel = key(
+        Parallel(),
+        "The role of each mesh axis, from which layouts are derived. `shard` and `activations` win over it.",
+        "{data: dp, tensor: tp}",
+    )
     shard: Mapping[str, ShardedDims] = key(
         {},
         "Patterns for input and parameter names, each with an axis, a list of axes or null per dimension. "

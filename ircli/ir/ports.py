@@ -13,6 +13,8 @@ from ircli.ir.boxes import format_box, full_box, volume
 from ircli.ir.index_maps import find_gap
 from ircli.support.errors import RankFault
 
+PortKey = tuple[str, Shard | None]  # the parts of a fused weight share its name
+
 
 class Result(NamedTuple):
     """Names an output, or the update of an input. The two may share a name."""

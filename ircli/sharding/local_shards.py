@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from ircli.ir import Axis, Shard, TensorType, Term
+from ircli.ir import Axis, Input, Output, Shard, TensorType, Term
 from ircli.ir.boxes import full_box
 from ircli.ir.mesh import count_shards
 
@@ -20,6 +20,15 @@ def local_shard(tensor: TensorType, rank: int) -> Shard:
         axes = [axis for axis, its_kind in layout.partial if its_kind == kind]
         terms.append(Term(kind, layout.mesh.index(axes, rank), count_shards(axes)))
     return Shard(tensor.shape, layout.box(tensor.shape, rank), tuple(terms))
+
+
+def port_shard(port: Input | Output, rank: int) -> Shard:
+    """In a whole program, a port may be a box of its tensor already, as each part of a fused weight is."""
+    own = local_shard(port.value.tensor, rank)
+    if port.shard is None:
+        return own
+    box = tuple((base + start, base + stop) for (base, _), (start, stop) in zip(port.shard.box, own.box))
+    return own._replace(shape=port.shard.shape, box=box)
 
 
 def splits_evenly(dtype: str, axis: Axis) -> bool:

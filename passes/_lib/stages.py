@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
+from ircli.analysis.layers import find_layers, stack_bounds
 from ircli.formats.plan.patterns import glob
 from ircli.ir import Layout, Mesh, Op, Program, Rewriter, Value, matmul_flops, walk, with_layout
 from ircli.ir.plan import Stages
@@ -27,7 +28,7 @@ def assign_stages(program: Program, stages: Stages) -> Program:
         return program
     heavy = _from_weights(program)
     if stages.starts is None:
-        starts = _balanced_starts(program.ops, heavy, count, where)
+        starts = _balanced_starts(program, heavy, count, where)
     else:
         starts = _named_starts(program.ops, stages.starts, count, where)
     meshes = [program.mesh.slice({axis.name: index % axis.size}) for index in range(count)]
@@ -69,11 +70,12 @@ def _named_starts(ops: Sequence[Op], modules: Sequence[str], count: int, where: 
     return starts
 
 
-def _balanced_starts(ops: Sequence[Op], heavy: set[Value], count: int, where: Location) -> list[int]:
+def _balanced_starts(program: Program, heavy: set[Value], count: int, where: Location) -> list[int]:
     """Makes the most expensive stage as cheap as can be, splitting between repeated layers if there are enough."""
+    ops = program.ops
     costs = [0 if heavy.isdisjoint(op.results) else _cost(op) + 1 for op in ops]
     for boundaries in (
-        [span.start for _, span in find_calls(ops, lambda module: module.rpartition(".")[2].isdigit())][1:],
+        stack_bounds(find_layers(program)),
         [index for index, cost in enumerate(costs) if cost > 1][1:],
         [index for index, cost in enumerate(costs) if cost][1:],
     ):

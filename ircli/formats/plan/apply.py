@@ -101,6 +101,11 @@ def _check_axes(mesh: Mesh, plan: Plan) -> None:
     if plan.stages:
         uses["stages", "axis"] = [plan.stages.axis]
     uses["train", "zero", "axis"] = plan.train.zero.axis
+    uses["train", "regather"] = plan.train.regather
+    parallel = plan.parallel
+    uses["parallel", "data"] = parallel.data
+    for role, axis in (("context", parallel.context), ("tensor", parallel.tensor), ("expert", parallel.expert)):
+        uses["parallel", role] = [axis]
     for pattern, shard in plan.activations.items():
         uses["activations", pattern] = shard
     for path, axes in uses.items():

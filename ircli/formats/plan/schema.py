@@ -39,6 +39,25 @@ def check_complete(plan: Plan) -> None:
     _check_required(plan, "")
     if plan.train.optimizer:
         _check_optimizer(plan.train.optimizer)
+    _check_roles(plan)
+
+
+def _check_roles(plan: Plan) -> None:
+    parallel = plan.parallel
+    if parallel.sequence and not parallel.tensor:
+        hint = "it shards the tokens over the axis of `tensor`, so name one; `context` has an axis of its own"
+        raise InputError("`parallel.sequence` needs `parallel.tensor`", parallel.where("sequence"), hint)
+    roles = dict.fromkeys(parallel.data, "`parallel.data`")
+    roles |= {plan.stages.axis: "`stages`"} if plan.stages and plan.stages.axis not in roles else {}
+    for role in ("context", "tensor", "expert"):
+        axis = getattr(parallel, role)
+        if axis in roles and not (role == "expert" and axis in parallel.data):
+            message = f"{axis} cannot be the axis of both {roles[axis]} and `parallel.{role}`"
+            raise InputError(message, parallel.where(role), "give each role an axis of its own")
+        roles |= {axis: f"`parallel.{role}`"} if axis else {}
+    if plan.stages and plan.stages.axis in parallel.data:
+        message = f"{plan.stages.axis} cannot be the axis of both `stages` and `parallel.data`"
+        raise InputError(message, parallel.where("data"), "give each role an axis of its own")
 
 
 def _check_required(outer: Section, prefix: str) -> None:

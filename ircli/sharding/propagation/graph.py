@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from ircli.analysis.varying import Varying
 from ircli.ir import Axis, Layout, Mesh, Op, Output, Program, StackType, Value, rule_of
+from ircli.ir.ports import PortKey
 from ircli.ir.rewriting.rewriter import builder_for, decompose
 from ircli.ops.contraction import linear
 from ircli.ops.elementwise import cast
@@ -41,13 +42,13 @@ class LayoutGraph:
         self.detours_from = self.first_free_dim if detours else None
         self.halos, self.could_exchange_halo = halos, False
         self.program = program.replace(ops=self.add_all(program.ops))
-        owners = {entry.name: node for entry, node in reversed(list(zip(program.inputs, inputs)))}
+        owners = {(entry.name, entry.shard): node for entry, node in reversed(list(zip(program.inputs, inputs)))}
         self.outputs = [self.add_output(output, owners) for output in program.outputs]
 
-    def add_output(self, output: Output, inputs: Mapping[str, Node]) -> Node:
+    def add_output(self, output: Output, inputs: Mapping[PortKey, Node]) -> Node:
         if not output.update or output.layout is not None:
             return self.add_group(output.layout or Layout(self.layout(output.value).mesh), [output.value])
-        node = inputs[output.name]  # an input keeps its layout from step to step
+        node = inputs[output.name, output.shard]  # an input keeps its layout from step to step
         node.attach(operands=[self.edges[output.value]])
         return node
 

@@ -1,0 +1,56 @@
+"""Sorts the values of a forward program: weights, what is made of weights alone, and activations."""
+
+from __future__ import annotations
+
+from ircli.ir import Literal, Op, Program, Value, dtypes, walk
+
+
+class Activations:
+    """An activation comes of a product with a weight, or of looking data up in one. Masks and positions are none.
+
+    `weights` maps each value that is one weight in another form, such as its cast or transpose, to that input.
+    In a program without parameters, the float matrices that products read second stand in for them.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.weights = {entry.value: entry.value for entry in program.inputs if entry.is_weight} or _guess(program)
+        self.data = {entry.value for entry in program.inputs if not entry.param and entry.value not in self.weights}
+        self.values: set[Value] = set()
+        self.from_data = from_data = set(self.data)
+        for op in program.ops:
+            reads = [value for value in op.reads() if not isinstance(value, Literal)]
+            if len(reads) == len(op.results) == 1 and reads[0] in self.weights:
+                self.weights[op.results[0]] = self.weights[reads[0]]
+            elif not from_data.isdisjoint(reads):
+                from_data.update(op.results)
+                meets_weight = any(value in self.weights for value in reads) and _multiplies_or_looks_up(op)
+                if meets_weight or not self.values.isdisjoint(reads):
+                    self.values.update(op.results)
+
+    def __contains__(self, value: Value) -> bool:
+        return value in self.values
+
+    def weight_read_by(self, op: Op) -> Value | None:
+        """The first operand that is a weight, if the op makes an activation."""
+        if op.results and op.results[0] in self.values:
+            return next((value for value in op.operands if value in self.weights), None)
+        return None
+
+
+def _multiplies_or_looks_up(op: Op) -> bool:
+    return any(inner.kind.flop_rule or inner.kind.looks_up for inner in walk([op]))
+
+
+def _guess(program: Program) -> dict[Value, Value]:
+    source = {
+        entry.value: entry.value for entry in program.inputs if dtypes.is_float(entry.value.type.tensors[0].dtype)
+    }
+    found = []
+    for op in program.ops:
+        if len(op.operands) == len(op.results) == 1 and op.operands[0] in source:
+            source[op.results[0]] = source[op.operands[0]]
+        elif op.kind.flop_rule:
+            found.append(op.operands[1])
+        elif op.kind.looks_up:
+            found.append(op.operands[0])
+    return {source[value]: source[value] for value in found if value in source and len(source[value].shape) > 1}

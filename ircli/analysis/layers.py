@@ -1,0 +1,131 @@
+"""Finds the repeated layers of a forward program, from the order in which it reads its weights."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import accumulate, groupby, pairwise
+from os.path import commonprefix
+from typing import NamedTuple
+
+from ircli.analysis.activations import Activations
+from ircli.ir import Program, Value
+from ircli.ir.rewriting.uses import last_reads
+
+_MOST_ALIKE = 16  # weights of one shape in a layer, for its rarest shape
+
+
+class Layer(NamedTuple):
+    """The indices of a layer's ops. Layers of one `stack` follow each other, and read weights of the same shapes."""
+
+    ops: range
+    stack: int
+
+
+class _Use(NamedTuple):
+    """An op that reads a weight. It depends on no use later than number `after`."""
+
+    position: int
+    form: Hashable
+    after: int
+    is_product: bool
+
+
+class _Run(NamedTuple):
+    """`length` uses from `start` on, each in the form of the one `period` before it."""
+
+    start: int
+    length: int
+    period: int
+
+
+def find_layers(program: Program) -> list[Layer]:
+    """In program order. Ops of other phases than the forward one belong to none."""
+    forward = program.replace(ops=tuple(op for op in program.ops if op.origin.phase == "forward"))
+    indices = [index for index, op in enumerate(program.ops) if op.origin.phase == "forward"]
+    finder = _Finder(forward)
+    return [
+        Layer(range(indices[start], indices[stop - 1] + 1), stack)
+        for stack, bounds in enumerate(finder.stacks(0, len(finder.uses)))
+        for start, stop in pairwise(bounds)
+    ]
+
+
+class _Finder:
+    def __init__(self, program: Program) -> None:
+        activations, self.ops = Activations(program), program.ops
+        self.active = [index for index, op in enumerate(self.ops) if op.results and op.results[0] in activations]
+        self.uses: list[_Use] = []  # `position` counts among the active ops
+        latest: dict[Value, int] = {}
+        for position, op in enumerate(map(self.ops.__getitem__, self.active)):
+            after = max((latest.get(value, -1) for value in op.reads()), default=-1)
+            if weight := activations.weight_read_by(op):
+                self.uses.append(_Use(position, (op.kind, weight.type.bare), after, bool(op.kind.flop_rule)))
+                after = len(self.uses) - 1
+            latest.update(dict.fromkeys(op.results, after))
+        active = [self.ops[index] for index in self.active]
+        changes = [0] * (len(active) + 2)
+        last = last_reads(active)
+        for position, op in enumerate(active):
+            for value in filter(last.__contains__, op.results):
+                changes[position + 1] += 1
+                changes[last[value] + 1] -= 1
+        self.live = list(accumulate(changes))  # the activations that pass from before each active op
+
+    def stacks(self, first: int, stop: int) -> Iterator[list[int]]:
+        """The bounds of the layers of each stack among these uses: the longest stack, and those on either side."""
+        runs = (self.align(run) for period in self.periods(first, stop) for run in self.runs(first, stop, period))
+        best = max(filter(self.is_chain, runs), key=lambda run: (run.length, -run.period), default=None)
+        if best:
+            yield from self.stacks(first, best.start)
+            yield self.bounds(best)
+            yield from self.stacks(best.start + best.length, stop)
+
+    def periods(self, first: int, stop: int) -> list[int]:
+        places = defaultdict(list)
+        for number in range(first, stop):
+            places[self.uses[number].form].append(number)
+        middles = (each[len(each) // 3 :][: _MOST_ALIKE + 1] for each in places.values())
+        return sorted({later - each[0] for each in middles for later in each[1:]})
+
+    def runs(self, first: int, stop: int, period: int) -> Iterator[_Run]:
+        uses = self.uses
+        for repeats, numbers in groupby(range(first, stop - period), lambda n: uses[n].form == uses[n + period].form):
+            if repeats and len(listed := list(numbers)) >= period:
+                yield _Run(listed[0], len(listed) + period, period)
+
+    def align(self, run: _Run) -> _Run:
+        """Where there are uses to spare, as a last norm is, the layers begin where they part most cleanly."""
+        starts = range(run.start, run.start + run.length % run.period + 1)
+        start = min(starts, key=lambda start: self.width(self.boundary(start + run.period)))
+        return _Run(start, run.length - run.length % run.period, run.period)
+
+    def is_chain(self, run: _Run) -> bool:
+        """Each layer reads what the one before it makes. The projections of q, k and v are alike, and no layers."""
+        firsts = range(run.start + run.period, run.start + run.length, run.period)
+        has_product = any(use.is_product for use in self.uses[run.start : run.start + run.period])
+        return has_product and all(self.uses[first].after >= first - 1 for first in firsts)
+
+    def width(self, position: int) -> tuple[int, int]:
+        """How many activations pass from before an active op, and how many modules around it go on."""
+        paths = [self.ops[self.active[each]].origin.module.split(".") for each in (position - 1, position)]
+        return self.live[position], len(commonprefix(paths))  # noqa: RUF071  (these are no file paths)
+
+    def boundary(self, use: int) -> int:
+        """The active op that begins the layer whose first use this is."""
+        return min(range(self.uses[use - 1].position + 1, self.uses[use].position + 1), key=self.width)
+
+    def bounds(self, run: _Run) -> list[int]:
+        """The first and the last layer reach as far beyond their uses as their neighbours do."""
+        uses, stop = self.uses, run.start + run.length
+        inner = [self.boundary(use) for use in range(run.start + run.period, stop, run.period)]
+        first = uses[run.start].position - (uses[run.start + run.period].position - inner[0])
+        last = uses[stop - 1].position + inner[-1] - uses[stop - run.period - 1].position
+        first = max(first, uses[run.start - 1].position + 1 if run.start else 0)
+        last = min(last, uses[stop].position if stop < len(uses) else len(self.active))
+        return [self.active[first], *(self.active[position - 1] + 1 for position in (*inner, last))]
+
+
+def stack_bounds(layers: Sequence[Layer]) -> list[int]:
+    """Where one layer ends or another begins, apart from before the first and after the last."""
+    return sorted({bound for layer in layers for bound in (layer.ops.start, layer.ops.stop)})[1:-1]
