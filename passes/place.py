@@ -27,7 +27,6 @@ from ircli.ir import Program
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.pipeline import Pass
 from ircli.sharding.propagation.placement import place
-from ircli.sharding.roles import assign_roles
 
 from ._lib.activations import constrain_activations
 from ._lib.preconditions import require_placeable
@@ -41,6 +40,8 @@ class Place(Pass):
         require_placeable(program)
         program = unpack_vectors(program)
         if "parallel" in program.plan.given:
+            from ircli.sharding.roles import assign_roles
+
             program, _ = assign_roles(program)
         if program.plan.activations:
             program = constrain_activations(program)

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ircli.analysis.activations import Activations
-from ircli.ir import Attrs, Literal, Op, OpDef, Program, Rule, TensorType, Type, Value, rule_of, trace
+from ircli.ir import Attrs, Op, OpDef, Program, Rule, TensorType, Type, Value, rule_of, trace
 from ircli.ir.op_rules import types_of
 from ircli.ir.rewriting.uses import users_of
 
@@ -150,12 +150,12 @@ def find_tokens(
                 seeds.setdefault(len(rows), []).append((y, max(tokens, key=y.shape.__getitem__)))
     if not seeds:
         return {}
-    reach = _follow_data(
-        flow,
-        activations,
-        seeds[max(seeds)],
-        crosses=lambda op: not op.kind.flop_rule or bool(activations.weight_read_by(op)),
-    )
+
+    def keeps_tokens(op: Op) -> bool:
+        """A product of two activations would take the queries' tokens to the keys'."""
+        return not op.kind.flop_rule or bool(activations.weight_read_by(op))
+
+    reach = _follow_data(flow, activations, seeds[max(seeds)], keeps_tokens)
     return {value: dim for value, dim in reach.dims.items() if value not in reach.twice or value in activations}
 
 
@@ -166,4 +166,4 @@ def _follow_data(
     crosses: Callable[[Op], bool] = lambda op: True,
 ) -> Reach:
     """A range of positions may serve the batch and the tokens alike, so only data spreads a dimension."""
-    return flow.follow(seeds, lambda value: value in activations.from_data and not isinstance(value, Literal), crosses)
+    return flow.follow(seeds, activations.from_data.__contains__, crosses)

@@ -75,11 +75,16 @@ class _Finder:
     def stacks(self, first: int, stop: int) -> Iterator[list[int]]:
         """The bounds of the layers of each stack among these uses: the longest stack, and those on either side."""
         runs = (self.align(run) for period in self.periods(first, stop) for run in self.runs(first, stop, period))
-        best = max(filter(self.is_chain, runs), key=lambda run: (run.length, -run.period), default=None)
+        best = max(filter(self.is_chain, runs), key=self.merit, default=None)
         if best:
             yield from self.stacks(first, best.start)
             yield self.bounds(best)
             yield from self.stacks(best.start + best.length, stop)
+
+    def merit(self, run: _Run) -> tuple[int, int, int]:
+        """The two convolutions of a residual block are alike, but more passes between them than between blocks."""
+        uses = range(run.start + run.period, run.start + run.length, run.period)
+        return run.length, -max(self.live[self.boundary(use)] for use in uses[:_MOST_ALIKE]), -run.period
 
     def periods(self, first: int, stop: int) -> list[int]:
         places = defaultdict(list)

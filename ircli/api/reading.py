@@ -129,8 +129,11 @@ def inspect(path: str | Path, *, rank: int | None = None, **reading: Unpack[Read
 
     Unsupported ops, dynamic sizes and a plan that does not fit raise nothing: the result holds them.
     """
+    from ircli.api.partitioning import optimize
     from ircli.formats.lenient import read_leniently
+    from ircli.ir.rewriting.vectors import unpack_vectors
     from ircli.report.inspect.inspection import Inspection
+    from ircli.sharding.roles import assign_roles
 
     overrides, options = _how_to_read(**reading)
     found = read_leniently(path, overrides, options, rank)
@@ -142,6 +145,8 @@ def inspect(path: str | Path, *, rank: int | None = None, **reading: Unpack[Read
         if not found.error:
             refuse_idle_settings([found.unplanned], overrides)
             refuse_idle_mesh([found.program], overrides, options)
+            if "parallel" in found.program.plan.given and not found.omissions.unsupported:
+                return Inspection(found, assign_roles(unpack_vectors(optimize(found.program, ["functionalize"])))[1])
     except InputError as error:
         found = found._replace(error=error)
     return Inspection(found)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ircli.formats.lenient import LenientRead
 from ircli.formats.plan.patterns import enclosing_modules, module_paths
 from ircli.formats.unsupported import UnsupportedOp
 from ircli.ir import Input, Output, Shard, TensorType, dtypes
+from ircli.ir.layout import OPEN
 from ircli.report.inspect.matches import match_patterns
+from ircli.sharding.roles import Derived
 
 
 class Port(NamedTuple):
@@ -46,12 +48,14 @@ class Inspection:
     """`modules` maps each module's path to the number of parameter elements whose names lie under it.
 
     `error` says why the plan does not fit the program. The ports are then as they are without the plan.
+    `derived` has the layouts that the plan's `parallel` gives the inputs.
     """
 
-    def __init__(self, read: LenientRead) -> None:
+    def __init__(self, read: LenientRead, derived: Sequence[Derived] = ()) -> None:
         self.program, self.ranks, self.error = read.program, read.ranks, read.error
         self.unsupported = read.omissions.unsupported
         self.patterns = match_patterns(self.program, read.plan)
+        self.derived = derived
         self._dynamic = read.omissions.dynamic
         self._sharded_by = {name: m.pattern for m in self.patterns if m.key == "shard" for name in m.matched}
         self.inputs = self._ports(entry for entry in self.program.inputs if not entry.param)
@@ -85,8 +89,8 @@ class Inspection:
 
     @property
     def unmatched_params(self) -> list[Port]:
-        """Those that no `shard` pattern matches, if there are such patterns."""
-        has_patterns = any(match.key == "shard" for match in self.patterns)
+        """Those that no `shard` pattern matches, if there are such patterns and no roles."""
+        has_patterns = any(match.key == "shard" for match in self.patterns) and not self.derived
         return [port for port in self.params if has_patterns and port.pattern is None]
 
     def to_json(self) -> dict[str, Any]:
@@ -104,6 +108,7 @@ class Inspection:
             "modules": [{"path": path, "param_elements": count} for path, count in self.modules.items()],
             "unsupported": list(map(_describe_unsupported, self.unsupported)),
             "patterns": [match.to_json() for match in self.patterns],
+            "derived": list(map(_describe_derived, self.derived)),
             "unmatched_params": [port.name for port in self.unmatched_params],
             "error": self.error and str(self.error),
         }
@@ -112,6 +117,13 @@ class Inspection:
 def _output(output: Output) -> Port:
     type_ = TensorType(output.value.shape, dtypes.concrete(output.value.dtype), output.layout)
     return Port(output.name, type_, output.shard)
+
+
+def _describe_derived(derived: Derived) -> dict[str, Any]:
+    entry, layout, roles, overridden = derived
+    shard = [OPEN if axes is None else list(map(str, axes)) for axes in layout.dims or ()]
+    box = entry.shard and list(map(list, entry.shard.box))
+    return {"name": entry.name, "box": box, "roles": list(roles), "shard": shard, "overridden": overridden}
 
 
 def _describe_unsupported(op: UnsupportedOp) -> dict[str, Any]:

@@ -6,11 +6,13 @@ from collections.abc import Hashable, Sequence
 
 from rich.text import Text
 
+from ircli.ir.boxes import format_box
 from ircli.report.inspect.inspection import Inspection, Port
 from ircli.report.inspect.matches import Match
 from ircli.report.layer_names import Families, module_tree
 from ircli.report.layout_text import describe_mesh, describe_shard
 from ircli.report.terminal import Page
+from ircli.sharding.roles import Derived
 from ircli.support.text import format_count, name_ranks
 from ircli.support.units import format_bytes
 
@@ -31,6 +33,7 @@ def render_inspection(inspection: Inspection) -> Text:
     _ports(page, "Updates", inspection.updates, families)
     _modules(page, inspection.modules)
     _ports(page, f"Parameters: {held}", inspection.params, families, are_params=True)
+    _derived(page, inspection.derived, families)
     _patterns(page, inspection.patterns, families)
     if unmatched := inspection.unmatched_params:
         page.heading("Parameters that no `shard` pattern matches")
@@ -98,6 +101,20 @@ def _modules(page: Page, modules: dict[str, int]) -> None:
         rows.append(["  " * depth + label, f"{len(paths):,}", f"{elements:,}" if elements else ""])
     page.heading("Modules")
     page.table(["name", "count", "parameter elements" if any(modules.values()) else ""], "<>>", rows)
+
+
+def _derived(page: Page, derived: Sequence[Derived], families: Families) -> None:
+    def describe(each: Derived) -> tuple[str, ...]:
+        entry = each.entry
+        notes = [f"its part {format_box(entry.shard.box)}"] if entry.shard else []
+        notes += [f"overridden: it is {entry.value.type}"] if each.overridden else []
+        return str(entry.value.tensor.laid_out(each.layout)), ", ".join(each.roles), "; ".join(notes)
+
+    if derived:
+        groups = families.grouped(derived, lambda each: each.entry.name, describe)
+        page.heading("Layouts that `parallel` derives")
+        rows = [[label, f"{len(alike):,}", *describe(alike[0])] for label, alike in groups]
+        page.table(["name", "count", "type", "roles", ""], "<><<<", rows)
 
 
 def _patterns(page: Page, patterns: Sequence[Match], families: Families) -> None:

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ircli.analysis.varying import Varying
-from ircli.ir import Axis, Layout, Mesh, Op, Output, Program, StackType, Value, rule_of
+from ircli.ir import Axis, Layout, Mesh, Op, Output, Program, Shape, StackType, Value, rule_of
 from ircli.ir.ports import PortKey
 from ircli.ir.rewriting.rewriter import builder_for, decompose
 from ircli.ops.contraction import linear
 from ircli.ops.elementwise import cast
+from ircli.ops.indexing import embedding, segment_sum
 from ircli.sharding.propagation.placement import condition_layout, home_mesh
 from ircli.sharding.propagation.search import Computation, Edge, Node, ShardingGroup
 from ircli.sharding.propagation.strategies import least_work, linear_groups, lost_dims
@@ -31,6 +32,7 @@ class LayoutGraph:
         self.edges: dict[Value, Edge] = {}
         self.node_of: dict[tuple[Value, ...], Node] = {}  # by an op's results
         self.stack_of: dict[Value, Value] = {}  # towards the one value that stands for all states of a stack
+        self.table_axes: dict[Shape, list[Axis]] = {}  # that shard the rows of a table of this shape
         self.stacks: dict[Value, Node] = {}
         self.users = Counter(value for op in program.walk() for value in op.operands)
         inputs = [self.add_group(entry.value.layout, results=[entry.value]) for entry in program.inputs]
@@ -153,22 +155,27 @@ class LayoutGraph:
                 self.add_node(Node(group, [made], [self.add_edge(value)]))
 
     def axes_that_stay(self, op: Op) -> tuple[tuple[int, int | None, Axis], ...]:
-        """A product leaves its weights where they are, unless their axis shards the batch too, as in FSDP.
+        """A product or a look-up leaves its weights where they are, unless their axis shards the batch too, as in FSDP.
 
         Gathering one weight can look cheaper than gathering an activation, but several products share the
         activation, and the weight's gradient would have to travel back. With micro-batches, rows stay on their
         ranks, and a gradient is widened before it is reduced, since it is accumulated in between.
         """
-        if not op.kind.flop_rule and not self.accumulates:
-            return ()
+        uses_weights = op.kind.flop_rule or op.kind.looks_up
         stays: list[tuple[int, int | None, Axis]] = []
+        if op.kind is segment_sum:  # the gradient of a table is made where its rows are
+            stays += [(len(op.operands), 0, axis) for axis in self.table_axes.get(op.results[0].shape, ())]
+        if not uses_weights and not self.accumulates:
+            return tuple(stays)
         for index, value in enumerate(op.operands):
             if value not in self.edges:
                 continue
             layout, weight = self.layout(value), value in self.weights
             sharded = [(index, dim, axis) for dim, axes in enumerate(layout.dim_axes) for axis in axes]
-            if weight and op.kind.flop_rule:
+            if weight and uses_weights:
                 stays += [each for each in sharded if each[2].name not in self.batch_axes]
+                if op.kind is embedding:
+                    self.table_axes[value.shape] = [axis for _, dim, axis in stays if dim == 0]
             elif not weight and self.accumulates:
                 stays += [each for each in sharded if each[2].name in self.batch_axes]
                 if op.kind is cast:

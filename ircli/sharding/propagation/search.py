@@ -54,7 +54,7 @@ class End(NamedTuple):
 class Computation(NamedTuple):
     """The choices of an op. No strategy may do more `work` than the limit, if there is one.
 
-    `stays` lists operands with an axis that must go on sharding a dimension or, for None, stay partial.
+    `stays` lists operands and results with an axis that must shard a dimension or, for None, stay partial.
     Axes that the rule cannot keep may move to the dimensions from `detours_from` on, or stay where they are
     if the op exchanges `halos` along its seam.
     An op that `defers` may turn a complete addend into a partial one, to carry a partial sum on to meet another.
@@ -87,7 +87,9 @@ class Computation(NamedTuple):
             found = [each for each in found if not _uses_any((*each.needs, *each.yields), self.barred)]
         found = [each for each in found if self.work_limit is None or each.work <= self.work_limit] or found
         return [
-            each for each in found if all(_keeps_axis(each.needs[i], dim, axis) for i, dim, axis in self.stays)
+            each
+            for each in found
+            if all(_keeps_axis((each.needs + each.yields)[i], dim, axis) for i, dim, axis in self.stays)
         ] or found
 
     def _with_halo(

@@ -39,7 +39,7 @@ class _Assigner:
         self.data, self.context = self.axes(parallel.data), self.axes([parallel.context])
         self.tensor, self.expert = self.axes([parallel.tensor]), self.axes([parallel.expert])
         self.sequence = self.tensor if parallel.sequence else ()
-        self.model = Model(split_fused_weights(Model(program)) if self.tensor else program)
+        self.model = split_fused_weights(Model(program)) if self.tensor else Model(program)
         self.wanted: defaultdict[Value, dict[int, Axes]] = defaultdict(dict)
         self.roles: defaultdict[Value, dict[str, None]] = defaultdict(dict)
 
@@ -76,7 +76,7 @@ class _Assigner:
         self.roles[value][role] = None
 
     def layout(self, value: Value) -> Layout:
-        """Of data, the dimensions that no role names stay open, so that labels may follow the logits."""
+        """Of data, the dimensions that no role names stay open, for the passes to choose."""
         rest = None if value in self.model.activations.data else ()
         mesh = value.layout.mesh if value.layout else self.mesh
         return Layout(mesh, tuple(self.wanted[value].get(dim, rest) for dim in range(len(value.shape))))
@@ -86,7 +86,8 @@ class _Assigner:
         raise InputError(f"`parallel.{role}` finds nothing to shard: {why}", where, hint)
 
     def data_with(self, dims: dict[Value, int]) -> list[tuple[Value, int]]:
-        return [(x, dims[x]) for x in self.model.inputs if x in self.model.activations.data and x in dims]
+        """Labels and masks stay open, and follow from how they are used."""
+        return [(value, dims[value]) for value in self.model.entries if value in dims]
 
     def shard_batch(self) -> None:
         found = self.data_with(self.model.batch)

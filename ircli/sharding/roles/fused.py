@@ -17,7 +17,7 @@ from ircli.ir.attrs import freeze
 from ircli.ir.boxes import extent, full_box, with_span
 from ircli.ops.shape import concat
 from ircli.sharding.roles.model import Model
-from ircli.sharding.roles.tensor import Width, list_widths
+from ircli.sharding.roles.tensor import Width, choose_widths, list_widths
 
 
 class _Fused(NamedTuple):
@@ -36,9 +36,20 @@ class _Fused(NamedTuple):
         ]
 
 
-def split_fused_weights(model: Model) -> Program:
+def split_fused_weights(model: Model) -> Model:
+    """A weight is split only if tensor parallelism then shards a part of it along that dimension."""
     found = [fused for width in list_widths(model) if (fused := _as_fused(model, width))]
-    return _Splitter(model.program, found).run() if found else model.program
+    if not found:
+        return model
+    splitter = _Splitter(model.program, found)
+    split = Model(splitter.run())
+    sharded = {each for width in choose_widths(split, trains=False) for each in width.weights.items()}
+    useful = [
+        fused
+        for fused in found
+        if any((part, dim) in sharded for x, dim in fused.reach.dims.items() for part in splitter.parts[x])
+    ]
+    return split if len(useful) == len(found) else Model(_Splitter(model.program, useful).run())
 
 
 def _strips(op: Op, reach: Reach) -> list[Strip] | None:

@@ -25,6 +25,17 @@ class Model:
         return find_tokens(self.program, self.flow, self.activations, self.batch)
 
     @cached_property
+    def entries(self) -> list[Value]:
+        """The inputs that meet a weight, such as the ids of the tokens, or an image."""
+        activations = self.activations
+        reaching = {value for op in self.program.ops if activations.weight_read_by(op) for value in op.operands}
+        for op in reversed(self.program.ops):
+            if any(value in reaching and value not in activations for value in op.results):
+                reaching.update(op.reads())
+        data = [value for value in self.inputs if value in activations.data]
+        return [value for value in data if value in reaching] or data
+
+    @cached_property
     def products(self) -> dict[Op, Value]:
         """The products of an activation, or of data, with a weight, each with the operand that is the weight."""
         found = ((op, self.activations.weight_read_by(op)) for op in self.program.ops if op.kind.flop_rule)

@@ -60,7 +60,10 @@ def list_widths(model: Model) -> Iterator[Width]:
 
 
 def choose_widths(model: Model, trains: bool) -> list[Width]:
-    """No two share a matrix. The widest come first, so an MLP is sharded within, and a LoRA's rank is left alone."""
+    """No two share a matrix. The widest come first, so an MLP is sharded within, and a LoRA's rank is left alone.
+
+    Without a step to train, a table is sharded only if a head of its own is: its look-up costs an all-reduce.
+    """
     order = {op: index for index, op in enumerate(model.program.ops)}
     widths = [width for width in list_widths(model) if _can_shard(model, width)]
 
@@ -68,8 +71,8 @@ def choose_widths(model: Model, trains: bool) -> list[Width]:
         return bool(width.rows) and min(map(order.__getitem__, width.rows)) < max(map(order.__getitem__, width.columns))
 
     pairs = [width for width in widths if width.rows and not (is_residual(width) and _is_normalised(model, width))]
-    ranked = [*_vocabularies(model, [w for w in widths if not w.rows], trains)]
-    ranked += sorted(pairs, key=lambda width: (is_residual(width), -width.size))
+    heads, tables = _vocabularies(model, [width for width in widths if not width.rows])
+    ranked = [*heads, *tables, *sorted(pairs, key=lambda width: (is_residual(width), -width.size))]
     chosen, taken = [], dict[Value, int]()
     used: set[Op] = set()
     for width in ranked:
@@ -78,7 +81,10 @@ def choose_widths(model: Model, trains: bool) -> list[Width]:
             chosen.append(width)
             taken |= width.weights
             used |= products
-    return chosen
+    looked_up = {weight for table in tables for weight in table.weights}
+    if trains or any(looked_up.isdisjoint(head.weights) for head in heads):
+        return chosen
+    return [width for width in chosen if looked_up.isdisjoint(width.weights)]
 
 
 def _can_shard(model: Model, width: Width) -> bool:
@@ -102,36 +108,27 @@ def _is_normalised(model: Model, width: Width) -> bool:
     return any(link.reduces and not op.kind.flop_rule for op, link in width.reach.links.items())
 
 
-def _vocabularies(model: Model, heads: list[Width], trains: bool) -> Iterator[Width]:
-    """The tables in which the data's ids are looked up, and the heads of as many classes.
+def _vocabularies(model: Model, heads: list[Width]) -> tuple[list[Width], list[Width]]:
+    """The heads of as many classes as the largest tables in which the data's ids are looked up, and those tables."""
+    tables = list(_list_tables(model))
+    tables = [table for table in tables if _is_given(model, table.rows[0].operands[1])] or tables
+    size = max((table.size for table in tables), default=0)
+    if tables:
+        heads = [head for head in heads if head.size == size]
+    else:
+        heads = [head for head in heads if next(reversed(model.products)) in head.columns and _is_wide(head)]
+    return heads, [table for table in tables if table.size == size]
 
-    Without a step to train, a table is sharded only if it has a head of its own: its look-up costs an all-reduce.
-    """
-    activations = model.activations
-    lookups = [op for op in model.program.ops if op.kind.looks_up and activations.weight_read_by(op) is op.operands[0]]
-    tables = []
-    for op in lookups:
-        links = [link_of(op, op.operands[0], dim) for dim in range(len(op.operands[0].shape))]
-        if (
-            op.operands[1] not in activations
-            and (dim := next((d for d, x in enumerate(links) if x and x.reduces), None)) is not None
-        ):
-            table = follow_width(model, op.operands[0], dim)
-            if table.weights:
-                tables.append((table._replace(rows=[op]), _is_given(model, op.operands[1])))
-    tables = [(table, is_given) for table, is_given in tables if table.weights]
-    given = [table for table, is_given in tables if is_given] or [table for table, _ in tables]
-    size = max((table.size for table in given), default=0)
-    last = next(reversed(model.products), None)
-    heads = [head for head in heads if head.size == size or (not given and last in head.columns and _is_wide(head))]
-    tied = {weight for head in heads for weight in head.weights}
-    for head in heads:
-        is_tied = any(not head.weights.keys().isdisjoint(table.weights) for table in given)
-        if trains or not is_tied:
-            yield head
-    for table in given:
-        if table.size == size and (trains or (heads and tied.isdisjoint(table.weights))):
-            yield table
+
+def _list_tables(model: Model) -> Iterator[Width]:
+    """The rows of each table in which data is looked up."""
+    for op in model.program.ops:
+        if op.kind.looks_up and model.activations.weight_read_by(op) and op.operands[1] not in model.activations:
+            table = op.operands[0]
+            for dim in range(len(table.shape)):
+                if (link := link_of(op, table, dim)) and link.reduces:
+                    width = follow_width(model, table, dim)
+                    yield from [width._replace(rows=[op])] if width.weights else []
 
 
 def _is_given(model: Model, ids: Value) -> bool:

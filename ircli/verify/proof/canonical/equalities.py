@@ -256,6 +256,20 @@ class Equalities:
                     place, own = inside.through(IndexMap.of_box(joined.shape, box)), divide_share(share, root.scale)
                     if place is not None and own is not None:
                         yield joined, place, own
+            if theirs.op.kind is add and all(ref.type is theirs.results[0].type for ref in theirs.operands):
+                for ref, other in (theirs.operands, theirs.operands[::-1]):
+                    if ref.node is node and ref.scale == 1 and self._is_padding(other.node, elements):
+                        yield theirs.results[0].node, elements, share
+
+    def _is_padding(self, node: Node, elements: IndexMap) -> bool:
+        """Whether pads have put zeros there. The gradients of slices are joined by adding such pads."""
+        maker, type_ = node.maker, TensorType((elements.size,), node.dtype)
+        if maker and maker.op.kind is add and all(ref.type is maker.results[0].type for ref in maker.operands):
+            *_, last = maker.operands  # a long sum ends at its first other addend
+            return bool(last.node.maker and last.node.maker.op.kind is pad) and all(
+                self._is_padding(ref.node, elements) for ref in maker.operands
+            )
+        return bool(maker and maker.op.kind is pad) and self.descend((node, elements, 1), type_).number == 0
 
     def _bears_out(self, tile: AbstractValue, mapped: Mapped) -> bool:
         return mapped in tile.list_maps() or self.are_equal(tile, self.descend(mapped, tile.type))
