@@ -45,6 +45,11 @@ def optimize(program: Program, passes: Passes, *, rank: int | None = None, **che
 
 def meaning(program: Program) -> Program:
     """The one-device program that a program and its plan stand for."""
+    shards: dict[str, object] = {}
+    for entry in program.inputs if program.rank is None else ():
+        if shards.setdefault(entry.name, entry.shard) != entry.shard:
+            message = f"{entry.name} is split into parts already, so this program can only be partitioned"
+            raise InputError(message, entry.location, "give the program and the plan that it was made from")
     return optimize(program, "meaning")
 
 

@@ -2,6 +2,9 @@
 # patterns match with `ircli inspect PROG --plan plan.yaml`.
 mesh: {dp: 2, tp: 2}      # resize it with --mesh dp=4,tp=8
 
+# The role of each axis. The layouts are then derived from the graph, and `shard` overrides them.
+# parallel: {data: dp, tensor: tp}
+
 # Names or globs of inputs and parameters, each with the mesh axis that shards each dimension, or null. The first match
 # wins, and ircli works out all other layouts.
 # shard:

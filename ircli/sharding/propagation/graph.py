@@ -155,27 +155,28 @@ class LayoutGraph:
                 self.add_node(Node(group, [made], [self.add_edge(value)]))
 
     def axes_that_stay(self, op: Op) -> tuple[tuple[int, int | None, Axis], ...]:
-        """A product or a look-up leaves its weights where they are, unless their axis shards the batch too, as in FSDP.
+        """A product leaves its weights where they are, unless their axis shards the batch too, as in FSDP.
 
         Gathering one weight can look cheaper than gathering an activation, but several products share the
         activation, and the weight's gradient would have to travel back. With micro-batches, rows stay on their
-        ranks, and a gradient is widened before it is reduced, since it is accumulated in between.
+        ranks, and a gradient is widened before it is reduced, since it is accumulated in between. A table
+        whose look-up is declared partial stays too, and so does its gradient.
         """
-        uses_weights = op.kind.flop_rule or op.kind.looks_up
         stays: list[tuple[int, int | None, Axis]] = []
-        if op.kind is segment_sum:  # the gradient of a table is made where its rows are
+        if op.kind is embedding and op.needs is None and (declared := op.results[0].layout) and declared.partial:
+            self.table_axes[op.operands[0].shape] = [axis for axis, _ in declared.partial]
+            stays += [(0, 0, axis) for axis, _ in declared.partial]
+        if op.kind is segment_sum:
             stays += [(len(op.operands), 0, axis) for axis in self.table_axes.get(op.results[0].shape, ())]
-        if not uses_weights and not self.accumulates:
+        if not op.kind.flop_rule and not self.accumulates:
             return tuple(stays)
         for index, value in enumerate(op.operands):
             if value not in self.edges:
                 continue
             layout, weight = self.layout(value), value in self.weights
             sharded = [(index, dim, axis) for dim, axes in enumerate(layout.dim_axes) for axis in axes]
-            if weight and uses_weights:
+            if weight and op.kind.flop_rule:
                 stays += [each for each in sharded if each[2].name not in self.batch_axes]
-                if op.kind is embedding:
-                    self.table_axes[value.shape] = [axis for _, dim, axis in stays if dim == 0]
             elif not weight and self.accumulates:
                 stays += [each for each in sharded if each[2].name in self.batch_axes]
                 if op.kind is cast:

@@ -139,8 +139,8 @@ def _is_given(model: Model, ids: Value) -> bool:
 
 
 def _is_wide(head: Width) -> bool:
-    """A classifier with fewer classes than features gains nothing."""
-    return all(head.size >= max(weight.shape) for weight in head.weights)
+    """A classifier with no more classes than features gains nothing."""
+    return all(weight.shape.count(head.size) == 1 and head.size == max(weight.shape) for weight in head.weights)
 
 
 def count_units(model: Model, width: Width, product: Op) -> int | None:
