@@ -7,6 +7,7 @@ from collections.abc import Container, Hashable, Iterator
 from math import prod
 from typing import NamedTuple
 
+from ircli.analysis.varying import Varying
 from ircli.cost.flops import flops_of
 from ircli.cost.traffic import Traffic
 from ircli.ir import Input, Op, Program, Value
@@ -93,10 +94,11 @@ def _logits(program: Program) -> Iterator[Value]:
 
 def lint_repeated_products(laid_out: Program, running: Container[str]) -> Iterator[Lint]:
     """Of a program with layouts. `running` names the results of the products that some rank computes."""
+    varying = Varying(laid_out)
     for op in laid_out.walk():
         if op.mesh and op.results[0].name in running and not op.regions and flops_of(op):
             layouts = [value.layout for value in op.operands + op.results if value.layout]
-            used = {axis.name for layout in layouts for axis in layout.axes}
+            used = {axis.name for layout in layouts for axis in layout.axes} | varying.of(op.results)
             if idle := [axis for axis in op.mesh.axes if axis.size > 1 and axis.name not in used]:
                 ranks, over = prod(axis.size for axis in idle), "*".join(axis.name for axis in idle)
                 what = f"the same {op.kind.name} `{op.results[0].name}` is computed by all {ranks} ranks of {over}"

@@ -119,6 +119,13 @@ def all_reduce_in_a_ring(x):
     return total
 
 
+@case((4, 4))
+@jax.shard_map(mesh=Mesh(jax.devices()[:1], ("tp",)), in_specs=P("tp"), out_specs=P("tp"))
+def one_device(x):
+    moved = lax.ppermute(x, "tp", [(0, 0)]) * lax.all_to_all(x, "tp", 0, 1, tiled=True)
+    return lax.psum(x, "tp") + lax.psum_scatter(lax.all_gather(moved, "tp"), "tp") + lax.axis_index("tp")
+
+
 def record(folder):
     folder.mkdir(exist_ok=True)
     for name, (function, shapes) in CASES.items():

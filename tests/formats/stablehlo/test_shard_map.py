@@ -70,6 +70,26 @@ def test_a_missing_psum_is_found_at_any_size(size, checks):
     assert "not-replicated" in [finding.code for finding in verdict.findings]
 
 
+def test_a_flag_that_is_rarely_raised_is_not_called_replicated():
+    """Only the second rank raises it, and only on inputs that no search finds."""
+    body = """input x : i32[2, 4]
+        own = manual.split(x, over=tp, size=2, axis=0)
+        square = multiply(own, own)
+        total = sum(square)
+        rest = remainder(total, 1000003)
+        z = floor_divide(rest, 1000002)
+        """
+    whole = program(body + DECLARED, "tp=2")
+    verdict = ircli.verify_program(whole, checks=["numeric"])
+    assert verdict.exit_code == 3 and "not-replicated" in [finding.code for finding in verdict.findings]
+    raising = np.array([[0, 0, 0, 0], [1000, 1, 1, 0]], "i4")
+    assert ircli.verify_program(whole, inputs={"x": raising}).exit_code == 1
+
+
+def test_products_of_the_ranks_own_shards_are_not_repeated_work(cli):
+    assert "repeated-work" not in cli("report", SAMPLES / "jax_manual.mlir").err
+
+
 def test_what_ranks_pass_round_is_not_called_wrong_without_a_run():
     passed = "got = manual.permute(own, over=tp, size=2, pairs=[[0, 1], [1, 0]])\nz = subtract(own, got)\n"
     codes = [

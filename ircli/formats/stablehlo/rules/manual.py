@@ -94,7 +94,11 @@ def _written_mesh(op: Use) -> Mesh:
 
 
 def _manual_names(op: Use) -> Sequence[str]:
-    if not op.converter.manual:
+    """For a mesh of one device, JAX writes the body of a `shard_map` with no manual computation around it."""
+    if not op.converter.manual and (
+        op.converter.module.attrs.get("mhlo.num_partitions") != 1
+        or op.converter.module.attrs.get("mhlo.num_replicas") != 1
+    ):
         raise Unsupported("outside shard_map")
     return op.converter.manual
 
