@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from itertools import accumulate, groupby, pairwise
 from os.path import commonprefix
 from typing import NamedTuple
@@ -129,8 +129,3 @@ class _Finder:
         first = max(first, uses[run.start - 1].position + 1 if run.start else 0)
         last = min(last, uses[stop].position if stop < len(uses) else len(self.active))
         return [self.active[first], *(self.active[position - 1] + 1 for position in (*inner, last))]
-
-
-def stack_bounds(layers: Sequence[Layer]) -> list[int]:
-    """Where one layer ends or another begins, apart from before the first and after the last."""
-    return sorted({bound for layer in layers for bound in (layer.ops.start, layer.ops.stop)})[1:-1]

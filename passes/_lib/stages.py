@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
-from ircli.analysis.layers import find_layers, stack_bounds
+from ircli.analysis.layers import find_layers
 from ircli.formats.plan.patterns import glob
 from ircli.ir import Layout, Mesh, Op, Program, Rewriter, Value, matmul_flops, walk, with_layout
 from ircli.ir.plan import Stages
@@ -74,9 +74,11 @@ def _balanced_starts(program: Program, heavy: set[Value], count: int, where: Loc
     """Makes the most expensive stage as cheap as can be, splitting between repeated layers if there are enough."""
     ops = program.ops
     costs = [0 if heavy.isdisjoint(op.results) else _cost(op) + 1 for op in ops]
+    products = [index for index, cost in enumerate(costs) if cost > 1]
+    between_layers = sorted({end for layer in find_layers(program) for end in (layer.ops.start, layer.ops.stop)})[:-1]
     for boundaries in (
-        stack_bounds(find_layers(program)),
-        [index for index, cost in enumerate(costs) if cost > 1][1:],
+        [index for index in between_layers if products and index > products[0]],
+        products[1:],
         [index for index, cost in enumerate(costs) if cost][1:],
     ):
         if len(boundaries) >= count - 1:

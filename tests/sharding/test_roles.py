@@ -69,10 +69,9 @@ def on_activations(rank, phase):
 
 @pytest.mark.parametrize("projections", PROJECTIONS)
 def test_tensor_parallelism_has_megatrons_all_reduces(projections):
-    rank = proved_ranks(decoder("dp=2, tp=2", "{data: dp, tensor: tp}", projections))[1]
+    rank = proved_ranks(decoder("tp=2", "{tensor: tp}", projections))[1]
     assert on_activations(rank, "forward") == on_activations(rank, "backward") == {"all_reduce tp": 3}
     assert {kind.split()[0] for kind in collectives(rank)} == {"all_reduce"}
-    assert boxes(rank, "ids") == [((0, 2), (0, 8))]
     assert boxes(rank, "t") == boxes(rank, "head") == [((20, 40), (0, 16))]
     assert boxes(rank, "u") == boxes(rank, "u.exp_avg") == [((12, 24), (0, 16)), ((36, 48), (0, 16))]
 
@@ -91,7 +90,8 @@ def test_ranks_share_a_key_head_where_there_are_too_few():
 @pytest.mark.parametrize("stage", [1, 2, 3])
 def test_a_fused_weight_under_zero_and_micro_batches(stage):
     train = f", micro_batches: 2, zero: {{stage: {stage}, axis: dp}}"
-    proved_ranks(decoder("dp=2, tp=2", "{data: dp, tensor: tp}", "split", train=train))
+    ranks = proved_ranks(decoder("dp=2, tp=2", "{data: dp, tensor: tp}", "split", train=train))
+    assert boxes(ranks[2], "ids") == [((2, 4), (0, 8))]
 
 
 def test_rank_programs_with_parts_of_a_weight_are_stored_whole():
