@@ -38,7 +38,7 @@ _STABLEHLO = Foreign(
     r"(?:\s++|//.*+|#.*+)*?"
     r'(?:module\s*+[@{a/]|"builtin\.module"|"?(?:func\.func|sdy\.mesh)\b|#loc\d*\s*+=\s*+(?:loc\b|//)|!\w+\s*+=)',
 )
-_PADDLE = Foreign("ircli.formats.paddle", r'(?:[\s{]++|#.*+)*+\([%\w, ]*\) = "\w+\.')
+_PADDLE = Foreign("ircli.formats.paddle", r'(?:[\s{]++|#.*+)*+(?:\^kw:|\([%\w, ]*\) = "\w+\.)')
 _PADDLE_JSON = Foreign("ircli.formats.paddle", r'(?s)\s*+\{.*?"magic"\s*:\s*"pir"')
 
 # The first line that is no comment. A file that lacks its heading goes to the parser too, which says so.

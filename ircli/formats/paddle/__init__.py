@@ -1,4 +1,4 @@
-"""Reads PaddlePaddle programs: printed PIR, of the whole program or of one rank, and `jit.save`'s JSON."""
+"""Reads PaddlePaddle programs: printed PIR, of the whole program or of one rank, and the same as JSON."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from ircli.formats.options import ReadOptions
 from ircli.formats.paddle.convert import convert
 from ircli.formats.paddle.parsing import json, pir
 from ircli.formats.paddle.parsing.dump import Record
+from ircli.formats.paddle.parsing.older_ops import upgrade
 from ircli.formats.paddle.process_groups import find_rank_context
 from ircli.ir import IllFormed, Program
 
@@ -16,7 +17,9 @@ __all__ = ["parse", "read"]
 
 def parse(text: str, file: str) -> list[Record]:
     """The top-level ops of a dump in either form."""
-    return json.parse(text, file) if json.is_json(text) else pir.parse(text, file)
+    records = json.parse(text, file) if json.is_json(text) else pir.parse(text, file)
+    upgrade(records)
+    return records
 
 
 def read(text: str, file: str, options: ReadOptions) -> Program:

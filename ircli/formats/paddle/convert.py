@@ -25,7 +25,7 @@ from ircli.formats.paddle.parsing.dump import (
 )
 from ircli.formats.paddle.placeholders import Placeholders
 from ircli.formats.paddle.process_groups import RANK_DUMP_HINT, RankContext
-from ircli.formats.paddle.registry import Rule
+from ircli.formats.paddle.registry import Rule, refuse_attributes
 from ircli.formats.paddle.routed_rows import check_padding_is_unseen
 from ircli.formats.paddle.template import Given, Slot, Template, Use, lower, tensors
 from ircli.formats.paddle.values import Values, only_operand
@@ -39,12 +39,20 @@ from ircli.ops.structure import reshard
 from ircli.support.errors import InputError, Location
 
 _OUTPUT_KEYS = {"builtin.shadow_output": "output_name", "fetch": "name"}
+_INPUTS = ("builtin.parameter", "data", "feed")
+# No attribute changes a tensor that is only passed in or out, and `storage` checks those of the files.
+_PORTS = {*_INPUTS, *_OUTPUT_KEYS, "save_combine", "load_combine"}
+_STRUCTURAL_ATTRS = {"builtin.slice": ("index",), "if": ("fake_false_branch",)} | dict.fromkeys(COMM_SYNCS, ("ring_id",))
 
 
 def convert(records: list[Record], file: str, options: ReadOptions, context: RankContext | None) -> Program:
     """With a `context`, the records are that rank's."""
     converter = _Converter(list(walk(records)), file, options, context)
-    converter.convert_all(records)
+    try:
+        converter.convert_all(records)
+    except InputError:
+        converter.placeholders.report()  # what is unsupported may be the cause
+        raise
     converter.placeholders.report()
     outputs = tuple(converter.outputs)
     live = {output.value for output in outputs}
@@ -70,7 +78,7 @@ class _Converter:
         self.outputs: list[Output] = []
         self.templates: dict[Use, Template] = {}
         self.structural: dict[str, Callable[[Record], Sequence[Slot]]] = {
-            **dict.fromkeys(["builtin.parameter", "data", "feed"], self.input),
+            **dict.fromkeys(_INPUTS, self.input),
             **dict.fromkeys(_OUTPUT_KEYS, self.output),
             "builtin.combine": lambda record: [tuple(map(self.element, record.operands))],
             "builtin.split": lambda record: self.values.vector(only_operand(record)),
@@ -101,8 +109,6 @@ class _Converter:
         for record in records:
             if record.name not in self.structural and find_rule(record.name) is None:
                 self.placeholders.refuse(record)
-        if not self.options.omissions:
-            self.placeholders.report()
 
     def results(self, record: Record) -> Sequence[Slot]:
         rule = find_rule(record.name)
@@ -111,9 +117,13 @@ class _Converter:
         try:
             if record.regions and record.name not in ("if", "while"):
                 raise IllFormed("takes no block")
-            return self.structural[record.name](record) if rule is None else self.compute(record, rule)
+            if rule is not None:
+                return self.compute(record, rule)
+            if record.name not in _PORTS:
+                refuse_attributes(record.traits.attrs.keys() - _STRUCTURAL_ATTRS.get(record.name, ()))
+            return self.structural[record.name](record)
         except Unsupported as form:
-            return self.placeholders.recover(record, InputError(f"ircli does not read this op {form}"))
+            return self.placeholders.skip(record, form)
         except InputError as error:
             return self.placeholders.recover(record, error)
 
@@ -129,6 +139,7 @@ class _Converter:
                 if error.location is not None and error.location is not location:
                     raise  # from an op in one of the record's blocks
                 raise type(error)(f"{record.title}: {error.message}", Location(*location), error.hint) from None
+            self.placeholders.follow(record)
             if not traits.stop_gradient:
                 self.flowing.update(record.results)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ircli.formats.options import ReadOptions
 from ircli.formats.paddle.parsing.dump import Declared, Record, input_name, is_parameter
-from ircli.ir import Builder, Input, Shape, TensorType, dtypes
+from ircli.formats.paddle.registry import parse_dtype
+from ircli.ir import Builder, Input, Shape, TensorType
 from ircli.ir.boxes import extent
 from ircli.support.errors import InputError
 
@@ -14,7 +15,7 @@ def read_input(record: Record, options: ReadOptions, builder: Builder) -> Input:
     if not name or not isinstance(name, str) or not isinstance(declared, Declared):
         raise InputError("an input needs a name and one tensor type")
     shape = _shape(name, declared, options) if builder.rank is None else _local(name, declared, options, builder.rank)
-    type_ = TensorType(shape, dtypes.parse(declared.dtype), declared.layout)
+    type_ = TensorType(shape, parse_dtype(declared.dtype), declared.layout)
     value = builder.value(type_, name)
     return Input(name, value, is_parameter(record), record.traits.stop_gradient, location=builder.origin.location)
 

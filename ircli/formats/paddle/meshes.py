@@ -1,10 +1,24 @@
-"""Paddle's dist attributes, as layouts. The axes of a mesh are d0, d1, ...: dumps lose the names."""
+"""Paddle's dist attributes, as layouts. The axes of a mesh are d0, d1, ... in both forms: printing loses the names."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from ircli.ir import IllFormed, Layout, Mesh
+
+
+class Meshes:
+    """The distinct meshes of a dump, named m0, m1, ..."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[tuple[int, ...], ...], Mesh] = {}
+
+    def intern(self, shape: tuple[int, ...], ranks: tuple[int, ...]) -> Mesh | None:
+        """None is for the empty mesh that marks an absent operand."""
+        if ranks and (shape, ranks) not in self._known:
+            sizes = {f"d{index}": size for index, size in enumerate(shape)}
+            self._known[shape, ranks] = Mesh.of(sizes, ranks, name=f"m{len(self._known)}")
+        return self._known.get((shape, ranks))
 
 
 def parse_hint(mesh: Mesh, mapping: Sequence[Sequence[int]], partial: Sequence[tuple[int, str]]) -> Layout:

@@ -1,16 +1,17 @@
-"""The ops of a dump that cannot be read, and the placeholders that let a lenient read go on past them."""
+"""The ops of a dump that cannot be read, and the placeholders that let reading go on past them."""
 
 from __future__ import annotations
 
 from itertools import count
 
 from ircli.formats.paddle.parsing.dump import Declared, DeclaredVector, Record, input_name
+from ircli.formats.paddle.registry import NotConstant
 from ircli.formats.paddle.template import Slot
-from ircli.formats.unsupported import EXAMPLE_SIZE, Omissions, UnsupportedOps
+from ircli.formats.unsupported import EXAMPLE_SIZE, Omissions, Unsupported, UnsupportedOps
 from ircli.ir import Builder, IllFormed, Origin, TensorType, Value, dtypes
 from ircli.support.errors import InputError, Location
 
-_HINT = "docs/paddle.md says what is read; write these ops with others and export again"
+_HINT = "these are unsupported, and docs/paddle.md says what is read; write them with other ops and export again"
 
 
 class Placeholders:
@@ -18,6 +19,7 @@ class Placeholders:
         self.file, self.omissions, self.builder = file, omissions, builder
         self.unsupported = UnsupportedOps()
         self.made = False  # whether there are placeholders, which make the ops that lead to them seem unread
+        self._unknown: set[str | None] = set()  # their ids, and those of the values that are computed from them
         self._positions = count()  # JSON has no lines to order the ops by
 
     def refuse(self, record: Record, reason: str = "") -> None:
@@ -27,8 +29,20 @@ class Placeholders:
     def report(self) -> None:
         self.unsupported.report(self.omissions, self.file, _HINT)
 
+    def follow(self, record: Record) -> None:
+        if self.made and not self._unknown.isdisjoint(record.operands):
+            self._unknown.update(record.results)
+
+    def skip(self, record: Record, form: Unsupported) -> list[Slot]:
+        """Lists an unsupported use of an op, unless a placeholder has taken the place of its constant."""
+        if not isinstance(form, NotConstant) or self._unknown.isdisjoint(record.operands):
+            self.refuse(record, str(form))
+        return self.for_results(record)
+
     def recover(self, record: Record, error: InputError) -> list[Slot]:
-        """Placeholders for the results of an op that failed. Outside a lenient read the error stands."""
+        """Placeholders for the results of an op that failed. A strict read goes on only to complete its list."""
+        if self.omissions is None and self.unsupported:
+            return self.for_results(record)
         if self.omissions is None or input_name(record):
             raise error
         if not self.omissions.dynamic and not isinstance(error, IllFormed):
@@ -39,6 +53,7 @@ class Placeholders:
 
     def for_results(self, record: Record) -> list[Slot]:
         self.made = True
+        self._unknown.update(record.results)
         return [
             tuple(map(self._make_placeholder, type_.elements))
             if isinstance(type_, DeclaredVector)

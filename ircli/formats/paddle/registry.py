@@ -13,7 +13,7 @@ attributes. Annotations say how each is passed:
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from keyword import iskeyword
 from typing import Any, NamedTuple, TypeVar
@@ -33,6 +33,10 @@ Argument = Sym | list[Sym] | None
 Built = Sym | Sequence[Sym | None] | None  # a result; None is one that only Paddle's own kernels can use
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class NotConstant(Unsupported):
+    """A shape, an axis or a hyperparameter is not fixed when the program is read."""
 
 
 class Call(NamedTuple):
@@ -83,14 +87,12 @@ class Rule:
 
     def name_operands(self, operands: Sequence[Argument]) -> dict[str, Argument]:
         if len(operands) > len(self.operands):
-            raise IllFormed(f"takes {len(self.operands)} operands, not {len(operands)}")
+            raise Unsupported(f"with {len(operands)} operands")
         return dict(zip(self.operands, operands))
 
     def apply_by_name(self, call: Call, operands: Mapping[str, Argument]) -> list[Built]:
         attrs = {f"{name}_" if iskeyword(name) else name: value for name, value in call.attrs.items()}
-        for name in attrs:
-            if name not in self.ignores and (name in operands or name not in self.parameters):
-                raise InputError(f"ircli does not know what its attribute {name!r} means")
+        refuse_attributes(n for n in attrs if n not in self.ignores and (n in operands or n not in self.parameters))
         arguments = {name: self._argument(call, name, operands.get(name, attrs.get(name))) for name in self.parameters}
         try:
             built = self.build(**arguments)
@@ -131,8 +133,7 @@ def _convert_argument(name: str, kind: str, given: Any) -> Any:
         parts = given if isinstance(given, list) else [given]
         constants = [part for part in parts if isinstance(part, Constant)]
         if len(constants) < len(parts):
-            hint = "ircli needs every shape, axis and hyperparameter to be fixed when it reads the program"
-            raise InputError(f"its operand {name!r} is only known at run time", hint=hint)
+            raise NotConstant(f"with an operand {name!r} that is only known at run time")
         given = tuple(number for part in constants for number in part.numbers)
     try:
         if kind in ("Ints", "Numbers"):
@@ -145,7 +146,7 @@ def _convert_argument(name: str, kind: str, given: Any) -> Any:
 
 def _convert_plain(kind: str, value: Any) -> Any:
     if kind == "DType" and isinstance(value, str):
-        return None if value.startswith("Undefined") else dtypes.parse(value)
+        return None if value.startswith("Undefined") else parse_dtype(value)
     if (kind, type(value)) in (("str", str), ("bool", bool)):
         return value
     if kind in ("float", "Number", "Operand") and isinstance(value, int | float):
@@ -153,6 +154,13 @@ def _convert_plain(kind: str, value: Any) -> Any:
     if kind == "int" and isinstance(value, int | float) and value == int(value):
         return int(value)
     raise ValueError
+
+
+def parse_dtype(name: str) -> str:
+    try:
+        return dtypes.parse(name)
+    except InputError:
+        raise Unsupported(f"with the type {name}") from None
 
 
 DECLARED: dict[str, Rule] = {}
@@ -174,6 +182,12 @@ def require(condition: object, what: str) -> None:
     """Refuses a use of an op that ircli cannot reproduce exactly."""
     if not condition:
         raise Unsupported(f"with {what}")
+
+
+def refuse_attributes(names: Iterable[str]) -> None:
+    """An attribute that ircli does not know might change a value."""
+    unknown = sorted(names)
+    require(not unknown, f"the unknown attribute{'s' * (len(unknown) > 1)} {', '.join(map(repr, unknown))}")
 
 
 def dim_of(axis: int, ndim: int) -> int:

@@ -112,8 +112,10 @@ class _Lowering:
         )
         for index, operand in use.rule.writes.items():
             value, target = results[index], self.operands[operand]
-            if isinstance(value, Value) and isinstance(target, Sym) and value is not target.value:
+            if isinstance(value, Value) and isinstance(target, Sym):
                 results[index] = self.write(value, target.value)
+            elif isinstance(value, tuple) and isinstance(target, list):
+                results[index] = tuple(new and self.write(new, old.value) for new, old in zip(value, target))
         ops = self.needed_ops(results)
         if any(isinstance(slot, list) for slot in (*self.operands, *built)):
             ops = [part for op in ops for part in self.with_vectors(op)]
@@ -125,7 +127,7 @@ class _Lowering:
         ops = [self.with_needs(op) for op in live_ops(self.builder.ops, live)]
         live -= {*self.needs, *(value for op in ops for value in op.results)}
         if not all(isinstance(value, Literal) for value in live):
-            raise InputError("ircli cannot compute this gradient from the operands that it is given")
+            raise Unsupported("with operands from which ircli cannot compute the gradient")
         return ops
 
     def build(self) -> list[Built]:
@@ -183,6 +185,8 @@ class _Lowering:
         return result
 
     def write(self, value: Value, target: Value) -> Value:
+        if value is target:
+            return value
         if value.type.bare is not target.type.bare:
             hint = "are the two sharded differently over the ranks? Then a reshard is missing before this op"
             raise IllFormed(

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from ircli.formats.paddle.parsing.dump import Record
 from ircli.formats.paddle.template import Slot, tensors
+from ircli.formats.unsupported import Unsupported
 from ircli.ir import IllFormed, Value
 from ircli.ir.rewriting.folding import Numbers
-from ircli.support.errors import InputError
 
 
 class Values:
@@ -44,7 +44,7 @@ class Values:
         if slot is None:
             if id_ is None:
                 raise IllFormed("lacks an operand")
-            raise InputError(f"reads %{id_}, a by-product that ircli does not compute")
+            raise Unsupported("with an operand that is a by-product, which ircli does not compute")
         return slot
 
     def tensor(self, id_: str | None) -> Value:

@@ -409,6 +409,26 @@ for build in (loop_in_branch, loop_in_loop):
     case(build.__name__, build, Spec((2, 6), -2, 6), Spec((6, 6), -2, 4), twin=partial(build, repeat=unrolled))
 forward("overwritten", overwritten, (2, 6))
 
+
+def scaled_step(x, y, scale, good, bad, stop=False):
+    """The gradients overflow where y is 0."""
+    grads, state = [x * 1, x / y], [paddle.assign(each) for each in (scale, good, bad)]
+    _, found = paddle._C_ops.check_finite_and_unscale_(grads, state[0])
+    paddle._C_ops.update_loss_scaling_(grads, found, *state, 3, 2, 2.0, 0.25, stop)
+    return [found, *(each + 0 for each in (*grads, *state))]
+
+
+def loss_scaling(x, y, scale, zero):
+    """Each count of good and of bad steps, a scale that cannot grow and one that cannot shrink, and a frozen state."""
+    counts = [(zero + good, zero + bad) for good, bad in ((0, 0), (1, 0), (2, 0), (0, 1))]
+    steps = [scaled_step(x, y, scale, *count) for count in counts]
+    limits = [scaled_step(x, y, scale * 0 + limit, zero + 2, zero + 1) for limit in (2.0, 3e38)]
+    return [steps, limits, scaled_step(x, y, scale, zero + 2, zero + 1, stop=True)]
+
+
+for name, divisor in (("loss_scaling", positive(6)), ("loss_scaling_overflow", Spec((6,), 0, 2))):
+    forward(name, loss_scaling, Spec((6,), 1), divisor, Spec((1,), 32, 64), ints(1, 1, dtype="int32"))
+
 OPTIMIZERS = {
     "sgd": lambda: paddle.optimizer.SGD(0.1, weight_decay=0.1, grad_clip=nn.ClipGradByNorm(0.5)),
     "momentum": lambda: paddle.optimizer.Momentum(0.1, weight_decay=0.1),

@@ -2,6 +2,8 @@
 
 python tests/formats/paddle/record.py                    rewrites fixtures/; needs Paddle, but not ircli
 python tests/formats/paddle/record.py --vision FOLDER    exports some of paddle.vision's models, too large to keep
+
+Under a 3.0 beta, with FLAGS_enable_pir_api=1, it records a few of the cases in a file of their own.
 """
 
 import json
@@ -19,6 +21,8 @@ from paddle_cases import CASES, Spec
 
 FIXTURES = Path(__file__).parent / "fixtures"
 BATCH = 2
+IS_BETA = "b" in paddle.__version__
+BETA_CASES = ("instance_norm", "lstm", "conv2d", "branch", "loop_with_vectors", "step_adamw", "loss_scaling_overflow")
 
 
 def draw(rng, spec):
@@ -67,7 +71,8 @@ def as_json(program):
     if "cf.stack_create" in str(program):  # Paddle cannot save these
         return None
     with tempfile.TemporaryDirectory() as folder:
-        paddle.base.core.serialize_pir_program(program, f"{folder}/model.json")
+        version = [1, True, False, True] if IS_BETA else []
+        paddle.base.core.serialize_pir_program(program, f"{folder}/model.json", *version)
         return Path(folder, "model.json").read_text()
 
 
@@ -130,18 +135,25 @@ def export(model, shape, folder):
     np.savez(folder / "expected.npz", fetch_name_0=y)
 
 
+def save(recorded, stem):
+    (FIXTURES / f"{stem}.json.xz").write_bytes(lzma.compress(json.dumps(recorded).encode(), preset=9))
+
+
 def main():
     paddle.seed(0)
     if sys.argv[1:2] == ["--vision"]:
         for name in ("resnet18", "mobilenet_v2", "mobilenet_v3_small", "shufflenet_v2_x0_25", "squeezenet1_1"):
             export(getattr(paddle.vision.models, name)(), (3, 64, 64), Path(sys.argv[2], name))
         return
+    if IS_BETA:
+        paddle.enable_static()
+        save({name: record(name, CASES[name]) for name in BETA_CASES}, "beta_cases")
+        return
     nn = paddle.nn
     small = nn.Sequential(nn.Conv2D(1, 2, 3), nn.BatchNorm2D(2), nn.ReLU(), nn.Flatten(), nn.Linear(8, 3))
     export(small, (1, 4, 4), FIXTURES / "export")
     paddle.enable_static()
-    recorded = {name: record(name, case) for name, case in CASES.items()}
-    (FIXTURES / "cases.json.xz").write_bytes(lzma.compress(json.dumps(recorded).encode(), preset=9))
+    save({name: record(name, case) for name, case in CASES.items()}, "cases")
 
 
 if __name__ == "__main__":

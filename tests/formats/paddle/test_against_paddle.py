@@ -15,6 +15,8 @@ from ircli.ir.rewriting.rewriter import remove_dead_ops
 
 FIXTURES = Path(__file__).parent / "fixtures"
 CASES = json.loads(lzma.decompress((FIXTURES / "cases.json.xz").read_bytes()))
+BETA_CASES = json.loads(lzma.decompress((FIXTURES / "beta_cases.json.xz").read_bytes()))
+CASES |= {f"beta_{name}": case for name, case in BETA_CASES.items()}
 DISTRIBUTED = sorted((FIXTURES / "distributed").iterdir())
 
 

@@ -11,9 +11,13 @@ from ircli.ir import Attrs, Layout, Mesh, Shape
 # Attributes that any op may carry, and that never change what it computes.
 _BOOKKEEPING = frozenset(
     {"chunk_id", "is_distributed", "is_parameter", "need_clip", "op_callstack", "op_namescope", "origin_id", "place"}
+    | {"op_device", "sym_shape_str"}
+    # Marks by which Paddle's passes find their ops again.
+    | {"bwd_recompute_id", "fwd_recompute_id", "grad_merge_add", "master_grad_cast"}
     | {"replace_all_uses_with_reshard_var"}
     # Paddle's executor keeps the order of dependent ops across these streams by itself.
-    | {"event_to_record", "events_to_wait", "execution_stream", "force_record_event", "stream_priority"}
+    | {"event_to_record", "events_to_wait", "execution_stream", "force_record_event"}
+    | {"scheduling_priority", "stream_priority"}
 )
 _PHASES = {1: "backward", 2: "optimizer"}
 
@@ -80,7 +84,7 @@ class Traits(NamedTuple):
 
         def flag(name: str, default: bool) -> bool:
             flags = attrs.pop(name, ())
-            return bool(flags[0]) if isinstance(flags, tuple) and flags else default
+            return bool(flags[0]) if isinstance(flags, tuple) and flags and isinstance(flags[0], int) else default
 
         stopped, trainable, persistable = (
             flag("stop_gradient", False),

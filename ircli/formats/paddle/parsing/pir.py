@@ -7,18 +7,21 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from ircli.formats.paddle.meshes import fit_hint, parse_hint
+from ircli.formats.paddle.meshes import Meshes, fit_hint, parse_hint
 from ircli.formats.paddle.parsing.digits import LIMITS, check_digits
 from ircli.formats.paddle.parsing.dump import Declared, DeclaredVector, DumpType, Placement, Record, Region, Traits
 from ircli.ir import Layout, Mesh
 from ircli.support.errors import InputError, Location
 from ircli.support.limits import MAX_NESTING
 
-_OP = re.compile(r'\(([^()]*)\) = "(?:pd_op\.)?([\w.]+)" *\(([^()]*)\) ?')
+_OP = re.compile(r'\(([^()]*)\) = "(?:pd_op\.)?([\w.]+)" *(?:\[id:\d+\] *)?\(([^()]*)\) ?')
 _ID = re.compile(r"%(\w+)")
 _STRING = r'"(?:[^"\\]|\\.)*"'
-_ATTR = re.compile(rf'([\w@.]+):({_STRING}|\[(?:[^\[\]"]|{_STRING})*\]|[^,"\[\]{{}}]+|(?=\{{))(?:,|$|(?=\{{))')
-_ELEMENT = re.compile(rf'{_STRING}|[^,"]+')
+_TAG = r"(?:\([A-Za-z][\w.]*\))?+"  # the 3.0 betas print a value's type before it
+_FLAT_LIST = rf'\[(?:[^\[\]"]|{_STRING})*+\]'
+_LIST = rf'\[(?:[^\[\]"]|{_STRING}|{_FLAT_LIST})*+\]'
+_ATTR = re.compile(rf'([\w@.]+):{_TAG}({_STRING}|{_LIST}|[^,"\[\]{{}}]+|(?=\{{))(?:,|$|(?=\{{))')
+_ELEMENT = re.compile(rf'{_TAG}({_STRING}|{_FLAT_LIST}|[^,"]+)')
 _NUMBER = re.compile(r"-?(?:\d++\.?\d*+(?:e[-+]?\d+)?|inf|nan)")
 _TYPE = r"<<NULL TYPE>>|[\w.]+(?:<[^<>]*>)?"
 _TYPES = re.compile(rf"(?:vec\[((?:(?:{_TYPE}),?)*+)\]|({_TYPE}))(?:, |$)")
@@ -56,7 +59,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.line = 0
         self.lines = self._lines(text)
-        self.meshes: dict[tuple[tuple[int, ...], ...], Mesh] = {}  # by shape and ranks
+        self.meshes = Meshes()
         self.traits = cache(self._traits)
         self.value = cache(self._value)
         self.types = cache(self._types)
@@ -87,6 +90,10 @@ class _Parser:
                 return region, line
             if line[0] == "^" and not region.ops:
                 region.args.extend(_ID.findall(line))
+                continue
+            if line.startswith("%kwarg_"):  # an argument of the whole program, of which no type is printed
+                name, types = line[1:].partition(" ")[0], (Declared((), "f32"),)
+                region.ops.append(Record("keyword argument", [], [name], types, self.traits(""), self.line, []))
                 continue
             record = self.op(line)
             region.ops.append(record)
@@ -166,13 +173,8 @@ class _Parser:
         )
 
     def mesh(self, text: str) -> Mesh | None:
-        """The distinct meshes are named m0, m1, ... None is for the empty mesh that marks an absent operand."""
         grid = _MESH.search(text)
-        shape, ranks = map(_ints, grid.groups()) if grid else ((), ())
-        if ranks and (shape, ranks) not in self.meshes:
-            sizes = {f"d{index}": size for index, size in enumerate(shape)}
-            self.meshes[shape, ranks] = Mesh.of(sizes, ranks, name=f"m{len(self.meshes)}")
-        return self.meshes.get((shape, ranks))
+        return self.meshes.intern(_ints(grid[1]), _ints(grid[2])) if grid else None
 
     def _layout(self, text: str) -> Layout | None:
         mesh, mapping = self.mesh(text), _MAPPING.search(text)

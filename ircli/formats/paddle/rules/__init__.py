@@ -8,6 +8,7 @@ from ircli.formats.paddle.rules import (  # noqa: F401
     creation,
     elementwise,
     indexing,
+    loss_scaling,
     losses,
     norms,
     optimizers,

@@ -71,7 +71,7 @@ def _not_equal(x: Sym, y: Sym) -> Sym:
 
 
 @lowers("assign_out__grad")
-@lowers("assign share_data memcpy_d2h memcpy_h2d", "g", ignores="dst_place_type")
+@lowers("assign share_data memcpy memcpy_d2h memcpy_h2d", "g", ignores="dst_place_type")
 def _assign(x: Sym) -> Sym:
     return x
 

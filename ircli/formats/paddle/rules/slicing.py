@@ -20,6 +20,7 @@ Region = list[range]  # the indices that are taken along each dimension
 def _region(x: Sym, axes: Ints, starts: Ints, ends: Ints, steps: Ints, single: Ints = ()) -> Region:
     region = [range(size) for size in x.shape]
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        require(step > 0 or end != -1, "a backward slice that ends at -1, which Paddle's versions read differently")
         # Paddle writes the index -1 as the slice from -1 to 0.
         last = axis in single and (start, end) == (-1, 0)
         region[axis] = region[axis][start : None if last else end : step]
