@@ -42,7 +42,9 @@ _OUTPUT_KEYS = {"builtin.shadow_output": "output_name", "fetch": "name"}
 _INPUTS = ("builtin.parameter", "data", "feed")
 # No attribute changes a tensor that is only passed in or out, and `storage` checks those of the files.
 _PORTS = {*_INPUTS, *_OUTPUT_KEYS, "save_combine", "load_combine"}
-_STRUCTURAL_ATTRS = {"builtin.slice": ("index",), "if": ("fake_false_branch",)} | dict.fromkeys(COMM_SYNCS, ("ring_id",))
+_STRUCTURAL_ATTRS = {"builtin.slice": ("index",), "if": ("fake_false_branch",)} | dict.fromkeys(
+    COMM_SYNCS, ("ring_id",)
+)
 
 
 def convert(records: list[Record], file: str, options: ReadOptions, context: RankContext | None) -> Program:

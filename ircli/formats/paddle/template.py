@@ -154,6 +154,8 @@ class _Lowering:
             if built is self.operands[writes[index]]:
                 return built.value
             declared, copies = declared or Declared(built.shape, built.dtype), False
+            if isinstance(declared, Declared) and built.dtype in dtypes.HALVES and declared.dtype == "f32":
+                declared = declared._replace(dtype=built.dtype)  # `momentum_` states its master weight's dtype
         if built is None or declared is None:
             return None
         if isinstance(built, Sym):

@@ -2,11 +2,12 @@
 
 python tests/formats/paddle/record_strategies.py    needs Paddle, but not ircli; `test_strategies.py` compares
 
-A 3.0 beta writes a file of its own in fixtures/. A program is dumped just before Paddle's partition
-pass. No process group is made, and AMP's tests for a GPU are passed over, so that it inserts the casts of a GPU build.
+A program is dumped just before Paddle's partition pass. No process group is made, and AMP's tests for a GPU are passed
+over, so that it inserts the casts of a GPU build; that takes g++. A 3.0 beta writes a file of its own in fixtures/.
 """
 
 import ctypes
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -18,9 +19,9 @@ from unittest import mock
 
 # Paddle reads its rank and the world's size from the environment. These endpoints are never opened.
 ENDPOINTS = [f"127.0.0.1:{46170 + rank}" for rank in range(8)]
-os.environ.setdefault("PADDLE_TRAINER_ID", "0")
 os.environ.update(PADDLE_TRAINERS_NUM="8", PADDLE_TRAINER_ENDPOINTS=",".join(ENDPOINTS), FLAGS_enable_pir_api="1")
-os.environ["PADDLE_CURRENT_ENDPOINT"] = ENDPOINTS[int(os.environ["PADDLE_TRAINER_ID"])]
+os.environ.update(PADDLE_TRAINER_ID="0", PADDLE_CURRENT_ENDPOINT=ENDPOINTS[0])
+os.environ.pop("POD_NAME", None)  # with it, Paddle would try to join a cluster
 
 import numpy as np  # noqa: E402
 import paddle  # noqa: E402
@@ -257,8 +258,7 @@ def plain(arrays):
 
 def record(case):
     paddle.disable_static()
-    with paddle.utils.unique_name.guard():
-        dumps, names = dump(case)
+    dumps, names = dump(case)
     paddle.disable_static()
     return dumps | step_eagerly(case, names)
 
@@ -276,7 +276,9 @@ def allow_halves():
 
 def main():
     allow_halves()
-    recorded = {name: record(CASES[name]) for name in (BETA_CASES if IS_BETA else CASES)}
+    names = BETA_CASES if IS_BETA else CASES
+    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:  # Paddle keeps global state
+        recorded = dict(zip(names, pool.map(record, [CASES[name] for name in names], chunksize=1)))
     save(recorded, "beta_strategies" if IS_BETA else "strategies")
 
 

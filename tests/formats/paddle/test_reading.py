@@ -103,17 +103,53 @@ def test_unknown_ops_are_listed_together():
     assert "svd: 2 times, first at p.pir:3\n  qr: once, at p.pir:4" in message
 
 
+def test_all_that_is_unsupported_is_listed_in_one_error():
+    message = refusal(
+        dump(
+            X,
+            op("pd_op.exp", "base:2"),
+            op("pd_op.svd", result="%2"),
+            op("pd_op.exp", "base:[[1,2],[3]]", "%1", "%3"),
+            op("pd_op.add", "axis:0", "%0, %0", "%4"),
+            op("pd_op.reshape", "", "%0, %0", "%5"),
+            op("pd_op.reshape", "", "%0, %2", "%6"),  # svd might yield a constant
+            op("pd_op.data", 'name:"z"', "", "%7", "tensor<4xc64>"),
+            op("dist_op.reshard", "lossy:true", result="%8"),
+            op("pd_op.data", 'name:"dynamic"', "", "%9", "tensor<-1xf32>"),
+        )
+    )
+    assert message.split("\n")[1:-1] == [
+        "  exp with the unknown attribute 'base': 2 times, first at p.pir:3",
+        "  svd: once, at p.pir:4",
+        "  add with axis 0: once, at p.pir:6",
+        "  reshape with an operand 'shape' that is only known at run time: once, at p.pir:7",
+        "  data with the type c64: once, at p.pir:9",
+        "  dist_op.reshard with the unknown attribute 'lossy': once, at p.pir:10",
+    ]
+    assert "unsupported" in message
+
+
+def test_a_backward_slice_to_minus_one_is_not_guessed_at():
+    bounds = [
+        op("pd_op.full_int_array", f"dtype:int64,value:[{number}]", "", f"%{index}", "tensor<1xi64>")
+        for index, number in enumerate((3, -1, -2), 2)
+    ]
+    attrs = "axes:[0],decrease_axes:[],none_axes:[],shape:[1],values:[7]"
+    assert "ends at -1" in refusal(dump(X, *bounds, op("pd_op.set_value", attrs, "%0, %2, %3, %4"), OUTPUT))
+
+
+def test_the_ids_that_a_debug_flag_prints_are_passed_over():
+    assert len(read(dump(X, op("pd_op.exp").replace('" (', '" [id:12] ('), OUTPUT)).ops) == 1
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (op("pd_op.exp", "base:2"), "does not know what its attribute 'base' means"),
         (op("pd_op.softmax", 'axis:"last"'), "'last' is no value for its 'axis'"),
-        (op("pd_op.add", "axis:0", "%0, %0"), "does not read this op with axis 0"),
         (op("pd_op.exp", type_="tensor<5xf32>"), "yields a f32[4], but the dump says it is a f32[5]"),
         (op("pd_op.exp", operands="%7"), "reads %7, which is not defined here"),
         (op("pd_op.exp", result="%0"), "%0 is defined twice"),
         (op("pd_op.add"), "its operand 'y' is missing"),
-        (op("pd_op.reshape", operands="%0, %0"), "its operand 'shape' is only known at run time"),
         (op("pd_op.full", "dtype:int64,shape:[4],value:1.23457e+08", "", type_=INTS), "may have lost digits"),
         (op("pd_op.full", "dtype:int64,shape:[4],value:1e+06", "", type_=INTS), "may have lost digits"),
         (op("pd_op.exp")[:30], "lacks its attributes or its types"),
@@ -155,6 +191,8 @@ def test_only_a_newer_version_is_read_with_a_warning():
         assert read(text.replace('"version":4', f'"version":{known}'), shapes=shapes).ops
     with pytest.warns(IrcliWarning, match=r"p\.pir: PIR version 5 is newer than 4.*\[newer-schema\]"):
         assert read(text.replace('"version":4', '"version":5'), shapes=shapes).ops
+    changed = text.replace('"version":4', '"version":5').replace('"regions"', '"graphs"')
+    assert "PIR version 5 is newer than 4, the last that ircli knows, and its form is unsupported" in refusal(changed)
     assert "not a Paddle program" in refusal(text.replace('"version":4', '"version":null'))
 
 

@@ -53,7 +53,7 @@ def _update_loss_scaling(
     incr_ratio: float,
     decr_ratio: float,
 ) -> tuple[list[Sym], Sym, Sym, Sym]:
-    """After an overflow the gradients are zeros. A run of bad steps shrinks the scale, and one of good steps grows it."""
+    """An overflow zeroes the gradients. A run of bad steps shrinks the scale, and one of good steps grows it."""
     found, gradients = found_infinite.reshape(()), []
     for x in xs:
         with _on_mesh_of(x):
