@@ -26,7 +26,7 @@ class GradientRule(Rule):
         self.results = results.split(", ") if results else forward.operands
 
     def apply(self, call: Call) -> list[Built]:
-        named, builder = self.name_operands(call.operands), call.builder
+        named, builder = self.name_operands(call), call.builder
         wanted = {name: type_ for name, type_ in zip(self.results, call.types) if type_ is not None}
         operands = {name: named[name] for name in self.forward.operands if name in named}
         for name in self.forward.operands:

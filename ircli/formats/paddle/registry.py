@@ -83,16 +83,21 @@ class Rule:
 
     def apply(self, call: Call) -> list[Built]:
         """Builds the op. A function returns a tuple for several results, and a list for one vector."""
-        return self.apply_by_name(call, self.name_operands(call.operands))
+        return self.apply_by_name(call, self.name_operands(call))
 
-    def name_operands(self, operands: Sequence[Argument]) -> dict[str, Argument]:
-        if len(operands) > len(self.operands):
-            raise Unsupported(f"with {len(operands)} operands")
-        return dict(zip(self.operands, operands))
+    def name_operands(self, call: Call) -> dict[str, Argument]:
+        if len(call.operands) > len(self.operands):
+            self.name_attributes(call, ())  # unknown ones show another version's op, and not a damaged one
+            raise IllFormed(f"takes {len(self.operands)} operands, not {len(call.operands)}")
+        return dict(zip(self.operands, call.operands))
 
-    def apply_by_name(self, call: Call, operands: Mapping[str, Argument]) -> list[Built]:
+    def name_attributes(self, call: Call, operands: Collection[str]) -> dict[str, Any]:
         attrs = {f"{name}_" if iskeyword(name) else name: value for name, value in call.attrs.items()}
         refuse_attributes(n for n in attrs if n not in self.ignores and (n in operands or n not in self.parameters))
+        return attrs
+
+    def apply_by_name(self, call: Call, operands: Mapping[str, Argument]) -> list[Built]:
+        attrs = self.name_attributes(call, operands)
         arguments = {name: self._argument(call, name, operands.get(name, attrs.get(name))) for name in self.parameters}
         try:
             built = self.build(**arguments)
