@@ -7,6 +7,7 @@ raise `CheckFailed`. numpy is imported only by the functions that compute.
 from pathlib import Path
 
 from ircli.api.completing import complete_ranks
+from ircli.api.exporting import export_model
 from ircli.api.partitioning import meaning, optimize, partition, partition_stages
 from ircli.api.reading import inspect, listing, load, load_all, load_tensors, parse, save_tensors, starter
 from ircli.api.reporting import diff, report_cost, report_partition
@@ -24,8 +25,8 @@ if not Path(__path__[0], "passes").is_dir():  # in a checkout, `passes` and `spe
 __version__ = "0.1.0"
 __all__ = [
     "CheckFailed", "IllFormed", "InputError", "InternalError", "IrcliError", "Pass", "Program", "RankPass", "Stage",
-    "Undecided", "capture_script", "check_script", "complete_ranks", "diff", "handle_warnings", "inspect", "listing",
-    "load", "load_all", "load_plugin", "load_tensors", "meaning", "optimize", "parse", "partition",
-    "partition_stages", "report_cost", "report_partition", "run", "save_tensors", "starter", "verify_program",
-    "verify_ranks", "write",
+    "Undecided", "capture_script", "check_script", "complete_ranks", "diff", "export_model", "handle_warnings",
+    "inspect", "listing", "load", "load_all", "load_plugin", "load_tensors", "meaning", "optimize", "parse",
+    "partition", "partition_stages", "report_cost", "report_partition", "run", "save_tensors", "starter",
+    "verify_program", "verify_ranks", "write",
 ]  # fmt: skip

@@ -38,12 +38,14 @@ def plan_for(found: Inspection) -> str:
 
 
 def _patterns(found: Inspection) -> Iterator[str]:
+    from ircli.report.layer_names import star_indices
+
     batched = [port for port in found.inputs if port.type.shape][:1]  # the other inputs follow the first
     yield "shard:" if batched else "# shard:"
     for port in batched:
         yield "  " + _entry(port.name, ["dp"], port)
     matrices = [port for port in found.params if port.type.ndim > 1 and dtypes.is_float(port.type.dtype)]
-    kinds = [(re.sub(r"(?<![^._/])\d+(?![^./])", "*", port.name), port.type.ndim) for port in matrices]
+    kinds = [(star_indices(port.name), port.type.ndim) for port in matrices]
     counts, examples = Counter(kinds), dict(zip(kinds, matrices))
     if matrices:
         yield "  # To shard a weight, uncomment its line and put tp for one null. Of two products in a row,"

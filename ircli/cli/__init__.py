@@ -27,8 +27,10 @@ from ircli.support.warning_policy import handle_warnings
 
 _COMMANDS = {
     name: "listing" if name == "list" else name
-    for name in ("init", "inspect", "partition", "verify", "check", "run", "report", "diff", "opt", "capture", "list")
-}
+    for name in (
+        "init", "export", "inspect", "partition", "verify", "check", "run", "report", "diff", "opt", "capture", "list",
+    )
+}  # fmt: skip
 # As a shell reports a process that the signal has ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF, errno.EIO, errno.EAGAIN)

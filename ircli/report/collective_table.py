@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 from ircli.cost.traffic import Collective
+from ircli.report.layer_names import group_label
 from ircli.support.errors import Location
 
 
@@ -47,16 +47,6 @@ class Row(NamedTuple):
             "reason": self.reason,
             "location": self.line or None,
         }
-
-
-@cache
-def group_label(module: str) -> str:
-    """`layers.3.mlp` as `layers.*.mlp`, and `block_3/mlp` as `block_*/mlp`.
-
-    A module that is named after its class drops its number, since Paddle gives the first of them none.
-    """
-    module = re.sub(r"(?<![^./])([A-Z]\w*)_\d+(?![^./])", r"\1", module)
-    return re.sub(r"(?<![^._/])\d+(?![^./])", "*", module)
 
 
 def without_names(reason: str) -> str:

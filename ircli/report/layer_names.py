@@ -5,16 +5,30 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from os.path import commonprefix
 from typing import TypeVar
 
-from ircli.report.collective_table import group_label
 from ircli.support.text import format_ranks
 
 T = TypeVar("T")
 
 _split = re.compile(r"([0-9]{1,9})").split  # text at the even places, and numbers at the odd ones
 _FEW = 8
+
+
+@cache
+def group_label(module: str) -> str:
+    """`layers.3.mlp` as `layers.*.mlp`, and `block_3/mlp` as `block_*/mlp`.
+
+    A module that is named after its class drops its number, since Paddle gives the first of them none.
+    """
+    return star_indices(re.sub(r"(?<![^./])([A-Z]\w*)_\d+(?![^./])", r"\1", module))
+
+
+def star_indices(name: str) -> str:
+    """A pattern for the names that differ from this one only in a layer's number."""
+    return re.sub(r"(?<![^._/])\d+(?![^./])", "*", name)
 
 
 class Families:

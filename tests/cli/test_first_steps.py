@@ -26,7 +26,7 @@ def examples_of(cli, *command):
 def test_the_examples_in_the_help_work(cli, command):
     examples = examples_of(cli, *command)
     assert len(examples) >= 2
-    if command in [("capture",), ("check",)]:  # they need a script and its framework, so only options are checked
+    if command in [("capture",), ("check",), ("export",)]:  # they need a framework, so only their options are checked
         for example in examples:
             group.get_command(None, *command).make_context(*command, shlex.split(example)[2:])
         return

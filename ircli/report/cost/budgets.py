@@ -10,11 +10,12 @@ from ircli.cost.memory import Tensor
 from ircli.cost.op_counts import Tally, total_charge
 from ircli.cost.traffic import Collective, meshes_of
 from ircli.ir import Op, Program, Value
-from ircli.report.collective_table import group_label, group_rows, sort_by_bytes
+from ircli.report.collective_table import group_rows, sort_by_bytes
 from ircli.report.cost.bars import describe_busiest
 from ircli.report.cost.checks import MOST_DETAILS, Check, list_details
 from ircli.report.cost.figures import TITLES
 from ircli.report.cost.summary import CostSummary, RankCost
+from ircli.report.layer_names import group_label
 from ircli.support.errors import InputError, Location, suggest
 from ircli.support.text import align_columns, escape_controls, name_ranks
 from ircli.support.units import format_bytes, format_seconds

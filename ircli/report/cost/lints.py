@@ -13,7 +13,8 @@ from ircli.cost.traffic import Traffic
 from ircli.ir import Input, Op, Program, Value
 from ircli.ops import collectives
 from ircli.ops.nn import cross_entropy
-from ircli.report.collective_table import group_label, without_names
+from ircli.report.collective_table import without_names
+from ircli.report.layer_names import group_label
 from ircli.sharding.reshard.explain import is_fallback
 from ircli.support.errors import Location
 from ircli.support.units import format_bytes

@@ -11,9 +11,9 @@ from ircli.formats.origins import strip_origins
 from ircli.ir import Mesh, Program, Transfer
 from ircli.ir.boxes import format_box
 from ircli.report.alignment import Hunk, hunks
-from ircli.report.collective_table import group_label
 from ircli.report.diff.programs import Difference, Section, on_one_side, pair_programs
 from ircli.report.diff.protocol import Protocol, Step, protocol_of
+from ircli.report.layer_names import group_label
 from ircli.support.errors import InputError, Location
 
 _SILENT = Protocol(Traffic([], [], 0, []), [])

@@ -11,7 +11,7 @@ from ircli.formats.native.text import Printer
 from ircli.ir import Input, Op, Output, Value
 from ircli.ops.scheduling import call
 from ircli.ops.structure import remote
-from ircli.report.collective_table import group_label
+from ircli.report.layer_names import group_label
 from ircli.report.partition.pass_changes import Change, Item, format_item
 from ircli.support.text import format_count
 

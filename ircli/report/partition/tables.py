@@ -9,8 +9,7 @@ from typing import NamedTuple
 from ircli.formats.native.text import Printer
 from ircli.ir import Op
 from ircli.report.alignment import align, gaps
-from ircli.report.collective_table import group_label
-from ircli.report.layer_names import Families
+from ircli.report.layer_names import Families, group_label
 from ircli.report.layout_text import describe_mesh, describe_shard
 from ircli.report.partition.costs import PartitionCost
 from ircli.report.partition.summary import ClassSummary, PartitionSummary, Resized, identify_op
