@@ -6,7 +6,7 @@ from functools import cache
 
 from ircli.ir import Attrs, Op, OpDef, Type, dtypes, matmul_flops, trace, walk
 from ircli.ir.op_rules import types_of
-from ircli.ops.attention import attention_grad
+from ircli.ops.attention import attention, attention_grad
 
 
 def flops_of(op: Op) -> int:
@@ -24,6 +24,15 @@ def model_flops_of(op: Op) -> int:
         _, queries, keys, *_ = op.operands
         return flops_of(op) - 2 * queries.tensor.size * keys.shape[-2]
     return flops_of(op)
+
+
+def is_attention(op: Op) -> bool:
+    return op.kind is attention or op.kind is attention_grad
+
+
+def needed_flops_of(op: Op) -> float:
+    """A kernel skips the scores that a causal mask hides."""
+    return flops_of(op) * (0.5 if op.attrs.get("causal") else 1)
 
 
 def product_dtype(op: Op) -> str:

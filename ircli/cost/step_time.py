@@ -6,23 +6,22 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ircli.cost.cluster import Cluster
-from ircli.cost.durations import Durations
+from ircli.cost.durations import Durations, holds_up
 from ircli.cost.flops import flops_of, model_flops_of, product_dtype
 from ircli.cost.op_counts import Tally
-from ircli.cost.timeline import Lane, StandIn, Timeline
-from ircli.ir import Op, Program
-from ircli.ops.collectives import is_asynchronous
+from ircli.cost.timeline import Lane, StandIn, Step, Timeline
+from ircli.ir import Program
 
 ASSUMPTIONS = (
-    "matrix products, memory and links run at the cluster's full rates",
-    "no ops are fused, so each reads and writes its tensors in memory",
+    "matrix products, attention, memory and links reach the shares of their peak rates that the cluster states",
+    "each run of elementwise ops is one kernel, and attention skips what a causal mask hides",
     "a collective holds up its rank unless it is asynchronous; a transfer runs beside it",
-    "ranks fill the nodes in order, and links are not contended",
+    "ranks fill the nodes in order, and none is slower than the others",
 )
 
 
 class Spending(NamedTuple):
-    """The seconds of one rank's step. `waiting` is for other ranks, and for what runs beside it."""
+    """The seconds of one rank's step. `waiting` is for other ranks, for the host, and for what runs beside it."""
 
     products: float
     other_ops: float
@@ -44,20 +43,24 @@ def estimate_step(
     programs: Sequence[Program], stand_in: StandIn, cluster: Cluster, lowered: Program | None
 ) -> Estimate | None:
     """None if the ranks wait for each other. Without their `lowered` source, repeated products count as the model's."""
-    timeline = Timeline(stand_in)
-    for program in programs:
-        own = Durations(program, cluster)
-        timeline.add(own.rank, program.ops, map(own.of, program.ops), own.functions)
-    if (step := timeline.run()) is None:
+    durations = [Durations(program, cluster) for program in programs]
+    if (step := simulate_step(programs, durations, stand_in)) is None:
         return None
     if lowered:
         ideal = _ideal_time(lowered, cluster) / lowered.world
     else:
         ideal = sum(_ideal_time(program, cluster) for program in programs) / len(programs)
-    busiest = max(programs, key=lambda program: step.lanes[program.rank or 0].busy)
-    spending = _spending(busiest, Durations(busiest, cluster), step.length)
+    busiest, own = max(zip(programs, durations), key=lambda pair: step.lanes[pair[1].rank].busy)
+    spending = _spending(busiest, own, step.length)
     mfu = ideal / step.length if step.length else 0
     return Estimate(step.length, mfu, step.lanes, busiest.rank or 0, spending)
+
+
+def simulate_step(programs: Sequence[Program], durations: Sequence[Durations], stand_in: StandIn) -> Step | None:
+    timeline = Timeline(stand_in)
+    for program, own in zip(programs, durations):
+        timeline.add(own.rank, program.ops, own.along(program.ops), own.functions)
+    return timeline.run()
 
 
 def _ideal_time(program: Program, cluster: Cluster) -> float:
@@ -67,9 +70,6 @@ def _ideal_time(program: Program, cluster: Cluster) -> float:
 
 
 def _spending(program: Program, durations: Durations, step_time: float) -> Spending:
-    def holds_up(op: Op) -> bool:
-        return not op.kind.communicates or (op.kind.is_collective and not is_asynchronous(op))
-
     products = other_ops = collectives = 0.0
     for op, each, times, _ in Tally(program, lambda op: durations.of(op) if holds_up(op) else None).charges:
         if op.kind.communicates:

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ircli.ir import Program
-from ircli.ir.rank_classes import SMALL_WORLD
 from ircli.sharding.rank_classes import Classes, RankKey, find_asymmetries, group_ranks, join_classes, uniform_axes
+
+_FEW_RANKS = 4  # each is costed
 
 
 class Representatives(NamedTuple):
@@ -28,7 +29,7 @@ class Representatives(NamedTuple):
 def choose_representatives(lowered: Program, alike: bool) -> Representatives:
     """`lowered` is the last program that all ranks share. Unless the passes treat ranks `alike`, each is costed."""
     world = lowered.count_ranks()
-    if world <= SMALL_WORLD or not alike or lowered.named_meshes():
+    if world <= _FEW_RANKS or not alike or lowered.named_meshes():
         return Representatives.each(range(world))
     asymmetries = list(find_asymmetries(lowered))
     classes = group_ranks(lowered, uniform_axes(lowered, asymmetries))

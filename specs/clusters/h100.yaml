@@ -1,16 +1,32 @@
 description: NVIDIA DGX H100 nodes, each with eight H100 SXM GPUs of 80 GB.
 source: NVIDIA's peak figures for the H100 SXM and the DGX H100, without sparsity.
+# Fitted: by benchmarks/measured_runs.py, to the runs that docs/estimates.md lists.
 device:
-  memory: 79.1GiB              # what PyTorch reports as the total: the driver keeps the rest
-  memory_bandwidth: 3.35e+12   # bytes per second
-  flops:                       # per second, in matrix products; f32 is without TF32
+  memory: 79.1GiB                # what PyTorch reports as the total: the driver keeps the rest
+  headroom: 0.06                 # SimuMax's B200 runs reserve 3 to 9% more than they allocate
+  memory_bandwidth: 3.35e+12     # bytes per second
+  flops:                         # per second, in matrix products; f32 is without TF32
     bf16: 989.0e+12
     f16: 989.0e+12
     f32: 67.0e+12
     f64: 67.0e+12
     i8: 1979.0e+12
+  efficiency:
+    products: 0.72               # fitted
+    attention: 0.35              # fitted
+    memory: 0.8                  # fitted
+  ramp: 60                       # fitted
+  launch: 60.0e-6                # fitted
 node:
   devices: 8
-  bandwidth: 450.0e+9          # bytes per second into one device: NVLink's 900 GB/s count both directions
+  bandwidth: 450.0e+9            # bytes per second into one device: NVLink's 900 GB/s count both directions
+  efficiency: 0.8                # fitted
+  latency: 8.4e-6                # NCCL's tuning table, for a ring
+  step_latency: 3.4e-6           # the same, for NVLink
 network:
-  bandwidth: 50.0e+9           # one 400 Gb/s adapter per device
+  bandwidth: 50.0e+9             # one 400 Gb/s adapter per device
+  efficiency: 0.8                # fitted
+  adapters: 4                    # fitted
+  latency: 8.4e-6
+  step_latency: 14.0e-6          # fitted
+measured: {runs: 1, time_error: 0}

@@ -6,11 +6,13 @@ from collections.abc import Hashable
 from math import isclose
 from typing import NamedTuple
 
+from ircli.cost.cluster import Cluster
 from ircli.cost.step_time import Estimate
 from ircli.cost.timeline import Lane
 from ircli.ir import Op, Program
 from ircli.ops.scheduling import call
 from ircli.report.cost.summary import CostSummary, RankCost
+from ircli.support.text import format_count
 from ircli.support.units import format_seconds
 
 # The letter of each kind of bar.
@@ -70,6 +72,14 @@ def _bars(program: Program, lane: Lane) -> tuple[Bar, ...]:
 def describe_busiest(estimate: Estimate) -> str:
     spent = (f"{name.replace('_', ' ')} {format_seconds(time)}" for name, time in estimate.spending._asdict().items())
     return f"Rank {estimate.busiest} is the busiest: {', '.join(spent)}."
+
+
+def describe_error(cluster: Cluster) -> str:
+    if cluster.measured is None:
+        return f"No run on {cluster.name} was measured, so the error of this estimate is not known."
+    name, runs, time, memory = cluster.measured
+    errors = f"{time:.0%} in time" + ("" if memory is None else f" and {memory:.0%} in memory")
+    return f"On {format_count(runs, 'published run')} on {name}, this estimate was off by a mean of {errors}."
 
 
 def _kind(op: Op) -> str:

@@ -30,7 +30,9 @@ def describe_configuration(origins: Origins) -> dict[str, Any]:
 def describe_rates(cluster: Cluster) -> dict[str, float]:
     """All that the estimate takes from a cluster."""
     numbers = {key: value for key, value in _flatten(cluster._asdict()) if type(value) in (int, float)}
-    return {key: value for key, value in numbers.items() if key != "memory"}
+    return {
+        key: value for key, value in numbers.items() if key.partition(".")[0] not in ("memory", "headroom", "measured")
+    }
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -95,10 +95,12 @@ class CostReport(CostSummary):
             "bubble": self.bubble,
             "step_time_s": times and times.step_time,
             "mfu": times and times.mfu,
+            "tokens_per_s": self.tokens_per_second,
             "memory": self.memory,
             "estimate": {
                 "cluster": self.cluster.name,
                 "rates": describe_rates(self.cluster),
+                "measured": self.cluster.measured and self.cluster.measured._asdict(),
                 "assumptions": list(ASSUMPTIONS),
                 "busiest_rank": times and times.busiest,
                 "seconds": times and times.spending._asdict(),

@@ -16,6 +16,7 @@ from ircli.cost.memory_roles import ROLES
 from ircli.cost.op_counts import Amount, Tally, total_charge
 from ircli.cost.step_time import Estimate, estimate_step
 from ircli.cost.timeline import StandIn
+from ircli.cost.tokens import count_tokens
 from ircli.cost.traffic import Collective, Traffic, is_local, loop_note, meshes_of, traffic_of
 from ircli.ir import Program
 from ircli.ops.opaque import OPAQUE_OPS
@@ -158,13 +159,20 @@ class CostSummary:
 
     @cached_property
     def bubble(self) -> float | None:
-        return bubble_of(*self._simulated())
+        return bubble_of(*self.simulated())
 
     @cached_property
     def estimate(self) -> Estimate | None:
-        return estimate_step(*self._simulated(), self.cluster, self.origins.lowered if self.origins else None)
+        return estimate_step(*self.simulated(), self.cluster, self.origins.lowered if self.origins else None)
 
-    def _simulated(self) -> tuple[list[Program], StandIn]:
+    @property
+    def tokens_per_second(self) -> float | None:
+        """Of the whole world, if the program looks up ids that are an input."""
+        tokens = count_tokens(self.source)
+        return tokens / self.estimate.step_time if tokens and self.estimate and self.estimate.step_time else None
+
+    def simulated(self) -> tuple[list[Program], StandIn]:
+        """The programs whose step is simulated, and the one that stands for each rank."""
         firsts = {rank: first for first, ranks in self.chosen.stages.items() for rank in ranks}
         programs = [self.costs[first].program for first in self.chosen.stages]
         return programs, firsts.__getitem__ if len(programs) < len(firsts) else None
@@ -192,10 +200,10 @@ class CostSummary:
             )
         if self.estimate is None:
             notes.append(_NO_TIMES)
-        if self.peak_memory_bytes > self.cluster.memory:
-            notes.append(
-                f"the peak of memory does not fit a device of {self.cluster.name}, {format_bytes(self.cluster.memory)}"
-            )
+        if self.peak_memory_bytes > self.cluster.usable_memory:
+            room = f" with {self.cluster.headroom:.0%} for the allocator" if self.cluster.headroom else ""
+            size = format_bytes(self.cluster.memory)
+            notes.append(f"the peak of memory{room} does not fit a device of {self.cluster.name}, {size}")
         return [*notes, *self._all_doubts()]
 
     def _coverage_notes(self) -> list[str]:

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ircli.cost.step_time import ASSUMPTIONS, Estimate
 from ircli.report.collective_table import sort_by_bytes
-from ircli.report.cost.bars import KINDS, Bar, bar_rows, describe_busiest
+from ircli.report.cost.bars import KINDS, Bar, bar_rows, describe_busiest, describe_error
 from ircli.report.cost.summary import CostSummary
 from ircli.report.layout_text import describe_mesh
 from ircli.report.terminal import Page
@@ -49,8 +49,9 @@ def render_cost(report: CostSummary) -> Text:
 
 
 def _write_estimate(page: Page, report: CostSummary, estimate: Estimate) -> None:
-    step = format_seconds(estimate.step_time)
-    page.heading(f"Estimated on {report.cluster.name}: {step} per step, {estimate.mfu:.1%} MFU")
+    step, tokens = format_seconds(estimate.step_time), report.tokens_per_second
+    rate = f", {tokens:,.0f} tokens per second" if tokens else ""
+    page.heading(f"Estimated on {report.cluster.name}: {step} per step, {estimate.mfu:.1%} MFU{rate}")
     rows = bar_rows(report)
     cells = [[format_ranks(row.ranks, 2), _draw_bars(row.bars, estimate.step_time)] for row in rows]
     shown = "".join(drawn for _, drawn in cells[:_MOST_ROWS]).lower()
@@ -60,6 +61,7 @@ def _write_estimate(page: Page, report: CostSummary, estimate: Estimate) -> None
         key += "; odd micro-batches in lower case"
     page.table(["ranks", key], "<<", cells, _MOST_ROWS)
     page.line(f"  {describe_busiest(estimate)}")
+    page.line(f"  {describe_error(report.cluster)}")
     page.line("  The estimate assumes that", "dim")
     for assumption in ASSUMPTIONS:
         page.line(f"    {assumption}", "dim")

@@ -11,7 +11,7 @@ from ircli.cost.step_time import ASSUMPTIONS, Estimate
 from ircli.formats.native.text import Printer
 from ircli.ir import Program
 from ircli.report.collective_table import Row, sort_by_bytes
-from ircli.report.cost.bars import KINDS, BarRow, bar_rows, describe_busiest
+from ircli.report.cost.bars import KINDS, BarRow, bar_rows, describe_busiest, describe_error
 from ircli.report.cost.budgets import tensor_cells
 from ircli.report.cost.html import charts
 from ircli.report.cost.html.markup import Content, left_out, table, tag, verbatim
@@ -85,13 +85,14 @@ def _header(report: CostSummary) -> Element:
     figures = [
         (estimate and format_seconds(estimate.step_time), f"step, {on}"),
         (estimate and f"{estimate.mfu:.1%}", f"MFU, {on}"),
+        (report.tokens_per_second and f"{report.tokens_per_second:,.0f}", f"tokens per second, {on}"),
         (report.bubble is not None and f"{report.bubble:.1%}", "pipeline bubble"),
         (format_bytes(report.peak_memory_bytes), "peak memory of a rank"),
         (format_bytes(report.recv_bytes), "received by a rank"),
         (format_flops(report.matmul_flops), "matrix products of a rank"),
     ]
     tiles = [tag("div", tag("strong", figure), meaning) for figure, meaning in figures if figure]
-    remarks = [f"Note: {note}." for note in report.notes]
+    remarks = [describe_error(report.cluster), *(f"Note: {note}." for note in report.notes)]
     for lint in report.warnings:
         remarks.append(f"Warning in {lint.module}: {lint.message}." if lint.module else f"Warning: {lint.message}.")
     return tag(
