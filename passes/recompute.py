@@ -2,7 +2,8 @@
 
 Runs after `backward`. For each call of an outermost module that matches, the ops whose values the backward pass
 reads are repeated just before it first needs one, so only what enters and leaves the module is kept. A repeated
-dropout has the same mask. No result changes.
+dropout has the same mask. No result changes. `full` does so for each repeated layer. `selective` repeats no product
+with a weight, no look-up and no fused attention, and each other op of a layer only when its value is read.
 
 Before:
     program p {
@@ -27,46 +28,73 @@ After:
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
-from ircli.formats.plan.patterns import glob
-from ircli.ir import Op, Program, Rewriter, Value
+from ircli.analysis.activations import Activations
+from ircli.analysis.layers import find_layers
+from ircli.formats.plan.patterns import glob, recompute_policies
+from ircli.ir import Op, Program, Rewriter, Value, walk
 from ircli.ir.rewriting.rewriter import clone_ops, live_ops, remove_dead_ops
 from ircli.ir.rewriting.uses import last_reads
 from ircli.pipeline import Pass
 
 from ._lib.modules import find_calls
 from ._lib.preconditions import no_effect_error, require_pure_program
+from ._lib.repeating import repeat_on_demand
 
 
 class Recompute(Pass):
     name = "recompute"
 
     def run(self, program: Program) -> Program:
-        patterns = [glob(pattern) for pattern in program.plan.train.recompute]
-        if not patterns:
+        entries = program.plan.train.recompute
+        if not entries:
             return program
         require_pure_program(program)
         if all(op.origin.phase != "backward" for op in program.ops):
             why, hint = "the program has no backward pass", "set train.loss, and run `backward` first"
             raise no_effect_error(program, "train.recompute", why, hint)
-        forward = [op for op in program.ops if op.origin.phase == "forward"]
-        calls = find_calls(forward, lambda module: any(pattern.fullmatch(module) for pattern in patterns))
-        repeated = _Repeater(program, forward, [span for _, span in calls]).run()
-        return remove_dead_ops(repeated).replace(plan=program.plan.without_train("recompute"))
+        policies = recompute_policies(program, entries)
+        forward = program.replace(ops=tuple(op for op in program.ops if op.origin.phase == "forward"))
+        patterns = [glob(entry) for entry in entries if entry not in policies]
+        calls = find_calls(forward.ops, lambda module: any(pattern.fullmatch(module) for pattern in patterns))
+        spans = [span for _, span in calls]
+        layers = [layer.ops for layer in find_layers(forward)] if policies else []
+        if "full" in policies:
+            if not layers:
+                raise no_effect_error(program, "train.recompute", "no layer is repeated", "name the modules instead")
+            spans += layers
+        if spans:
+            program = _Repeater(program, _inner_ops(forward.ops, spans)).run()
+        if "selective" in policies:
+            activations = Activations(forward)
+            inner = _inner_ops(forward.ops, layers or [range(len(forward.ops))])
+            cheap = [op for ops in inner for op in ops if _is_cheap(op, activations)]
+            program = repeat_on_demand(program, cheap, "recompute")
+        return remove_dead_ops(program).replace(plan=program.plan.without_train("recompute"))
+
+
+def _inner_ops(forward: Sequence[Op], spans: Iterable[range]) -> Iterator[list[Op]]:
+    """For each span, the ops whose results the forward pass reads only there."""
+    last_read = last_reads(forward)
+    for span in spans:
+        yield [op for op in forward[span.start : span.stop] if all(last_read.get(v, 0) < span.stop for v in op.results)]
+
+
+def _is_cheap(op: Op, activations: Activations) -> bool:
+    """Of the products, only those of two activations: the inside of an attention that is spelt out."""
+    if not op.results or op.results[0] not in activations or op.kind.looks_up:
+        return False
+    if any(inner.kind.flop_rule for inner in walk([op])):
+        return len(op.operands) == 2 and not op.regions and all(value in activations for value in op.operands)
+    return True
 
 
 class _Repeater(Rewriter):
-    def __init__(self, program: Program, forward: list[Op], spans: Iterable[range]) -> None:
+    def __init__(self, program: Program, groups: Iterable[list[Op]]) -> None:
         super().__init__(program)
-        last_read = last_reads(forward)
         self.read_later = {value for op in program.ops if op.origin.phase != "forward" for value in op.reads()}
-        self.producers: dict[Value, list[Op]] = {}  # for each inner value, the ops of its module that may be repeated
-        for span in spans:
-            ops = [
-                op for op in forward[span.start : span.stop] if all(last_read.get(v, 0) < span.stop for v in op.results)
-            ]
-            self.producers |= {value: ops for op in ops for value in op.results}
+        self.producers = {value: ops for ops in groups for op in ops for value in op.results}
 
     def visit_all(self, ops: Iterable[Op]) -> None:
         for op in ops:

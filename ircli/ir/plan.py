@@ -151,10 +151,15 @@ class Train(Section):
     schedule: Literal["gpipe", "1f1b", "interleaved", "zero-bubble"] = key(
         "1f1b", "The order in which a pipeline runs its micro-batches."
     )
-    recompute: Sequence[str] = key((), "Patterns for the modules that the backward pass computes again.")
+    recompute: Sequence[str] = key(
+        (),
+        "What the backward pass computes again: `selective` for what is cheap and large, `full` for each repeated "
+        "layer, or patterns for modules.",
+    )
     regather: Sequence[str] = key(
         (), "Mesh axes over which the backward pass gathers an activation again, so that only its shard is kept."
     )
+    overlap: bool = key(False, "Data-parallel communication runs beside compute.")
     precision: FloatDtype | None = key(None, "The float dtype to compute in.")
 
 

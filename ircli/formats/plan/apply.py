@@ -9,7 +9,7 @@ from ircli.formats.detect import read_all
 from ircli.formats.dropout_masks import add_iteration_steps
 from ircli.formats.options import NO_OPTIONS, ReadOptions
 from ircli.formats.plan.overrides import NO_OVERRIDES, Overrides, load_plan
-from ircli.formats.plan.patterns import inputs_by_name, match_names, module_paths
+from ircli.formats.plan.patterns import inputs_by_name, match_names, module_paths, recompute_policies
 from ircli.formats.plan.schema import check_complete
 from ircli.formats.plan.trained import mark_trained
 from ircli.ir import IllFormed, Input, Layout, Mesh, Program, Rewriter
@@ -123,7 +123,10 @@ def _check_names(program: Program, plan: Plan) -> None:
     patterns = [(port.rpartition(":")[0], plan.where("activations", port)) for port in plan.activations]
     if plan.stages and plan.stages.starts:
         patterns += [(start, plan.stages.where("starts", i)) for i, start in enumerate(plan.stages.starts)]
-    patterns += [(module, plan.train.where("recompute", i)) for i, module in enumerate(plan.train.recompute)]
+    policies = recompute_policies(program, plan.train.recompute)
+    for index, entry in enumerate(plan.train.recompute):
+        if entry not in policies:
+            patterns.append((entry, plan.train.where("recompute", index)))
     modules = module_paths(inline_written_calls(program)) if patterns else ()
     for pattern, location in patterns:
         match_names(pattern, modules, "module of the program", location)

@@ -8,6 +8,7 @@ from functools import cache
 from itertools import accumulate
 
 from ircli.ir import Program
+from ircli.ir.rewriting.calls import inline_written_calls
 from ircli.support.errors import InputError, Location, suggest
 
 
@@ -54,3 +55,9 @@ def module_paths(program: Program) -> list[str]:
     """Every module that holds an op, directly or not, in order of first use and each before those inside it."""
     modules = dict.fromkeys(op.origin.module for op in program.walk())
     return list(dict.fromkeys(path for module in modules for path in enclosing_modules(module)))
+
+
+def recompute_policies(program: Program, entries: Collection[str]) -> set[str]:
+    """The entries of `train.recompute` that are no patterns. A module of that very name wins."""
+    policies = {"selective", "full"}.intersection(entries)
+    return policies and policies.difference(module_paths(inline_written_calls(program)))
