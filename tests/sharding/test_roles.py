@@ -87,10 +87,11 @@ def test_ranks_share_a_key_head_where_there_are_too_few():
     assert [boxes(rank, "b")[0][0] for rank in ranks] == [(0, 4), (0, 4), (4, 8), (4, 8)]
 
 
+@pytest.mark.parametrize("sequence", ["false", "true"])
 @pytest.mark.parametrize("stage", [1, 2, 3])
-def test_a_fused_weight_under_zero_and_micro_batches(stage):
+def test_a_fused_weight_under_zero_and_micro_batches(stage, sequence):
     train = f", micro_batches: 2, zero: {{stage: {stage}, axis: dp}}"
-    ranks = proved_ranks(decoder("dp=2, tp=2", "{data: dp, tensor: tp}", "split", train=train))
+    ranks = proved_ranks(decoder("dp=2, tp=2", f"{{data: dp, tensor: tp, sequence: {sequence}}}", "split", train=train))
     assert boxes(ranks[2], "ids") == [((2, 4), (0, 8))]
 
 

@@ -136,6 +136,8 @@ class LayoutGraph:
         rule, mesh = rule_of(op), op.mesh or self.home
         operands = [self.edges.get(value) for value in op.operands]
         written = [*zip(rule.operands, op.needs or ()), *zip(rule.results, [value.layout for value in op.results])]
+        if op.kind is segment_sum and (axes := self.table_axes.get(op.results[0].shape)):
+            written.append((rule.results[0], Layout(mesh, (tuple(axes), *[()] * (len(op.results[0].shape) - 1)))))
         hints = tuple([(dims, layout) for dims, layout in written if layout and layout.dims])
         limit = least_work(rule, mesh, tuple([e and e.held for e in operands])) if op.kind.flop_rule else None
         constrained = op.needs is None and any(_is_constraint(value.layout) for value in op.results)
