@@ -28,11 +28,29 @@ After:
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 
 from ircli.formats.plan.trained import GRADIENT_SUFFIX
-from ircli.ir import Input, Number, Op, Origin, Output, Program, Rewriter, Shard, Sym, TensorType, Value, dtypes, plan
+from ircli.ir import (
+    Input,
+    Layout,
+    Mesh,
+    Number,
+    Op,
+    Origin,
+    Output,
+    Program,
+    Rewriter,
+    Shard,
+    Sym,
+    TensorType,
+    Value,
+    dtypes,
+    plan,
+)
+from ircli.ir.ports import PortKey
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ir.rewriting.uses import first_reads
 from ircli.ops.elementwise import equal, minimum, power, sqrt, square, where
@@ -40,6 +58,7 @@ from ircli.ops.nn import iteration_step
 from ircli.ops.optimizers import adam, sgd
 from ircli.ops.reduction import sum_
 from ircli.ops.storage import PORT
+from ircli.ops.structure import reshard
 from ircli.pipeline import Pass
 from ircli.support.errors import InputError
 
@@ -69,6 +88,10 @@ class _Step(Rewriter):
         self.origin = Origin(plan_location(program, "train"), phase="optimizer")
         self.inputs = {(entry.name, entry.shard): entry for entry in program.inputs}
         self.inputs |= {(e.name, e.shard): e for e in reversed(program.inputs) if not e.stop_gradient}
+        self.copies: defaultdict[PortKey, dict[Mesh | None, Input]] = defaultdict(dict)  # the first on each mesh
+        for entry in filter(lambda entry: entry.is_trained, program.inputs):
+            layout = entry.value.layout
+            self.copies[entry.name, entry.shard].setdefault(layout.mesh if layout else None, entry)
         self.state_types: dict[Value, TensorType] = {}  # laid out as the gradient is wanted, or as the parameter is
         self.added: list[Input] = []
         self.updates: list[Output] = []
@@ -90,7 +113,8 @@ class _Step(Rewriter):
         limit = program.plan.train.clip_norm
         self.apply(self.clip(gradients, limit) if limit else gradients)
         for entry in unreached:
-            self.update(entry.name, self.builder.sym(entry.value), entry.shard)
+            for copy in self.copies[entry.name, entry.shard].values():
+                self.update(entry.name, self.builder.sym(copy.value), entry.shard)
         kept = [o for o in program.outputs if o.update or ((o.name, o.shard) in outputs and _outlives_the_step(o))]
         stepping = program.replace(
             inputs=(*map(self.set_planned_lr, program.inputs), *self.added),
@@ -126,10 +150,24 @@ class _Step(Rewriter):
         self.stand_apart("optimizer.power")
         betas = () if self.settings.kind == "sgd" else self.settings.betas
         powers = [power(float(beta), step.astype(self.scalar_dtype)) for beta in betas]
-        for entry, gradient in gradients:
+        for entry, gradient in (pair for each in gradients for pair in self.for_each_stage(*each)):
             self.stand_by(entry, "new")
             new = self.adam_step(entry, gradient, betas, powers) if betas else self.sgd_step(entry, gradient)
             self.update(entry.name, new, entry.shard)
+
+    def for_each_stage(self, entry: Input, gradient: Sym) -> Iterator[tuple[Input, Sym]]:
+        """Each stage updates its own copy of a tied weight from the one summed gradient, so the copies stay equal."""
+        yield entry, gradient
+        for copy in self.copies[entry.name, entry.shard].values():
+            own, wanted = copy.value.layout, self.state_types[entry.value].layout
+            if copy is not entry and own and wanted and own.mesh.root is wanted.mesh.root:
+                type_ = self.state_types[copy.value] = copy.value.tensor.laid_out(Layout(own.mesh, wanted.dims))
+                self.stand_by(copy, "grad")
+                self.builder.origin = self.builder.origin._replace(reason=f"each stage updates its `{entry.name}`")
+                yield copy, self.builder.sym(self.builder.emit(reshard, [gradient.value], types=[type_])[0])
+            elif copy is not entry:
+                self.state_types[copy.value] = copy.value.tensor
+                yield copy, gradient
 
     def visit(self, op: Op) -> None:
         lacks_step = op.kind.operands[len(op.operands) :] == ("step?",)
@@ -149,7 +187,7 @@ class _Step(Rewriter):
 
     def state(self, name: str, type_: TensorType, init: Number, shard: Shard | None = None) -> Sym:
         """A new input, or the program's own of that name: declaring it is how to give state a layout."""
-        entry = self.inputs.get((name, shard))
+        entry = self.inputs.pop((name, shard), None)  # a second copy of a tied weight gets state of its own
         if entry is None:
             entry = Input(
                 name, self.builder.value(type_, name), True, True, init, shard=shard, location=self.origin.location
@@ -177,6 +215,7 @@ class _Step(Rewriter):
     def clip(self, gradients: Sequence[tuple[Input, Sym]], limit: float) -> list[tuple[Input, Sym]]:
         """The squares are summed in the order in which the weights are used, so one number passes each stage."""
         used = first_reads(self.program.ops)
+        gradients = [(entry, self.shard_as_state(entry, gradient)) for entry, gradient in gradients]
         total = None
         for entry, gradient in sorted(gradients, key=lambda pair: used.get(pair[0].value, 0)):
             self.stand_by(entry, "norm")
@@ -190,6 +229,15 @@ class _Step(Rewriter):
             self.stand_by(entry, "clipped")
             scaled.append((entry, (gradient * scale).astype(gradient.dtype)))
         return scaled
+
+    def shard_as_state(self, entry: Input, gradient: Sym) -> Sym:
+        """With two readers, the norm and the update, the gradient of a sharded weight might else be made whole."""
+        layout = self.state_types[entry.value].layout
+        if not layout or not layout.closed or not layout.axes or layout.partial or gradient.value.layout is layout:
+            return gradient
+        self.stand_by(entry, "grad")
+        self.builder.origin = self.builder.origin._replace(phase="backward", reason="it is sharded as its weight is")
+        return self.builder.sym(self.builder.emit(reshard, [gradient.value], types=[gradient.type.laid_out(layout)])[0])
 
     def sgd_step(self, entry: Input, gradient: Sym) -> Sym:
         param = self.builder.sym(entry.value)

@@ -33,7 +33,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ircli.analysis.activations import Activations
 from ircli.analysis.layers import find_layers
 from ircli.formats.plan.patterns import glob, recompute_policies
-from ircli.ir import Op, Program, Rewriter, Value, walk
+from ircli.ir import Op, Program, Rewriter, walk
 from ircli.ir.rewriting.rewriter import clone_ops, live_ops, remove_dead_ops
 from ircli.ir.rewriting.uses import last_reads
 from ircli.pipeline import Pass

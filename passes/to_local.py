@@ -89,6 +89,7 @@ def _require_plan_carried_out(program: Program) -> None:
         ("train.regather", train.regather, "partition"),
         ("train.optimizer", train.optimizer, "optimizer"),
         ("train.micro_batches", train.micro_batches > 1, "schedule"),
+        ("train.overlap", train.overlap, "overlap"),
     ):
         if is_left:
             raise no_effect_error(program, key, "no pass has carried it out", f"run `{name}` first")

@@ -3,7 +3,8 @@
 Runs between `backward` and `optimizer`. Each gradient is wanted sharded over the ZeRO axes as well, along one
 dimension, so it is reduce-scattered, and the optimizer's state takes that layout. At stage 2 `schedule` does that
 after each micro-batch. At stage 3 the parameter itself is sharded so: it is gathered just before its first use, and
-again for the backward pass. A master weight that is read only through a cast is sharded at every stage.
+again for the backward pass, and so is a frozen weight. A master weight that is read only through a cast is sharded at
+every stage.
 
 Before:
     program p mesh(dp=2, tp=2) {
@@ -30,7 +31,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ircli.formats.plan.trained import GRADIENT_SUFFIX
-from ircli.ir import Attrs, Layout, Op, Program, Rewriter, Shape, Value
+from ircli.ir import Attrs, Input, Layout, Op, Program, Rewriter, Shape, Value
 from ircli.ir.mesh import count_shards
 from ircli.ir.rewriting.uses import users_of
 from ircli.ops.elementwise import cast, identity
@@ -39,6 +40,7 @@ from ircli.pipeline import Pass
 from ircli.sharding.axes import is_free
 
 from ._lib.preconditions import no_effect_error, require_pure_program
+from ._lib.repeating import repeat_on_demand
 
 _REASON = "ZeRO keeps a"  # stored programs are known by these words
 
@@ -51,7 +53,21 @@ class Zero(Pass):
         if not zero.stage:
             return program
         require_pure_program(program)
-        return _Sharder(program, zero.stage, zero.axis).run()
+        return _Sharder(_repeat_forms(program) if zero.stage == 3 else program, zero.stage, zero.axis).run()
+
+
+def _repeat_forms(program: Program) -> Program:
+    """The backward pass makes its own transposes and views of a weight: the forward ones would keep it gathered."""
+    forms = {entry.value for entry in program.inputs if entry.is_weight}
+    weights, ops = set(forms), []
+    for op in program.ops:
+        if op.origin.phase == "forward" and len(op.operands) == 1 and op.operands[0] in forms:
+            if op.kind is cast and op.operands[0] in weights:
+                forms.update(op.results)  # it is made anew with each gather
+            elif op.kind is cast or op.kind.is_view:
+                forms.update(op.results)
+                ops.append(op)
+    return repeat_on_demand(program, ops, "backward")
 
 
 def require_carried_out(program: Program) -> None:
@@ -97,13 +113,18 @@ class _Sharder(Rewriter):
         super().__init__(program)
         self.stage = stage
         outputs = {output.name for output in program.outputs}
+        users = users_of(program.ops)
+        trains = any(entry.name + GRADIENT_SUFFIX in outputs for entry in program.inputs)
+
+        def is_frozen(entry: Input) -> bool:
+            return entry.is_weight and entry.stop_gradient and entry.name not in outputs and bool(users[entry.value])
+
         self.layouts = {
             entry.value: layouts
             for entry in program.inputs
-            if entry.name + GRADIENT_SUFFIX in outputs
+            if (entry.name + GRADIENT_SUFFIX in outputs or (stage == 3 and trains and is_frozen(entry)))
             and (layouts := _layouts(entry.value.layout or Layout(program.mesh), entry.value.shape, axes))
         }
-        users = users_of(program.ops)
         self.casts = {weight: users[weight][0] for weight in self.layouts if _are_one_cast(users[weight])}
         self.sharded = {weight for weight in self.layouts if stage == 3 or weight in self.casts}
         # What the program computes with, for each parameter that is kept sharded.
@@ -119,7 +140,7 @@ class _Sharder(Rewriter):
         self.visit_all(program.ops)
         wanted = {
             (e.name + GRADIENT_SUFFIX, e.shard): self.layouts[e.value].kept
-            for e in program.inputs
+            for e in reversed(program.inputs)  # a tied weight's gradient is summed where its first copy is
             if e.value in self.layouts
         }
         outputs = []

@@ -54,6 +54,7 @@ mesh_reduce_scatter = _step(
 )
 mesh_exchange = _step("exchange", "Each rank fetches the boxes that it lacks, from any mesh.")
 mesh_defer = _step("defer", "Makes a value the terms of the partial reduction that the result declares.")
+mesh_wait = _step("wait", "The results of a collective, which runs beside other ops until here.", True)
 
 remote = OpDef("remote", "", "Stands for a value that only other ranks hold.")
 

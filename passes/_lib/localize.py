@@ -5,7 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ircli.ir import Box, Builder, Layout, Literal, Op, OpDef, Strip, TensorType, Transfer, Value, lookup, rule_of
+from ircli.ir import (
+    Attrs,
+    Box,
+    Builder,
+    Layout,
+    Literal,
+    Op,
+    OpDef,
+    Strip,
+    TensorType,
+    Transfer,
+    Value,
+    lookup,
+    rule_of,
+)
 from ircli.ir.boxes import extent, full_box, relative_box, with_span
 from ircli.ir.layout import format_axes
 from ircli.ir.mesh import count_shards
@@ -30,6 +44,8 @@ class LocalSteps:
         """This rank's shards of the results, from its `shards` of the operands."""
         local, source, target = shards[0], op.operands[0].tensor, op.results[0].tensor
         first = len(self.builder.ops)
+        if op.kind is structure.mesh_wait:
+            return self.wait(shards)
         if op.kind is structure.mesh_slice:
             result = self.slice_box(
                 local, relative_box(local_shard(target, self.rank).box, local_shard(source, self.rank).box)
@@ -67,6 +83,15 @@ class LocalSteps:
         self.name_group(over, group)
         kind, names = lookup(op.kind.name.removeprefix("mesh.")), [value.name for value in op.results]
         return self.builder.emit(kind, operands, {"group": group, **attrs}, names=names)
+
+    def wait(self, results: Sequence[Value]) -> Sequence[Value]:
+        """Makes the collective that yields `results` asynchronous, unless nothing has run beside it."""
+        ops = self.builder.ops
+        index = next((index for index in reversed(range(len(ops))) if results[0] in ops[index].results), None)
+        if index is not None and index < len(ops) - 1 and ops[index].kind.is_collective:
+            ops[index] = ops[index].replace(attrs=Attrs(ops[index].attrs | {"use_calc_stream": False}))
+            self.builder.emit(collectives.wait, results)
+        return results
 
     def name_group(self, over: str, group: tuple[int, ...]) -> None:
         if group not in self.groups.values():

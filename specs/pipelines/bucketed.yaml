@@ -13,8 +13,10 @@ passes:
   - propagate
   - partition
   - lower-reshards
+  - rematerialize
   - schedule
   - bucket-collectives
+  - overlap
   # Per rank.
   - remove-other-rank-ops
   - merge-inputs

@@ -13,7 +13,9 @@ passes:
   - propagate
   - partition
   - lower-reshards
+  - rematerialize
   - schedule
+  - overlap
   # Per rank.
   - remove-other-rank-ops
   - merge-inputs

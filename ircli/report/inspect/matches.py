@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ircli.formats.plan.patterns import enclosing_modules, glob, inputs_by_name, module_paths
+from ircli.formats.plan.patterns import enclosing_modules, glob, inputs_by_name, module_paths, recompute_policies
 from ircli.formats.plan.trained import can_train
 from ircli.ir import Program
 from ircli.ir.plan import Plan
@@ -48,12 +48,14 @@ def match_patterns(program: Program, plan: Plan) -> list[Match]:
 
     starts = plan.stages and plan.stages.starts
     inner = _inside_others([module for pattern in plan.train.recompute for module in match_outermost(pattern)])
+    policies = recompute_policies(program, plan.train.recompute)
+    recomputed = _match_in_order(plan, "train.recompute", plan.train.recompute, match_outermost, taken=inner)
     return [
         *_match_in_order(plan, "shard", plan.shard, match_inputs),
         *_match_in_order(plan, "activations", plan.activations, match_ports),
         *_match_in_order(plan, "stages.starts", starts or (), lambda pattern: match_outermost(pattern)[:1]),
         *_match_in_order(plan, "train.params", plan.train.params, match_trained),
-        *_match_in_order(plan, "train.recompute", plan.train.recompute, match_outermost, taken=inner),
+        *(match for match in recomputed if match.pattern not in policies),
     ]
 
 

@@ -44,13 +44,17 @@ class LayoutGraph:
         self.detours_from = self.first_free_dim if detours else None
         self.halos, self.could_exchange_halo = halos, False
         self.program = program.replace(ops=self.add_all(program.ops))
-        owners = {(entry.name, entry.shard): node for entry, node in reversed(list(zip(program.inputs, inputs)))}
+        owners: dict[PortKey, list[Node]] = {}
+        for entry, node in zip(program.inputs, inputs):
+            owners.setdefault((entry.name, entry.shard), []).append(node)
         self.outputs = [self.add_output(output, owners) for output in program.outputs]
 
-    def add_output(self, output: Output, inputs: Mapping[PortKey, Node]) -> Node:
+    def add_output(self, output: Output, inputs: Mapping[PortKey, Sequence[Node]]) -> Node:
         if not output.update or output.layout is not None:
             return self.add_group(output.layout or Layout(self.layout(output.value).mesh), [output.value])
-        node = inputs[output.name, output.shard]  # an input keeps its layout from step to step
+        # An input keeps its layout from step to step. Each stage updates its own copy of a tied weight.
+        copies, mesh = inputs[output.name, output.shard], self.layout(output.value).mesh
+        node = next((copy for copy in copies if copy.layout.mesh is mesh), copies[0])
         node.attach(operands=[self.edges[output.value]])
         return node
 

@@ -30,7 +30,7 @@ def place(program: Program) -> Program:
     """Gives every value a layout, if only an open one, that says where it lives. The program has no vectors.
 
     An op runs with its weights, or else with its latest operand. What is unconstrained goes where it is
-    read: inputs, masks and tables are repeated on each mesh that reads them, which moves no bytes, while
+    read: inputs, weights, masks and tables are repeated on each mesh that reads them, which moves no bytes, while
     anything computed from weights goes to its first user alone. A program on one mesh is left as it is.
     """
     meshes = {layout.mesh for layout in program.layouts()}
@@ -54,12 +54,11 @@ class _Placer:
     def run(self) -> Program:
         program = self.program
         updated = {output.name for output in program.outputs if output.update}
-        trains = "train" in program.plan.given
         for entry in program.inputs:
             self.assign(entry.value, self.stated_mesh(entry.value.layout), weight=entry.is_weight)
             if entry.is_weight:
                 self.from_weights.add(entry.value)
-            if entry.name in updated or (entry.is_weight and not entry.stop_gradient and trains):
+            if entry.name in updated:
                 self.single.add(entry.value)
         self.assign_forwards(program.ops)
         for output in program.outputs:
