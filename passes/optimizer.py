@@ -215,7 +215,6 @@ class _Step(Rewriter):
     def clip(self, gradients: Sequence[tuple[Input, Sym]], limit: float) -> list[tuple[Input, Sym]]:
         """The squares are summed in the order in which the weights are used, so one number passes each stage."""
         used = first_reads(self.program.ops)
-        gradients = [(entry, self.shard_as_state(entry, gradient)) for entry, gradient in gradients]
         total = None
         for entry, gradient in sorted(gradients, key=lambda pair: used.get(pair[0].value, 0)):
             self.stand_by(entry, "norm")
@@ -229,15 +228,6 @@ class _Step(Rewriter):
             self.stand_by(entry, "clipped")
             scaled.append((entry, (gradient * scale).astype(gradient.dtype)))
         return scaled
-
-    def shard_as_state(self, entry: Input, gradient: Sym) -> Sym:
-        """With two readers, the norm and the update, the gradient of a sharded weight might else be made whole."""
-        layout = self.state_types[entry.value].layout
-        if not layout or not layout.closed or not layout.axes or layout.partial or gradient.value.layout is layout:
-            return gradient
-        self.stand_by(entry, "grad")
-        self.builder.origin = self.builder.origin._replace(phase="backward", reason="it is sharded as its weight is")
-        return self.builder.sym(self.builder.emit(reshard, [gradient.value], types=[gradient.type.laid_out(layout)])[0])
 
     def sgd_step(self, entry: Input, gradient: Sym) -> Sym:
         param = self.builder.sym(entry.value)
