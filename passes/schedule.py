@@ -54,6 +54,7 @@ from ircli.support.text import format_count
 from ._lib.preconditions import no_effect_error, plan_location, require_lowered, require_pure_program
 from ._schedule.orders import Device, device_order, timeline
 from ._schedule.tasks import Function, Rows, Step, Task, split_into_tasks
+from ._schedule.widening import widen_sums
 
 
 class Schedule(Pass):
@@ -75,10 +76,12 @@ class Schedule(Pass):
 
 class _Scheduler(Rewriter):
     def __init__(self, program: Program, train: Train) -> None:
-        super().__init__(program)
         self.where = plan_location(program, "train", "micro_batches")
         self.schedule, zero = train.schedule, train.zero.stage
         self.rows = batch_rows(program, zero >= 2, self.where)
+        if (widened := widen_sums(program, self.rows.sums)) is not program:
+            program, self.rows = widened, batch_rows(widened, zero >= 2, self.where)
+        super().__init__(program)
         self.step = Step(program, self.rows, self.builder, zero == 3)
         self.micro_batches = self.split_rows(self.rows.batch // self.step.blocks, train.micro_batches)
         self.tasks = split_into_tasks(self.rows, self.schedule == "zero-bubble")

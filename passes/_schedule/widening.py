@@ -7,19 +7,24 @@ from collections.abc import Iterable
 from ircli.ir import Op, Program, Rewriter, TensorType, Value, dtypes
 from ircli.ir.rewriting.uses import users_of
 from ircli.ops.elementwise import add, cast
-from ircli.ops.indexing import segment_sum
-from ircli.ops.reduction import sum_
 
 
 def widen_sums(program: Program, sums: Iterable[Value]) -> Program:
-    """A half-precision sum that is only added up and moved on its way to a cast to f32 is cast at once."""
+    """A half-precision sum that only leads to a cast to f32 is cast at once. It stays f32 while it is added and moved.
+
+    Any other op on the way reads it as it was, which a partial value cannot be made again.
+    """
     users, outputs = users_of(program.ops), {output.value for output in program.outputs}
 
     def leads_to_cast(value: Value) -> bool:
-        while len(users[value]) == 1 and value not in outputs:
+        is_wide = True
+        while len(users[value]) == 1 and len(users[value][0].results) == 1 and value not in outputs:
             (op,) = users[value]
-            if op.kind is cast or not _passes_on(op):
-                return op.kind is cast and op.results[0].dtype == "f32"
+            if op.kind is cast:
+                return op.results[0].dtype == "f32"
+            if op.regions or (is_wide and not _passes_on(op) and value.layout and value.layout.partial):
+                return False
+            is_wide &= _passes_on(op)
             (value,) = op.results
         return False
 
@@ -28,29 +33,34 @@ def widen_sums(program: Program, sums: Iterable[Value]) -> Program:
 
 
 def _passes_on(op: Op) -> bool:
-    kind = op.kind
-    return len(op.results) == 1 and (kind in (add, sum_, segment_sum) or kind.is_reshard or kind.is_view)
+    return op.kind is add or op.kind.is_reshard or op.kind.is_view
 
 
 class _Widener(Rewriter):
     def __init__(self, program: Program, narrow: set[Value]) -> None:
         super().__init__(program)
         self.narrow = narrow
-        self.wide: set[Value] = set()
+        self.wide: dict[Value, str] = {}  # with the dtype that it had
 
     def visit(self, op: Op) -> None:
-        if not self.wide.isdisjoint(op.operands):
+        self.stand_at(op, "gradients are accumulated in f32")
+        if not self.wide.keys().isdisjoint(op.operands):
             if op.kind is cast:
                 return self.replace(op.results, op.operands)
-            op = op.replace(results=[self.retype(value, _wide(value)) for value in op.results])
-            self.wide.update(op.results)
+            if _passes_on(op):
+                (result,) = op.results
+                op = op.replace(results=[self.retype(result, _in_dtype(result, "f32"))])
+                self.wide[op.results[0]] = result.dtype
+            else:
+                op = op.replace(operands=[self.cast(x, self.wide[x]) if x in self.wide else x for x in op.operands])
         self.keep(op)
         for value in filter(self.narrow.__contains__, op.results):
-            builder = self.stand_at(op, "gradients are accumulated in f32")
-            wide = builder.emit(cast, [value], {"dtype": "f32"}, types=[_wide(value)])
-            self.replace([value], wide)
-            self.wide.update(wide)
+            self.replace([value], [wide := self.cast(value, "f32")])
+            self.wide[wide] = value.dtype
+
+    def cast(self, value: Value, dtype: str) -> Value:
+        return self.builder.emit(cast, [value], {"dtype": dtype}, types=[_in_dtype(value, dtype)])[0]
 
 
-def _wide(value: Value) -> TensorType:
-    return TensorType(value.shape, "f32", value.layout)
+def _in_dtype(value: Value, dtype: str) -> TensorType:
+    return TensorType(value.shape, dtype, value.layout)
