@@ -70,7 +70,7 @@ def test_a_pipeline_that_leaves_a_key_undone(name):
 def test_what_any_pass_leaves_can_be_read_and_finished():
     whole = program(MODEL + FULL, "pp=2, dp=2")
     passes, expected = read_pipeline("default")[1], ircli.partition(whole)
-    for done in range([step.name for step in passes].index("remove-other-rank-ops")):
+    for done in range([step.name for step in passes].index("schedule") + 1):
         stored = ircli.parse(ircli.write(ircli.optimize(whole, passes[:done])))
         assert ircli.diff(ircli.partition(stored, passes=passes[done:]), expected).equal
         assert ircli.partition(stored)
