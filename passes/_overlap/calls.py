@@ -68,7 +68,8 @@ class _Mover:
         """A function is defined just before its first call, since it may read what an earlier call now yields."""
         moved = {op for found in (self.before, self.after) for ops in found.values() for op in ops}
         undefined = {op.attrs["name"]: op for op in self.program.ops if op.kind is function}
-        definitions, ops = dict(undefined), []
+        definitions = dict(undefined)
+        ops: list[Op] = []
         for op in self.program.ops:
             if op in self.before or op in self.after:
                 ops += self.extend(op, definitions[op.attrs["function"]])

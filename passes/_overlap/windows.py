@@ -45,7 +45,7 @@ class _Overlapper:
 
     def reorder(self, ops: Sequence[Op]) -> tuple[Op, ...]:
         critical = _lead_to_products(ops)
-        reordered = []
+        reordered: list[Op] = []
         for run in _runs(ops):
             reordered += self.delay_reductions(self.prefetch(run), critical)
         return tuple(reordered)
@@ -79,8 +79,8 @@ class _Overlapper:
 
         ahead: defaultdict[Op, list[Op]] = defaultdict(list)
         waits, moved = {}, set()
-        for each in gathers.values():
-            chains = {op: chain for op in each if (chain := preparation(op)) is not None}
+        for own in gathers.values():
+            chains = {op: chain for op in own if (chain := preparation(op)) is not None}
             order = list(chains)
             for index, op in enumerate(order):
                 start, waits[op] = self.split(op)
