@@ -13,9 +13,9 @@ Before:
 After:
     program p mesh(tp=2) {
       input x : f32[4]
-      own.1 = slice(x, axis=0, start=0, stop=2) : f32[2]
-      own.2 = slice(x, axis=0, start=2, stop=4) : f32[2]
-      y.1 = add(own.1, own.2) : f32[2]
+      own.1 = slice(x, start=0, stop=2)
+      own.2 = slice(x, start=2, stop=4)
+      y.1 = add(own.1, own.2)
       output y = y.1
     }
 """
