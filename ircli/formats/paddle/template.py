@@ -112,8 +112,10 @@ class _Lowering:
         )
         for index, operand in use.rule.writes.items():
             value, target = results[index], self.operands[operand]
-            if isinstance(value, Value) and isinstance(target, Sym) and value is not target.value:
+            if isinstance(value, Value) and isinstance(target, Sym):
                 results[index] = self.write(value, target.value)
+            elif isinstance(value, tuple) and isinstance(target, list):
+                results[index] = tuple(new and self.write(new, old.value) for new, old in zip(value, target))
         ops = self.needed_ops(results)
         if any(isinstance(slot, list) for slot in (*self.operands, *built)):
             ops = [part for op in ops for part in self.with_vectors(op)]
@@ -125,7 +127,7 @@ class _Lowering:
         ops = [self.with_needs(op) for op in live_ops(self.builder.ops, live)]
         live -= {*self.needs, *(value for op in ops for value in op.results)}
         if not all(isinstance(value, Literal) for value in live):
-            raise InputError("ircli cannot compute this gradient from the operands that it is given")
+            raise Unsupported("with operands from which ircli cannot compute the gradient")
         return ops
 
     def build(self) -> list[Built]:
@@ -152,6 +154,8 @@ class _Lowering:
             if built is self.operands[writes[index]]:
                 return built.value
             declared, copies = declared or Declared(built.shape, built.dtype), False
+            if isinstance(declared, Declared) and built.dtype in dtypes.HALVES and declared.dtype == "f32":
+                declared = declared._replace(dtype=built.dtype)  # `momentum_` states its master weight's dtype
         if built is None or declared is None:
             return None
         if isinstance(built, Sym):
@@ -183,6 +187,8 @@ class _Lowering:
         return result
 
     def write(self, value: Value, target: Value) -> Value:
+        if value is target:
+            return value
         if value.type.bare is not target.type.bare:
             hint = "are the two sharded differently over the ranks? Then a reshard is missing before this op"
             raise IllFormed(
