@@ -38,22 +38,19 @@ After:
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
-from ircli.analysis.batch_rows import batch_rows, sharding_axes
+from ircli.analysis.batch_rows import batch_rows
 from ircli.ir import Mesh, Op, Origin, Program, Rewriter, Value
-from ircli.ir.layout import format_axes
 from ircli.ir.plan import Train
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ops.creation import full
-from ircli.ops.scheduling import call, function, mesh_rows
+from ircli.ops.scheduling import call, function
 from ircli.pipeline import Pass
-from ircli.support.errors import InputError
-from ircli.support.text import format_count
 
 from ._lib.preconditions import no_effect_error, plan_location, require_lowered, require_pure_program
+from ._schedule.micro_batches import split_rows
 from ._schedule.orders import Device, device_order, timeline
-from ._schedule.tasks import Function, Rows, Step, Task, split_into_tasks
+from ._schedule.tasks import Function, Step, Task, split_into_tasks
 
 
 class Schedule(Pass):
@@ -80,19 +77,10 @@ class _Scheduler(Rewriter):
         self.schedule, zero = train.schedule, train.zero.stage
         self.rows = batch_rows(program, zero >= 2, self.where)
         self.step = Step(program, self.rows, self.builder, zero == 3)
-        self.micro_batches = self.split_rows(self.rows.batch // self.step.blocks, train.micro_batches)
+        self.micro_batches = split_rows(self.rows, train.micro_batches, self.where)
         self.tasks = split_into_tasks(self.rows, self.schedule == "zero-bubble")
         self.functions: dict[tuple[Task, int], tuple[str, Function]] = {}  # by micro-batch
         self.parts: dict[tuple[Value, int | None, int], Value] = {}  # by dimension, if sliced, and micro-batch
-
-    def split_rows(self, rows: int, count: int) -> list[Rows]:
-        """The first micro-batches have one row more, where the rows do not divide."""
-        if count > rows:
-            message = f"a rank has {format_count(rows, 'row')} of the batch, too few for {count} micro-batches"
-            raise InputError(message, self.where, "use fewer micro-batches, or a larger batch")
-        size, extra = divmod(rows, count)
-        sizes = [size + 1] * extra + [size] * (count - extra)
-        return [Rows(start, stop, rows) for start, stop in pairwise([0, *accumulate(sizes)])]
 
     def run(self) -> Program:
         self.builder.ops += self.rows.early
@@ -139,7 +127,7 @@ class _Scheduler(Rewriter):
             placed = any(op.kind.is_random for op in task.ops)
             variants: dict[object, tuple[str, Function]] = {}
             for index, rows in enumerate(self.micro_batches):
-                key = rows if placed else rows.stop - rows.start
+                key = rows if placed else rows.size
                 if key not in variants:
                     name = f"{_task_name(task)}{number}" + (f"_{index}" if index else "")
                     variants[key] = name, Function(task, self.step, rows)
@@ -153,18 +141,8 @@ class _Scheduler(Rewriter):
             return self.parts[value, None, index]
         assert dim is not None
         if (value, dim, index) not in self.parts:
-            if sharding_axes(value, dim) != self.rows.axes:
-                axes = format_axes(self.rows.axes or ())
-                message = f"the rows of `{value.name}` are not sharded over [{axes}] as the others are"
-                hint = "with micro-batches, shard the batch over the same axes throughout"
-                raise InputError(message, self.where, hint)
-            rows, builder = self.micro_batches[index], self.builder
-            unit = value.shape[dim] // self.rows.batch
-            attrs = {"axis": dim, "start": rows.start * unit, "stop": rows.stop * unit, "blocks": self.step.blocks}
-            builder.origin, builder.stem = Origin(self.where, reason=f"micro-batch {index}"), value.name
-            (self.parts[value, dim, index],) = builder.emit(
-                mesh_rows, [value], attrs, types=[rows.of_type(value.tensor, dim)]
-            )
+            self.builder.origin, self.builder.stem = Origin(self.where, reason=f"micro-batch {index}"), value.name
+            self.parts[value, dim, index] = self.micro_batches[index].take(self.builder, value, dim)
         return self.parts[value, dim, index]
 
     def call(self, task: Task, index: int, chunk: int) -> None:

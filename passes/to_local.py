@@ -188,11 +188,8 @@ def _for_one_block(op: Op, results: tuple[Value, ...], rank: int) -> Op:
     if op.kind is mesh_rows:
         del attrs["blocks"]
         return op.replace(kind=slice_, results=results, attrs=slice_.bind(attrs, len(local.shape)))
-    box, shape = local_shard(op.results[0].tensor, rank).box, op.results[0].shape
-    starts = zip(attrs["offset"], box, attrs["within"], shape)
-    attrs["offset"] = tuple(
-        offset + start * full_size // max(size, 1) for offset, (start, _), full_size, size in starts
-    )
+    box = local_shard(TensorType(attrs["within"], local.dtype, op.results[0].layout), rank).box
+    attrs["offset"] = tuple(offset + start for offset, (start, _) in zip(attrs["offset"], box))
     return op.replace(kind=dropout, results=results, attrs=dropout.bind(attrs, len(local.shape)))
 
 

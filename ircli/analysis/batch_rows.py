@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from functools import reduce
-from operator import or_
+from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from ircli.ir import Op, Program, Rule, Site, Value, rule_of
+from ircli.analysis.activations import Activations
+from ircli.analysis.dimensions import Dataflow, find_batch, link_by_rule
+from ircli.ir import Op, Program, Site, Value, rule_of
 from ircli.ir.boxes import full_box
 from ircli.ir.dtypes import WIDTH
-from ircli.ir.layout import Axes, format_axes
-from ircli.ir.mesh import count_shards
 from ircli.ir.rewriting.uses import users_of
 from ircli.ops.elementwise import cast
 from ircli.ops.nn import dropout
@@ -36,19 +33,10 @@ def row_dims(op: Op, position: int, dim: int, batch: int) -> Dims | None:
     if op.regions or op.kind.accepts_stacks:
         return None
     rule = rule_of(op)
-    tensors = [[_major(rule, factors) for factors in dims] for dims in rule.operands + rule.results]
-    factor = tensors[position][dim]
-    if factor is None or factor in rule.whole or rule.sizes[factor] % batch:
+    link = link_by_rule(rule, position, dim)
+    if link is None or link.size % batch or (link.reduces and rule.reduction != "sum"):
         return None
-    if factor in rule.reduced and rule.reduction != "sum":
-        return None
-    if any(factor in factors and _major(rule, factors) != factor for factors in rule.compound):
-        return None
-    return [majors.index(factor) if factor in majors else None for majors in tensors]
-
-
-def _major(rule: Rule, factors: tuple[int, ...]) -> int | None:
-    return next((factor for factor in factors if rule.sizes[factor] > 1), None)
+    return list(link.dims)
 
 
 def site_of(op: Op, dims: Dims, start: int, stop: int, of: int) -> Site:
@@ -69,29 +57,14 @@ def depends_on_position(op: Op, dims: Dims, batch: int) -> bool:
 
 
 def batch_rows(program: Program, scatters: bool, where: Location) -> BatchRows:
-    """The batch is dimension 0 of the input that the most ops depend on, and of the others that have its size.
-
-    A mask may have that size by chance. So if they couple the rows, the others get theirs from their users.
-    """
-    data = [entry.value for entry in program.inputs if not entry.param and entry.value.shape[:1] > (1,)]
-    sources = {value: 1 << index for index, value in enumerate(data)}
-    for op in program.ops:
-        sources.update(dict.fromkeys(op.results, reduce(or_, (sources.get(value, 0) for value in op.reads()), 0)))
-    counts = Counter(sources.values())
-
-    def weight(value: Value) -> tuple[bool, int, int]:
-        reach = sum(count for mask, count in counts.items() if mask & sources[value])
-        return bool(sharding_axes(value, 0)), 4 * reach // counts.total(), value.tensor.ndim
-
-    main, rows = max(data, key=weight, default=None), None
-    if main:
-        try:
-            rows = BatchRows(program, [value for value in data if value.shape[0] == main.shape[0]], scatters, where)
-        except InputError:
-            rows = BatchRows(program, [main], scatters, where)
+    forward = program.replace(ops=tuple(op for op in program.ops if op.origin.phase == "forward"))
+    found = find_batch(forward, Dataflow(forward.ops), Activations(forward))
+    data = {entry.value for entry in program.inputs if not entry.param}
+    batched = {value: dim for value, dim in found.items() if value in data}
+    rows = BatchRows(program, batched, scatters) if batched else None
     if rows is None or not rows.body:
         message = "no input has rows that meet a weight, so there is nothing to split into micro-batches"
-        raise InputError(message, where, "the batch is dimension 0 of the `inputs`")
+        raise InputError(message, where, "the batch is in `inputs`, not `params`")
     return rows
 
 
@@ -102,15 +75,13 @@ class BatchRows:
     `body` ops run per micro-batch. Their `sums` over the rows are accumulated, and `late` ops then run once.
     """
 
-    def __init__(self, program: Program, batched: Sequence[Value], scatters: bool, where: Location) -> None:
-        self.where = where
-        self.batch = batched[0].shape[0]
-        self.axes: Axes | None = None  # those that shard the rows
+    def __init__(self, program: Program, batched: Mapping[Value, int], scatters: bool) -> None:
+        self.batch = next(value.shape[dim] for value, dim in batched.items())
         self.early: list[Op] = []
         self.body: dict[Op, Dims] = {}
         self.late: list[Op] = []
         self.sums: dict[Value, Op] = {}
-        self._rows = dict.fromkeys(batched, 0)
+        self._rows = dict(batched)
         self._heavy = {entry.value for entry in program.inputs if entry.is_weight}
         self._totals: dict[Value, Op] = {}  # what follows from a sum, with the op that made the sum
         self._users = users_of(program.ops)
@@ -168,8 +139,6 @@ class BatchRows:
             if dim is None:
                 total = self._follow_sum(value)
                 self.sums[total], self._totals[total] = op, op
-            else:
-                self._check_sharding(op, value, dim)
 
     def _follow_sum(self, value: Value) -> Value:
         """A sum is widened, and with ZeRO 2 scattered, in each micro-batch: what is accumulated is the result."""
@@ -187,27 +156,11 @@ class BatchRows:
         self._heavy.update(op.results[0] for op in chain[:length])
         return chain[length - 1].results[0] if length else value
 
-    def _check_sharding(self, op: Op, value: Value, dim: int) -> None:
-        axes = sharding_axes(value, dim)
-        self.axes = axes if self.axes is None else self.axes
-        if axes != self.axes:
-            own, earlier = format_axes(axes), format_axes(self.axes)
-            message = f"the rows of `{value.name}` are sharded over [{own}], and earlier ones over [{earlier}]"
-            raise InputError(message, op.location, "with micro-batches, shard the batch over the same axes throughout")
-        if self.batch % count_shards(axes):
-            over = f"{format_axes(axes)}={count_shards(axes)}"
-            message = f"micro-batches need the {self.batch} rows to divide evenly over {over}"
-            raise InputError(message, self.where, "change the batch size or the mesh")
-
     def _refuse(self, op: Op, why: str) -> NoReturn:
         module = f" in {op.origin.module}" if op.origin.module else ""
         part = f" ({op.origin.reason})" if op.origin.reason else ""
         message = f"{op.kind.name}{module}{part} couples the rows of the batch: {why}"
         raise InputError(message, op.location, "it needs the full batch; set train.micro_batches=1")
-
-
-def sharding_axes(value: Value, dim: int) -> Axes:
-    return value.layout.dim_axes[dim] if value.layout else ()
 
 
 def _is_linear_step(op: Op) -> bool:

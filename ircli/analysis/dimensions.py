@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, reduce
+from operator import or_
 from typing import NamedTuple
 
 from ircli.analysis.activations import Activations
@@ -75,14 +76,14 @@ def link_of(op: Op, value: Value, dim: int) -> Link | None:
     if op.kind.is_reshard:
         return Link((dim, dim), value.shape[dim], False)
     position = tensors.index(value)
-    link = _link_by_rule(rule_of(op), position, dim)
+    link = link_by_rule(rule_of(op), position, dim)
     if link is None and op.kind.expansion and not op.kind.selects:
         link = _link_inside(op.kind, types_of(op.operands), op.attrs, position, dim)
     return link
 
 
 @cache
-def _link_by_rule(rule: Rule, position: int, dim: int) -> Link | None:
+def link_by_rule(rule: Rule, position: int, dim: int) -> Link | None:
     def major(factors: tuple[int, ...]) -> int | None:
         return next((factor for factor in factors if rule.sizes[factor] > 1), factors[0] if factors else None)
 
@@ -107,30 +108,61 @@ def _link_inside(kind: OpDef, operands: tuple[Type, ...], attrs: Attrs, position
 
 
 def find_batch(program: Program, flow: Dataflow, activations: Activations) -> dict[Value, int]:
-    """The dimension of each value that holds the rows of the batch.
+    """The dimension of each value that holds the rows of the batch. The main input comes first.
 
-    Of the input on which most depends it is the first dimension, or the second if only that one is never mixed.
+    Of that input it is the first dimension that is never mixed, or else the first. Other inputs get it by their use.
+    One that meets the main input in no row, as that of a second loss, has a batch too if the sizes agree.
     """
+
+    def list_unmixed(value: Value, size: int | None = None) -> Iterator[Reach]:
+        dims = (dim for dim, own in enumerate(value.shape) if size in (None, own))
+        reaches = (_follow_data(flow, activations, [(value, dim)]) for dim in dims)
+        return (reach for reach in reaches if not _mixes(program, reach, activations))
+
+    data = _rank_inputs(program, activations)
+    if not data:
+        return {}
+    main = data[0]
+    found = (next(list_unmixed(main), None) or _follow_data(flow, activations, [(main, 0)])).dims
+    for value in data[1:]:
+        reach = None if value in found else next(list_unmixed(value, main.shape[found[main]]), None)
+        if reach and any(map(activations.__contains__, reach.dims)) and found.keys().isdisjoint(reach.dims):
+            found |= reach.dims
+    return found
+
+
+def _rank_inputs(program: Program, activations: Activations) -> list[Value]:
+    """The data, first that on which most depends. Ids come before a mask, and before positions that all rows share."""
     data = [entry.value for entry in program.inputs if entry.value in activations.data and entry.value.shape]
     sources = {value: 1 << index for index, value in enumerate(data)}
+    meeting_weights = 0
     for op in program.ops:
-        mask = 0
-        for value in op.reads():
-            mask |= sources.get(value, 0)
+        mask = reduce(or_, (sources.get(value, 0) for value in op.reads()), 0)
         sources.update(dict.fromkeys(op.results, mask))
-    counts = Counter(sources[value] for value in activations.values)
-    main = max(data, key=lambda x: sum(n for mask, n in counts.items() if mask & sources[x]), default=None)
-    if main is None:
-        return {}
-    reaches = [_follow_data(flow, activations, [(main, dim)]) for dim in range(min(len(main.shape), 2))]
-    unmixed = (reach for reach in reaches if not reach.twice and not _mixes(reach, activations))
-    return next(unmixed, reaches[0]).dims
+        if activations.weight_read_by(op) and not any(value in activations for value in op.operands):
+            meeting_weights |= mask
+    counts = Counter(sources[value] for value in activations.values or sources)
+
+    def importance(x: Value) -> tuple[int, ...]:
+        reach = sum(count for mask, count in counts.items() if mask & sources[x])
+        return 4 * reach // counts.total(), bool(meeting_weights & sources[x]), x.shape[0] > 1, reach, len(x.shape)
+
+    return sorted(data, key=importance, reverse=True)
 
 
-def _mixes(reach: Reach, activations: Activations) -> bool:
-    if any(value in activations.weights for value in reach.dims):
+def _mixes(program: Program, reach: Reach, activations: Activations) -> bool:
+    """A sum over the dimension mixes it only if a product with a weight follows, as after pooling the tokens."""
+    if reach.twice or any(value in activations.weights for value in reach.dims):
         return True
-    return any(value in activations for op in reach.blocked if not op.kind.is_view for value in op.operands)
+    if any(value in activations for op in reach.blocked if not op.kind.is_view for value in op.operands):
+        return True
+    reduced = {y for op, link in reach.links.items() if link.reduces for y in op.results if y in activations}
+    for op in program.ops if reduced else ():
+        if not reduced.isdisjoint(op.reads()):
+            if op.kind.flop_rule and activations.weight_read_by(op):
+                return True
+            reduced.update(op.results)
+    return False
 
 
 def find_tokens(

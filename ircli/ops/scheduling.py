@@ -36,22 +36,28 @@ call.declared(lambda results, *xs, **attrs: None)  # held against the function b
 mesh_rows = OpDef(
     "mesh.rows",
     "x",
-    "One micro-batch of x: from `start` to `stop` in each of the `blocks` equal shards along `axis`.",
+    "One micro-batch of x: from `start` to `stop` in each of the `blocks` shards along `axis`.",
     {"axis": AXIS, "start": COUNT, "stop": COUNT, "blocks": POSITIVE},
 )
 
 
+def count_rows(size: int, start: int, stop: int, blocks: int) -> int:
+    """How many of `size` rows lie from `start` to `stop` in their shard. The last shards may be shorter, or empty."""
+    full, rest = divmod(size, max(-(-size // blocks), 1))
+    return full * (stop - start) + len(range(rest)[start:stop])
+
+
 @mesh_rows.types
 def _(x: TensorType, axis: int, start: int, stop: int, blocks: int) -> TensorType:
-    if x.shape[axis] % blocks or not start <= stop <= x.shape[axis] // blocks:
-        raise IllFormed(f"there are no rows {start}:{stop} in {blocks} equal shards")
-    return x.reshaped(resize_dim(x.shape, axis, (stop - start) * blocks))
+    if not start <= stop <= -(-x.shape[axis] // blocks):
+        raise IllFormed(f"there are no rows {start}:{stop} in {blocks} shards")
+    return x.reshaped(resize_dim(x.shape, axis, count_rows(x.shape[axis], start, stop, blocks)))
 
 
 mesh_dropout = OpDef(
     "mesh.dropout",
     "x, step?",
-    "dropout on one micro-batch, with the full batch's mask: the ranks' shards lie evenly spread over `within`.",
+    "dropout on one micro-batch, with the full batch's mask: each rank's part lies at `offset` in its shard of `within`.",
     dropout.attrs,
 )
 

@@ -2,25 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from ircli.analysis.batch_rows import (
-    BatchRows,
-    Dims,
-    crosses_meshes,
-    depends_on_position,
-    row_dims,
-    sharding_axes,
-    site_of,
-)
-from ircli.ir import Block, Builder, Literal, Mesh, Op, Program, TensorType, Value
+from ircli.analysis.batch_rows import BatchRows, Dims, crosses_meshes, depends_on_position, row_dims, site_of
+from ircli.ir import Block, Builder, Literal, Mesh, Op, Program, Value
 from ircli.ir.attrs import freeze
-from ircli.ir.mesh import count_shards
 from ircli.ops.elementwise import add
 from ircli.ops.nn import dropout
 from ircli.ops.scheduling import mesh_dropout
-from ircli.ops.shape import resize_dim
 from ircli.support.errors import InputError
+
+from .micro_batches import Rows, sharding_axes
 
 _LONGEST_REMAKE = 100  # ops in a row; what lies behind them is sliced instead
 
@@ -90,20 +80,6 @@ class _Sorter:
         return current.weights if current.weights and sums else current
 
 
-class Rows(NamedTuple):
-    """A micro-batch: these of each rank's `of` rows."""
-
-    start: int
-    stop: int
-    of: int
-
-    def of_type(self, tensor: TensorType, dim: int | None) -> TensorType:
-        if dim is None:
-            return tensor
-        size = tensor.shape[dim] * (self.stop - self.start) // self.of
-        return TensorType(resize_dim(tensor.shape, dim, size), tensor.dtype, tensor.layout)
-
-
 Read = tuple[Value, int | None]  # a value of the whole batch, and the dimension of its rows
 
 
@@ -140,11 +116,12 @@ class Function:
             if kind is not dropout:  # a mask by position needs a form like mesh.dropout
                 hint = "set train.micro_batches=1, or decompose the op into a dropout"
                 raise InputError(f"micro-batches cannot pass through the random op {kind.name}", op.location, hint)
-            site = site_of(op, dims, rows.start, rows.stop, self.step.rows.batch)
+            site = site_of(op, dims, rows.start, rows.stop, rows.batch)
             where = {"offset": tuple(start for start, _ in site.results[0]), "within": site.shapes[0]}
-            kind, attrs = mesh_dropout, mesh_dropout.bind(attrs | where, 0)
+            kind = mesh_dropout if rows.blocks > 1 else dropout
+            attrs = kind.bind(attrs | where, 0)
         elif kind.local_rule and any(dim is not None for dim in dims):
-            changes = kind.local_rule(site_of(op, dims, 0, rows.stop - rows.start, rows.of), **attrs)
+            changes = kind.local_rule(site_of(op, dims, 0, rows.size, rows.batch), **attrs)
             attrs = kind.bind(freeze(attrs | changes), len((op.operands or op.results)[0].shape))
         results = tuple([self.builder.value(rows.of_type(v.tensor, dim), v.name) for v, dim in zip(op.results, outs)])
         self.builder.ops.append(Op(kind, operands, results, attrs, op.origin))
@@ -172,7 +149,6 @@ class Step:
 
     def __init__(self, program: Program, rows: BatchRows, builder: Builder, regathers: bool) -> None:
         self.rows, self.builder = rows, builder
-        self.blocks = count_shards(rows.axes or ())
         self.producers = {value: op for op in rows.early for value in op.results}
         self.views: set[Value] = set()  # of parameters that ZeRO 3 gathers anew for each task
         params = {entry.value for entry in program.inputs if entry.param and regathers}
@@ -187,6 +163,7 @@ class Step:
             return (op, [None] * (1 + len(op.results))) if op and value in self.views else (None, [])
         batch = self.rows.batch
         dims = None if op.kind.is_reshard else row_dims(op, len(op.operands) + op.results.index(value), dim, batch)
-        if dims is None or depends_on_position(op, dims, batch) or sharding_axes(value, dim) != self.rows.axes:
+        if dims is None or depends_on_position(op, dims, batch):
             return None, []
-        return op, dims
+        axes = {sharding_axes(x, own) for x, own in zip(op.operands + op.results, dims) if own is not None}
+        return (op, dims) if len(axes) == 1 else (None, [])

@@ -1,0 +1,89 @@
+"""Which rows of the batch make up each micro-batch."""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+from math import lcm
+from typing import NamedTuple
+
+from ircli.analysis.batch_rows import BatchRows
+from ircli.ir import Builder, Layout, TensorType, Value, rule_of
+from ircli.ir.layout import Axes
+from ircli.ir.mesh import count_shards
+from ircli.ops.scheduling import count_rows, mesh_rows
+from ircli.ops.shape import resize_dim, slice_
+from ircli.ops.structure import mesh_exchange, mesh_slice
+from ircli.sharding.reshard.halo import can_exchange_halo
+from ircli.support.errors import InputError, Location
+from ircli.support.text import format_count
+
+
+class Rows(NamedTuple):
+    """A micro-batch: the rows from `start` to `stop` in each of the `blocks` shards of the `batch`.
+
+    With one block they are a range of the whole batch, however that is sharded.
+    """
+
+    start: int
+    stop: int
+    blocks: int
+    batch: int
+
+    @property
+    def size(self) -> int:
+        return count_rows(self.batch, self.start, self.stop, self.blocks)
+
+    def of_type(self, tensor: TensorType, dim: int | None) -> TensorType:
+        if dim is None:
+            return tensor
+        size = tensor.shape[dim] * self.size // self.batch
+        return TensorType(resize_dim(tensor.shape, dim, size), tensor.dtype, tensor.layout)
+
+    def take(self, builder: Builder, value: Value, dim: int) -> Value:
+        """This micro-batch's part of a value of the whole batch, in the same layout."""
+        unit, part = value.shape[dim] // self.batch, self.of_type(value.tensor, dim)
+        attrs = {"axis": dim, "start": self.start * unit, "stop": self.stop * unit}
+        axes = sharding_axes(value, dim)
+        if count_shards(axes) == self.blocks:
+            return builder.emit(mesh_rows, [value], attrs | {"blocks": self.blocks}, types=[part])[0]
+        (made,) = builder.emit(slice_, [value], attrs, types=[part])
+        if can_exchange_halo(rule_of(builder.ops[-1]), axes):
+            return made
+        assert value.layout  # the slice above is left unread
+        dims = tuple(() if index == dim else own for index, own in enumerate(value.layout.dim_axes))
+        gathered = Layout(value.layout.mesh, dims, value.layout.partial)
+        whole = builder.emit(mesh_exchange, [value], types=[value.tensor.laid_out(gathered)])
+        sliced = builder.emit(slice_, whole, attrs, types=[part.laid_out(gathered)])
+        return builder.emit(mesh_slice, sliced, types=[part])[0]
+
+
+def split_rows(rows: BatchRows, count: int, where: Location) -> list[Rows]:
+    """Each rank splits its own rows, if they stay on it. The first micro-batches have a row more where that is needed.
+
+    Rows that change their layout on the way are split into ranges of the whole batch instead. Each range but the last
+    divides evenly in every such layout, and the last leaves the remainder that the batch does. So what the partition
+    chose for the batch holds for each.
+    """
+    batch = rows.batch
+    places = [
+        (value, dim)
+        for op, dims in rows.body.items()
+        for value, dim in zip(op.operands + op.results, dims)
+        if dim is not None
+    ]
+    axes, *others = {sharding_axes(value, dim) for value, dim in places}
+    shards = lcm(*map(count_shards, (axes, *others)))
+    most = -(-batch // shards)
+    if count > most:
+        message = f"a rank has {format_count(most, 'row')} of the batch, too few for {count} micro-batches"
+        raise InputError(message, where, "use fewer micro-batches, or a larger batch")
+    size, extra = divmod(most, count)
+    spans = pairwise(accumulate([size + 1] * extra + [size] * (count - extra), initial=0))
+    whole_rows = batch % shards == 0 or (len(axes) == 1 and all(value.shape[dim] == batch for value, dim in places))
+    if whole_rows and not others:
+        return [Rows(start, stop, shards, batch) for start, stop in spans]
+    return [Rows(start * shards, min(stop * shards, batch), 1, batch) for start, stop in spans]
+
+
+def sharding_axes(value: Value, dim: int) -> Axes:
+    return value.layout.dim_axes[dim] if value.layout else ()
