@@ -50,7 +50,7 @@ from ircli.ops.creation import full
 from ircli.ops.elementwise import identity
 from ircli.ops.manual import MANUAL, axis_index
 from ircli.ops.nn import dropout
-from ircli.ops.scheduling import call, mesh_dropout, mesh_rows
+from ircli.ops.scheduling import call, function, mesh_dropout, mesh_rows
 from ircli.ops.shape import slice_
 from ircli.ops.structure import remote, reshard
 from ircli.pipeline import RankPass
@@ -101,6 +101,7 @@ class _Localizer(Rewriter):
         self.steps = LocalSteps(self.builder, rank)
         self.checked: set[tuple[object, ...]] = set()
         self.indices: set[Value] = set()
+        self.in_function = False
 
     def run(self) -> Program:
         program, rank = self.program, self.rank
@@ -149,6 +150,10 @@ class _Localizer(Rewriter):
                 self.stand_at(op, op.origin.reason or "the manual region has it")
                 self.replace(op.results, lower_manual(self.steps, op, operands))
                 self.indices.update(map(self.current, op.results) if op.kind is axis_index else ())
+            elif op.kind is function:
+                self.in_function = True
+                self.keep(op)
+                self.in_function = False
             elif op.kind is not remote:
                 self.keep(self.on_shards(op, operands))
 
@@ -172,6 +177,8 @@ class _Localizer(Rewriter):
         if key in self.checked or (op.kind is full and op.attrs["value"] == 0):  # zeros suit any partial sum
             return
         self.checked.add(key)
+        if self.in_function and any(map(_shards_one_row, op.operands + op.results)):
+            return  # factor rules pass over a dimension of size 1; the layouts were chosen for the full batch
         rule = rule_of(op)
         needs = tuple(map(_canonical_layout, op.operands))
         yields = tuple(filter(None, map(_canonical_layout, op.results)))
@@ -191,6 +198,11 @@ def _for_one_block(op: Op, results: tuple[Value, ...], rank: int) -> Op:
     box = local_shard(TensorType(attrs["within"], local.dtype, op.results[0].layout), rank).box
     attrs["offset"] = tuple(offset + start for offset, (start, _) in zip(attrs["offset"], box))
     return op.replace(kind=dropout, results=results, attrs=dropout.bind(attrs, len(local.shape)))
+
+
+def _shards_one_row(value: Value) -> bool:
+    dims = value.layout.dim_axes if value.layout else ()
+    return any(axes and size == 1 for axes, size in zip(dims, value.type.tensors[0].shape))
 
 
 def _canonical_layout(value: Value) -> Layout | None:

@@ -152,7 +152,7 @@ def _rank_inputs(program: Program, activations: Activations) -> list[Value]:
 
 def _mixes(program: Program, reach: Reach, activations: Activations) -> bool:
     """A sum over the dimension mixes it only if a product with a weight follows, as after pooling the tokens."""
-    if reach.twice or any(value in activations.weights for value in reach.dims):
+    if reach.twice or any(activations.weights.get(value) is value for value in reach.dims):
         return True
     if any(value in activations for op in reach.blocked if not op.kind.is_view for value in op.operands):
         return True

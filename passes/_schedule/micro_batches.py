@@ -58,7 +58,7 @@ class Rows(NamedTuple):
 
 
 def split_rows(rows: BatchRows, count: int, where: Location) -> list[Rows]:
-    """Each rank splits its own rows, if they stay on it. The first micro-batches have a row more where that is needed.
+    """Each rank splits its own rows, if they stay on it. Where they do not divide, some micro-batches have one more.
 
     Rows that change their layout on the way are split into ranges of the whole batch instead. Each range but the last
     divides evenly in every such layout, and the last leaves the remainder that the batch does. So what the partition
@@ -78,7 +78,8 @@ def split_rows(rows: BatchRows, count: int, where: Location) -> list[Rows]:
         message = f"a rank has {format_count(most, 'row')} of the batch, too few for {count} micro-batches"
         raise InputError(message, where, "use fewer micro-batches, or a larger batch")
     size, extra = divmod(most, count)
-    spans = pairwise(accumulate([size + 1] * extra + [size] * (count - extra), initial=0))
+    sizes = [size + 1] * extra + [size] * (count - extra)
+    spans = pairwise(accumulate(sizes[::-1] if batch % shards else sizes, initial=0))  # the last ranks lack the last rows
     whole_rows = batch % shards == 0 or (len(axes) == 1 and all(value.shape[dim] == batch for value, dim in places))
     if whole_rows and not others:
         return [Rows(start, stop, shards, batch) for start, stop in spans]

@@ -11,6 +11,7 @@ from ircli.ir import Axis, Input, Layout, Op, Program, Rewriter, Value
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import count_shards
 from ircli.sharding.axes import is_free
+from ircli.sharding.roles.block_inputs import separate_block_inputs
 from ircli.sharding.roles.experts import find_experts
 from ircli.sharding.roles.fused import split_fused_weights
 from ircli.sharding.roles.model import Model
@@ -39,7 +40,7 @@ class _Assigner:
         self.data, self.context = self.axes(parallel.data), self.axes([parallel.context])
         self.tensor, self.expert = self.axes([parallel.tensor]), self.axes([parallel.expert])
         self.sequence = self.tensor if parallel.sequence else ()
-        self.model = split_fused_weights(Model(program)) if self.tensor else Model(program)
+        self.model = separate_block_inputs(split_fused_weights(Model(program))) if self.tensor else Model(program)
         self.wanted: defaultdict[Value, dict[int, Axes]] = defaultdict(dict)
         self.roles: defaultdict[Value, dict[str, None]] = defaultdict(dict)
 

@@ -6,7 +6,8 @@ as a trainer's rank does that keeps the weight permuted, and checkpoints have th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from ircli.ir.attrs import freeze
 from ircli.ir.boxes import extent, full_box, with_span
 from ircli.ops.shape import concat
 from ircli.sharding.roles.model import Model
-from ircli.sharding.roles.tensor import Width, choose_widths, list_widths
+from ircli.sharding.roles.tensor import choose_widths, list_widths
 
 
 class _Fused(NamedTuple):
@@ -38,18 +39,46 @@ class _Fused(NamedTuple):
 
 def split_fused_weights(model: Model) -> Model:
     """A weight is split only if tensor parallelism then shards a part of it along that dimension."""
-    found = [fused for width in list_widths(model) if (fused := _as_fused(model, width))]
-    if not found:
+    split = _split_weights(model, _names_free_to_split(model.program))
+    if split is model:
         return model
-    splitter = _Splitter(model.program, found)
-    split = Model(splitter.run())
     sharded = {each for width in choose_widths(split, trains=False) for each in width.weights.items()}
-    useful = [
-        fused
-        for fused in found
-        if any((part, dim) in sharded for x, dim in fused.reach.dims.items() for part in splitter.parts[x])
-    ]
-    return split if len(useful) == len(found) else Model(_Splitter(model.program, useful).run())
+    parts = {x: entry for x, entry in split.inputs.items() if x not in model.inputs}
+    useful = {
+        entry.name
+        for x, dim in sharded
+        if (entry := parts.get(x)) and entry.shard and x.shape[dim] < entry.shard.shape[dim]
+    }
+    return split if useful == {entry.name for entry in parts.values()} else _split_weights(model, useful)
+
+
+def _names_free_to_split(program: Program) -> set[str]:
+    """Not those of which the program also has a copy, an optimizer's state, or an update."""
+    named = Counter(port.name for port in (*program.inputs, *program.outputs))
+    owners = {name.rpartition(".")[0] for name in named}
+    return {entry.name for entry in program.inputs if not entry.shard and named[entry.name] == 1} - owners
+
+
+def _split_weights(model: Model, names: set[str]) -> Model:
+    """First the weights that are sliced themselves, as torch's cross-attention has q|kv, and then the products."""
+    for list_reaches in (_list_sliced_weights, _list_products):
+        if found := [fused for reach in list_reaches(model) if (fused := _as_fused(model, reach, names))]:
+            model = Model(_Splitter(model.program, found).run())
+    return model
+
+
+def _list_sliced_weights(model: Model) -> Iterator[Reach]:
+    """A table of which only the first rows are read is none."""
+    for weight in model.inputs:
+        users = model.flow.users[weight]
+        if users and not users[0].regions and users[0].kind.is_view and (seam := rule_of(users[0]).seam):
+            reach = Reach({weight: seam.axis}, {}, users, set())
+            if sum(strip.length for op in users for strip in _strips(op, reach) or ()) >= weight.shape[seam.axis]:
+                yield reach
+
+
+def _list_products(model: Model) -> Iterator[Reach]:
+    return (width.reach for width in list_widths(model) if not width.rows)
 
 
 def _strips(op: Op, reach: Reach) -> list[Strip] | None:
@@ -63,9 +92,8 @@ def _strips(op: Op, reach: Reach) -> list[Strip] | None:
     return [strip for (strip,) in seam.strips]
 
 
-def _as_fused(model: Model, width: Width) -> _Fused | None:
-    reach, program = width.reach, model.program
-    if not reach.blocked or reach.twice or width.rows or any(link.reduces for link in reach.links.values()):
+def _as_fused(model: Model, reach: Reach, names: set[str]) -> _Fused | None:
+    if not reach.blocked or reach.twice or any(link.reduces for link in reach.links.values()):
         return None
     bounds = {Fraction(0), Fraction(1)}
     for op in reach.blocked:
@@ -80,12 +108,9 @@ def _as_fused(model: Model, width: Width) -> _Fused | None:
         return None
     if any(value.layout or value in model.activations.data for value in reach.dims):
         return None
-    names = {model.inputs[weight].name for weight in width.weights}
-    others = [entry.name for entry in program.inputs if entry.value not in width.weights or entry.shard]
-    named = (*others, *(output.name for output in program.outputs))  # a copy, its optimizer's state, or its update
-    if any(name in names or name.rpartition(".")[0] in names for name in named):
+    if any(model.inputs[value].name not in names for value in reach.dims if value in model.inputs):
         return None
-    return None if any(output.value in reach.dims for output in program.outputs) else _Fused(reach, sorted(bounds))
+    return None if any(output.value in reach.dims for output in model.program.outputs) else _Fused(reach, sorted(bounds))
 
 
 class _Splitter(Rewriter):
@@ -107,7 +132,12 @@ class _Splitter(Rewriter):
         if entry.value not in self.fused:
             return [entry]
         parts = zip(self.split_value(entry.value), self.fused[entry.value].boxes(entry.value))
-        return [entry._replace(value=part, shard=Shard(entry.value.shape, box), dims=()) for part, box in parts]
+        shape, within = entry.shard[:2] if entry.shard else (entry.value.shape, full_box(entry.value.shape))
+
+        def shard(box: Box) -> Shard:
+            return Shard(shape, tuple((base + start, base + stop) for (base, _), (start, stop) in zip(within, box)))
+
+        return [entry._replace(value=part, shard=shard(box), dims=()) for part, box in parts]
 
     def visit(self, op: Op) -> None:
         if fused := next((self.fused[value] for value in op.results if value in self.fused), None):
