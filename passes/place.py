@@ -29,6 +29,7 @@ from ircli.pipeline import Pass
 from ircli.sharding.propagation.placement import place
 
 from ._lib.activations import constrain_activations
+from ._lib.merged_batch import unmerge_batch
 from ._lib.preconditions import require_placeable
 from ._lib.stages import assign_stages
 
@@ -39,6 +40,8 @@ class Place(Pass):
     def run(self, program: Program) -> Program:
         require_placeable(program)
         program = unpack_vectors(program)
+        if program.plan.train.micro_batches > 1:
+            program = unmerge_batch(program)
         if "parallel" in program.plan.given:
             from ircli.sharding.roles import assign_roles
 

@@ -1,6 +1,6 @@
 """Carries out the plan's `train.micro_batches` and `train.schedule`. The step's result stays the whole batch's.
 
-Needs a lowered program. Each rank splits its own rows into micro-batches. What involves both rows and weights becomes
+Needs a lowered program. The rows of the batch are split into micro-batches. What involves both rows and weights becomes
 a function per stage and direction, with a call per micro-batch in the schedule's order and the transfers between
 stages standing among the calls. Sums over the rows are accumulated, and reduced once. What needs no weight, such
 as the count of labels, is computed first for the whole batch. An op that couples the rows is an error.

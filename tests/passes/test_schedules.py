@@ -111,12 +111,9 @@ def test_rows_may_be_coupled_where_no_weight_is_involved():
     checked_ranks(program(BATCH_NORM % "c = cumsum(x, axis=0)\ny = multiply(h, c)"))
 
 
-@pytest.mark.parametrize(
-    ("mesh", "message"), [({"dp": 4}, "2 rows of the batch, too few for 3"), ({"dp": 3}, "evenly")]
-)
-def test_a_batch_that_cannot_be_cut(mesh, message):
-    with pytest.raises(ircli.InputError, match=message):
-        ircli.partition(model(mesh, {"micro_batches": 3}))
+def test_more_micro_batches_than_rows():
+    with pytest.raises(ircli.InputError, match="2 rows of the batch, too few for 3"):
+        ircli.partition(model({"dp": 4}, {"micro_batches": 3}))
 
 
 STEP = "plan train = {loss: loss, optimizer: {kind: sgd}, micro_batches: 2, schedule: zero-bubble}\n"

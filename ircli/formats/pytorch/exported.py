@@ -12,12 +12,12 @@ from ircli.formats.pytorch.aten import Tensor
 from ircli.formats.pytorch.aten.history import without_known_gradient
 from ircli.formats.pytorch.aten.parts import fill_tensor
 from ircli.formats.pytorch.graph import Missing, Reader
-from ircli.formats.pytorch.merged_dims import unmerge_dims
 from ircli.formats.pytorch.sharing import merge_tied_inputs
 from ircli.formats.pytorch.sizes import Sizes
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Input, Origin, Output, Program, Value, dtypes
 from ircli.ir.rewriting.rewriter import live_ops
+from ircli.ops.lib.merged_dims import unmerge_dims
 from ircli.support.errors import InputError, Location
 
 _STATE = ("parameter", "buffer", "tensor_constant")

@@ -126,7 +126,7 @@ class _Finder:
             if producer and producer.kind is reshape:
                 bounds.update(accumulate(_merged_sizes(producer, dim), mul))
             for op in filter(None, (producer, *self.users[value])):
-                if (same := _same_places(op, value, dim)) is None:
+                if _states_layouts(op) or (same := _same_places(op, value, dim)) is None:
                     return None
                 computes |= op.kind is not reshape
                 left += same - places
@@ -135,6 +135,10 @@ class _Finder:
         if not computes or all(dim for _, dim in places) or any(stop % start for start, stop in steps):
             return None
         return tuple(stop // start for start, stop in steps)
+
+
+def _states_layouts(op: Op) -> bool:
+    return bool(op.needs) or any(value.layout for value in op.results)
 
 
 def _merged_sizes(op: Op, dim: int) -> Shape:
@@ -183,7 +187,7 @@ class _Unmerger(Rewriter):
 
     def keep(self, op: Op) -> None:
         super().keep(op)
-        if op.kind is reshape:
+        if op.kind is reshape and not _states_layouts(op):
             self.sources[op.results[0]] = self.sources.get(op.operands[0], op.operands[0])
 
     def shape_of(self, value: Value) -> Shape:
