@@ -57,7 +57,7 @@ def _(x: TensorType, axis: int, start: int, stop: int, blocks: int) -> TensorTyp
 mesh_dropout = OpDef(
     "mesh.dropout",
     "x, step?",
-    "dropout on one micro-batch, with the full batch's mask: each rank's part lies at `offset` in its shard of `within`.",
+    "dropout on one micro-batch, with the full batch's mask: a part lies at `offset` in its shard of `within`.",
     dropout.attrs,
 )
 

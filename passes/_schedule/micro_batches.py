@@ -79,7 +79,9 @@ def split_rows(rows: BatchRows, count: int, where: Location) -> list[Rows]:
         raise InputError(message, where, "use fewer micro-batches, or a larger batch")
     size, extra = divmod(most, count)
     sizes = [size + 1] * extra + [size] * (count - extra)
-    spans = pairwise(accumulate(sizes[::-1] if batch % shards else sizes, initial=0))  # the last ranks lack the last rows
+    spans = pairwise(
+        accumulate(sizes[::-1] if batch % shards else sizes, initial=0)
+    )  # the last ranks lack the last rows
     whole_rows = batch % shards == 0 or (len(axes) == 1 and all(value.shape[dim] == batch for value, dim in places))
     if whole_rows and not others:
         return [Rows(start, stop, shards, batch) for start, stop in spans]

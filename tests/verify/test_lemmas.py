@@ -124,8 +124,9 @@ BY_LEMMA = {
 }  # fmt: skip
 
 
-# These need longer programs, in `test_lookup_lemmas.py` and `test_softmax_lemma.py`.
-LOOKUPS = {"safe look-up", "masked look-up", "masked scatter", "ignored labels"}
+# These need longer programs, in `test_lookup_lemmas.py` and `test_softmax_lemma.py`; merged rows are in
+# `tests/ops/test_merged_dims.py`.
+LOOKUPS = {"safe look-up", "masked look-up", "masked scatter", "ignored labels", "merged rows"}
 SOFTMAXES = {"start of a running value", "online softmax"}
 
 

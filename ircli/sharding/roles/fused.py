@@ -110,7 +110,9 @@ def _as_fused(model: Model, reach: Reach, names: set[str]) -> _Fused | None:
         return None
     if any(model.inputs[value].name not in names for value in reach.dims if value in model.inputs):
         return None
-    return None if any(output.value in reach.dims for output in model.program.outputs) else _Fused(reach, sorted(bounds))
+    return (
+        None if any(output.value in reach.dims for output in model.program.outputs) else _Fused(reach, sorted(bounds))
+    )
 
 
 class _Splitter(Rewriter):
