@@ -54,7 +54,7 @@ def split_fused_weights(model: Model) -> Model:
 
 def _names_free_to_split(program: Program) -> set[str]:
     """Not those of which the program also has a copy, an optimizer's state, or an update."""
-    named = Counter(port.name for port in (*program.inputs, *program.outputs))
+    named = Counter([*(entry.name for entry in program.inputs), *(output.name for output in program.outputs)])
     owners = {name.rpartition(".")[0] for name in named}
     return {entry.name for entry in program.inputs if not entry.shard and named[entry.name] == 1} - owners
 
