@@ -45,7 +45,7 @@ def _list_row_shapes(equalities: Equalities, step: Step) -> Iterator[Shape]:
             for ref in (x.operands[index] for x in equalities.list_uses(node) if x.op.kind is step.op.kind):
                 root = equalities.root_of(ref)
                 inside = locate(elements, root.elements) if root.node is node else None
-                if slices := inside and inside.to_slices(ref.type.shape):
+                if slices := inside and inside._replace(offset=0).to_slices(ref.type.shape):  # it may be a symbol
                     yield tuple(map(len, slices[:-1]))
 
 
