@@ -17,6 +17,7 @@ from ircli.formats.pytorch.sizes import Sizes
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Input, Origin, Output, Program, Value, dtypes
 from ircli.ir.rewriting.rewriter import live_ops
+from ircli.ops.lib.merged_dims import unmerge_dims
 from ircli.support.errors import InputError, Location
 
 _STATE = ("parameter", "buffer", "tensor_constant")
@@ -58,6 +59,7 @@ def convert(archive: Archive, options: ReadOptions) -> Program:
     if not unsupported:
         with archive.reading():
             program = merge_tied_inputs(program, archive, interface.stored)
+        program = unmerge_dims(program)
     return program.replace(source=archive.file)
 
 
