@@ -20,7 +20,8 @@ class Factors(NamedTuple):
     Dimensions with one label correspond: shard them alike, and the op computes that shard of its results.
     None marks a dimension that must be unsharded. A tuple is a dimension made of several factors, major first;
     `sizes` gives those that no plain dimension measures, and `whole` those that cannot be sharded. Sharding
-    a factor that no result has makes the results partial, under `reduction`.
+    a factor that no result has makes the results partial, under `reduction`. One in `partial` may be in some results,
+    and makes the others partial.
 
     Each entry of `linear` is a set of operands in which the op is jointly linear: if all of them are partial
     sums, so are the results.
@@ -37,6 +38,7 @@ class Factors(NamedTuple):
     whole: Collection[Label] = ()
     seam: Seam | None = None
     pinned: Mapping[Label, str] | None = None
+    partial: Collection[Label] = ()
 
 
 class Rule:
@@ -48,6 +50,7 @@ class Rule:
         "operands",
         "pinned",
         "reduced",
+        "reduced_in",
         "reduction",
         "results",
         "seam",
@@ -85,6 +88,8 @@ class Rule:
         )
         kept = {factor for dims in self.results for dim in dims for factor in dim}
         self.reduced = frozenset(range(len(numbers))) - kept - self.pinned.keys()
+        partial = frozenset(numbers[label] for label in factors.partial)
+        self.reduced_in = tuple(self.reduced | partial.difference(*dims) for dims in self.results)  # each result
         self.reduction, self.seam = factors.reduction, factors.seam
         self.linear = tuple(tuple(group) for group in factors.linear)
 

@@ -6,17 +6,17 @@ Each stays one op where the layout allows, so the scores and the angles are no v
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ircli.ir import Attrs, Factors, IllFormed, OpDef, Site, Sym, TensorType, dtypes
-from ircli.ir.attrs import BOOL, FLOAT, INT, as_tuple
+from ircli.ir import Attrs, Factors, IllFormed, IndexMap, Op, OpDef, Site, Sym, TensorType, dtypes
+from ircli.ir.attrs import BOOL, COUNT, FLOAT, INT, POSITIVE, as_tuple
 from ircli.ir.factors import Dim, Label, broadcast_dims, every_dim
 from ircli.ir.rewriting.gradients import is_differentiable, pull_back_inside
 from ircli.ir.rewriting.rewriter import live_ops
 from ircli.ops.contraction import einsum
 from ircli.ops.creation import arange
-from ircli.ops.elementwise import cos, equal, floating, identity, power, sin, where
+from ircli.ops.elementwise import cos, equal, floating, floor_divide, identity, power, remainder, sin, where
 from ircli.ops.lib.reductions import logsumexp
 from ircli.ops.nn import softmax, upcast_half
 from ircli.ops.reduction import max_
@@ -28,8 +28,10 @@ attention = OpDef(
     "attention",
     "q, k, v, mask?",
     "softmax(q k' * scale + mask) v on [..., heads, positions, features]. Neighbouring heads of q may share "
-    "one of k and v. A mask of truth values says which scores count; a row with none gives zeros.",
-    {"scale": FLOAT(None), "causal": BOOL(False)},
+    "one of k and v. A mask of truth values says which scores count; a row with none gives zeros. If "
+    "`causal`, query i is at the position of key `offset` + i, and sees the keys up to there, or the last `window` of "
+    "them. With `stripes` = n the keys, and the queries with them, are in the order 0, n, 2n, ..., 1, n + 1, ...",
+    {"scale": FLOAT(None), "causal": BOOL(False), "window": POSITIVE(None), "offset": COUNT(0), "stripes": POSITIVE(1)},
 )
 
 
@@ -42,28 +44,47 @@ def _group_heads(x: Sym, shared: int) -> Sym:
     return x.reshape((*batch, shared, group, rows, last))
 
 
-def compute_scores(q: Sym, k: Sym, masks: Sequence[Sym], scale: float | None, causal: bool) -> Sym:
+def compute_scores(
+    q: Sym,
+    k: Sym,
+    masks: Sequence[Sym],
+    *,
+    scale: float | None,
+    causal: bool,
+    window: int | None = None,
+    offset: int = 0,
+    stripes: int = 1,
+) -> Sym:
     """q k' * scale + mask, in f32 at least."""
     if not 3 <= q.ndim == k.ndim or k.shape[:-3] != q.shape[:-3]:
         raise IllFormed(_UNEQUAL_SIZES)
     (rows, features), columns = q.shape[-2:], k.shape[-2]
+    if not causal and (window or offset or stripes > 1):
+        raise IllFormed("window, offset and stripes need causal=true")
+    if stripes > 1 and (columns % stripes or offset + rows > columns):
+        raise IllFormed(f"{stripes} stripes must divide the {columns} keys, and the queries must lie among those")
     scores = einsum(_group_heads(q, k.shape[-3]), k, equation="...hgqd,...hkd->...hgqk")
     scores = upcast_half(scores.reshape((*q.shape[:-1], columns)))
     scores = scores * (max(features, 1) ** -0.5 if scale is None else scale)
     if causal:
-        row, column = (q.builder.call(arange, size=size) for size in (rows, columns))
-        scores = where(row.reshape((rows, 1)) >= column, scores, -math.inf)
+        row, column = q.builder.call(arange, size=rows, offset=offset), q.builder.call(arange, size=columns)
+        if stripes > 1 and (length := columns // stripes):
+            row, column = (remainder(x, length) * stripes + floor_divide(x, length) for x in (row, column))
+        row = row.reshape((rows, 1))
+        scores = where(row >= column, scores, -math.inf)
+        if window:
+            scores = where(row - window < column, scores, -math.inf)
     for mask in masks:
         scores = where(mask, scores, -math.inf) if mask.dtype == "bool" else scores + mask
     return scores
 
 
 @attention.decomposition
-def _(q: Sym, k: Sym, v: Sym, *masks: Sym, scale: float | None, causal: bool) -> Sym:
+def _(q: Sym, k: Sym, v: Sym, *masks: Sym, **attrs: Any) -> Sym:
     if k.shape[:-1] != v.shape[:-1]:
         raise IllFormed(_UNEQUAL_SIZES)
-    scores = compute_scores(q, k, masks, scale, causal)
-    if masks:
+    scores = compute_scores(q, k, masks, **attrs)
+    if masks or attrs["window"]:
         unseeing = equal(max_(scores, axis=-1, keepdims=True), -math.inf)
         weights = where(unseeing, 0.0, softmax(where(unseeing, 0.0, scores)))
     else:
@@ -76,7 +97,7 @@ def _(q: Sym, k: Sym, v: Sym, *masks: Sym, scale: float | None, causal: bool) ->
 
 @attention.factors
 def _attention_factors(
-    y: TensorType, q: TensorType, k: TensorType, v: TensorType, *masks: TensorType, scale: Any, causal: bool
+    y: TensorType, q: TensorType, k: TensorType, v: TensorType, *masks: TensorType, **attrs: Any
 ) -> Factors:
     batch = every_dim(q.ndim - 3)
     group = q.shape[-3] // k.shape[-3] if k.shape[-3] else 1
@@ -86,12 +107,17 @@ def _attention_factors(
         heads = "group"
     elif not group:  # no queries to go with the keys
         heads = shared = None
-    queries: list[Dim] = [*batch, heads, None if causal else "row", None]
+    queries: list[Dim] = [*batch, heads, "row", None]
     keys: list[Dim] = [*batch, shared, None, None]
     scores = (*q.shape[:-1], k.shape[-2])
     sizes: dict[Label, int] = {"group": group}
     operands = [queries, keys, keys, *(broadcast_dims(mask.shape, scores, queries) for mask in masks)]
     return Factors(operands, [queries], sizes=sizes)
+
+
+@attention.local
+def _local_offset(site: Site, causal: bool, offset: int, **attrs: Any) -> dict[str, Any]:
+    return {"offset": offset + site.operands[0][-2][0]} if causal else {}
 
 
 @attention.flops
@@ -119,6 +145,7 @@ attention_grad = OpDef(
     "The gradients of q, k and v, given the gradient g of their attention. It computes the scores again.",
     attention.attrs,
 )
+attention_grad.local(_local_offset)
 attention_grad.flops(lambda ys, g, q, k, *others, **attrs: 2 * (3 * q.size + 2 * g.size) * k.shape[-2])
 
 
@@ -134,11 +161,13 @@ def _(g: Sym, q: Sym, k: Sym, v: Sym, *masks: Sym, **attrs: Any) -> list[Sym]:
 
 @attention_grad.factors
 def _(ys: list[TensorType], g: TensorType, *operands: TensorType, **attrs: Any) -> Factors:
-    # Sharding the rows, or heads that share their keys, would leave only some of the results partial.
+    """The gradients of k and v are sums over the rows, and over the heads that share them."""
     forward = _attention_factors(g, *operands, **attrs)
     used = {label for dim in forward.operands[0] for label in as_tuple(dim)}
-    fixed = [label for label in ("row", "group") if label in used]
-    return Factors([*forward.results, *forward.operands], forward.operands[:3], [[0]], sizes=forward.sizes, whole=fixed)
+    summed = [label for label in ("row", "group") if label in used]
+    return Factors(
+        [*forward.results, *forward.operands], forward.operands[:3], [[0]], sizes=forward.sizes, partial=summed
+    )
 
 
 attention_logsumexp = OpDef(
@@ -149,12 +178,13 @@ attention_logsumexp = OpDef(
     attention.attrs,
     gives_way=True,
 )
+attention_logsumexp.local(_local_offset)
 
 
 @attention_logsumexp.decomposition
-def _(q: Sym, k: Sym, *masks: Sym, scale: float | None, causal: bool) -> Sym:
-    scores = compute_scores(q, k, masks, scale, causal)
-    if not masks:
+def _(q: Sym, k: Sym, *masks: Sym, **attrs: Any) -> Sym:
+    scores = compute_scores(q, k, masks, **attrs)
+    if not masks and not attrs["window"]:
         return logsumexp(scores, (q.ndim - 1,), keepdims=False)
     unseeing = equal(max_(scores, axis=-1, keepdims=True), -math.inf)
     total = logsumexp(where(unseeing, 0.0, scores), (q.ndim - 1,), keepdims=True)
@@ -166,6 +196,55 @@ def _(y: TensorType, q: TensorType, k: TensorType, *masks: TensorType, **attrs: 
     whole = _attention_factors(q, q, k, k, *masks, **attrs)
     queries, keys, _, *others = whole.operands
     return Factors([queries, keys, *others], [queries[:-1]], sizes=whole.sizes)
+
+
+def _queries_and_keys(op: Op) -> tuple[TensorType, TensorType]:
+    q, k = op.operands[op.kind is attention_grad :][:2]
+    return q.tensor, k.tensor
+
+
+def has_large_scores(op: Op) -> bool:
+    """Whether the op is an attention that must stay one op. A few queries on a cache of keys may hold their scores."""
+    if op.kind not in (attention, attention_grad, attention_logsumexp):
+        return False
+    q, k = _queries_and_keys(op)
+    return q.shape[-2] >= k.shape[-2] or math.prod(q.shape[:-1]) * k.shape[-2] > k.size
+
+
+def is_causal_self_attention(op: Op) -> bool:
+    """Whether query i and key i are both at position i, in an attention or its gradient."""
+    q, k = _queries_and_keys(op)
+    return op.attrs["causal"] and not op.attrs["offset"] and op.attrs["stripes"] == 1 and q.shape[-2] == k.shape[-2]
+
+
+def key_dims(op: Op) -> list[int | None]:
+    """The dimension that counts the keys, in each operand and then each result of an attention or its gradient."""
+    q, k = _queries_and_keys(op)
+    dims, before = [None, q.ndim - 2, q.ndim - 2], [None] * (op.kind is attention_grad)
+    masks = [len(x.shape) - 1 if x.shape[-1:] == k.shape[-2:-1] else None for x in op.operands[len(before) + 3 :]]
+    return [*before, *dims, *masks, *dims[: len(op.results)]]
+
+
+def stripe_positions(first: int, count: int, keys: int, stripes: int) -> IndexMap | None:
+    """The positions of `count` queries or keys from `first` on, if they lie in one stripe or fill several."""
+    length = keys // stripes
+    stripe, within = first // length, first % length
+    if within + count <= length:
+        return IndexMap.of(stripe + within * stripes, [(count, stripes)])
+    return None if within != 0 or count % length else IndexMap.of(stripe, [(count // length, 1), (length, stripes)])
+
+
+def causal_share(op: Op) -> float:
+    """The share of an attention's scores, and so of its flops, that `causal` and `window` leave to be computed."""
+    q, k = _queries_and_keys(op)
+    rows, keys, attrs = q.shape[-2], k.shape[-2], op.attrs
+    if not attrs["causal"] or not rows * keys:
+        return 1.0
+    positions: Iterable[int] = range(attrs["offset"], attrs["offset"] + rows)
+    if (stripes := attrs["stripes"]) > 1:
+        positions = (i % (keys // stripes) * stripes + i // (keys // stripes) for i in positions)
+    window = attrs["window"] or math.inf
+    return sum(max(min(at + 1, keys) - max(at + 1 - window, 0), 0) for at in positions) / (rows * keys)
 
 
 rotary: OpDef = OpDef(

@@ -11,6 +11,7 @@ from ircli.formats.pytorch.archive import Archive, Json, Stored
 from ircli.formats.pytorch.aten import Tensor
 from ircli.formats.pytorch.aten.history import without_known_gradient
 from ircli.formats.pytorch.aten.parts import fill_tensor
+from ircli.formats.pytorch.attention import simplify_attention
 from ircli.formats.pytorch.graph import Missing, Reader
 from ircli.formats.pytorch.sharing import merge_tied_inputs
 from ircli.formats.pytorch.sizes import Sizes
@@ -58,6 +59,7 @@ def convert(archive: Archive, options: ReadOptions) -> Program:
     if not unsupported:
         with archive.reading():
             program = merge_tied_inputs(program, archive, interface.stored)
+        program = simplify_attention(program)
     return program.replace(source=archive.file)
 
 

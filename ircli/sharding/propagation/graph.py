@@ -9,6 +9,7 @@ from ircli.analysis.varying import Varying
 from ircli.ir import Axis, Layout, Mesh, Op, Output, Program, Shape, StackType, Value, rule_of
 from ircli.ir.ports import PortKey
 from ircli.ir.rewriting.rewriter import builder_for, decompose
+from ircli.ops.attention import has_large_scores
 from ircli.ops.contraction import linear
 from ircli.ops.elementwise import cast
 from ircli.ops.indexing import embedding, segment_sum
@@ -108,7 +109,7 @@ class LayoutGraph:
         return tuple(added)
 
     def must_decompose(self, op: Op) -> bool:
-        if self.exchanges_halo(op):
+        if self.exchanges_halo(op) or has_large_scores(op):
             return False
         if op.kind.selects:  # an all-reduce of what it selects must be cheaper than one gather for all users
             (x,), (y,) = op.operands, op.results

@@ -111,7 +111,7 @@ def _strategy(rule: Rule, mesh: Mesh, assigned: Assignment, group: Sequence[int]
         return tuple(map(shard_dim, dims))
 
     kept = tuple((axis, "sum") for axis in flowing)
-    made = tuple((axis, rule.reduction) for factor in sorted(rule.reduced) for axis in assigned[factor])
+    made = [tuple((axis, rule.reduction) for f in sorted(each) for axis in assigned[f]) for each in rule.reduced_in]
     work = 1
     for size, axes in zip(rule.sizes, assigned):
         for axis in axes:
@@ -121,7 +121,7 @@ def _strategy(rule: Rule, mesh: Mesh, assigned: Assignment, group: Sequence[int]
         tuple(
             Layout(mesh, shard_dims(dims), kept if index in group else ()) for index, dims in enumerate(rule.operands)
         ),
-        tuple(Layout(mesh, shard_dims(dims), kept + made) for dims in rule.results),
+        tuple(Layout(mesh, shard_dims(dims), kept + own) for dims, own in zip(rule.results, made)),
         work,
     )
 
@@ -130,7 +130,7 @@ def _flowing_axes(rule: Rule, mesh: Mesh, assigned: Assignment, layout: Layout |
     """The axes of a layout's partial sums that an assignment lets through."""
     if layout is None or not layout.partial or layout.mesh is not mesh:
         return ()
-    if rule.reduction != "sum" and any(assigned[factor] for factor in rule.reduced):
+    if rule.reduction != "sum" and any(assigned[factor] for each in rule.reduced_in for factor in each):
         return ()
     taken = [axis for axes in assigned for axis in axes]
     return tuple(axis for axis, kind in layout.partial if kind == "sum" and is_free(axis, taken))

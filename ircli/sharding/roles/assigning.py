@@ -11,6 +11,7 @@ from ircli.ir import Axis, Input, Layout, Op, Program, Rewriter, Value
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import count_shards
 from ircli.sharding.axes import is_free
+from ircli.sharding.roles.context import lay_out_attention
 from ircli.sharding.roles.experts import find_experts
 from ircli.sharding.roles.fused import split_fused_weights
 from ircli.sharding.roles.model import Model
@@ -65,7 +66,8 @@ class _Assigner:
         plan = self.plan.without("parallel")
         if (regathered := self.sequence + self.context) and plan.train.loss and "regather" not in plan.train.given:
             plan = plan.replace(train=plan.train.replace(regather=[axis.name for axis in regathered]))
-        return _Annotator(self.model.program, layouts).run().replace(plan=plan)
+        program = _Annotator(self.model.program, layouts).run().replace(plan=plan)
+        return lay_out_attention(program, *self.context) if self.context and not plan.activations else program
 
     def derived(self) -> list[Derived]:
         return [

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import cycle
 from typing import NamedTuple
 
 from ircli.ir import Box, IndexMap, Literal, Op, Value, dtypes, trace
+from ircli.ops.attention import attention, attention_grad
 from ircli.ops.shape import concat
 from ircli.support.errors import Location
 from ircli.verify.proof.canonical.equalities import Equalities
@@ -62,6 +64,9 @@ class Deriver:
         for theirs in candidates:
             for match in match_boxes(theirs, step):
                 self.add_facts(match, step, results)
+        if not self._matched and op.kind in (attention, attention_grad):  # its rows may lie at strides
+            for match in self.list_matches(step):
+                self.add_facts(match, step, results)
         if not self._matched and op.kind.expansion and not op.kind.selects:
             self._matched = outer
             return apply_identities(step, self._derive_by_decomposition(step), self)
@@ -92,15 +97,18 @@ class Deriver:
     ) -> bool:
         """Adds the facts that follow from a match. By default, the op's linearity gives the results' `share`."""
         theirs, shares, placing, _ = match
-        found = share or result_share(self.reference, theirs, shares, placing)
-        if found is None:
+        placings = placing.each or (placing,)
+        each = [share or result_share(self.reference, theirs, shares, own) for own in placings]
+        if None in each:
             return False
         self._matched.append(theirs)
-        if isinstance(found, Partial):
-            self.coverage.boxes[theirs, step.rank] = placing.covered
-            if not placing.covers_all:
-                self.coverage.ops[theirs, step.rank] = step.shown
-        for result, ref, place in zip(results, theirs.results, placing.results):
+        for found, own in zip(each, placings):
+            if isinstance(found, Partial):
+                self.coverage.boxes[theirs, step.rank] = own.covered
+                if not own.covers_all:
+                    self.coverage.ops[theirs, step.rank] = step.shown
+        for result, ref, place, found in zip(results, theirs.results, placing.results, cycle(each)):
+            assert found is not None
             if type(place) is IndexMap:
                 result.add_map(ref.node, place, multiply_share(found, ref.scale))
             else:

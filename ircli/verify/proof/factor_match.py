@@ -30,12 +30,14 @@ class Placing(NamedTuple):
     """Where the results lie, and the boxes of the reduced range that they cover.
 
     Where the operands are the same all along a reduced factor, the box spans it, and `weight` has the part covered.
+    Results that are not all reduced over the same factors have a placing `each`.
     """
 
     results: tuple[Place | IndexMap, ...]
     extents: Shape
     covered: tuple[Box, ...]
     weight: Scale
+    each: tuple[Placing, ...] = ()
 
     @property
     def covers_all(self) -> bool:
@@ -147,9 +149,16 @@ class _Geometry:
             yield starts | dict(zip(mixed, chosen))
 
     def placing(self, starts: Starts) -> Placing:
+        rule = self.rule
+        common = self.placing_over(rule.reduced, starts)
+        if all(over == rule.reduced for over in rule.reduced_in):
+            return common
+        return common._replace(each=tuple(self.placing_over(over, starts) for over in rule.reduced_in))
+
+    def placing_over(self, over: frozenset[int], starts: Starts) -> Placing:
         rule, lengths = self.rule, self.lengths
         shapes = self.reference.shapes[len(rule.operands) :]
-        reduced = [factor for factor in sorted(rule.reduced) if rule.sizes[factor]]
+        reduced = [factor for factor in sorted(over) if rule.sizes[factor]]
         covered = tuple((starts[f], starts[f] + lengths[f]) if f in starts else (0, rule.sizes[f]) for f in reduced)
         weight = prod(Fraction(lengths[f], rule.sizes[f]) for f in reduced if f not in starts or not lengths[f])
         results = tuple(self.place(dims, shape, starts) for dims, shape in zip(rule.results, shapes))

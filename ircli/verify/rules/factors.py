@@ -73,9 +73,9 @@ def _box_of(rule: Rule, dims: Dims, shape: Shape, spans: Mapping[int, Span]) -> 
     return tuple(box)
 
 
-def _terms_of_shards(rule: Rule, shards: Sharding) -> Iterator[list[dict[int, Span]]]:
+def _terms_of_shards(over: frozenset[int], shards: Sharding) -> Iterator[list[dict[int, Span]]]:
     """For some shards of the results, the spans of the factors in each of their terms."""
-    kept, reduced = ([f for f in shards if (f in rule.reduced) == is_reduced] for is_reduced in (False, True))
+    kept, reduced = ([f for f in shards if (f in over) == is_reduced] for is_reduced in (False, True))
     outer = list(product(*(shards[factor] for factor in kept)))
     for spans in outer[:: len(outer) // _MOST_SHARDS + 1]:
         inner = product(*(shards[factor] for factor in reduced))
@@ -84,7 +84,12 @@ def _terms_of_shards(rule: Rule, shards: Sharding) -> Iterator[list[dict[int, Sp
 
 def _check_sharding(trial: Trial, rule: Rule, shards: Sharding) -> bool:
     """False if the op does not take these shards. No rank program can then have them."""
-    for term_spans in _terms_of_shards(rule, shards):
+    return all(_check_terms(trial, rule, shards, over) for over in dict.fromkeys(rule.reduced_in))
+
+
+def _check_terms(trial: Trial, rule: Rule, shards: Sharding, over: frozenset[int]) -> bool:
+    """Tests the results that are reduced `over` those factors."""
+    for term_spans in _terms_of_shards(over, shards):
         sites = [_site(trial, rule, spans) for spans in term_spans]
         terms = [_compute_shard(trial, site) for site in sites]
         if None in terms:
@@ -95,7 +100,9 @@ def _check_sharding(trial: Trial, rule: Rule, shards: Sharding) -> bool:
             message = f"the shard {given} gives {{got}}, but {unsharded}"
         else:
             message = f"the {rule.reduction} over the shards {given} is {{got}}, but {unsharded}"
-        for expected, box, *parts in zip(trial.results, sites[0].results, *filter(None, terms)):
+        for own, expected, box, *parts in zip(rule.reduced_in, trial.results, sites[0].results, *filter(None, terms)):
+            if own != over:
+                continue
             got = COMBINERS[rule.reduction].reduce(parts, dtype=expected.dtype)
             got = got / len(parts) if rule.reduction == "avg" else got
             trial.compare(expected[box_slices(box)], np.asarray(got), message, [expected, *parts])

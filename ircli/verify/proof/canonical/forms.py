@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice, product
+from itertools import islice, product, starmap
 
 from ircli.ir import IndexMap, Op, Shape, rule_of
 from ircli.ir.boxes import Span
+from ircli.ir.factors import Dims
 from ircli.ir.index_maps import strides_of
 from ircli.ops import reduction
+from ircli.ops.attention import attention, attention_grad, is_causal_self_attention, key_dims, stripe_positions
 from ircli.ops.contraction import einsum, matmul
 from ircli.verify.proof.canonical.equalities import Equalities, holds, locate
 from ircli.verify.proof.canonical.loop_nests import cover, lay_inside, nest_of_op
@@ -21,6 +23,7 @@ from ircli.verify.proof.reference import CONSTANTS, Ref, ReferenceOp
 from ircli.verify.symmetry.affine import NotUniform
 
 _MOST_CHOICES = 64  # of facts about the operands, for one op of the whole program
+_KEYS = -1  # stands for a factor in the dimensions that count attention's keys, which have none
 _Choice = tuple[IndexMap | None, Share]
 
 
@@ -48,7 +51,8 @@ def match_forms(equalities: Equalities, step: Step) -> list[Match]:
                 for is_swapped in (False, True)[: 1 + (form == "product" or op.kind.commutes)]:
                     matches += _match_loops(equalities, theirs, step, is_swapped)
             elif theirs.op.kind is op.kind:
-                matches += _match_dimensions(equalities, theirs, step)
+                is_striped = op.kind in (attention, attention_grad) and op.attrs["stripes"] > theirs.op.attrs["stripes"]
+                matches += (_match_stripes if is_striped else _match_dimensions)(equalities, theirs, step)
     return matches
 
 
@@ -92,8 +96,47 @@ def _match_dimensions(equalities: Equalities, theirs: ReferenceOp, step: Step) -
             place_op(theirs, step, _stand_in(theirs, step, taken, is_last)) for is_last in (False, True)
         )
         for placing in at_start if at_end else ():
-            if found := _with_strides(theirs, placing, strided, step) if strided else placing:
+            if found := _with_strides(theirs, placing, strided, step, theirs.rule.results) if strided else placing:
                 yield Match(theirs, shares, found)
+
+
+def _match_stripes(equalities: Equalities, theirs: ReferenceOp, step: Step) -> Iterator[Match]:
+    """An attention with `stripes` is the plain one if each query and key lies where its position says."""
+    op, rule, count = step.op, theirs.rule, len(step.operands)
+    (row,), first = rule.operands[0][-2], op.attrs["offset"]
+    rows, length = step.operands[0].type.shape[-2], rule.sizes[row]
+    taken_of = {
+        row: stripe_positions(first, rows, length, op.attrs["stripes"]),
+        _KEYS: stripe_positions(0, length, length, op.attrs["stripes"]),
+    }
+    strided = {factor: indices for factor, indices in taken_of.items() if indices}
+    if len(strided) < 2 or not is_causal_self_attention(theirs.op):
+        return
+    labelled = [
+        tuple((_KEYS,) if dim == key else factors for dim, factors in enumerate(dims))
+        for dims, key in zip(rule.operands + rule.results, key_dims(theirs.op))
+    ]
+    plain = step._replace(op=op.replace(attrs=op.attrs | {"stripes": 1}))
+    in_order = {row: (first, first + rows), _KEYS: (0, length)}
+
+    def span(factors: tuple[int, ...], indices: IndexMap | None) -> Span | None:
+        return in_order[factors[0]] if factors and factors[0] in in_order else indices and _span_of(indices)
+
+    choices = [list(_list_by_dimension(equalities, *pair)) for pair in zip(step.operands, theirs.operands)]
+    for chosen in islice(product(*choices), _MOST_CHOICES):
+        operands = [list(zip(dims, each or [None] * len(dims))) for dims, (each, _) in zip(labelled, chosen)]
+        if all(_lies_at(factors, x, strided) for dims in operands for factors, x in dims if x):
+            for placing in place_op(theirs, plain, tuple(tuple(starmap(span, dims)) for dims in operands)):
+                if found := _with_strides(theirs, placing, strided, step, labelled[count:]):
+                    yield Match(theirs, [share for _, share in chosen], found)
+
+
+def _span_of(indices: IndexMap) -> Span:
+    return indices.offset, indices.offset + indices.size
+
+
+def _lies_at(factors: tuple[int, ...], indices: IndexMap, strided: dict[int, IndexMap]) -> bool:
+    return strided[factors[0]] == indices if factors and factors[0] in strided else indices.is_contiguous
 
 
 def _list_by_dimension(
@@ -118,7 +161,7 @@ def _find_strided(theirs: ReferenceOp, taken: Sequence[list[IndexMap] | None]) -
     permuted = {factor for factor, indices in strided.items() if indices.size >= theirs.rule.sizes[factor]}
     if permuted and (theirs.op.kind.local_rule or not permuted.isdisjoint(theirs.rule.whole)):
         return None
-    agree = all(strided[f[0]] == x if f and f[0] in strided else x.is_contiguous for f, x in dims)
+    agree = all(_lies_at(factors, indices, strided) for factors, indices in dims)
     return strided if is_plain and agree else None
 
 
@@ -137,7 +180,9 @@ def _stand_in(
     )
 
 
-def _with_strides(theirs: ReferenceOp, placing: Placing, strided: dict[int, IndexMap], step: Step) -> Placing | None:
+def _with_strides(
+    theirs: ReferenceOp, placing: Placing, strided: dict[int, IndexMap], step: Step, result_dims: Sequence[Dims]
+) -> Placing | None:
     def flatten(dims: Sequence[tuple[int, ...]], spans: Sequence[Span | None], shape: Shape, local: Shape) -> IndexMap:
         offset, steps = 0, list[tuple[int, int]]()
         for factors, span, unit, size in zip(dims, spans, strides_of(shape), local):
@@ -146,9 +191,13 @@ def _with_strides(theirs: ReferenceOp, placing: Placing, strided: dict[int, Inde
             offset, steps = offset + own.offset * unit, steps + [(count, stride * unit) for count, stride in own.dims]
         return IndexMap.of(offset, steps)
 
-    rule, (box,) = theirs.rule, placing.covered
-    reduced = [(factor,) for factor in sorted(rule.reduced)]
-    covered = cover(flatten(reduced, box, placing.extents, tuple(b - a for a, b in box)), placing.extents)
-    places = zip(rule.results, placing.results, theirs.results, step.op.results)
+    def spread(own: Placing, over: frozenset[int]) -> Placing | None:
+        (box,), reduced = own.covered, [(factor,) for factor in sorted(over)]
+        covered = cover(flatten(reduced, box, own.extents, tuple(b - a for a, b in box)), own.extents)
+        return covered and Placing(results, *covered, own.weight)
+
+    places = zip(result_dims, placing.results, theirs.results, step.op.results)
     results = tuple(flatten(dims, place, ref.type.shape, value.shape) for dims, place, ref, value in places)  # type: ignore[arg-type]
-    return covered and Placing(results, *covered, placing.weight)
+    common = spread(placing, theirs.rule.reduced)
+    each = tuple(filter(None, map(spread, placing.each, theirs.rule.reduced_in)))
+    return common._replace(each=each) if common and len(each) == len(placing.each) else None

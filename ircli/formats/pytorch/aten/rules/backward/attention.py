@@ -48,7 +48,7 @@ def flash_attention_backward(
         operands = [upcast_half(grad_out) if is_f16 else grad_out, *map(query.builder.sym, forward.operands)]
         return [x.astype(query.dtype) for x in attention_grad.call(operands, **forward.attrs)]
     g, q, k, v, y = map(upcast_half, (grad_out, query, key, value, out))
-    weights = exp(compute_scores(q, k, masks, scale, is_causal) - insert_axis(logsumexp, 3))
+    weights = exp(compute_scores(q, k, masks, scale=scale, causal=is_causal) - insert_axis(logsumexp, 3))
     group = q.shape[1] // k.shape[1]
     k, v = (repeat_elements(x, group, 1) for x in (k, v))
     of_scores = weights * (einsum(g, v, equation="bhqd,bhkd->bhqk") - (g * y).sum([3], keepdims=True))

@@ -1,0 +1,103 @@
+"""Context parallelism: each attention gathers keys and values, or trades tokens for heads, whichever receives less."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import NamedTuple
+
+from ircli.ir import Axis, Layout, Op, Program, Rewriter, Value, rule_of
+from ircli.ir.dtypes import WIDTH
+from ircli.ir.layout import Axes
+from ircli.ir.mesh import count_shards
+from ircli.ops.attention import attention
+from ircli.ops.structure import reshard
+from ircli.sharding.axes import is_free
+from ircli.sharding.propagation.strategies import settle
+from ircli.sharding.reshard.routes import route
+from ircli.sharding.roles.model import Model
+from ircli.sharding.roles.stripes import Stripes, can_stripe
+
+
+class _Choice(NamedTuple):
+    """The bytes that a rank receives either way, and the axes of the heads of q, k and v after a trade."""
+
+    gather: float
+    trade: float
+    heads: tuple[Axes, ...]
+
+
+def lay_out_attention(program: Program, axis: Axis) -> Program:
+    """The tokens are sharded over `axis`. A gather is left to the layout search, which finds it by itself."""
+    if all(op.kind is not attention for op in program.ops):
+        return program
+    model = Model(program)
+    sharded = [op for op in program.ops if op.kind is attention and _has_tokens(model, op.operands[0])]
+    choices = {op: _compare(model, op, axis) for op in sharded}
+    trading = {op for op, choice in choices.items() if choice.trade <= choice.gather}
+    unbalanced = [op for op in sharded if op not in trading and _is_unbalanced(op, axis)]
+    trading.update(op for op in unbalanced if not can_stripe(op, axis) and choices[op].trade < inf)
+    striped = [op for op in unbalanced if can_stripe(op, axis)]
+    stripes = Stripes(model, striped, axis)
+    if sum(choices[op].trade - choices[op].gather for op in striped) <= stripes.count_bytes():
+        trading.update(striped)
+    else:
+        program = stripes.apply()
+    return _Trader(program, {op.results[0]: choices[op].heads for op in trading}, axis).run()
+
+
+def _has_tokens(model: Model, x: Value) -> bool:
+    return model.tokens.get(x) == len(x.shape) - 2
+
+
+def _is_unbalanced(op: Op, axis: Axis) -> bool:
+    """Under a window that fits in a shard, all ranks but the first have equal work."""
+    return op.attrs["causal"] and (op.attrs["window"] or inf) * axis.size > op.operands[0].shape[-2]
+
+
+def _compare(model: Model, op: Op, axis: Axis) -> _Choice:
+    mesh, train, (q, k, v) = model.program.mesh, model.program.plan.train, op.operands[:3]
+    batch = ((),) * (len(q.shape) - 3)
+
+    def list_heads(axes: Axes) -> tuple[Axes, ...]:
+        layout = Layout(mesh, (*batch, axes, (), ()))
+        needs = settle(rule_of(op), mesh, (), (layout, *[None] * len(op.operands[1:])), (layout,)).needs
+        return tuple(need.dim_axes[-3] for need in needs[:3])
+
+    def count_bytes(x: Value, before: Axes, after: Axes) -> float:
+        held = Layout(mesh, (*batch, before, (axis,) if x in op.results or _has_tokens(model, x) else (), ()))
+        nbytes = route(x.tensor.bare, held, (Layout(mesh, (*batch, after, (), ())),)).nbytes
+        return nbytes * WIDTH[train.precision or x.dtype] / WIDTH[x.dtype]
+
+    sharding = _head_axes(model, q, axis)
+    before, after = list_heads(sharding), list_heads((*sharding, axis))
+    gather = sum(map(count_bytes, (k, v), before[1:], before[1:]))
+    trade = sum(map(count_bytes, (q, k, v, *op.results), before + before[:1], after + after[:1]))
+    if q.shape[-3] % (shards := count_shards(before[0]) * axis.size) or count_shards(after[0]) < shards:
+        trade = inf
+    if train.loss:  # the gradients go back, and what is not kept comes again
+        gather *= 2 + bool(train.recompute or axis.name in train.regather)
+        trade *= 2 + bool(train.recompute)
+    return _Choice(gather, trade, after)
+
+
+def _head_axes(model: Model, q: Value, context: Axis) -> Axes:
+    """The axes that shard the heads already, by a role or by `shard`."""
+    reach = model.flow.follow([(q, len(q.shape) - 3)], model.activations.__contains__)
+    found = (x.layout.dim_axes[dim] for x, dim in reach.dims.items() if x.layout and x.layout.dims)
+    return max((axes for axes in found if is_free(context, axes)), key=count_shards, default=())
+
+
+class _Trader(Rewriter):
+    def __init__(self, program: Program, heads: dict[Value, tuple[Axes, ...]], axis: Axis) -> None:
+        super().__init__(program)
+        self.heads, self.reason = heads, f"attention trades tokens for heads over {axis}"
+
+    def visit(self, op: Op) -> None:
+        if op.kind is not attention or op.results[0] not in self.heads:
+            return self.keep(op)
+        builder, operands = self.stand_at(op, self.reason), list(op.operands)
+        for index, (x, axes) in enumerate(zip(op.operands, self.heads[op.results[0]])):
+            builder.stem = x.name
+            layout = Layout(op.mesh or self.program.mesh, (*[None] * (len(x.shape) - 3), axes, (), ()))
+            (operands[index],) = builder.emit(reshard, [x], types=[x.tensor.laid_out(layout)])
+        self.keep(op.replace(operands=operands))
