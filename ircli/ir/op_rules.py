@@ -9,7 +9,7 @@ from ircli.ir import dtypes
 from ircli.ir.attrs import Attrs
 from ircli.ir.factors import Factors, Rule
 from ircli.ir.graph import Op, Value
-from ircli.ir.opdef import OpDef
+from ircli.ir.opdef import OpDef, Site
 from ircli.ir.types import Type, VectorType
 from ircli.support.plugin_faults import wrong_result
 
@@ -59,6 +59,23 @@ def _rule(kind: OpDef, operands: tuple[Type, ...], results: tuple[Type, ...], at
     except ValueError as error:
         message = f"the factor rule does not fit {kind}({format_types(operands)}) : {format_types(results)}: {error}"
         raise wrong_result(kind.factor_rule, message, _FACTORS) from None
+
+
+def depends_on_place(op: Op, factor: int) -> bool:
+    """Whether a shard's attributes tell where it lies along a factor that is a whole dimension."""
+    rule, local_rule, count = rule_of(op), op.kind.local_rule, len(op.operands)
+    if local_rule is None:
+        return False
+    shapes = tuple(value.shape for value in op.operands + op.results)
+
+    def attrs_at(index: int) -> object:
+        boxes = tuple(
+            tuple((index, index + 1) if factors == (factor,) else (0, size) for factors, size in zip(dims, shape))
+            for dims, shape in zip(rule.operands + rule.results, shapes)
+        )
+        return local_rule(Site(shapes[:count], boxes[:count], boxes[count:]), **op.attrs)
+
+    return any(attrs_at(index) != attrs_at(0) for index in (1, rule.sizes[factor] - 1))
 
 
 def matmul_flops(op: Op) -> int:

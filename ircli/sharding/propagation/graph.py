@@ -9,7 +9,7 @@ from ircli.analysis.varying import Varying
 from ircli.ir import Axis, Layout, Mesh, Op, Output, Program, Shape, StackType, Value, rule_of
 from ircli.ir.ports import PortKey
 from ircli.ir.rewriting.rewriter import builder_for, decompose
-from ircli.ops.attention import has_large_scores
+from ircli.ops.attention import attention, attention_grad, has_large_scores
 from ircli.ops.contraction import linear
 from ircli.ops.elementwise import cast
 from ircli.ops.indexing import embedding, segment_sum
@@ -169,6 +169,9 @@ class LayoutGraph:
         if op.kind is embedding and op.needs is None and (declared := op.results[0].layout) and declared.partial:
             self.table_axes[op.operands[0].shape] = [axis for axis, _ in declared.partial]
             stays += [(0, 0, axis) for axis, _ in declared.partial]
+        if op.kind in (attention, attention_grad):  # heads that are declared sharded stay so, which balances the work
+            declared = op.operands[index := int(op.kind is attention_grad)].layout
+            stays += [(index, -3, axis) for axis in declared.dim_axes[-3]] if declared and declared.dims else []
         if op.kind is segment_sum:
             stays += [(len(op.operands), 0, axis) for axis in self.table_axes.get(op.results[0].shape, ())]
         if not op.kind.flop_rule and not self.accumulates:

@@ -6,11 +6,13 @@ they are reordered only where they enter and leave such ops, which in a language
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 
-from ircli.ir import Axis, Layout, Op, Program, Rewriter, Site, TensorType, Value, rule_of
-from ircli.ir.boxes import full_box, with_span
+from ircli.analysis.dimensions import Dataflow
+from ircli.ir import Attrs, Axis, Layout, Op, OpDef, Program, Rewriter, TensorType, Type, Value, rule_of, trace
 from ircli.ir.dtypes import WIDTH
+from ircli.ir.op_rules import depends_on_place, types_of
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ops.attention import attention, is_causal_self_attention, key_dims, rotary
 from ircli.ops.creation import arange
@@ -26,42 +28,71 @@ def can_stripe(op: Op, axis: Axis) -> bool:
     return is_plain and op.operands[0].shape[-2] % axis.size == 0
 
 
+def _spread(
+    flow: Dataflow,
+    seeds: Iterable[tuple[Value, int]],
+    follow: Callable[[Op, Value, int], Striped | None],
+    spreads: Callable[[Value], bool],
+) -> dict[Op, Striped | None]:
+    """The ops that some dimensions lead to. None marks those that need the plain order."""
+    ops, left = dict[Op, Striped | None](), list(seeds)
+    seen = set(left)
+    while left:
+        value, dim = left.pop()
+        for op in filter(None, (flow.producers.get(value), *flow.users.get(value, ()))):
+            if not ops.get(op):
+                ops[op] = follow(op, value, dim)
+                reached = [(x, at) for x, dims in zip(op.operands + op.results, ops[op] or ()) for at in dims]
+                left += [each for each in reached if spreads(each[0]) and each not in seen]
+                seen.update(reached)
+    return ops
+
+
+def _find_any_order(op: Op, value: Value, dim: int, is_told: bool = False) -> Striped | None:
+    """The dimensions that go with one of the value, if the op takes them in any order or `is_told` their positions."""
+    tensors = op.operands + op.results
+    if op.regions or op.kind.effects or not all(type(x.type) is TensorType for x in tensors):
+        return None
+    if op.kind.is_reshard:
+        return [(dim,), (dim,)] if len(tensors) == 2 else None
+    rule, position = rule_of(op), tensors.index(value)
+    labels = rule.operands + rule.results
+    factors = labels[position][dim]
+    if not factors and op.kind.expansion and not op.kind.selects:
+        return _find_inside(op.kind, types_of(op.operands), op.attrs, position, dim)
+    if len(factors) != 1 or factors[0] in rule.whole.union(rule.pinned, *rule.compound):
+        return None
+    if depends_on_place(op, factors[0]) and not is_told:
+        return None
+    return [tuple(at for at, each in enumerate(dims) if each == factors) for dims in labels]
+
+
+@cache
+def _find_inside(kind: OpDef, operands: tuple[Type, ...], attrs: Attrs, position: int, dim: int) -> Striped | None:
+    inside = trace(kind, operands, attrs)
+    tensors = inside.args + inside.yields
+    orders = {tensors[position]: (dim,)}
+    for op, found in _spread(Dataflow(inside.ops), [(tensors[position], dim)], _find_any_order, lambda x: True).items():
+        if found is None or any(orders.setdefault(x, own) != own for x, own in zip(op.operands + op.results, found)):
+            return None
+    return [orders.get(x, ()) for x in tensors]
+
+
 class Stripes:
     """The ops that take their tokens in stripes: some attentions, and all that activations lead to from there."""
 
     def __init__(self, model: Model, attentions: Sequence[Op], axis: Axis) -> None:
         self.model, self.axis = model, axis
-        self.ops: dict[Op, Striped] = {}
-        left = [(op.results[0], len(op.results[0].shape) - 2) for op in attentions]
-        seen = set(left)
-        while left:
-            value, dim = left.pop()
-            for op in filter(None, (model.flow.producers.get(value), *model.flow.users[value])):
-                if op not in self.ops and (found := self.follow(op, value, dim)):
-                    self.ops[op] = found
-                    reached = [(x, at) for x, dims in zip(op.operands + op.results, found) for at in dims]
-                    left += [each for each in reached if each[0] in model.activations and each not in seen]
-                    seen.update(reached)
+        seeds = [(op.results[0], len(op.results[0].shape) - 2) for op in attentions]
+        reached = _spread(model.flow, seeds, self.follow, model.activations.__contains__)
+        self.ops = {op: found for op, found in reached.items() if found}
 
     def follow(self, op: Op, value: Value, dim: int) -> Striped | None:
-        """None if the op needs that dimension of the value in the plain order."""
-        tensors = op.operands + op.results
-        if op.regions or op.kind.effects or not all(type(x.type) is TensorType for x in tensors):
-            return None
-        if op.kind.is_reshard:
-            return [(dim,), (dim,)] if len(tensors) == 2 else None
-        rule, position = rule_of(op), tensors.index(value)
-        labels = rule.operands + rule.results
-        if op.kind is attention and can_stripe(op, self.axis):
-            rows = [[at for at, each in enumerate(dims) if each == labels[0][-2]] for dims in labels]
-            found = [(*own, *([] if key is None else [key])) for own, key in zip(rows, key_dims(op))]
-            return found if dim in found[position] else None
-        if len(factors := labels[position][dim]) != 1 or factors[0] in rule.whole | rule.pinned.keys():
-            return None
-        if any(factors[0] in each for each in rule.compound):
-            return None
-        found = [tuple(at for at, each in enumerate(dims) if each == factors) for dims in labels]
-        return found if _counts_from_offset(op) or not _depends_on_position(op, found) else None
+        if op.kind is not attention or not can_stripe(op, self.axis):
+            return _find_any_order(op, value, dim, is_told=_counts_from_offset(op))
+        rows = _find_any_order(op, op.results[0], len(op.results[0].shape) - 2, is_told=True) or ()
+        found = [own if key is None else (*own, key) for own, key in zip(rows, key_dims(op))]
+        return found if found and dim in found[(op.operands + op.results).index(value)] else None
 
     def list_reordered(self) -> Iterator[Value]:
         """The values that are made in one order and read in another."""
@@ -92,21 +123,6 @@ class Stripes:
 def _counts_from_offset(op: Op) -> bool:
     """Such an op can be told its positions instead."""
     return op.kind is rotary and len(op.operands) == 1
-
-
-def _depends_on_position(op: Op, striped: Striped) -> bool:
-    if op.kind.local_rule is None:
-        return False
-
-    def attrs_at(index: int) -> object:
-        boxes, count = [full_box(x.shape) for x in op.operands + op.results], len(op.operands)
-        for position, dims in enumerate(striped):
-            for dim in dims:
-                boxes[position] = with_span(boxes[position], dim, (index, index + 1))
-        site = Site(tuple(x.shape for x in op.operands), tuple(boxes[:count]), tuple(boxes[count:]))
-        return op.kind.local_rule and op.kind.local_rule(site, **op.attrs)
-
-    return attrs_at(0) != attrs_at(1)
 
 
 class _Striper(Rewriter):

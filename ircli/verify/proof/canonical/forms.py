@@ -10,6 +10,7 @@ from ircli.ir import IndexMap, Op, Shape, rule_of
 from ircli.ir.boxes import Span
 from ircli.ir.factors import Dims
 from ircli.ir.index_maps import strides_of
+from ircli.ir.op_rules import depends_on_place
 from ircli.ops import reduction
 from ircli.ops.attention import attention, attention_grad, is_causal_self_attention, key_dims, stripe_positions
 from ircli.ops.contraction import einsum, matmul
@@ -159,7 +160,7 @@ def _find_strided(theirs: ReferenceOp, taken: Sequence[list[IndexMap] | None]) -
     is_plain = strided.keys().isdisjoint(factor for factors in theirs.rule.compound for factor in factors)
     # A dimension that is all there, in another order, lies at both ends at once.
     permuted = {factor for factor, indices in strided.items() if indices.size >= theirs.rule.sizes[factor]}
-    if permuted and (theirs.op.kind.local_rule or not permuted.isdisjoint(theirs.rule.whole)):
+    if any(factor in theirs.rule.whole or depends_on_place(theirs.op, factor) for factor in permuted):
         return None
     agree = all(_lies_at(factors, indices, strided) for factors, indices in dims)
     return strided if is_plain and agree else None
