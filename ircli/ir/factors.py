@@ -87,7 +87,7 @@ class Rule:
             dict.fromkeys(dim for dims in self.operands + self.results for dim in dims if len(dim) > 1)
         )
         kept = {factor for dims in self.results for dim in dims for factor in dim}
-        self.reduced = frozenset(range(len(numbers))) - kept - self.pinned.keys()
+        self.reduced = frozenset(range(len(numbers))).difference(kept, self.pinned)
         partial = frozenset(numbers[label] for label in factors.partial)
         self.reduced_in = tuple(self.reduced | partial.difference(*dims) for dims in self.results)  # each result
         self.reduction, self.seam = factors.reduction, factors.seam

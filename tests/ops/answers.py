@@ -184,28 +184,31 @@ def cross_entropy(logits, labels, ignore_index, reduction):
     return {"none": losses, "sum": losses.sum(), "mean": losses[labels != ignore_index].mean()}[reduction]
 
 
-def attention_weights(q, k, mask, scale, causal):
+def attention_weights(q, k, mask, scale, causal, window, offset, stripes):
     k = np.repeat(k, q.shape[-3] // k.shape[-3], axis=-3)
     weights = np.exp(q @ k.swapaxes(-1, -2) * (scale or 1 / math.sqrt(q.shape[-1])))
     if mask is not None:
         weights = weights * (mask if mask.dtype == bool else np.exp(mask))
-    return np.tril(weights) if causal else weights
+    keys = np.concatenate([np.arange(first, k.shape[-2], stripes) for first in range(stripes)])
+    queries = np.append(keys, np.arange(len(keys), offset + q.shape[-2]))[offset : offset + q.shape[-2]]
+    behind = queries[:, None] - keys
+    return weights * (behind >= 0) * (behind < (window or np.inf)) if causal else weights
 
 
-def attention(q, k, v, mask=None, *, scale, causal):
-    weights, v = attention_weights(q, k, mask, scale, causal), np.repeat(v, q.shape[-3] // v.shape[-3], axis=-3)
+def attention(q, k, v, mask=None, **attrs):
+    weights, v = attention_weights(q, k, mask, **attrs), np.repeat(v, q.shape[-3] // v.shape[-3], axis=-3)
     return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v
 
 
-def attention_logsumexp(q, k, mask=None, *, scale, causal):
-    total = attention_weights(q, k, mask, scale, causal).sum(-1)
+def attention_logsumexp(q, k, mask=None, **attrs):
+    total = attention_weights(q, k, mask, **attrs).sum(-1)
     return np.log(np.where(total == 0, 1, total))
 
 
-def attention_grad(g, q, k, v, mask=None, *, scale, causal):
+def attention_grad(g, q, k, v, mask=None, *, scale, **attrs):
     group, factor = q.shape[-3] // k.shape[-3], scale or 1 / math.sqrt(q.shape[-1])
     identity = np.broadcast_to(np.eye(k.shape[-2]), (*k.shape[:-1], k.shape[-2]))
-    weights = attention(q, k, identity, mask, scale=scale, causal=causal)
+    weights = attention(q, k, identity, mask, scale=scale, **attrs)
     keys, values = (np.repeat(x, group, axis=-3) for x in (k, v))
     pulled = g @ values.swapaxes(-1, -2)
     scores = weights * (pulled - (pulled * weights).sum(-1, keepdims=True)) * factor

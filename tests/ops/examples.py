@@ -293,8 +293,10 @@ EXAMPLES = {
         E(real(2, 3, 4, 3), real(2, 3, 4, 2), real(2, 3, 5, 2), real(2, 3, 5, 3)),
         E(real(4, 3, 2), real(4, 3, 2), real(2, 3, 2), real(2, 3, 2), causal=True, scale=0.3),
         E(real(3, 3, 2), real(3, 3, 2), real(1, 4, 2), real(1, 4, 2), BLIND_ROW),
+        E(real(2, 4, 2), real(2, 4, 2), real(1, 6, 2), real(1, 6, 2), causal=True, offset=1, window=3, stripes=3),
     ],
     "attention_logsumexp": [
+        E(real(2, 4, 2), real(1, 3, 2), causal=True, offset=1, window=2),
         E(real(2, 3, 4, 2), real(2, 3, 5, 2)),
         E(real(4, 3, 2), real(2, 3, 2), causal=True, scale=0.3),
         E(real(3, 3, 2), real(1, 4, 2), BLIND_ROW),
@@ -304,6 +306,8 @@ EXAMPLES = {
         E(real(4, 3, 2), real(2, 3, 2), real(2, 3, 2), causal=True, scale=0.3),
         E(real(3, 3, 2), real(1, 4, 2), real(1, 4, 2), BLIND_ROW),
         E(real(2, 4, 3, 2), real(2, 2, 4, 2), real(2, 2, 4, 2), real(4, 1, 4)),
+        E(real(2, 4, 2), real(1, 3, 2), real(1, 3, 2), causal=True, offset=1, window=2),
+        E(real(2, 6, 2), real(2, 6, 2), real(2, 6, 2), causal=True, stripes=2),
     ],
     "rotary": [
         E(real(2, 3, 5, 4)),

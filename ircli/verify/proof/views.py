@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise, product
+from math import prod
 from operator import mul
 
 from ircli.ir import Box, IndexMap, Number, Op, Shape, TensorType
@@ -215,7 +216,8 @@ def pad_tensor(known: AbstractValue, widths: Sequence[Span], value: Number) -> A
 def merge_tiles(result: AbstractValue, tiles: Tiles, bears_out: Callable[[AbstractValue, Mapped], bool]) -> None:
     """Adds the maps that go on from one tile's through all the others. A guess counts once each tile bears it out."""
     frame = (result.reshaped or result).type.shape
-    box, anchor = next(((box, tile) for box, tile in tiles if tile.list_maps()), tiles[0])
+    corner_first = sorted(tiles, key=lambda each: any(start != 0 for start, _ in each[0]))  # others follow that one
+    box, anchor = next(((box, tile) for box, tile in corner_first if tile.list_maps()), tiles[0])
     for node, own, share in anchor.list_maps():
         with suppress(NotUniform):
             for guess in dict.fromkeys(_guess_maps(frame, box, (node, own, share), tiles)):
@@ -228,7 +230,7 @@ def merge_tiles(result: AbstractValue, tiles: Tiles, bears_out: Callable[[Abstra
 
 
 def _guess_maps(frame: Shape, box: Box, anchor: Mapped, tiles: Tiles) -> Iterator[IndexMap]:
-    """A range of the node; or along each dimension the tile's own stride, or the distance to the next tile."""
+    """A range of the node; or along each dimension the tile's own stride, or the distances to the next tiles."""
     node, own, share = anchor
     yield IndexMap.of(own.offset - IndexMap.of_box(frame, box).offset, [(volume(full_box(frame)), 1)])
     options: list[list[tuple[int, Dims]]] = []
@@ -242,8 +244,28 @@ def _guess_maps(frame: Shape, box: Box, anchor: Mapped, tiles: Tiles) -> Iterato
             distance = its.offset - own.offset
             if other is node and its_share == share and type(distance) is int and distance >= 0 and not length % size:
                 options[-1].append((start // size * distance, ((length // size, distance), *dims)))
+        if start == 0 and length > 2 * size and len(steps := _find_steps(box, axis, anchor, tiles)) > 1:
+            options[-1] += [(0, (*steps, *dims))] if prod(count for count, _ in steps) * size == length else []
     for chosen in product(*options) if len(options) == len(frame) else ():
         yield IndexMap.of(own.offset - sum(back for back, _ in chosen), [dim for _, dims in chosen for dim in dims])
+
+
+def _find_steps(box: Box, axis: int, anchor: Mapped, tiles: Tiles) -> Dims:
+    """The counts and distances, major first, at which like tiles follow the first along a dimension."""
+    (node, own, _), size = anchor, box[axis][1]
+    line = {at[axis]: tile for at, tile in tiles if with_span(at, axis, box[axis]) == box}
+    distances, steps = list[int](), list[tuple[int, int]]()
+    for index in range(len(line)):
+        tile = line.get((index * size, (index + 1) * size))
+        distance = next((x.offset - own.offset for y, x, _ in tile.list_maps() if y is node), None) if tile else None
+        if type(distance) is not int or distance < 0:
+            return ()
+        distances.append(distance)
+    while len(distances) > 1:
+        count = next((i for i, each in enumerate(distances) if i > 1 and each != i * distances[1]), len(distances))
+        steps.append((count, distances[1]))
+        distances = distances[::count]
+    return tuple(reversed(steps))
 
 
 def assemble_tiles(type_: TensorType, parts: Sequence[tuple[Box, AbstractValue]]) -> AbstractValue:
