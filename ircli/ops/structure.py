@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ircli.ir import REDUCTIONS, IllFormed, OpDef, TensorType, Type, dtypes
+from ircli.ir import REDUCTIONS, IllFormed, OpDef, Sym, TensorType, Type, dtypes
 from ircli.ir.attrs import AXIS, STRING, Attr, one_of
 
 combine = OpDef("combine", "xs...", "The operands as one vector.", variadic_results=True, forwards=True, meshless=True)
@@ -16,6 +16,20 @@ reshard = OpDef(
     is_reshard=True,
 )
 reshard.gradient(lambda gs, ys, *xs: gs)
+reshard_with_gradient = OpDef(
+    "reshard_with_gradient",
+    "x",
+    "As `reshard`, and the gradient gets that layout too.",
+    forwards=True,
+    is_reshard=True,
+    gives_way=True,
+)
+
+
+@reshard_with_gradient.gradient
+def _(g: Sym, y: Sym, x: Sym) -> Sym:
+    layout = y.type.layout
+    return g.builder.sym(g.builder.emit(reshard, [g.value], types=[g.type.laid_out(layout)])[0]) if layout else g
 
 
 def _same_types(*xs: TensorType, **attrs: object) -> tuple[TensorType, ...]:
@@ -24,7 +38,7 @@ def _same_types(*xs: TensorType, **attrs: object) -> tuple[TensorType, ...]:
     return xs
 
 
-for _op in (combine, unpack, reshard):
+for _op in (combine, unpack, reshard, reshard_with_gradient):
     _op.types(_same_types)
 
 

@@ -10,20 +10,23 @@ from ircli.ir.dtypes import WIDTH
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import count_shards
 from ircli.ops.attention import attention
-from ircli.ops.structure import reshard
+from ircli.ops.structure import reshard, reshard_with_gradient
 from ircli.sharding.axes import is_free
 from ircli.sharding.propagation.strategies import settle
 from ircli.sharding.reshard.routes import route
 from ircli.sharding.roles.model import Model
 from ircli.sharding.roles.stripes import Stripes, can_stripe
 
+_Dims = tuple[Axes, ...]  # of the heads, the tokens and the features
+
 
 class _Choice(NamedTuple):
-    """The bytes that a rank receives either way, and the axes of the heads of q, k and v after a trade."""
+    """The bytes that a rank receives either way, and how q, k and v lie before and after a trade."""
 
     gather: float
     trade: float
-    heads: tuple[Axes, ...]
+    before: list[_Dims]
+    after: list[_Dims]
 
 
 def lay_out_attention(program: Program, axis: Axis) -> Program:
@@ -42,7 +45,7 @@ def lay_out_attention(program: Program, axis: Axis) -> Program:
         trading.update(striped)
     else:
         program = stripes.apply()
-    return _Trader(program, {op.results[0]: choices[op].heads for op in trading}, axis).run()
+    return _Trader(program, {op.results[0]: choices[op] for op in trading}, axis).run()
 
 
 def _has_tokens(model: Model, x: Value) -> bool:
@@ -58,26 +61,26 @@ def _compare(model: Model, op: Op, axis: Axis) -> _Choice:
     mesh, train, (q, k, v) = model.program.mesh, model.program.plan.train, op.operands[:3]
     batch = ((),) * (len(q.shape) - 3)
 
-    def list_heads(axes: Axes) -> tuple[Axes, ...]:
-        layout = Layout(mesh, (*batch, axes, (), ()))
+    def lay_out(heads: Axes) -> list[_Dims]:
+        layout = Layout(mesh, (*batch, heads, (), ()))
         needs = settle(rule_of(op), mesh, (), (layout, *[None] * len(op.operands[1:])), (layout,)).needs
-        return tuple(need.dim_axes[-3] for need in needs[:3])
+        return [need.dim_axes[-3:] for need in needs[:3]]
 
-    def count_bytes(x: Value, before: Axes, after: Axes) -> float:
-        held = Layout(mesh, (*batch, before, (axis,) if x in op.results or _has_tokens(model, x) else (), ()))
-        nbytes = route(x.tensor.bare, held, (Layout(mesh, (*batch, after, (), ())),)).nbytes
+    def count_bytes(x: Value, source: _Dims, target: _Dims) -> float:
+        nbytes = route(x.tensor.bare, Layout(mesh, batch + source), (Layout(mesh, batch + target),)).nbytes
         return nbytes * WIDTH[train.precision or x.dtype] / WIDTH[x.dtype]
 
-    sharding = _head_axes(model, q, axis)
-    before, after = list_heads(sharding), list_heads((*sharding, axis))
-    gather = sum(map(count_bytes, (k, v), before[1:], before[1:]))
-    trade = sum(map(count_bytes, (q, k, v, *op.results), before + before[:1], after + after[:1]))
-    if q.shape[-3] % (shards := count_shards(before[0]) * axis.size) or count_shards(after[0]) < shards:
+    heads = _head_axes(model, q, axis)
+    gathered, after = lay_out(heads), lay_out((*heads, axis))
+    before = [(dims[0], (axis,) if _has_tokens(model, x) else (), ()) for x, dims in zip((q, k, v), gathered)]
+    gather = sum(map(count_bytes, (k, v), before[1:], gathered[1:]))
+    trade = sum(map(count_bytes, (q, k, v), before, after)) + count_bytes(op.results[0], after[0], before[0])
+    if q.shape[-3] % (shards := count_shards(gathered[0][0]) * axis.size) or count_shards(after[0][0]) < shards:
         trade = inf
     if train.loss:  # the gradients go back, and what is not kept comes again
         gather *= 2 + bool(train.recompute or axis.name in train.regather)
         trade *= 2 + bool(train.recompute)
-    return _Choice(gather, trade, after)
+    return _Choice(gather, trade, before, after)
 
 
 def _head_axes(model: Model, q: Value, context: Axis) -> Axes:
@@ -88,16 +91,19 @@ def _head_axes(model: Model, q: Value, context: Axis) -> Axes:
 
 
 class _Trader(Rewriter):
-    def __init__(self, program: Program, heads: dict[Value, tuple[Axes, ...]], axis: Axis) -> None:
+    """The gradients of q, k and v trade back at once, or the products before them would be left partial."""
+
+    def __init__(self, program: Program, choices: dict[Value, _Choice], axis: Axis) -> None:
         super().__init__(program)
-        self.heads, self.reason = heads, f"attention trades tokens for heads over {axis}"
+        self.choices, self.reason = choices, f"attention trades tokens for heads over {axis}"
 
     def visit(self, op: Op) -> None:
-        if op.kind is not attention or op.results[0] not in self.heads:
+        if op.kind is not attention or op.results[0] not in self.choices:
             return self.keep(op)
-        builder, operands = self.stand_at(op, self.reason), list(op.operands)
-        for index, (x, axes) in enumerate(zip(op.operands, self.heads[op.results[0]])):
-            builder.stem = x.name
-            layout = Layout(op.mesh or self.program.mesh, (*[None] * (len(x.shape) - 3), axes, (), ()))
-            (operands[index],) = builder.emit(reshard, [x], types=[x.tensor.laid_out(layout)])
+        builder, choice, operands = self.stand_at(op, self.reason), self.choices[op.results[0]], list(op.operands)
+        for kind, layouts in ((reshard_with_gradient, choice.before), (reshard, choice.after)):
+            for index, (x, dims) in enumerate(zip(op.operands, layouts)):
+                builder.stem = x.name
+                layout = Layout(op.mesh or self.program.mesh, (*[None] * (len(x.shape) - 3), *dims))
+                (operands[index],) = builder.emit(kind, [operands[index]], types=[x.tensor.laid_out(layout)])
         self.keep(op.replace(operands=operands))
