@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ircli.ir import Layout, Op, Origin, Output, Value, rule_of
 from ircli.ir.layout import format_axes
+from ircli.ops.attention import attention, attention_grad
 from ircli.sharding.propagation.strategies import lost_dims
 
 _FALLBACK = "cannot work on shards"
@@ -44,7 +45,8 @@ def _explain_move(value: Value, held: Layout, need: Layout, user: Op | Output, w
         return f"`{value.name}` is {_describe_place(held)}, but {who} is {_describe_place(need)}"
     if isinstance(user, Op) and not user.regions and not user.kind.accepts_stacks and value in user.operands:
         for dim in lost_dims(rule_of(user), user.operands.index(value), held):
-            if need.dim_axes[dim] != held.dim_axes[dim]:
+            is_meant = user.kind in (attention, attention_grad) and dim == len(value.shape) - 2  # all keys count
+            if need.dim_axes[dim] != held.dim_axes[dim] and not is_meant:
                 axes = format_axes(held.dim_axes[dim])
                 return f"{who} {_FALLBACK} of dimension {dim} of `{value.name}`, sharded over {axes}"
     return f"{who} needs `{value.name}` as {_describe_sharding(need)}, but it is {_describe_sharding(held)}"

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, product, starmap
 
-from ircli.ir import IndexMap, Op, Shape, rule_of
+from ircli.ir import Attrs, IndexMap, Op, Shape, rule_of
 from ircli.ir.boxes import Span
 from ircli.ir.factors import Dims
 from ircli.ir.index_maps import strides_of
@@ -117,7 +117,7 @@ def _match_stripes(equalities: Equalities, theirs: ReferenceOp, step: Step) -> I
         tuple((_KEYS,) if dim == key else factors for dim, factors in enumerate(dims))
         for dims, key in zip(rule.operands + rule.results, key_dims(theirs.op))
     ]
-    plain = step._replace(op=op.replace(attrs=op.attrs | {"stripes": 1}))
+    plain = step._replace(op=op.replace(attrs=Attrs(op.attrs | {"stripes": 1})))
     in_order = {row: (first, first + rows), _KEYS: (0, length)}
 
     def span(factors: tuple[int, ...], indices: IndexMap | None) -> Span | None:
