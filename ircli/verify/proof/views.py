@@ -219,8 +219,11 @@ def merge_tiles(result: AbstractValue, tiles: Tiles, bears_out: Callable[[Abstra
     corner_first = sorted(tiles, key=lambda each: any(start != 0 for start, _ in each[0]))  # others follow that one
     box, anchor = next(((box, tile) for box, tile in corner_first if tile.list_maps()), tiles[0])
     for node, own, share in anchor.list_maps():
+        guesses: dict[IndexMap, None] = {}
         with suppress(NotUniform):
-            for guess in dict.fromkeys(_guess_maps(frame, box, (node, own, share), tiles)):
+            guesses = dict.fromkeys(_guess_maps(frame, box, (node, own, share), tiles))
+        for guess in guesses:
+            with suppress(NotUniform):
                 if guess.offset < 0 or guess.offset + guess.reach >= volume(full_box(node.shape)):
                     continue
                 maps = ((tile, IndexMap.of_box(frame, at).through(guess)) for at, tile in tiles)
