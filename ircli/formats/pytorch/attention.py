@@ -8,7 +8,7 @@ from ircli.analysis.affine_values import Affine, AffineValues, conjuncts
 from ircli.ir import Literal, Op, Program, Rewriter, Shape, Sym, Value
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ops.attention import attention
-from ircli.ops.elementwise import logical_and
+from ircli.ops.elementwise import cast, logical_and
 from ircli.ops.shape import broadcast_to, reshape
 
 
@@ -32,7 +32,7 @@ class _Simplifier(Rewriter):
         q, k, v, *masks = op.operands
         keys, values = self.find_shared_heads(k), self.find_shared_heads(v)
         if keys and values and keys[1][-3] == values[1][-3]:
-            k, v = (builder.sym(x).reshape(shape).value for x, shape in (keys, values))
+            k, v = (builder.sym(x).reshape(shape).astype(y.dtype).value for (x, shape), y in ((keys, k), (values, v)))
         if masks and masks[0].dtype == "bool" and not attrs["causal"]:
             parts = self.split_mask(masks[0])
             scores = (*q.shape[:-1], k.shape[-2])
@@ -55,7 +55,8 @@ class _Simplifier(Rewriter):
     def find_shared_heads(self, x: Value) -> tuple[Value, Shape] | None:
         """If x has each head several times in a row: a value with each once, and the shape to give that."""
         batch, rest = x.shape[:-3], x.shape[-2:]
-        repeated = self.look_through_reshapes(x)
+        widening = self.producers.get(x)  # f16 is read as f32
+        repeated = self.look_through_reshapes(widening.operands[0] if widening and widening.kind is cast else x)
         op = self.producers.get(repeated)
         if (
             op is None

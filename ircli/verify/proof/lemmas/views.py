@@ -74,7 +74,8 @@ def _(step: Step, deriver: Deriver) -> Results:
     """An op is one of the whole program's if it combines the same elements in the same way.
 
     For pointwise ops, products and reductions, shapes do not matter, nor transposes, kept dimensions, or the order of
-    operands that commute. Other ops may take a dimension at strides, unless they depend on the place.
+    operands that commute. Other ops may take a dimension at strides, unless they depend on the place. An attention
+    with `stripes` is the plain one if each query and key is at the position that it says.
     """
     results = blank_results(step)
     for match in deriver.list_matches(step):
