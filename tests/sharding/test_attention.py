@@ -6,6 +6,7 @@ from helpers import checked_ranks, program
 import ircli
 from ircli.ops.attention import causal_share
 from ircli.sharding.reshard.explain import is_fallback
+from ircli.verify import verify
 
 DECODER = """input ids : i64[{batch}, {tokens}]
     input labels : i64[{batch}, {tokens}]
@@ -91,13 +92,13 @@ def test_context_gathers_or_trades_and_is_balanced(mesh, heads, key_heads, chang
 
 def test_stripes_are_proved_for_a_class_of_ranks():
     whole = decoder("dp=4, cp=4, tp=2", 12, 2, batch=8, roles=", data: dp, tensor: tp, sequence: true")
-    ranks = ircli.partition(whole)
+    ranks = ircli.partition(whole, distinct=True)
     assert {op.attrs["stripes"] for op in ranks[0].ops if op.kind.name == "attention"} == {4}
-    assert ircli.verify_ranks(ranks, whole, checks=["proof"], by_class=True).checks["proof"] == "passed"
+    assert verify(ircli.meaning(whole), ranks, ["proof"], by_class=True).checks["proof"] == "passed"
 
 
 def test_a_trade_is_four_all_to_alls_each_way_and_no_gather_is_a_fallback():
-    rank = ircli.partition(decoder("cp=2", 8, 4, tokens=1024))[0]
+    rank = ircli.partition(decoder("cp=2", 4, 4, tokens=1024))[0]
     moves = [op.kind.name for op in rank.ops if op.kind.communicates and op.operands[0].tensor.size >= 1024]
     assert moves == ["all_to_all"] * 8
     assert not any(is_fallback(op.origin.reason) for op in ircli.partition(decoder("cp=2", 8, 1))[0].ops)

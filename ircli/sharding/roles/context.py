@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -25,8 +26,8 @@ class _Choice(NamedTuple):
 
     gather: float
     trade: float
-    before: list[_Dims]
-    after: list[_Dims]
+    before: Sequence[_Dims]
+    after: Sequence[_Dims]
 
 
 def lay_out_attention(program: Program, axis: Axis) -> Program:

@@ -71,7 +71,7 @@ def _find_any_order(op: Op, value: Value, dim: int, is_told: bool = False) -> St
 def _find_inside(kind: OpDef, operands: tuple[Type, ...], attrs: Attrs, position: int, dim: int) -> Striped | None:
     inside = trace(kind, operands, attrs)
     tensors = inside.args + inside.yields
-    orders = {tensors[position]: (dim,)}
+    orders: dict[Value, tuple[int, ...]] = {tensors[position]: (dim,)}
     for op, found in _spread(Dataflow(inside.ops), [(tensors[position], dim)], _find_any_order, lambda x: True).items():
         if found is None or any(orders.setdefault(x, own) != own for x, own in zip(op.operands + op.results, found)):
             return None
@@ -102,9 +102,9 @@ class Stripes:
                 wanted.setdefault(value, set()).add(dims)
             for value in () if op in self.ops else (*op.reads(), *op.results):
                 wanted.setdefault(value, set()).add(())
-        ports = [*program.inputs, *(() if program.plan.train.loss else program.outputs)]
-        for port in ports:
-            wanted.setdefault(port.value, set()).add(())
+        outputs = [] if program.plan.train.loss else [output.value for output in program.outputs]
+        for value in (*self.model.inputs, *outputs):
+            wanted.setdefault(value, set()).add(())
         return (value for value, orders in wanted.items() if len(orders) > 1)
 
     def count_bytes(self) -> float:

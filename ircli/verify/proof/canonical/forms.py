@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice, product, starmap
+from itertools import islice, product, starmap, zip_longest
 
 from ircli.ir import Attrs, IndexMap, Op, Shape, rule_of
 from ircli.ir.boxes import Span
@@ -125,7 +125,7 @@ def _match_stripes(equalities: Equalities, theirs: ReferenceOp, step: Step) -> I
 
     choices = [list(_list_by_dimension(equalities, *pair)) for pair in zip(step.operands, theirs.operands)]
     for chosen in islice(product(*choices), _MOST_CHOICES):
-        operands = [list(zip(dims, each or [None] * len(dims))) for dims, (each, _) in zip(labelled, chosen)]
+        operands = [list(zip_longest(dims, each or ())) for dims, (each, _) in zip(labelled, chosen)]
         if all(_lies_at(factors, x, strided) for dims in operands for factors, x in dims if x):
             for placing in place_op(theirs, plain, tuple(tuple(starmap(span, dims)) for dims in operands)):
                 if found := _with_strides(theirs, placing, strided, step, labelled[count:]):
