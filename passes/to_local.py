@@ -48,6 +48,7 @@ from ircli.ir.program import NO_PLAN
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.creation import full
 from ircli.ops.elementwise import identity
+from ircli.ops.expert_parallel import PLAIN, TRAVEL
 from ircli.ops.manual import MANUAL, axis_index
 from ircli.ops.nn import dropout
 from ircli.ops.scheduling import call, mesh_dropout, mesh_rows
@@ -63,6 +64,7 @@ from ircli.support.errors import InputError, Location
 from ._lib.localize import LocalSteps
 from ._lib.manual import IndexFolder, lower_manual
 from ._lib.preconditions import closed_layout, no_effect_error
+from ._lib.routing import LocalRouting
 
 
 class ToLocal(RankPass):
@@ -99,6 +101,7 @@ class _Localizer(Rewriter):
         super().__init__(program)
         self.rank = rank
         self.steps = LocalSteps(self.builder, rank)
+        self.routing = LocalRouting(self.steps)
         self.checked: set[tuple[object, ...]] = set()
         self.indices: set[Value] = set()
 
@@ -149,6 +152,9 @@ class _Localizer(Rewriter):
                 self.stand_at(op, op.origin.reason or "the manual region has it")
                 self.replace(op.results, lower_manual(self.steps, op, operands))
                 self.indices.update(map(self.current, op.results) if op.kind is axis_index else ())
+            elif op.kind in PLAIN or op.kind in TRAVEL:
+                self.stand_at(op)
+                self.replace(op.results, [self.routing.lower(op, operands)])
             elif op.kind is not remote:
                 self.keep(self.on_shards(op, operands))
 

@@ -9,6 +9,7 @@ from ircli.ops import (  # noqa: F401
     convolution,
     creation,
     elementwise,
+    expert_parallel,
     experts,
     indexing,
     manual,

@@ -13,6 +13,7 @@ passes:
   - propagate
   - partition
   - lower-reshards
+  - route-experts
   - schedule
   - bucket-collectives
   # Per rank.

@@ -13,6 +13,7 @@ passes:
   - propagate
   - partition
   - lower-reshards
+  - route-experts
   - schedule
   # Per rank.
   - remove-other-rank-ops

@@ -12,6 +12,7 @@ from ircli.formats.pytorch.aten import Tensor
 from ircli.formats.pytorch.aten.history import without_known_gradient
 from ircli.formats.pytorch.aten.parts import fill_tensor
 from ircli.formats.pytorch.graph import Missing, Reader
+from ircli.formats.pytorch.mixtures import simplify_mixtures
 from ircli.formats.pytorch.sharing import merge_tied_inputs
 from ircli.formats.pytorch.sizes import Sizes
 from ircli.formats.unsupported import Unsupported
@@ -58,6 +59,7 @@ def convert(archive: Archive, options: ReadOptions) -> Program:
     if not unsupported:
         with archive.reading():
             program = merge_tied_inputs(program, archive, interface.stored)
+        program = simplify_mixtures(program)
     return program.replace(source=archive.file)
 
 

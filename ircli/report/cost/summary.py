@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ircli.comm.received_bytes import is_costed
+from ircli.cost import even_routing
 from ircli.cost.bubble import bubble_of
 from ircli.cost.cluster import Cluster
 from ircli.cost.flops import flops_of
@@ -75,6 +76,7 @@ class CostSummary:
         self._doubts: dict[str, dict[str, None]] = {figure: {} for figure in Figures._fields}
         self._lints: dict[Hashable, Lint] = {}
         self._products: set[str] = set()
+        self._routes = False
         for program in sorted(programs, key=lambda program: program.rank or 0):
             self._add(program)
         if origins:
@@ -82,7 +84,9 @@ class CostSummary:
         self.chosen = origins.chosen if origins else Representatives.each(self.costs)
 
     def _add(self, program: Program) -> None:
-        rank = self._require_new_rank(program)
+        rank, bounded = self._require_new_rank(program), program
+        program = even_routing.at_even_routing(program)
+        self._routes |= program is not bounded
         traffic, work = traffic_of(program, self._meshes), Tally(program, lambda op: flops_of(op) or None)
         memory = memory_of(program)
         figures = Figures(traffic.recv_bytes, round(total_charge(work.charges)), memory.peak)
@@ -190,6 +194,8 @@ class CostSummary:
                 f"the figures come from {len(self.costs):,} of the ranks, one for each class that differs only in "
                 "position; the times come from one rank per stage"
             )
+        if self._routes:
+            notes.append(even_routing.NOTE)
         if self.estimate is None:
             notes.append(_NO_TIMES)
         if self.peak_memory_bytes > self.cluster.memory:

@@ -108,7 +108,7 @@ class LayoutGraph:
         return tuple(added)
 
     def must_decompose(self, op: Op) -> bool:
-        if self.exchanges_halo(op):
+        if self.exchanges_halo(op) or rule_of(op).routed:
             return False
         if op.kind.selects:  # an all-reduce of what it selects must be cheaper than one gather for all users
             (x,), (y,) = op.operands, op.results

@@ -80,7 +80,10 @@ def _merge(rule: Rule, mesh: Mesh, assignments: Iterable[Assignment]) -> Assignm
         for factor, axes in enumerate(assignment):
             held = merged[factor]
             if len(axes) > len(held) and axes[: len(held)] == held:
-                merged[factor] += free_prefix(axes[len(held) :], (axis for taken in merged for axis in taken))
+                others = (each for f, each in enumerate(merged) if f not in rule.pinned or factor not in rule.routed)
+                merged[factor] += free_prefix(axes[len(held) :], (axis for taken in others for axis in taken))
+    for factor in rule.pinned if rule.routed else ():
+        merged[rule.routed[-1]] += free_prefix(merged[factor], (axis for rows in rule.routed for axis in merged[rows]))
     return _keep_exact(rule, merged)
 
 
@@ -112,6 +115,8 @@ def _strategy(rule: Rule, mesh: Mesh, assigned: Assignment, group: Sequence[int]
 
     kept = tuple((axis, "sum") for axis in flowing)
     made = tuple((axis, rule.reduction) for factor in sorted(rule.reduced) for axis in assigned[factor])
+    if rule.routed:  # all rows that add to a rank's experts come to it
+        made = tuple(each for each in made if all(is_free(each[0], assigned[factor]) for factor in rule.pinned))
     work = 1
     for size, axes in zip(rule.sizes, assigned):
         for axis in axes:

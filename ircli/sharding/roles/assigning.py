@@ -11,7 +11,7 @@ from ircli.ir import Axis, Input, Layout, Op, Program, Rewriter, Value
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import count_shards
 from ircli.sharding.axes import is_free
-from ircli.sharding.roles.experts import find_experts
+from ircli.sharding.roles.experts import find_experts, mark_experts
 from ircli.sharding.roles.fused import split_fused_weights
 from ircli.sharding.roles.model import Model
 from ircli.sharding.roles.tensor import Width, choose_widths, count_units
@@ -42,6 +42,7 @@ class _Assigner:
         self.model = split_fused_weights(Model(program)) if self.tensor else Model(program)
         self.wanted: defaultdict[Value, dict[int, Axes]] = defaultdict(dict)
         self.roles: defaultdict[Value, dict[str, None]] = defaultdict(dict)
+        self.routed: set[Op] = set()
 
     def axes(self, names: Sequence[str | None]) -> Axes:
         return tuple(axis for name in names if name and (axis := self.mesh.axis(name)).size > 1)
@@ -65,7 +66,8 @@ class _Assigner:
         plan = self.plan.without("parallel")
         if (regathered := self.sequence + self.context) and plan.train.loss and "regather" not in plan.train.given:
             plan = plan.replace(train=plan.train.replace(regather=[axis.name for axis in regathered]))
-        return _Annotator(self.model.program, layouts).run().replace(plan=plan)
+        program = mark_experts(self.model.program, self.routed, *self.expert) if self.routed else self.model.program
+        return _Annotator(program, layouts).run().replace(plan=plan)
 
     def derived(self) -> list[Derived]:
         return [
@@ -117,8 +119,15 @@ class _Assigner:
         if not found:
             why = "no product chooses a matrix for each row, as a mixture of experts does"
             self.refuse("expert", why, "name the axis under `data` alone")
-        for weight, dim in found.items():
-            self.want("expert", weight, dim, self.expert)
+        (axis,) = self.expert
+        for experts in found:
+            if experts.count % axis.size:
+                message = f"{experts.count} experts do not divide evenly over {axis.name}={axis.size}"
+                raise InputError(message, self.plan.where("parallel", "expert") or experts.op.location, "resize the axis")
+            for weight, dim in experts.reads.items():
+                self.want("expert", weight, dim, self.expert)
+            if not any(_is_laid_out(x) and axis not in _axes_of(x, dim) for x, dim in experts.reads.items()):
+                self.routed.add(experts.op)
 
     def shard_widths(self) -> list[Width]:
         (axis,), model = self.tensor, self.model
@@ -177,6 +186,10 @@ class _Assigner:
 
 def _is_laid_out(value: Value) -> bool:
     return value.layout is not None and (value.layout.dims is not None or bool(value.layout.partial))
+
+
+def _axes_of(value: Value, dim: int) -> Axes:
+    return value.layout.dim_axes[dim] if value.layout and value.layout.dims else ()
 
 
 class _Annotator(Rewriter):

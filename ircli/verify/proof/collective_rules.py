@@ -22,6 +22,7 @@ from ircli.verify.proof.facts import (
 )
 from ircli.verify.proof.reductions import reduce_tensors
 from ircli.verify.proof.reference import element_type
+from ircli.verify.proof.routing import Routes
 from ircli.verify.proof.traps import Guards
 from ircli.verify.proof.views import assemble_tiles, boxes_along, concat_tensors, find_tiling, slice_tensor
 from ircli.verify.symmetry.affine import drop_primes, substitute
@@ -52,6 +53,7 @@ class FactTransport:
     def __init__(self) -> None:
         self.frames: dict[PostedOp, tuple[Frame, ...]] = {}
         self._partners: dict[tuple[int, Op, int], Op] = {}
+        self._routes = Routes(_collective_results)
 
     def _check_in_step(self, post: PostedOp, senders: Sequence[tuple[int, tuple[Frame, ...]]]) -> None:
         """Two loops are walked as one, so neither may also be walked with another loop of the same rank."""
@@ -83,6 +85,9 @@ class FactTransport:
             members = [payloads[index].known for payloads in operands if index < len(payloads)]
             for own, post, known in zip(results, posts, _collective_results(posts[0].op, members, types)):
                 own.append(_deliver(post, known, members))
+        if any(payload.known.routed for payload in operands[0]):
+            given = [[payload.known for payload in payloads] for payloads in operands]
+            self._routes.follow(posts[0].op, given, [payload.known for own in results for payload in own])
         return results
 
 

@@ -19,6 +19,7 @@ from ircli.verify.proof.lemmas.identities import apply_identities, may_be_rewrit
 from ircli.verify.proof.matching import Match, find_candidates, match_boxes, result_share
 from ircli.verify.proof.partial_sums import Partial, multiply_share
 from ircli.verify.proof.reference import ReferenceOp
+from ircli.verify.proof.routing import derive_routed
 from ircli.verify.proof.traps import may_trap, runs_too
 from ircli.verify.symmetry.affine import NotUniform, names_in
 
@@ -47,6 +48,8 @@ class Deriver:
 
     def derive(self, step: Step) -> list[AbstractValue]:
         """An op may be one of the whole program's, on shards; it may also be the rank's own scaling, slicing or sum."""
+        if routed := derive_routed(step, self):
+            return routed
         op, operands = step.op, step.operands
         results = [AbstractValue.about(value, operands) for value in op.results]
         if all(result.empty for result in results) and not _may_trap_here(step):

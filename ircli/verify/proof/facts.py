@@ -81,6 +81,7 @@ class AbstractValue:
     rescaled: Rescaled | None = None
     depth = 0  # of the tiles, or of the views of a sum, that lie inside each other
     neutral = ""
+    routed: object = None  # its part in sending rows to experts; see `routing`
     lost: Step | None = None
     made_by: Step | None = None  # kept where a lemma may follow it back: masks, indices, tensors without facts
     flaw: Flaw | None = None

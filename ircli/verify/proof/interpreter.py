@@ -127,7 +127,7 @@ class _Walker:
                 for result in results:
                     if result.addends and not result.facts:
                         self.deriver.equalities.complete(result)
-                if may_trap(op):
+                if may_trap(op) and not any(result.routed for result in results):
                     self.deriver.traps.append(step)
             else:
                 results = self.deriver.derive(step)

@@ -20,6 +20,7 @@ from ircli.ir import Attrs, Box, Op, Program, Transfer
 from ircli.ir.boxes import extent, full_box
 from ircli.ir.rank_classes import class_member, coordinates, rank_at
 from ircli.ops import collectives as ops
+from ircli.ops.routing import global_gather, global_scatter
 from ircli.verify.symmetry.affine import NotUniform, coordinate, may_equal, names_in, substitute
 
 _POSITIONS = ("start", "stop", "offset")  # all that may differ between the members in an op that computes
@@ -133,7 +134,7 @@ class Quotient:
         if op.attrs.get("sizes"):
             raise NotUniform
         _require_fixed(op.attrs, but=_PARTNERS)
-        if op.kind in _ROOTED or (op.kind.movement and op.kind.movement.senders is None):
+        if op.kind in (*_ROOTED, global_scatter, global_gather) or (op.kind.movement and op.kind.movement.senders is None):
             return Attrs(op.attrs | self._collective(op, rank))
         if op.kind in (ops.send, ops.recv, ops.exchange):
             return Attrs(op.attrs | self._transfer(op))

@@ -9,6 +9,7 @@ from ircli.formats.pytorch.aten.history import detach_if_tracked, find_producer,
 from ircli.formats.pytorch.aten.parts import scale_in_dtype
 from ircli.formats.pytorch.aten.registry import Call, lowering
 from ircli.formats.pytorch.aten.rules.activations import dropout, safe_softmax
+from ircli.formats.pytorch.aten.sorted_runs import find_sorted_ids
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, Shape, Sym
 from ircli.ops.attention import attention, attention_logsumexp
@@ -102,6 +103,8 @@ def grouped_mm(x: Sym, mat2: Sym | None = None, offs: Sym | None = None, weight:
     matrices = mat2 or weight
     if not matrices or not offs or (x.ndim, matrices.ndim) != (2, 3):
         raise Unsupported("other than on runs of rows and a stack of matrices")
+    if ids := find_sorted_ids(offs, x.shape[0]):
+        return gather_matmul(x, matrices, ids)
     group = (iota(x.builder, (x.shape[0], 1), 0) >= offs).sum([1])
     y = gather_matmul(x, matrices, minimum(group, offs.shape[0] - 1))
     return where(insert_axis(group < offs.shape[0], 1), y, 0.0)

@@ -14,17 +14,20 @@ from ircli.formats.pytorch.aten.registry import lowering
 from ircli.formats.pytorch.aten.rules.arithmetic import masked_fill
 from ircli.formats.pytorch.aten.rules.gathers import flat_index, index_place, is_mask
 from ircli.formats.pytorch.aten.rules.views import flatten
+from ircli.formats.pytorch.aten.sorted_runs import find_indices
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, Operand, Shape, Sym, dtypes
 from ircli.ops.creation import arange
 from ircli.ops.elementwise import broadcast, equal, floor_divide, logical_and, logical_or, maximum, where
-from ircli.ops.indexing import embedding, reduce_along_axis, sum_along_axis, take_along_axis, update_slice
+from ircli.ops.indexing import argsort, embedding, reduce_along_axis, segment_sum, sum_along_axis, take_along_axis, update_slice
 from ircli.ops.lib.creation import iota
 from ircli.ops.lib.elementwise import pass_gradient_only
 from ircli.ops.lib.indexing import align_indices, find_last_writers
 from ircli.ops.lib.shapes import crop_to, merge_axes, move_axes, reshape_once, slice_axis
 from ircli.ops.reduction import cumsum
 from ircli.ops.shape import concat, pad, reshape, resize_dim
+
+_MOST_EXACT_BINS = 2048  # up to here, f32 puts each index into the bin of its own number
 
 
 def _pad_to(x: Sym, shape: Shape, axis: int, value: int = 0) -> Sym:
@@ -51,6 +54,9 @@ def _put(x: Sym, ids: Sym, new: Sym, axis: int, accumulate: bool = False) -> Sym
         run = find_producer(look_through(ids, reshape), arange)
         if run and 0 <= run.attrs["offset"] <= size - ids.type.size:
             return replace_slice(x, new, axis, run.attrs["offset"], run.attrs["offset"] + ids.type.size)
+        order = look_through(ids, reshape)
+        if not axis and order.shape == (size,) and find_producer(order, argsort):  # each row is written once
+            return segment_sum(new, order, size=size)
     writers = find_last_writers(ids, axis, size)
     hit, written = writers >= 0, take_along_axis(new, maximum(writers, 0), axis=axis)
     if is_tracked(new) and ids.shape[axis] > 1:
@@ -163,6 +169,8 @@ def histc(x: Sym, bins: int = 100, min: Number = 0, max: Number = 0) -> Sym:
     if min == max:
         raise Unsupported("without a range")
     x = flatten(x)
+    if (min, max) == (0, bins - 1) and bins <= _MOST_EXACT_BINS and (indices := find_indices(x, bins)):
+        return segment_sum(fill_tensor(x.builder, x.shape, 1, "i64"), indices, size=bins).astype(x.dtype)
     inside = logical_and(x >= min, x <= max)
     ids = where(x < max, (where(inside, x, min) - min) * bins / (max - min), bins - 1).astype("i64")
     return sum_along_axis(inside.astype(x.dtype), where(ids < bins, ids, bins - 1), axis=0, size=bins)
