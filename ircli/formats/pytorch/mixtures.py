@@ -17,7 +17,7 @@ from ircli.ir import IllFormed, Literal, Op, OpDef, Program, Rewriter, Sym, Valu
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ops import reduction, shape
 from ircli.ops.contraction import linear
-from ircli.ops.elementwise import add, floor_divide, less, where
+from ircli.ops.elementwise import floor_divide, less, where
 from ircli.ops.experts import gather_matmul
 from ircli.ops.indexing import argsort, embedding, segment_sum, take_along_axis, top_k
 from ircli.ops.lib.shapes import repeat_elements
@@ -105,9 +105,12 @@ class _Unflattener(Rewriter):
         self.starts: set[Op] = set()
         for product in (op for op in program.ops if op.kind is gather_matmul):
             op = flow.producers.get(product.operands[0])
-            while op and len(op.operands) == 1 and not _flattens_batch(op):
-                op = flow.producers.get(op.operands[0])
-            self.starts.update([op] if op and _flattens_batch(op) else [])
+            while op and len(op.operands) == 1:
+                before = flow.producers.get(op.operands[0])
+                if _flattens_batch(op) and not (before and before.kind is shape.broadcast_to):  # a token's copies
+                    self.starts.add(op)
+                    break
+                op = before
         self.batched: dict[Value, Value] = {}
 
     def visit_all(self, ops: Iterable[Op]) -> None:

@@ -39,7 +39,7 @@ def find_sorted_ids(ends: Sym, rows: int) -> Sym | None:
     """The sorted ids of the rows, if `ends` is the running count of the rows that have each id."""
     total = find_producer(_before_casts(ends), cumsum)
     counts = total and find_producer(_before_casts(ends.builder.sym(total.operands[0])), segment_sum)
-    if not total or not counts or counts.attrs["offset"] is not None or any(map(total.attrs.get, ("reverse", "exclusive"))):
+    if not total or not counts or counts.attrs["offset"] is not None:
         return None
     ones, ids = map(ends.builder.sym, counts.operands)
     fill, taken = find_producer(ones, full), find_producer(ids, take_along_axis)

@@ -103,7 +103,7 @@ def grouped_mm(x: Sym, mat2: Sym | None = None, offs: Sym | None = None, weight:
     matrices = mat2 or weight
     if not matrices or not offs or (x.ndim, matrices.ndim) != (2, 3):
         raise Unsupported("other than on runs of rows and a stack of matrices")
-    if ids := find_sorted_ids(offs, x.shape[0]):
+    if offs.shape == matrices.shape[:1] and (ids := find_sorted_ids(offs, x.shape[0])):
         return gather_matmul(x, matrices, ids)
     group = (iota(x.builder, (x.shape[0], 1), 0) >= offs).sum([1])
     y = gather_matmul(x, matrices, minimum(group, offs.shape[0] - 1))
