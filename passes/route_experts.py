@@ -9,7 +9,7 @@ Before:
       input x : f32[4@ep, 3]
       input ids : i64[4@ep]
       param w : f32[2@ep, 3, 5]
-      h = mesh.gather_matmul(x, w, ids, over=ep, ranks=2) : f32[4@ep, 5]
+      h = mesh.gather_matmul(x, w, ids, over=ep, ranks=2, rows=ep) : f32[4@ep, 5]
       y = relu(h) : f32[4@ep, 5]
       output y
     }
@@ -20,7 +20,7 @@ After:
       param w : f32[2@ep, 3, 5]
       x.1 = mesh.dispatch(x, ids, over=ep, ranks=2, experts=2) : f32[8@ep, 3]
       ids.1 = mesh.routed_ids(ids, over=ep, ranks=2, experts=2) : i64[8@ep]
-      h.1 = mesh.gather_matmul(x.1, w, ids.1, over=ep, ranks=2, routed=true) : f32[8@ep, 5]
+      h.1 = mesh.gather_matmul(x.1, w, ids.1, over=ep, ranks=2, rows=ep, routed=true) : f32[8@ep, 5]
       y.1 = relu(h.1) : f32[8@ep, 5]
       y = mesh.combine(y.1, ids, over=ep, ranks=2, experts=2) : f32[4@ep, 5]
       output y

@@ -27,7 +27,7 @@ class Factors(NamedTuple):
 
     With a `seam`, that dimension may be sharded too, though it has no label: ranks then exchange what they lack.
     A `pinned` factor is always sharded, by the mesh axes that it names (`dp*tp`), and is never reduced.
-    Those axes also shard one of the `routed` factors, whose rows travel to the rank that has their part of it.
+    A `routed` factor is sharded by just the axes that it names, among which may be a pinned one's: its rows travel.
     """
 
     operands: Sequence[Sequence[Dim]]
@@ -38,7 +38,7 @@ class Factors(NamedTuple):
     whole: Collection[Label] = ()
     seam: Seam | None = None
     pinned: Mapping[Label, str] | None = None
-    routed: Sequence[Label] = ()
+    routed: Mapping[Label, str] | None = None
 
 
 class Rule:
@@ -81,7 +81,7 @@ class Rule:
         self.operands = tuple(number(*pair) for pair in zip(factors.operands, operands, strict=True))
         self.results = tuple(number(*pair) for pair in zip(factors.results, results, strict=True))
         self.pinned = {numbers.setdefault(label, len(numbers)): over for label, over in (factors.pinned or {}).items()}
-        self.routed = tuple(numbers[label] for label in factors.routed)
+        self.routed = {numbers[label]: over for label, over in (factors.routed or {}).items()}
         self.sizes = tuple(sizes[label] for label in numbers)
         self.whole = frozenset(numbers[label] for label in factors.whole)
         self.compound = tuple(

@@ -13,7 +13,7 @@ from typing import Any
 
 from ircli.ir import Factors, OpDef, Sym, TensorType
 from ircli.ir.attrs import BOOL, COUNT, POSITIVE, STRING
-from ircli.ir.factors import Dim, every_dim
+from ircli.ir.factors import Dim, Label, every_dim
 from ircli.ops.experts import gather_matmul, segment_matmul
 from ircli.ops.indexing import embedding, segment_sum
 from ircli.ops.lib.shapes import drop_axes, insert_axis, merge_axes, slice_axis, split_axis
@@ -29,26 +29,27 @@ def _on_experts(plain: OpDef) -> OpDef:
     kind = OpDef(
         f"mesh.{plain.name}",
         ", ".join(plain.operands),
-        f"`{plain.name}`, where the ranks along `over` hold the experts. If `routed`, the rows are with their experts.",
-        {**sized, **_OVER, "routed": BOOL(False)},
+        f"`{plain.name}`, where the ranks along `over` hold the experts. `rows` has the axes that shard each "
+        "dimension of the ids, as in `dp*ep,cp`. If `routed`, the rows are with their experts.",
+        {**sized, **_OVER, "rows": STRING, "routed": BOOL(False)},
         looks_up=plain.looks_up,
     )
     PLAIN[kind] = plain
 
     @kind.decomposition
-    def _(*operands: Sym, over: str, ranks: int, routed: bool, **size: int) -> Sym:
+    def _(*operands: Sym, over: str, ranks: int, rows: str, routed: bool, **size: int) -> Sym:
         return plain(*operands, **size, offset=0 if routed else None)
 
     @kind.factors
-    def _(y: TensorType, *operands: TensorType, over: str, ranks: int, **attrs: Any) -> Factors:
+    def _(y: TensorType, *operands: TensorType, over: str, ranks: int, rows: str, **attrs: Any) -> Factors:
         assert plain.factor_rule is not None
-        factors, rows = plain.factor_rule(y, *operands, offset=None), operands[-1].ndim
+        factors: Factors = plain.factor_rule(y, *operands, offset=None)
         tensors: list[list[Dim]] = [list(dims) for dims in (*factors.operands, *factors.results)]
         place = -1 if sized else -3
         tensors[place][0] = ("rank", "own")
-        sizes = {"rank": ranks, "own": (*operands, y)[place].shape[0] // ranks}
-        travel = {"pinned": {"rank": over}, "routed": range(rows)}
-        return Factors(tensors[:-1], tensors[-1:], factors.linear, sizes=sizes, whole=["own"], **travel)  # type: ignore[arg-type]
+        sizes: dict[Label, int] = {"rank": ranks, "own": (*operands, y)[place].shape[0] // ranks}
+        routed: dict[Label, str] = dict(enumerate(rows.split(",")))
+        return Factors(tensors[:-1], tensors[-1:], factors.linear, sizes=sizes, whole=["own"], pinned={"rank": over}, routed=routed)
 
     if plain.flop_rule:
 

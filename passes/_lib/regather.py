@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from ircli.ir import Layout, Op, Program, Rewriter, Value
 from ircli.ops.elementwise import identity
+from ircli.ops.expert_parallel import PLAIN
 
 
 def regather(program: Program) -> Program:
-    """Layouts are closed, and reshards not yet inserted. The backward pass reads a value of its own, to gather that."""
+    """Layouts are closed, and reshards not yet inserted. The backward pass reads a value of its own, to gather that.
+
+    Rows that have gone to their experts are kept there, so that they do not travel again.
+    """
     return _Regatherer(program).run().replace(plan=program.plan.without_train("regather"))
 
 
@@ -19,7 +23,7 @@ class _Regatherer(Rewriter):
         self.again: dict[Value, Value] = {}
 
     def visit(self, op: Op) -> None:
-        if op.origin.phase in ("backward", "recompute") and op.needs and not op.regions:
+        if op.origin.phase in ("backward", "recompute") and op.needs and not op.regions and op.kind not in PLAIN:
             op = op.replace(operands=[self.read(op, value, need) for value, need in zip(op.operands, op.needs)])
         self.builder.ops.append(op)
 

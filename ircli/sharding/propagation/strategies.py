@@ -74,16 +74,13 @@ def project(rule: Rule, dims: Dims, layout: Layout) -> Assignment:
 def _merge(rule: Rule, mesh: Mesh, assignments: Iterable[Assignment]) -> Assignment:
     """Earlier assignments win; later ones add the axes that are still free."""
     merged: list[Axes] = [()] * len(rule.sizes)
-    for factor, over in rule.pinned.items():
-        merged[factor] = tuple(axis for axis in map(mesh.axis, over.split("*")) if axis.size > 1)
+    for factor, over in (rule.pinned | rule.routed).items():
+        merged[factor] = tuple(axis for axis in map(mesh.axis, filter(None, over.split("*"))) if axis.size > 1)
     for assignment in assignments:
         for factor, axes in enumerate(assignment):
             held = merged[factor]
-            if len(axes) > len(held) and axes[: len(held)] == held:
-                others = (each for f, each in enumerate(merged) if f not in rule.pinned or factor not in rule.routed)
-                merged[factor] += free_prefix(axes[len(held) :], (axis for taken in others for axis in taken))
-    for factor in rule.pinned if rule.routed else ():
-        merged[rule.routed[-1]] += free_prefix(merged[factor], (axis for rows in rule.routed for axis in merged[rows]))
+            if len(axes) > len(held) and axes[: len(held)] == held and factor not in rule.routed:
+                merged[factor] += free_prefix(axes[len(held) :], (axis for taken in merged for axis in taken))
     return _keep_exact(rule, merged)
 
 

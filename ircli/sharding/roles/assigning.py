@@ -11,7 +11,7 @@ from ircli.ir import Axis, Input, Layout, Op, Program, Rewriter, Value
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import count_shards
 from ircli.sharding.axes import is_free
-from ircli.sharding.roles.experts import find_experts, mark_experts
+from ircli.sharding.roles.experts import find_experts, list_copies, mark_experts
 from ircli.sharding.roles.fused import split_fused_weights
 from ircli.sharding.roles.model import Model
 from ircli.sharding.roles.tensor import Width, choose_widths, count_units
@@ -42,7 +42,7 @@ class _Assigner:
         self.model = split_fused_weights(Model(program)) if self.tensor else Model(program)
         self.wanted: defaultdict[Value, dict[int, Axes]] = defaultdict(dict)
         self.roles: defaultdict[Value, dict[str, None]] = defaultdict(dict)
-        self.routed: set[Op] = set()
+        self.routed: dict[Op, list[Axes]] = {}
 
     def axes(self, names: Sequence[str | None]) -> Axes:
         return tuple(axis for name in names if name and (axis := self.mesh.axis(name)).size > 1)
@@ -127,7 +127,24 @@ class _Assigner:
             for weight, dim in experts.reads.items():
                 self.want("expert", weight, dim, self.expert)
             if not any(_is_laid_out(x) and axis not in _axes_of(x, dim) for x, dim in experts.reads.items()):
-                self.routed.add(experts.op)
+                self.route_rows(experts.op, axis)
+
+    def route_rows(self, op: Op, axis: Axis) -> None:
+        """Rows are sharded as the data is. If that is replicated over the axis, its ranks share out the tokens."""
+        model, ids = self.model, op.operands[-1]
+        batch, tokens = (
+            next((self.given_axes(x, dim) for x, dim in self.data_with(dims)), ()) for dims in (model.batch, model.tokens)
+        )
+        rows: list[Axes] = [batch, *[()] * (len(ids.shape) - 1)]
+        for each in (*tokens, axis) if len(rows) > 1 else (axis,):
+            rows[-1] += (each,) if is_free(each, [taken for axes in rows for taken in axes]) else ()
+        self.routed[op] = rows
+        for value in list_copies(model, op.operands[0]) if len(rows) == 2 and op.kind.flop_rule else ():
+            for dim, axes in enumerate(rows):  # so a token is gathered before it is copied
+                self.want("expert", value, dim, axes)
+
+    def given_axes(self, value: Value, dim: int) -> Axes:
+        return _axes_of(value, dim) if _is_laid_out(value) else self.wanted.get(value, {}).get(dim, ())
 
     def shard_widths(self) -> list[Width]:
         (axis,), model = self.tensor, self.model
@@ -160,7 +177,7 @@ class _Assigner:
     def shard_stream(self, widths: Iterable[Width]) -> None:
         """What passes between the blocks: the results of row-parallel products, and what is added to them."""
         model = self.model
-        starts = [op.results[0] for width in widths for op in width.rows] or [op.results[0] for op in model.products]
+        starts = [op.results[0] for width in widths for op in width.rows if op not in self.routed] or [op.results[0] for op in model.products]
         inner = {value for width in widths for value in width.reach.dims}
         stream = [x for x in self.downstream(starts) if x not in inner and x in model.tokens]
         if self.sequence and not any(x.shape[model.tokens[x]] > 1 for x in stream):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ircli.ir import Axis, Op, Program, Value
+from ircli.ir.layout import Axes, format_axes
 from ircli.ops.expert_parallel import mesh_embedding, mesh_gather_matmul
 from ircli.ops.experts import gather_matmul
 from ircli.ops.indexing import embedding
@@ -35,11 +37,23 @@ def find_experts(model: Model) -> list[Experts]:
     return found
 
 
-def mark_experts(program: Program, ops: set[Op], axis: Axis) -> Program:
-    """The program in which the rows of these ops travel along the axis."""
+def list_copies(model: Model, rows: Value) -> list[Value]:
+    """The values that lead from the tokens to these rows, by copying each token once for each of its experts."""
+    found = []
+    while (op := model.flow.producers.get(rows)) and op.kind.is_view and len(op.results) == 1:
+        if min(len(rows.shape), len(op.operands[0].shape)) < 3 or rows.shape[0] != op.operands[0].shape[0] or rows.shape[1] % op.operands[0].shape[1]:
+            break
+        found.append(rows)
+        rows = op.operands[0]
+    return found
+
+
+def mark_experts(program: Program, rows: Mapping[Op, Sequence[Axes]], axis: Axis) -> Program:
+    """The program in which the `rows` of some ops are sharded so, and travel along the axis."""
 
     def mark(op: Op) -> Op:
         kind = mesh_gather_matmul if op.kind is gather_matmul else mesh_embedding
-        return op.replace(kind=kind, attrs=kind.bind({"over": axis.name, "ranks": axis.size}, 0))
+        attrs = {"over": axis.name, "ranks": axis.size, "rows": ",".join(map(format_axes, rows[op]))}
+        return op.replace(kind=kind, attrs=attrs)
 
-    return program.replace(ops=tuple(mark(op) if op in ops else op for op in program.ops))
+    return program.replace(ops=tuple(mark(op) if op in rows else op for op in program.ops))
