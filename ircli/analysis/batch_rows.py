@@ -15,6 +15,7 @@ from ircli.ir.layout import Axes, format_axes
 from ircli.ir.mesh import count_shards
 from ircli.ir.rewriting.uses import users_of
 from ircli.ops.elementwise import cast
+from ircli.ops.expert_parallel import TRAVEL
 from ircli.ops.nn import dropout
 from ircli.ops.structure import mesh_reduce_scatter
 from ircli.support.errors import InputError, Location
@@ -130,7 +131,7 @@ class BatchRows:
     def _sort(self, op: Op) -> None:
         reads = list(op.reads())
         with_rows = [(index, self._rows[value]) for index, value in enumerate(reads) if value in self._rows]
-        if not self._heavy.isdisjoint(reads) or (with_rows and op.kind.flop_rule):
+        if not self._heavy.isdisjoint(reads) or (with_rows and (op.kind.flop_rule or op.kind in TRAVEL)):
             self._heavy.update(op.results)
         heavy = not self._heavy.isdisjoint(op.results)
         if source := next((self._totals[value] for value in reads if value in self._totals), None):

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ircli.analysis.dimensions import link_of
-from ircli.ir import Attrs, Op, Shape, Site, TensorType, Value
+from ircli.ir import Attrs, Op, Shape, Site, TensorType, Value, rule_of
 from ircli.ir.attrs import freeze
 from ircli.ir.boxes import full_box
 from ircli.ops.shape import reshape
@@ -23,7 +23,7 @@ def find_row_operands(op: Op, value: Value, rows: Shape) -> list[bool] | None:
         return None
     found = {(True, True)} if op.kind is reshape else set[tuple[bool, ...]]()
     for dim in (dim for dim in range(count) if rows[dim] > 1 and op.kind is not reshape):
-        link = link_of(op, value, dim)
+        link = link_of(op, value, dim) if op.kind.is_reshard or _is_a_factor(op, value, dim) else None
         if link is None or link.reduces or not set(link.dims) <= {None, dim}:
             return None
         found.add(tuple(each is not None for each in link.dims))
@@ -38,6 +38,13 @@ def find_row_operands(op: Op, value: Value, rows: Shape) -> list[bool] | None:
     ones = (1,) * count
     first, last = (_attrs_at(op, operands, ones, start) for start in ((0,) * count, [size - 1 for size in rows]))
     return operands if first == last else None
+
+
+def _is_a_factor(op: Op, value: Value, dim: int) -> bool:
+    """A dimension that passes only through the op's decomposition may meet its own index there."""
+    rule = rule_of(op)
+    factors = rule.operands[op.operands.index(value)][dim]
+    return len(factors) == 1 and not any(factors[0] in each for each in (rule.whole, *rule.compound))
 
 
 def attrs_for_rows(op: Op, has_rows: Sequence[bool], rows: Shape) -> Attrs:

@@ -62,11 +62,25 @@ def segment_sum(x, ids, size, offset):
 
 
 def gather_matmul(x, w, ids, offset):
-    return sum((x * (ids == i + (offset or 0))[:, None]) @ matrix for i, matrix in enumerate(w))
+    return sum((x * (ids == i + (offset or 0))[..., None]) @ matrix for i, matrix in enumerate(w))
 
 
 def segment_matmul(x, y, ids, size, offset):
     return np.stack([x[ids == i + (offset or 0)].T @ y[ids == i + (offset or 0)] for i in range(size)])
+
+
+def places_by_id(ids):
+    return [place for wanted in range(ids.max() + 1) for place in np.ndindex(ids.shape) if ids[place] == wanted]
+
+
+def unsort_rows(x, ids):
+    rows = dict(zip(places_by_id(ids), x))
+    return np.reshape([rows[place] for place in np.ndindex(ids.shape)], ids.shape + x.shape[1:])
+
+
+def routed_ids(counts, members, shape):
+    own = counts.reshape(members, -1).sum(0)
+    return np.repeat(np.arange(len(own) + 1), [*own, np.prod(shape) - own.sum()]).reshape(shape)
 
 
 def take_along_axis(x, ids, axis, offset):
@@ -352,6 +366,10 @@ ANSWERS = {
     "rms_norm": norm(centred=False),
     "iteration_step": lambda iteration, step=0, *, depth: step + iteration * np.int64((2**31 - 1) ** depth),
     "sgd": lambda param, grad, lr: param - lr * grad,
+    "route.count": lambda ids, size: np.bincount(ids.ravel(), minlength=size),
+    "route.sort": lambda x, ids: np.stack([x[place] for place in places_by_id(ids)]),
+    "route.unsort": unsort_rows,
+    "route.ids": routed_ids,
     "assign_out_": lambda value, target: value,
     **{
         answer.__name__: answer

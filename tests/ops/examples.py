@@ -220,11 +220,17 @@ EXAMPLES = {
         E(whole(6, 2), ids(6, 1, below=9), axis=0, size=4, offset=2, reduce="max"),
         E(real(2, 4), np.array([[0, 1, 1, 0]]), size=2, reduce="min"),
     ],
+    "route.count": [E(ids(2, 5, below=4), size=4)],
+    "route.sort": [E(real(2, 3, 4), ids(2, 3, below=3)), E(real(6), ids(6, below=2))],
+    "route.unsort": [E(real(6, 4), ids(2, 3, below=3)), E(real(6), ids(6, below=2))],
+    "route.ids": [E(ids(6, below=3), members=2, shape=[2, 7])],
     "gather_matmul": [
+        E(real(2, 3, 4), real(3, 4, 2), ids(2, 3, below=3)),
         E(real(5, 3), real(4, 3, 2), ids(5, below=4)),
         E(real(6, 2), real(3, 2, 3), ids(6, below=7), offset=2),
     ],
     "segment_matmul": [
+        E(real(2, 3, 4), real(2, 3, 2), ids(2, 3, below=3), size=3),
         E(real(5, 3), real(5, 2), ids(5, below=4), size=4),
         E(real(6, 2), real(6, 3), ids(6, below=7), size=3, offset=2),
     ],

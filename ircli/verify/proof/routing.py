@@ -69,7 +69,7 @@ class Route:
         self.slots = (*self.shape[:-1], self.shape[-1] * self.members)
         self.ids = Rows([each.known for each in counts])
         self.derived: dict[Hashable, Any] = {}
-        summing = op.replace(kind=all_reduce, attrs={key: op.attrs[key] for key in ("group", PATTERN) if key in op.attrs})
+        summing = Op(all_reduce, (), (), Attrs({key: op.attrs[key] for key in ("group", PATTERN) if key in op.attrs}), op.origin)
         self.add_up = lambda terms: collective(summing, terms, [terms[0].type] * len(terms))[0]
 
     def own_experts(self, member: int) -> tuple[Any, Any]:

@@ -55,8 +55,8 @@ def _put(x: Sym, ids: Sym, new: Sym, axis: int, accumulate: bool = False) -> Sym
         if run and 0 <= run.attrs["offset"] <= size - ids.type.size:
             return replace_slice(x, new, axis, run.attrs["offset"], run.attrs["offset"] + ids.type.size)
         order = look_through(ids, reshape)
-        if not axis and order.shape == (size,) and find_producer(order, argsort):  # each row is written once
-            return segment_sum(new, order, size=size)
+        if not axis and x.dtype != "bool" and order.shape == (size,) and find_producer(order, argsort):
+            return segment_sum(new, order, size=size)  # each row is written once
     writers = find_last_writers(ids, axis, size)
     hit, written = writers >= 0, take_along_axis(new, maximum(writers, 0), axis=axis)
     if is_tracked(new) and ids.shape[axis] > 1:
