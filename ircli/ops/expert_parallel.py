@@ -49,7 +49,9 @@ def _on_experts(plain: OpDef) -> OpDef:
         tensors[place][0] = ("rank", "own")
         sizes: dict[Label, int] = {"rank": ranks, "own": (*operands, y)[place].shape[0] // ranks}
         routed: dict[Label, str] = dict(enumerate(rows.split(",")))
-        return Factors(tensors[:-1], tensors[-1:], factors.linear, sizes=sizes, whole=["own"], pinned={"rank": over}, routed=routed)
+        return Factors(
+            tensors[:-1], tensors[-1:], factors.linear, sizes=sizes, whole=["own"], pinned={"rank": over}, routed=routed
+        )
 
     if plain.flop_rule:
 
@@ -108,4 +110,6 @@ def _(y: TensorType, *operands: TensorType, ranks: int, **attrs: Any) -> Factors
         dims, last = every_dim(x.ndim), ids.ndim - 1
         return dims if x.shape[last] == ids.shape[last] else [*dims[:last], (last, "slot"), *dims[last + 1 :]]
 
-    return Factors([*map(dims_of, operands)], [dims_of(y)], [[0]][: len(operands) - 1], "sum", {"slot": ranks}, ["slot"])
+    return Factors(
+        [*map(dims_of, operands)], [dims_of(y)], [[0]][: len(operands) - 1], "sum", {"slot": ranks}, ["slot"]
+    )

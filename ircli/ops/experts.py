@@ -14,7 +14,10 @@ from ircli.ops.contraction import einsum
 from ircli.ops.indexing import embedding, local_offset, segment_sum
 
 gather_matmul = OpDef(
-    "gather_matmul", "x, w, ids", "Each row of x times the matrix of w that its entry of `ids` names.", {"offset": embedding.attrs["offset"]}
+    "gather_matmul",
+    "x, w, ids",
+    "Each row of x times the matrix of w that its entry of `ids` names.",
+    {"offset": embedding.attrs["offset"]},
 )
 segment_matmul = OpDef(
     "segment_matmul",

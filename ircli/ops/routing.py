@@ -66,8 +66,12 @@ for _kind in (global_scatter, global_gather):
     _kind.types(_routed_type)
     _kind.received(_received)
 
-count_rows = OpDef("route.count", "ids", "How many of the ids name each of `size` experts: a `local_count`.", {"size": COUNT})
-sort_rows = OpDef("route.sort", "x, ids", "The rows of x, one for each id, along one dimension in the order of the ids.")
+count_rows = OpDef(
+    "route.count", "ids", "How many of the ids name each of `size` experts: a `local_count`.", {"size": COUNT}
+)
+sort_rows = OpDef(
+    "route.sort", "x, ids", "The rows of x, one for each id, along one dimension in the order of the ids."
+)
 unsort_rows = OpDef("route.unsort", "x, ids", "Undoes a `route.sort` with the same ids.")
 routed_ids = OpDef(
     "route.ids",

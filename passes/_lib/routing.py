@@ -52,5 +52,7 @@ class LocalRouting:
             ordered = routing.sort_rows(x, ids)
             arrived = routing.global_scatter(ordered, *counts, group=group, capacity=rows * len(group), even=True)
             return arrived.reshape((*slots, *rest))
-        back = routing.global_gather(x.reshape((rows * len(group), *rest)), *counts, group=group, capacity=rows, even=True)
+        back = routing.global_gather(
+            x.reshape((rows * len(group), *rest)), *counts, group=group, capacity=rows, even=True
+        )
         return routing.unsort_rows(back, ids)

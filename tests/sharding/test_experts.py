@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from generators.damage import judge_mutants
 from helpers import checked_ranks, collectives, program, random_inputs
 
 import ircli
@@ -107,16 +108,17 @@ def test_what_does_not_divide_is_refused(mesh, parallel, batch, message):
 
 
 NAME = r"([\w.]+)"
+OTHER = "slice(other, axis=0, stop=2)"
 SLIPS = {
     "counts swapped": (rf"global_scatter\({NAME}, {NAME}, {NAME},", r"global_scatter(\1, \3, \2,"),
     "counts swapped on the way back": (rf"global_gather\({NAME}, {NAME}, {NAME},", r"global_gather(\1, \3, \2,"),
     "counts not exchanged": (rf"all_to_all\({NAME},[^)]*\)", r"identity(\1)"),
-    "counts of other ids": (rf"route.count\({NAME},", "route.count(other,"),
+    "counts of other ids": (rf"route.count\({NAME},", f"route.count({OTHER},"),
     "ids from the own counts": (rf"(?s)({NAME} = route.count.*?route.ids\(){NAME}", r"\1\2"),
     "not sorted": (rf"route.sort\({NAME}, {NAME}\)", r"reshape(\1, shape=[16, 6])"),
-    "sorted by other ids": (rf"route.sort\({NAME}, {NAME}\)", r"route.sort(\1, other)"),
+    "sorted by other ids": (rf"route.sort\({NAME}, {NAME}\)", rf"route.sort(\1, {OTHER})"),
     "not unsorted": (rf"route.unsort\({NAME}, {NAME}\)", r"reshape(\1, shape=[2, 8, 6])"),
-    "unsorted by other ids": (rf"route.unsort\({NAME}, {NAME}\)", r"route.unsort(\1, other)"),
+    "unsorted by other ids": (rf"route.unsort\({NAME}, {NAME}\)", rf"route.unsort(\1, {OTHER})"),
     "offset of a product": (r"(gather_matmul\([^)]*)offset=0", r"\1offset=1"),
     "no offset": (r"(gather_matmul\([^)]*), offset=0", r"\1"),
     "offset of a bias": (r"(embedding\([^)]*)offset=0", r"\1offset=1"),
@@ -149,3 +151,9 @@ def test_a_slip_in_the_routing_is_never_proved(written, slip):
     ranks = list(map(ircli.parse, changed))
     assert not is_proved(ranks, whole) and not is_proved(ranks, whole, by_class=True)
     assert not is_proved([*map(ircli.parse, texts[:3]), ranks[3]], whole)
+
+
+@pytest.mark.parametrize("by_class", [False, True])
+def test_a_random_mutant_is_proved_only_if_it_is_right(by_class):
+    counts = judge_mutants(mixture(*SHARED), by_class)
+    assert counts.total() > counts["passed"]

@@ -9,17 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ircli.formats.pytorch.aten.sorted_runs import index_limit
-from ircli.ir import Number, Shape
 from ircli.analysis.dimensions import Dataflow
 from ircli.analysis.routed_rows import find_row_operands
-from ircli.ir import IllFormed, Literal, Op, OpDef, Program, Rewriter, Sym, Value
+from ircli.formats.pytorch.aten.sorted_runs import index_limit
+from ircli.ir import Literal, Number, Op, OpDef, Program, Rewriter, Shape, Value
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ops import reduction, shape
 from ircli.ops.contraction import linear
 from ircli.ops.elementwise import floor_divide, less, where
 from ircli.ops.experts import gather_matmul
-from ircli.ops.indexing import argsort, embedding, segment_sum, take_along_axis, top_k
+from ircli.ops.indexing import argsort, embedding, segment_sum, top_k
 from ircli.ops.lib.shapes import repeat_elements
 from ircli.ops.nn import softmax
 
@@ -135,7 +134,12 @@ class _Unflattener(Rewriter):
                 wanted = _with_batch(wanted, batch)
             return (builder.sym(self.batched[value]).reshape(wanted).value,)
         has_rows = find_row_operands(op, value, value.shape[:1])
-        if has_rows is None or (op.kind in (embedding, gather_matmul) and has_rows[-2]) or any(has_rows[1:]) and op.kind is linear:
+        if (
+            has_rows is None
+            or (op.kind in (embedding, gather_matmul) and has_rows[-2])
+            or (any(has_rows[1:])
+            and op.kind is linear)
+        ):
             return None
         if "axis" in attrs:
             axis = attrs["axis"]

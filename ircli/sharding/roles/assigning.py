@@ -123,7 +123,9 @@ class _Assigner:
         for experts in found:
             if experts.count % axis.size:
                 message = f"{experts.count} experts do not divide evenly over {axis.name}={axis.size}"
-                raise InputError(message, self.plan.where("parallel", "expert") or experts.op.location, "resize the axis")
+                raise InputError(
+                    message, self.plan.where("parallel", "expert") or experts.op.location, "resize the axis"
+                )
             for weight, dim in experts.reads.items():
                 self.want("expert", weight, dim, self.expert)
             if not any(_is_laid_out(x) and axis not in _axes_of(x, dim) for x, dim in experts.reads.items()):
@@ -133,7 +135,8 @@ class _Assigner:
         """Rows are sharded as the data is. If that is replicated over the axis, its ranks share out the tokens."""
         model, ids = self.model, op.operands[-1]
         batch, tokens = (
-            next((self.given_axes(x, dim) for x, dim in self.data_with(dims)), ()) for dims in (model.batch, model.tokens)
+            next((self.given_axes(x, dim) for x, dim in self.data_with(dims)), ())
+            for dims in (model.batch, model.tokens)
         )
         rows: list[Axes] = [batch, *[()] * (len(ids.shape) - 1)]
         for each in (*tokens, axis) if len(rows) > 1 else (axis,):
@@ -177,7 +180,9 @@ class _Assigner:
     def shard_stream(self, widths: Iterable[Width]) -> None:
         """What passes between the blocks: the results of row-parallel products, and what is added to them."""
         model = self.model
-        starts = [op.results[0] for width in widths for op in width.rows if op not in self.routed] or [op.results[0] for op in model.products]
+        starts = [op.results[0] for width in widths for op in width.rows if op not in self.routed] or [
+            op.results[0] for op in model.products
+        ]
         inner = {value for width in widths for value in width.reach.dims}
         stream = [x for x in self.downstream(starts) if x not in inner and x in model.tokens]
         if self.sequence and not any(x.shape[model.tokens[x]] > 1 for x in stream):

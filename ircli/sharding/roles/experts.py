@@ -31,7 +31,11 @@ def find_experts(model: Model) -> list[Experts]:
     choices = {(op.operands[-1], op.operands[-2].shape[0]) for op in chosen if op.kind is gather_matmul}
     found = []
     for op in chosen:
-        if (op.operands[-1], op.operands[-2].shape[0]) in choices and op.attrs["offset"] is None and op.operands[-1].shape:
+        if (
+            (op.operands[-1], op.operands[-2].shape[0]) in choices
+            and op.attrs["offset"] is None
+            and op.operands[-1].shape
+        ):
             reach = model.flow.follow([(op.operands[-2], 0)], spreads=lambda value: False)
             found.append(Experts(op, {value: dim for value, dim in reach.dims.items() if value in model.inputs}))
     return found
@@ -41,7 +45,11 @@ def list_copies(model: Model, rows: Value) -> list[Value]:
     """The values that lead from the tokens to these rows, by copying each token once for each of its experts."""
     found = []
     while (op := model.flow.producers.get(rows)) and op.kind.is_view and len(op.results) == 1:
-        if min(len(rows.shape), len(op.operands[0].shape)) < 3 or rows.shape[0] != op.operands[0].shape[0] or rows.shape[1] % op.operands[0].shape[1]:
+        if (
+            min(len(rows.shape), len(op.operands[0].shape)) < 3
+            or rows.shape[0] != op.operands[0].shape[0]
+            or rows.shape[1] % op.operands[0].shape[1]
+        ):
             break
         found.append(rows)
         rows = op.operands[0]

@@ -3,8 +3,8 @@
 The members of a group that count their ids, and exchange the counts, have a `Route`. What `global_scatter` then
 brings a member are `Slots`: each row of each member whose id names one of its experts, once, in a slot that the route
 fixes. Nothing is known of the empty slots. An op that works row by row gives a row the same in any slot of any rank,
-so it is followed on each member's rows as they were at home, with all experts in place of the rank's own. If all members
-have done the same to their slots, `global_gather` gives each what is so known of its rows.
+so it is followed on each member's rows as they were at home, with all experts in place of the rank's own.
+If all members have done the same to their slots, `global_gather` gives each what is so known of its rows.
 """
 
 from __future__ import annotations
@@ -69,7 +69,9 @@ class Route:
         self.slots = (*self.shape[:-1], self.shape[-1] * self.members)
         self.ids = Rows([each.known for each in counts])
         self.derived: dict[Hashable, Any] = {}
-        summing = Op(all_reduce, (), (), Attrs({key: op.attrs[key] for key in ("group", PATTERN) if key in op.attrs}), op.origin)
+        summing = Op(
+            all_reduce, (), (), Attrs({key: op.attrs[key] for key in ("group", PATTERN) if key in op.attrs}), op.origin
+        )
         self.add_up = lambda terms: collective(summing, terms, [terms[0].type] * len(terms))[0]
 
     def own_experts(self, member: int) -> tuple[Any, Any]:

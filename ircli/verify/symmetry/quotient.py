@@ -134,7 +134,9 @@ class Quotient:
         if op.attrs.get("sizes"):
             raise NotUniform
         _require_fixed(op.attrs, but=_PARTNERS)
-        if op.kind in (*_ROOTED, global_scatter, global_gather) or (op.kind.movement and op.kind.movement.senders is None):
+        if op.kind in (*_ROOTED, global_scatter, global_gather) or (
+            op.kind.movement and op.kind.movement.senders is None
+        ):
             return Attrs(op.attrs | self._collective(op, rank))
         if op.kind in (ops.send, ops.recv, ops.exchange):
             return Attrs(op.attrs | self._transfer(op))

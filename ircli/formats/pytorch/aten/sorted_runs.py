@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from ircli.formats.pytorch.aten.history import find_producer, recorder
 from ircli.ir import Literal, Op, Sym, Value
+from ircli.ops.creation import full
 from ircli.ops.elementwise import cast, floor_divide
 from ircli.ops.indexing import argsort, segment_sum, take_along_axis, top_k
-from ircli.ops.creation import full
 from ircli.ops.reduction import cumsum
 from ircli.ops.shape import reshape
 

@@ -19,7 +19,15 @@ from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, Operand, Shape, Sym, dtypes
 from ircli.ops.creation import arange
 from ircli.ops.elementwise import broadcast, equal, floor_divide, logical_and, logical_or, maximum, where
-from ircli.ops.indexing import argsort, embedding, reduce_along_axis, segment_sum, sum_along_axis, take_along_axis, update_slice
+from ircli.ops.indexing import (
+    argsort,
+    embedding,
+    reduce_along_axis,
+    segment_sum,
+    sum_along_axis,
+    take_along_axis,
+    update_slice,
+)
 from ircli.ops.lib.creation import iota
 from ircli.ops.lib.elementwise import pass_gradient_only
 from ircli.ops.lib.indexing import align_indices, find_last_writers
