@@ -21,7 +21,7 @@ def find_row_operands(op: Op, value: Value, rows: Shape) -> list[bool] | None:
         return None
     if any(type(each.type) is not TensorType for each in tensors) or value.shape[:count] != rows:
         return None
-    found = {(True, True)} if op.kind is reshape else set[tuple[bool, ...]]()
+    found: set[tuple[bool, ...]] = {(True, True)} if op.kind is reshape else set()
     for dim in (dim for dim in range(count) if rows[dim] > 1 and op.kind is not reshape):
         link = link_of(op, value, dim) if op.kind.is_reshard or _is_a_factor(op, value, dim) else None
         if link is None or link.reduces or not set(link.dims) <= {None, dim}:

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from generators.damage import judge_mutants
+from damage import judge_mutants
 from helpers import checked_ranks, collectives, program, random_inputs
 
 import ircli

@@ -137,8 +137,7 @@ class _Unflattener(Rewriter):
         if (
             has_rows is None
             or (op.kind in (embedding, gather_matmul) and has_rows[-2])
-            or (any(has_rows[1:])
-            and op.kind is linear)
+            or (any(has_rows[1:]) and op.kind is linear)
         ):
             return None
         if "axis" in attrs:

@@ -121,8 +121,8 @@ class _Assigner:
             self.refuse("expert", why, "name the axis under `data` alone")
         (axis,) = self.expert
         for experts in found:
-            if experts.count % axis.size:
-                message = f"{experts.count} experts do not divide evenly over {axis.name}={axis.size}"
+            if experts.size % axis.size:
+                message = f"{experts.size} experts do not divide evenly over {axis.name}={axis.size}"
                 raise InputError(
                     message, self.plan.where("parallel", "expert") or experts.op.location, "resize the axis"
                 )

@@ -20,7 +20,7 @@ class Experts(NamedTuple):
     reads: dict[Value, int]
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return self.op.operands[-2].shape[0]
 
 

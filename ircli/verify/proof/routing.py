@@ -10,6 +10,7 @@ If all members have done the same to their slots, `global_gather` gives each wha
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -72,7 +73,11 @@ class Route:
         summing = Op(
             all_reduce, (), (), Attrs({key: op.attrs[key] for key in ("group", PATTERN) if key in op.attrs}), op.origin
         )
-        self.add_up = lambda terms: collective(summing, terms, [terms[0].type] * len(terms))[0]
+        self._all_reduce = partial(collective, summing)
+
+    def add_up(self, terms: Sequence[AbstractValue]) -> AbstractValue:
+        """The sum of a term for each member."""
+        return self._all_reduce(terms, [terms[0].type] * len(terms))[0]
 
     def own_experts(self, member: int) -> tuple[Any, Any]:
         each = self.experts // self.members
@@ -215,7 +220,7 @@ def _derive_on_slots(step: Step, deriver: Deriver, first: Slots) -> list[Abstrac
     ]
     types = [with_rows(value.tensor, route.shape) for value in op.results]
     made = _at_home(step, deriver, route, operands, attrs_for_rows(op, has_rows, route.shape), types)
-    return made and _tag(step, [Slots(route, member, each) for each in made])
+    return _tag(step, [Slots(route, member, each) for each in made]) if made else None
 
 
 def _have_slots(step: Step, route: Route, rows: Sequence[Rows | None]) -> bool:
@@ -246,7 +251,7 @@ def _derive_on_experts(
         return [slice_tensor(route.derived[made[0]], with_span(full_box(type_.shape), 0, own))]
     operands[-2] = None if rows[-2] else _all_experts(step.operands[-2], route, own)
     made = _at_home(step, deriver, route, operands, Attrs(offset=None), [with_rows(op.results[0].tensor, route.shape)])
-    return made and _tag(step, [Slots(route, member, made[0])])
+    return _tag(step, [Slots(route, member, made[0])]) if made else None
 
 
 def _all_experts(known: AbstractValue, route: Route, own: tuple[Any, Any]) -> AbstractValue | None:
