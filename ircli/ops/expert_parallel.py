@@ -63,8 +63,10 @@ def _on_experts(plain: OpDef) -> OpDef:
     return kind
 
 
-mesh_gather_matmul, mesh_segment_matmul = _on_experts(gather_matmul), _on_experts(segment_matmul)
-mesh_embedding, mesh_segment_sum = _on_experts(embedding), _on_experts(segment_sum)
+mesh_gather_matmul = _on_experts(gather_matmul)
+mesh_segment_matmul = _on_experts(segment_matmul)
+mesh_embedding = _on_experts(embedding)
+mesh_segment_sum = _on_experts(segment_sum)
 mesh_embedding.gradient(lambda g, y, table, ids, **at: (mesh_segment_sum(g, ids, size=table.shape[0], **at), None))
 
 
