@@ -64,17 +64,21 @@ def rewrite_classes(programs: Iterable[Program], change: Callable[[Program], Pro
     return result
 
 
-def _port_key(port: Input | Output) -> str:
+def _port_key(port: Input | Output, seen: Counter[str]) -> str:
+    """The parts of a fused weight are several outputs of one name."""
     if isinstance(port, Input):
         return f"input {port.value.name}"
-    return f"{'update' if port.update else 'output'} {port.name}"
+    return _count_key(f"{'update' if port.update else 'output'} {port.name}", seen)
 
 
 def _op_key(op: Op, seen: Counter[str]) -> str:
     """An op goes by its first result; one that has none, by its kind and operand, and a count if that is not all."""
     if op.results:
         return op.results[0].name
-    key = " ".join([op.kind.name, *(value.name for value in op.operands[:1])])
+    return _count_key(" ".join([op.kind.name, *(value.name for value in op.operands[:1])]), seen)
+
+
+def _count_key(key: str, seen: Counter[str]) -> str:
     seen[key] += 1
     return key if seen[key] == 1 else f"{key} {seen[key]}"
 
@@ -112,7 +116,7 @@ def class_member(program: Program, steps: Sequence[Any]) -> Program:
         return changed
 
     def shift_port(each: Any) -> Any:
-        fields = each.shard and shift_fields(_port_key(each), each.shard._asdict())
+        fields = each.shard and shift_fields(_port_key(each, seen), each.shard._asdict())
         return each._replace(shard=each.shard._replace(**fields)) if fields else each
 
     def shift_op(each: Op) -> Op:
@@ -170,7 +174,7 @@ def shifts_between(first: Program, second: Program) -> Shifts:
                 elif _port_outline(a) != _port_outline(b):
                     raise RanksDiffer
                 elif a.shard:
-                    note(_port_key(a), a.shard._asdict(), b.shard._asdict())
+                    note(_port_key(a, seen), a.shard._asdict(), b.shard._asdict())
             except RanksDiffer as error:
                 raise RanksDiffer(error.location or b.location) from None
         if len(ours) != len(theirs):

@@ -157,3 +157,9 @@ def test_a_slip_in_the_routing_is_never_proved(written, slip):
 def test_a_random_mutant_is_proved_only_if_it_is_right(by_class):
     counts = judge_mutants(mixture(*SHARED), by_class)
     assert counts.total() > counts["passed"]
+
+
+def test_all_ranks_are_one_class_even_with_a_fused_weight():
+    whole = mixture("dp=2, ep=2, tp=2", "{data: [dp, ep], expert: ep, tensor: tp}")
+    (first,) = ircli.partition(whole, distinct=True)
+    assert is_proved([ircli.parse(ircli.write(first))], whole, by_class=True)
