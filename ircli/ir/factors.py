@@ -28,6 +28,7 @@ class Factors(NamedTuple):
 
     With a `seam`, that dimension may be sharded too, though it has no label: ranks then exchange what they lack.
     A `pinned` factor is always sharded, by the mesh axes that it names (`dp*tp`), and is never reduced.
+    A `routed` factor is sharded by just the axes that it names, among which may be a pinned one's: its rows travel.
     """
 
     operands: Sequence[Sequence[Dim]]
@@ -39,6 +40,7 @@ class Factors(NamedTuple):
     seam: Seam | None = None
     pinned: Mapping[Label, str] | None = None
     partial: Collection[Label] = ()
+    routed: Mapping[Label, str] | None = None
 
 
 class Rule:
@@ -53,6 +55,7 @@ class Rule:
         "reduced_in",
         "reduction",
         "results",
+        "routed",
         "seam",
         "sizes",
         "whole",
@@ -81,6 +84,7 @@ class Rule:
         self.operands = tuple(number(*pair) for pair in zip(factors.operands, operands, strict=True))
         self.results = tuple(number(*pair) for pair in zip(factors.results, results, strict=True))
         self.pinned = {numbers.setdefault(label, len(numbers)): over for label, over in (factors.pinned or {}).items()}
+        self.routed = {numbers[label]: over for label, over in (factors.routed or {}).items()}
         self.sizes = tuple(sizes[label] for label in numbers)
         self.whole = frozenset(numbers[label] for label in factors.whole)
         self.compound = tuple(

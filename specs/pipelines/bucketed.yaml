@@ -14,6 +14,7 @@ passes:
   - partition
   - lower-reshards
   - rematerialize
+  - route-experts
   - schedule
   - bucket-collectives
   - overlap

@@ -113,7 +113,7 @@ class LayoutGraph:
         return tuple(added)
 
     def must_decompose(self, op: Op) -> bool:
-        if self.exchanges_halo(op) or has_large_scores(op):
+        if self.exchanges_halo(op) or has_large_scores(op) or rule_of(op).routed:
             return False
         if op.kind.selects:  # an all-reduce of what it selects must be cheaper than one gather for all users
             (x,), (y,) = op.operands, op.results

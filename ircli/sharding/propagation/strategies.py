@@ -74,12 +74,12 @@ def project(rule: Rule, dims: Dims, layout: Layout) -> Assignment:
 def _merge(rule: Rule, mesh: Mesh, assignments: Iterable[Assignment]) -> Assignment:
     """Earlier assignments win; later ones add the axes that are still free."""
     merged: list[Axes] = [()] * len(rule.sizes)
-    for factor, over in rule.pinned.items():
-        merged[factor] = tuple(axis for axis in map(mesh.axis, over.split("*")) if axis.size > 1)
+    for factor, over in (rule.pinned | rule.routed).items():
+        merged[factor] = tuple(axis for axis in map(mesh.axis, filter(None, over.split("*"))) if axis.size > 1)
     for assignment in assignments:
         for factor, axes in enumerate(assignment):
             held = merged[factor]
-            if len(axes) > len(held) and axes[: len(held)] == held:
+            if len(axes) > len(held) and axes[: len(held)] == held and factor not in rule.routed:
                 merged[factor] += free_prefix(axes[len(held) :], (axis for taken in merged for axis in taken))
     return _keep_exact(rule, merged)
 
@@ -112,6 +112,9 @@ def _strategy(rule: Rule, mesh: Mesh, assigned: Assignment, group: Sequence[int]
 
     kept = tuple((axis, "sum") for axis in flowing)
     made = [tuple((axis, rule.reduction) for f in sorted(each) for axis in assigned[f]) for each in rule.reduced_in]
+    if rule.routed:  # all rows that add to a rank's experts come to it
+        routing = [axis for factor in rule.pinned for axis in assigned[factor]]
+        made = [tuple(entry for entry in each if is_free(entry[0], routing)) for each in made]
     work = 1
     for size, axes in zip(rule.sizes, assigned):
         for axis in axes:
