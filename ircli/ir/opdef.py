@@ -121,6 +121,7 @@ class OpDef:
         self.result_check: Hook | None = None
         self.factor_rule: Hook | None = None
         self.expansion: Hook | None = None
+        self.block_rule: Hook | None = None
         self.gradient_rule: Hook | None = None
         self.local_rule: Hook | None = None
         self.flop_rule: Hook | None = None
@@ -155,6 +156,14 @@ class OpDef:
         """`rule(*operands)` builds the op from others, which makes it a composite."""
         check_parameters(rule, f"the decomposition of {self}", (), self.operands, self.attrs)
         self.expansion = rule
+        return rule
+
+    def in_blocks(self, rule: F) -> F:
+        """`rule(along, count, *operands)` builds the op from others that can shard a dimension which it cannot.
+
+        They work on `count` blocks of the first operand's dimension `along`. None says that there is no such form.
+        """
+        self.block_rule = rule
         return rule
 
     def gradient(self, rule: F) -> F:

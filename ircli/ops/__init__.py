@@ -3,6 +3,7 @@
 from ircli.ops import (  # noqa: F401
     attention,
     bitwise,
+    blocks,
     collectives,
     contraction,
     control,

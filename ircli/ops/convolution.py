@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from ircli.ir import Factors, IllFormed, OpDef, Shape, Site, Sym, TensorType, dtypes
-from ircli.ir.attrs import BOOL, PAIRS, POSITIVE, SIZES, STEPS
+from ircli.ir import Factors, IllFormed, Number, OpDef, Shape, Site, Sym, TensorType, dtypes
+from ircli.ir.attrs import BOOL, NUMBER, PAIRS, POSITIVE, SIZES, STEPS
 from ircli.ir.factors import Dim, Label
 from ircli.ops.contraction import einsum
 from ircli.ops.creation import full
@@ -75,9 +75,52 @@ def _(x: TensorType, space: Shape, **sliding: Shape) -> TensorType:
     return x.reshaped(x.shape[:2] + space)
 
 
-def _pad_space(x: Sym, padding: Pairs, value: float = 0) -> Sym:
+def _pad_space(x: Sym, padding: Pairs, value: Number = 0) -> Sym:
     widths = per_dim(padding, x.ndim - 2)
     return pad(x, widths=[(0, 0), (0, 0), *widths], value=value) if any(map(any, widths)) else x
+
+
+def _crop_space(x: Sym, padding: Pairs) -> Sym:
+    for dim, (before, after) in enumerate(per_dim(padding, x.ndim - 2), 2):
+        x = slice_(x, axis=dim, start=before, stop=x.shape[dim] - after) if before or after else x
+    return x
+
+
+# Padding as an op of its own would move the bounds of the shards, and more than the halos would travel.
+unfold_padded = OpDef(
+    "unfold_padded",
+    "x",
+    "As unfold, of x padded with `value`.",
+    {**unfold.attrs, "padding": PAIRS(0), "value": NUMBER(0)},
+    gives_way=True,
+)
+unfold_padded.factors(lambda y, x, value, **attrs: _batch_and_channels(y, x, linear=value == 0))
+unfold_padded.decomposition(lambda x, padding, value, **attrs: unfold(_pad_space(x, padding, value), **attrs))
+unfold_padded.gradient(lambda g, y, x, size, value, **attrs: fold_padded(g, space=x.shape[2:], **attrs))
+
+fold_padded: OpDef = OpDef(
+    "fold_padded",
+    "x",
+    "As fold, into `space` with `padding` around it, which is then dropped: the transpose of unfold_padded.",
+    {**fold.attrs, "padding": PAIRS(0)},
+    gives_way=True,
+)
+fold_padded.factors(_batch_and_channels)
+fold_padded.gradient(lambda g, y, x, space, **attrs: unfold_padded(g, size=x.shape[y.ndim :], **attrs))
+
+
+@fold_padded.decomposition
+def _(x: Sym, space: Shape, padding: Pairs, **sliding: Shape) -> Sym:
+    padded = [size + sum(widths) for size, widths in zip(space, per_dim(padding, len(space)))]
+    return _crop_space(fold(x, space=padded, **sliding), padding)
+
+
+def take_windows(x: Sym, padding: Pairs, value: Number = 0, **attrs: Shape) -> Sym:
+    return unfold_padded(x, padding=padding, value=value, **attrs) if any(map(any, padding)) else unfold(x, **attrs)
+
+
+def add_windows(x: Sym, padding: Pairs, **attrs: Shape) -> Sym:
+    return fold_padded(x, padding=padding, **attrs) if any(map(any, padding)) else fold(x, **attrs)
 
 
 def _split_groups(x: Sym, axis: int, groups: int) -> Sym:
@@ -125,7 +168,7 @@ def _(x: Sym, w: Sym, padding: Pairs, groups: int, **sliding: Shape) -> Sym:
     g, positions, window = _letters(x, w, groups)
     if x.shape[1] != w.shape[1] * groups:
         raise IllFormed(f"x has {x.shape[1]} channels, but w takes {w.shape[1] * groups}")
-    windows = unfold(_pad_space(x, padding), size=w.shape[2:], **sliding)
+    windows = take_windows(x, padding, size=w.shape[2:], **sliding)
     equation = f"n{g}c{positions}{window},{g}oc{window}->n{g}o{positions}"
     y = einsum(_split_groups(windows, 1, groups), _split_groups(w, 0, groups), equation=equation)
     return y.reshape((x.shape[0], w.shape[0], *windows.shape[2 : x.ndim]))
@@ -152,16 +195,12 @@ def _(x: Sym, w: Sym, stride: Shape, dilation: Shape, padding: Pairs, groups: in
     windows = einsum(_split_groups(x, 1, groups), _split_groups(w, 0, groups), equation=equation)
     windows = windows.reshape((x.shape[0], w.shape[1] * groups, *x.shape[2:], *w.shape[2:]))
     steps = zip(x.shape[2:], w.shape[2:], per_dim(stride, count), per_dim(dilation, count))
-    y = fold(
-        windows,
-        space=[(n - 1) * s + (k - 1) * d + 1 for n, k, s, d in steps],
-        stride=stride,
-        dilation=dilation,
-    )
-    y = _pad_space(y, tuple((0, more) for more in per_dim(extra, count)))
-    for dim, (before, after) in enumerate(per_dim(padding, count), 2):
-        y = slice_(y, axis=dim, start=before, stop=y.shape[dim] - after) if before or after else y
-    return y
+    reached, extra = [(n - 1) * s + (k - 1) * d + 1 for n, k, s, d in steps], per_dim(extra, count)
+    space = tuple(n + more - sum(widths) for n, more, widths in zip(reached, extra, per_dim(padding, count)))
+    if min(space) > 0 and all(more < s for more, s in zip(extra, per_dim(stride, count))):
+        return add_windows(windows, padding, space=space, stride=stride, dilation=dilation)
+    y = fold(windows, space=reached, stride=stride, dilation=dilation)
+    return _crop_space(_pad_space(y, tuple((0, more) for more in extra)), padding)
 
 
 max_pool = OpDef(
@@ -177,7 +216,7 @@ max_pool.factors(lambda y, x, **attrs: _batch_and_channels(y, x, linear=False))
 def _(x: Sym, size: Shape, stride: Shape | None, padding: Pairs, dilation: Shape) -> Sym:
     if not dtypes.is_float(x.dtype):
         raise IllFormed("takes floats")
-    windows = unfold(_pad_space(x, padding, -math.inf), size=size, stride=stride or size, dilation=dilation)
+    windows = take_windows(x, padding, -math.inf, size=size, stride=stride or size, dilation=dilation)
     shape = windows.shape[: x.ndim]
     flat = windows.reshape((*shape, math.prod(windows.shape[x.ndim :])))
     # Choosing by index gives all of the gradient to the first of equal elements, as the frameworks do.
@@ -196,7 +235,7 @@ avg_pool.factors(_batch_and_channels)
 @avg_pool.decomposition
 def _(x: Sym, size: Shape, stride: Shape | None, padding: Pairs, count_padding: bool) -> Sym:
     def average(tensor: Sym) -> Sym:
-        windows = unfold(_pad_space(tensor, padding), size=size, stride=stride or size)
+        windows = take_windows(tensor, padding, size=size, stride=stride or size)
         return mean(windows, axis=tuple(range(x.ndim, windows.ndim)))
 
     y = average(x)

@@ -7,11 +7,11 @@ from itertools import accumulate
 from math import gcd, prod
 from typing import Any
 
-from ircli.ir import Factors, IllFormed, Number, OpDef, Seam, Shape, Strip, Sym, TensorType, dtypes, lookup
+from ircli.ir import Factors, IllFormed, Number, OpDef, Seam, Shape, Site, Strip, Sym, TensorType, dtypes, lookup
 from ircli.ir.attrs import AXES, AXIS, INT, INTS, NUMBER, ORDERED_AXES, PAIRS, SIZES, Attr
-from ircli.ir.factors import Label, broadcast_dims, every_dim
+from ircli.ir.factors import Dim, Label, broadcast_dims, every_dim
 from ircli.ir.rewriting.folding import Elements
-from ircli.ops.creation import arange, local_shape
+from ircli.ops.creation import arange, full, local_shape
 from ircli.ops.elementwise import broadcast
 from ircli.support.limits import check_part_count
 
@@ -209,8 +209,26 @@ def _(x: TensorType, axis: int, **bounds: Any) -> TensorType:
     return x.reshaped(resize_dim(x.shape, axis, len(_slice_range(x.shape[axis], **bounds))))
 
 
+def _strided_factors(narrow: TensorType, axis: int, step: int, widens: bool, linear: bool = True) -> Factors:
+    """Each element of the `narrow` tensor stands for `step` of the other one, so whole steps may be sharded."""
+    dims = every_dim(narrow.ndim)
+    wide: list[Dim] = [*dims[:axis], (axis, "step"), *dims[axis + 1 :]]
+    ins, outs = (dims, wide) if widens else (wide, dims)
+    return Factors([ins], [outs], [[0]] if linear else (), sizes={"step": step}, whole=["step"])
+
+
+@slice_.local
+def _(site: Site, axis: int, step: int, **bounds: Any) -> dict[str, Any]:
+    size = site.shapes[0][axis]
+    if step == 1 or site.operands[0][axis] == (0, size):
+        return {}
+    return {"start": _slice_range(size, step=step, **bounds).start, "stop": None}
+
+
 @slice_.factors
 def _(y: TensorType, x: TensorType, axis: int, step: int, **bounds: Any) -> Factors:
+    if step > 1 and 0 < y.shape[axis] * step == x.shape[axis]:
+        return _strided_factors(y, axis, step, widens=False)
     if step != 1 or y.shape == x.shape:
         return unsharded_factors(x, [] if step == 1 else [axis])
     start = _slice_range(x.shape[axis], step=step, **bounds).start
@@ -271,6 +289,9 @@ def _(x: TensorType, widths: Pairs, value: Number, interior: Shape | None) -> Te
 @pad.factors
 def _(y: TensorType, x: TensorType, widths: Pairs, value: Number, interior: Shape | None) -> Factors:
     padded = {dim: added for dim, added in enumerate(padding(x.ndim, widths, interior)) if any(added)}
+    for axis, (before, after, between) in padded.items():
+        if len(padded) == 1 and before + after == between and x.shape[axis]:
+            return _strided_factors(x, axis, between + 1, widens=True, linear=value == 0)
     seam = None
     if len(padded) == 1 and (value == 0 or dtypes.is_float(x.dtype)):
         ((axis, (before, after, between)),) = padded.items()
@@ -285,6 +306,41 @@ def _(g: Sym, y: Sym, x: Sym, widths: Pairs, value: Number, interior: Shape | No
         if before or after or between:
             g = slice_(g, axis=dim, start=before, stop=y.shape[dim] - after, step=between + 1)
     return g
+
+
+join_slices = OpDef(
+    "join_slices",
+    "x",
+    "Slices of x, joined along `axis`. They may overlap, and hold `value` where they reach outside x.",
+    {"starts": INTS, "lengths": SIZES, "axis": AXIS(0), "value": NUMBER(0)},
+    gives_way=True,
+)
+
+
+def _strips_of(size: int, starts: Shape, lengths: Shape) -> tuple[Strip, ...]:
+    if len(starts) != len(lengths):
+        raise IllFormed("needs one length for each start")
+    strips: list[Strip] = []
+    for start, length in zip(starts, lengths):
+        before, after = (min(max(outside, 0), length) for outside in (-start, start + length - size))
+        strips += Strip(None, 0, before), Strip(0, start + before, start + length - after), Strip(None, 0, after)
+    return tuple(strip for strip in strips if strip.length)
+
+
+@join_slices.decomposition
+def _(x: Sym, starts: Shape, lengths: Shape, axis: int, value: Number) -> Sym:
+    def take(strip: Strip) -> Sym:
+        if strip.operand is None:
+            return x.builder.call(full, shape=resize_dim(x.shape, axis, strip.length), value=value, dtype=x.dtype)
+        return slice_(x, axis=axis, start=strip.start, stop=strip.stop)
+
+    return concat(*map(take, _strips_of(x.shape[axis], starts, lengths) or [Strip(0, 0, 0)]), axis=axis)
+
+
+@join_slices.factors
+def _(y: TensorType, x: TensorType, starts: Shape, lengths: Shape, axis: int, value: Number) -> Factors:
+    seam = Seam(axis, (_strips_of(x.shape[axis], starts, lengths),), value)
+    return unsharded_factors(x, [axis], value == 0, seam if value == 0 or dtypes.is_float(x.dtype) else None)
 
 
 flip = OpDef("flip", "x", "x reversed along `axis`.", {"axis": AXES("all")}, rearranges=True)

@@ -7,7 +7,10 @@ from collections.abc import Mapping, Sequence
 
 from ircli.analysis.varying import Varying
 from ircli.ir import Axis, Layout, Mesh, Op, Output, Program, Shape, StackType, Value, rule_of
+from ircli.ir.mesh import count_shards
+from ircli.ir.op_rules import types_of
 from ircli.ir.ports import PortKey
+from ircli.ir.rewriting.blocks import cut_into_blocks, trace_blocks
 from ircli.ir.rewriting.rewriter import builder_for, decompose
 from ircli.ops.contraction import linear
 from ircli.ops.elementwise import cast
@@ -91,9 +94,7 @@ class LayoutGraph:
                 self.node_of[op.results] = self.add_group(op.results[0].layout, op.operands, op.results)
             elif op.kind.accepts_stacks or isinstance(op.results[0].type, StackType):
                 self.add_stack_op(op)
-            elif op.kind.expansion and self.must_decompose(op):
-                self.builder.mesh = op.mesh
-                inside = decompose(op, self.builder)
+            elif inside := self.take_apart(op):
                 if axes := self.barred(op.results):
                     self.varying.update((value, axes) for inner in inside for value in inner.results)
                 self.users.subtract(op.operands)
@@ -106,6 +107,21 @@ class LayoutGraph:
                 self.add_computation(op)
             added.append(op)
         return tuple(added)
+
+    def take_apart(self, op: Op) -> list[Op]:
+        """The ops that stand for one that cannot run on its operands' shards, if there are such."""
+        self.builder.mesh = op.mesh
+        if op.kind.block_rule and op.operands[0] in self.edges and not (self.accumulates and op.kind.flop_rule):
+            layout = self.layout(op.operands[0])
+            for along in lost_dims(rule_of(op), 0, layout):
+                count = count_shards(layout.dim_axes[along])
+                if along >= self.first_free_dim and trace_blocks(
+                    op.kind, types_of(op.operands), op.attrs, along, count
+                ):
+                    self.could_exchange_halo = True
+                    if self.halos:
+                        return cut_into_blocks(op, along, count, self.builder)
+        return decompose(op, self.builder) if op.kind.expansion and self.must_decompose(op) else []
 
     def must_decompose(self, op: Op) -> bool:
         if self.exchanges_halo(op):

@@ -12,7 +12,7 @@ from ircli.support.errors import Location
 from ircli.verify.proof.canonical.equalities import Equalities
 from ircli.verify.proof.canonical.forms import match_forms
 from ircli.verify.proof.facts import AbstractValue, Flaw, Step, literal_tensor
-from ircli.verify.proof.halo import add_halo_facts
+from ircli.verify.proof.halo import add_blocks_read, add_facts_of_blocks, add_halo_facts
 from ircli.verify.proof.lemmas import lemmas_for
 from ircli.verify.proof.lemmas.algebra import is_count
 from ircli.verify.proof.lemmas.identities import apply_identities, may_be_rewritten
@@ -47,6 +47,15 @@ class Deriver:
 
     def derive(self, step: Step) -> list[AbstractValue]:
         """An op may be one of the whole program's, on shards; it may also be the rank's own scaling, slicing or sum."""
+        if not self.reference.in_blocks:
+            return self._derive(step)
+        add_blocks_read(self.reference, step)
+        results = self._derive(step)
+        for result in results:
+            add_facts_of_blocks(self.reference, result)
+        return results
+
+    def _derive(self, step: Step) -> list[AbstractValue]:
         op, operands = step.op, step.operands
         results = [AbstractValue.about(value, operands) for value in op.results]
         if all(result.empty for result in results) and not _may_trap_here(step):

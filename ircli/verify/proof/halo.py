@@ -1,4 +1,7 @@
-"""Recognises a shard of an op's result in the strips of its operands that a rank has joined along the op's seam."""
+"""Recognises a shard of an op's result in the strips of its operands that a rank has joined along the op's seam.
+
+An op in blocks is followed by its parts, which join the whole program's ops once a rank seems to need them.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +10,31 @@ from itertools import accumulate
 
 from ircli.ir import Seam, Strip
 from ircli.ir.boxes import full_box, with_span
-from ircli.verify.proof.facts import AbstractValue, Place, meet
+from ircli.verify.proof.facts import AbstractValue, Place, Step, meet
+from ircli.verify.proof.partial_sums import multiply_share
 from ircli.verify.proof.reference import CONSTANTS, Ref, Reference, ReferenceOp, constant
 from ircli.verify.proof.views import slice_tensor
 from ircli.verify.symmetry.affine import names_in
 
 Parts = Sequence[tuple[int, AbstractValue]]  # each with its distance from the start of the joined tensor
+
+
+def add_blocks_read(reference: Reference, step: Step) -> None:
+    """The shapes of a rank's shards only suggest which forms to add. Each is equal to its op, whatever ranks do."""
+    if step.operands and (step.op.kind.rearranges or step.op.kind.block_rule):
+        known = max(step.operands, key=lambda known: (CONSTANTS.isdisjoint(known.facts), known.type.size))
+        for node in filter(reference.in_blocks.__contains__, known.facts):
+            reference.add_blocks(node, known.type.shape)
+
+
+def add_facts_of_blocks(reference: Reference, result: AbstractValue) -> None:
+    """What is known of the result of an op in blocks holds of the op's own result."""
+    nodes = list(result.facts)
+    for node in nodes:
+        for other, scale in dict.fromkeys(reference.stands_for.get(node, ())):
+            nodes += [] if other in nodes else [other]
+            for place, share in list(result.facts.get(node, ())):
+                result.add(other, place, multiply_share(share, scale))
 
 
 def add_halo_facts(reference: Reference, result: AbstractValue, operands: Sequence[AbstractValue], axis: int) -> None:

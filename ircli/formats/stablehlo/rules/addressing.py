@@ -7,13 +7,13 @@ their layouts. A dimension is labelled with its number in the operand, or with (
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from math import prod
 
 from ircli.formats.stablehlo.registry import Use
 from ircli.formats.stablehlo.rules.arranging import arrange_dims, pad_edges, slice_checked
 from ircli.formats.stablehlo.rules.shape import as_index
-from ircli.ir import IllFormed, Shape, Sym, lookup
+from ircli.ir import IllFormed, Number, Shape, Sym, lookup
 from ircli.ops.elementwise import clip, equal, logical_and, where
 from ircli.ops.indexing import embedding, reduce_along_axis, segment_sum, sum_along_axis, take_along_axis
 
@@ -65,6 +65,14 @@ class Addressing:
         self.axis_label = max(free, key=lambda label: counts[label], default="none")
         self.labels = [*self.points, *([] if free else ["none"]), *self.passing]
         self.axis = self.labels.index(self.axis_label)
+
+    def fixed_corner(self, indices: Sequence[Number] | None) -> Shape | None:
+        """Where the window begins, if there is just one, its `indices` are known, and it lies inside the operand."""
+        if indices is None or len(indices) != len(self.starts) or self.batching:
+            return None
+        starts = dict(zip(self.starts, map(int, indices)))
+        corner = tuple(starts.get(dim, 0) for dim in range(len(self.shape)))
+        return corner if all(0 <= at <= n - size for at, n, size in zip(corner, self.shape, self.sizes)) else None
 
     def rows(self, clamp: bool) -> Sym:
         """The row of each point. Without `clamp`, a window that reaches outside gets rows that do not exist."""

@@ -92,12 +92,14 @@ def convolution(op: Use, x: Sym, w: Sym) -> Sym:
     def convolve_transposed(x: Sym, w: Sym) -> Sym:
         """Multiplies none of the zeros between the elements of x."""
         w = _regroup_channels(flip_window(w, [not flag for flag in reversed_]), groups, transposed=True)
-        y = conv_transpose(x, w, stride=spread, dilation=dilation, groups=groups)
 
         def beyond_the_reach(side: Shape) -> Shape:
-            return (0, 0, *(width - (k - 1) * d for width, k, d in zip(side, w.shape[2:], dilation, strict=True)))
+            return tuple(width - (k - 1) * d for width, k, d in zip(side, w.shape[2:], dilation, strict=True))
 
-        return pad_edges(y, 0, beyond_the_reach(low), beyond_the_reach(high))
+        before, after = beyond_the_reach(low), beyond_the_reach(high)
+        cropped, extra = [(max(-a, 0), max(-b, 0)) for a, b in zip(before, after)], [max(b, 0) for b in after]
+        y = conv_transpose(x, w, stride=spread, dilation=dilation, groups=groups, padding=cropped, extra=extra)
+        return pad_edges(y, 0, (0, 0, *(max(a, 0) for a in before)), (0,) * y.ndim)
 
     convolve = convolve_transposed if spread != ones == stride and x.type.size else convolve_directly
     y = _accumulate_product(op, convolve, x, w)

@@ -6,12 +6,13 @@ from math import prod
 
 from ircli.formats.stablehlo.registry import Use, lowering
 from ircli.formats.stablehlo.rules.addressing import Addressing
-from ircli.formats.stablehlo.rules.arranging import arrange_dims
+from ircli.formats.stablehlo.rules.arranging import arrange_dims, slice_checked
 from ircli.formats.stablehlo.rules.formulas import formulas
 from ircli.formats.stablehlo.rules.reduction import reduction_of
 from ircli.formats.unsupported import Unsupported
-from ircli.ir import Sym, dtypes
+from ircli.ir import Shape, Sym, dtypes
 from ircli.ops.elementwise import add, equal, maximum, minimum, multiply, where
+from ircli.ops.indexing import update_slice
 
 _AS_IN_GATHER = {
     "update_window_dims": "offset_dims",
@@ -38,6 +39,10 @@ def _(op: Use, *operands: Sym) -> list[Sym]:
     if not updates[0].type.size:
         return list(xs)
     places = _addressing(op, xs[0], indices, updates[0])
+    if count == 1 and (corner := places.fixed_corner(op.builder.elements(indices))) is not None:
+        update = arrange_dims(updates[0], places.window_labels, range(xs[0].ndim))
+        (new,) = op.converter.map_region(op.regions[0], [_take_box(xs[0], corner, update.shape), update])
+        return [_write_box(xs[0], corner, new)]
     rows, (region,) = places.rows(clamp=False), op.regions
     updates = tuple(arrange_dims(u, places.window_labels, [*places.points, *places.passing]) for u in updates)
     texts = formulas(op, region)
@@ -53,6 +58,20 @@ def _(op: Use, *operands: Sym) -> list[Sym]:
     hit = places.from_table(places.combine_rows(ones, rows, "sum"), 0) > 0
     news = op.converter.map_region(region, [*xs, *(_place_updates(places, update, rows) for update in updates)])
     return [where(hit, new, x) for new, x in zip(news, xs, strict=True)]
+
+
+def _take_box(x: Sym, corner: Shape, sizes: Shape) -> Sym:
+    for axis, (start, size) in enumerate(zip(corner, sizes)):
+        x = slice_checked(x, axis, start, start + size)
+    return x
+
+
+def _write_box(x: Sym, corner: Shape, update: Sym) -> Sym:
+    axis = next((axis for axis, size in enumerate(x.shape) if update.shape[axis] < size), None)
+    if axis is None:
+        return update
+    around = slice_checked(x, axis, corner[axis], corner[axis] + update.shape[axis])
+    return update_slice(x, _write_box(around, corner, update), axis=axis, start=corner[axis])
 
 
 def _addressing(op: Use, x: Sym, indices: Sym, update: Sym) -> Addressing:

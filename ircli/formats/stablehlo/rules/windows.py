@@ -12,7 +12,7 @@ from ircli.formats.stablehlo.rules.reduction import reduce_axes, reduction_of
 from ircli.formats.stablehlo.syntax import Region
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, OpDef, Shape, Sym, dtypes
-from ircli.ops.convolution import fold, unfold
+from ircli.ops.convolution import add_windows, fold, take_windows, unfold
 from ircli.ops.creation import arange
 from ircli.ops.elementwise import equal, logical_and, maximum, not_equal, where
 from ircli.ops.indexing import sum_along_axis
@@ -36,14 +36,20 @@ class _Windows:
         leading: list[Hashable] = [*still[:1], *still[1:][-1:], "batch", "channels"][:2]
         self.space = [dim for dim in self.dims if dim not in leading]
         self.order = [*leading, *self.space] if self.space else [*leading, "space"]
+        only_pads = min(padding, default=0) >= 0 and self.spread == ones
+        self.padding = tuple((self.low[dim], self.high[dim]) for dim in self.space if only_pads)
 
     def in_space(self, values: Shape) -> Shape:
         return tuple(values[dim] for dim in self.space) or (1,)
 
     def of(self, x: Sym, filler: Sym | float) -> Sym:
         """[*order, *size]"""
-        x = pad_edges(x, filler, self.low, self.high, tuple(step - 1 for step in self.spread))
         size, stride, dilation = map(self.in_space, (self.size, self.stride, self.dilation))
+        number = filler.number if isinstance(filler, Sym) else filler
+        if self.padding and number is not None:
+            x = arrange_dims(x, self.dims, self.order)
+            return take_windows(x, self.padding, number, size=size, stride=stride, dilation=dilation)
+        x = pad_edges(x, filler, self.low, self.high, tuple(step - 1 for step in self.spread))
         return unfold(arrange_dims(x, self.dims, self.order), size=size, stride=stride, dilation=dilation)
 
     def running_sum(self, x: Sym) -> Sym | None:
@@ -109,6 +115,11 @@ def _(op: Use, x: Sym, source: Sym, init: Sym) -> Sym:
     placed = sum_along_axis(source, _select_tap(flat, inside, extreme, dtypes.limits(x.dtype)[end]), size=taps).reshape(
         unfolded.shape
     )
+    if windows.padding:
+        y = add_windows(
+            placed, windows.padding, space=windows.in_space(x.shape), stride=windows.in_space(windows.stride)
+        )
+        return init + arrange_dims(y, windows.order, windows.dims)
     space = windows.in_space(tuple(map(sum, zip(x.shape, windows.low, windows.high))))
     y = arrange_dims(fold(placed, space=space, stride=windows.in_space(windows.stride)), windows.order, windows.dims)
     return init + pad_edges(y, 0, *(tuple(-width for width in side) for side in (windows.low, windows.high)))

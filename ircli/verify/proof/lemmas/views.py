@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 
 from ircli.ir import Literal, Op, TensorType, Value, dtypes
 from ircli.ir.boxes import extent
+from ircli.ops.convolution import per_dim, unfold
 from ircli.ops.elementwise import add, cast, divide, multiply, subtract
 from ircli.ops.reduction import sum_
 from ircli.ops.shape import pad
 from ircli.verify.proof.canonical.equalities import Equalities, holds, list_widths
 from ircli.verify.proof.facts import AbstractValue, Step
 from ircli.verify.proof.lemmas.table import Results, blank_results, lemma
+from ircli.verify.proof.matching import find_candidates
+from ircli.verify.proof.partial_sums import Partial
 from ircli.verify.proof.reductions import reduce_tensors
 from ircli.verify.proof.reference import CONSTANTS, ONE, Node, element_type
 from ircli.verify.proof.views import (
@@ -42,6 +45,28 @@ def _(step: Step, deriver: Deriver) -> Results:
     """Padding joins a tensor with constants."""
     widths = list_widths(step.op)
     return [pad_tensor(step.operands[0], widths, step.op.attrs["value"])] if widths else None
+
+
+@lemma("windows", unfold)
+def _(step: Step, deriver: Deriver) -> Results:
+    """The windows of a box are windows of the whole tensor, if the box begins where one of those does."""
+    (known,), (result,), attrs = step.operands, blank_results(step), step.op.attrs
+    deriver.equalities.complete(known)
+    count = len(known.type.shape) - 2
+    steps = (1, 1, *per_dim(attrs["stride"], count))
+    for theirs in find_candidates(deriver.reference, step.op, [known]):
+        (ref,), (made,) = theirs.operands, theirs.results
+        if any(per_dim(attrs[name], count) != per_dim(theirs.op.attrs[name], count) for name in attrs):
+            continue
+        for place, share in known.of(ref) if ref.type.dtype == known.type.dtype else ():
+            starts = [span[0] for span in place if span]
+            if len(starts) < len(place) or isinstance(share, Partial):
+                continue
+            if all(each == 1 or (type(start) is int and start % each == 0) for start, each in zip(starts, steps)):
+                corner = [start if each == 1 else start // each for start, each in zip(starts, steps)] + [0] * count
+                box = tuple((start, start + size) for start, size in zip(corner, result.type.shape))
+                result.add(made.node, box, share * made.scale)
+    return [result]
 
 
 @lemma("cast", cast)
