@@ -27,6 +27,7 @@ from ircli.ir import Block, Op, Program, Rewriter, Value, with_layout
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.pipeline import Pass
+from ircli.sharding.propagation.chains import remove_reshards
 from ircli.sharding.propagation.graph import LayoutGraph
 from ircli.sharding.propagation.placement import place
 from ircli.sharding.propagation.search import moved_bytes, refine
@@ -55,6 +56,7 @@ class Propagate(Pass):
 def _search_layouts(program: Program, detours: bool = False, halos: bool = False) -> LayoutGraph:
     graph = LayoutGraph(program, detours, halos)
     refine(graph.nodes, graph.loop_ends)
+    remove_reshards(graph.nodes)
     return graph
 
 

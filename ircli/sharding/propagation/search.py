@@ -38,6 +38,9 @@ class Edge:
         self.wants: dict[Layout, int] = {}
         self.sums: list[Node] = []  # the additions that lead here from a partial addend, if any
 
+    def nbytes(self) -> float:
+        return route(self.tensor, self.held, tuple(self.wants)).nbytes * self.repeats if self.held else 0
+
 
 class End(NamedTuple):
     """An edge as one node sees it, without that node's own part in it."""
@@ -184,6 +187,10 @@ class Node:
         """The one layout of a sharding group."""
         return (self.strategy.yields or self.strategy.needs)[0]
 
+    @property
+    def multiplies(self) -> bool:
+        return isinstance(self.choices, Computation) and self.choices.work_limit is not None
+
     def absorb(self, other: Node) -> None:
         """Takes over the edges of another sharding group."""
         other._withdraw()
@@ -229,6 +236,16 @@ class Node:
         strategy, gained = _choose_best(self.choices, *self._ends(), self.strategy, forwards)
         self._adopt(strategy)
         return gained
+
+    def change(self, strategy: Strategy) -> None:
+        self._withdraw()
+        self._adopt(strategy)
+
+    def ends_without_itself(self) -> tuple[tuple[End, ...], tuple[End, ...]]:
+        self._withdraw()
+        ends = self._ends()
+        self._adopt(self.strategy)
+        return ends
 
     def _ends(self) -> tuple[tuple[End, ...], tuple[End, ...]]:
         return (
@@ -282,8 +299,7 @@ def _choose_best(
 
 
 def moved_bytes(nodes: Sequence[Node]) -> float:
-    edges = (edge for node in nodes for edge in node.results)
-    routed = sum(route(e.tensor, e.held, tuple(e.wants)).nbytes * e.repeats for e in edges if e.held and e.wants)
+    routed = sum(edge.nbytes() for node in nodes for edge in node.results)
     return routed + sum(node.strategy.fetches for node in nodes)
 
 

@@ -10,7 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from ircli.ir import Layout, Op, Rule, Seam, Strip, TensorType, rule_of
-from ircli.ir.boxes import Span
+from ircli.ir.boxes import Span, shard_span
 from ircli.ir.dtypes import WIDTH, concrete
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import count_shards
@@ -42,9 +42,11 @@ def can_exchange_halo(rule: Rule, axes: Axes) -> bool:
     if count_shards(axes) == 1 or axes != merge_axes(axis for axis in axes if axis.size > 1):
         return False
     for result in range(len(seam.strips)):
-        if len(axes) > 1 and seam.length(result) % count_shards(axes):
+        length, count = seam.length(result), count_shards(axes)
+        spans = shard_spans(length, axes)
+        if spans != [shard_span((0, length), count, index) for index in range(count)]:
             return False
-        for span in shard_spans(seam.length(result), axes):
+        for span in spans:
             if {strip.operand for _, strip in seam.within(result, span)} == {None}:
                 return False
     return True

@@ -1,0 +1,171 @@
+"""Leaves a local optimum of `search` by changing several nodes together.
+
+A trial takes one reshard away: its readers read the value as it is made, or its maker makes what they read. The ops
+around them follow, up to the matrix products, and then each node nearby takes what is best for it. The trial is kept
+as far as it saved most bytes. One that saves nothing is not repeated at reshards that look alike, as those of
+repeated layers do.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cache
+
+from ircli.ir import Layout
+from ircli.sharding.propagation.search import Computation, Edge, End, Node, ShardingGroup
+from ircli.sharding.propagation.strategies import Strategy
+from ircli.sharding.reshard.routes import route
+
+_ROUNDS = 3
+_MOST_FOLLOWERS = 48
+_MOST_LOSS = 4  # a trial is given up once it has lost this many times what its reshard moves
+_NEGLIGIBLE = 1e-3  # of all bytes, for the reshards of one kind together
+
+
+def remove_reshards(nodes: Sequence[Node]) -> None:
+    makers = {edge: node for node in nodes for edge in node.results}
+    readers: defaultdict[Edge | None, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for edge in node.operands:
+            readers[edge].append(node)
+    failed: set[Hashable] = set()
+
+    def kind_of(edge: Edge) -> Hashable:
+        """Without the mesh, which differs from stage to stage."""
+        layouts = [(layout.dims, layout.partial) for layout in (edge.held, *edge.wants) if layout]
+        rules = [getattr(node.choices, "rule", None) for node in (makers[edge], *readers[edge])]
+        return edge.tensor, *layouts, *rules
+
+    for _ in range(_ROUNDS):
+        kinds: defaultdict[Hashable, list[Edge]] = defaultdict(list)
+        moved: defaultdict[Hashable, float] = defaultdict(float)
+        for edge in makers:
+            if (len(edge.wants) != 1 or edge.held not in edge.wants) and (nbytes := edge.nbytes()):
+                kinds[kind := kind_of(edge)].append(edge)
+                moved[kind] += nbytes
+        least, gained = _NEGLIGIBLE * sum(moved.values()), False
+        for kind in sorted(kinds, key=lambda kind: -moved[kind]):
+            for edge in kinds[kind] if moved[kind] > least else ():
+                if kind in failed:
+                    break
+                if kind_of(edge) != kind:
+                    continue
+                if any(_Trial(makers, readers, edge).run(*way) for way in _ways_out(edge)):
+                    gained = True
+                else:
+                    failed.add(kind)
+        if not gained:
+            return
+
+
+def _ways_out(edge: Edge) -> Iterator[tuple[Layout, bool]]:
+    """Each layout that costs bytes, and whether it is the maker that gives way."""
+    for want in list(edge.wants):
+        if edge.held and want.mesh is edge.held.mesh and route(edge.tensor, edge.held, (want,)).nbytes:
+            yield want, False
+            yield want, True
+
+
+class _Trial:
+    def __init__(self, makers: dict[Edge, Node], readers: dict[Edge | None, list[Node]], edge: Edge) -> None:
+        self.makers, self.readers, self.edge = makers, readers, edge
+        self.most_loss = _MOST_LOSS * edge.nbytes()
+        self.changes: list[tuple[Node, Strategy]] = []  # each with what the node had before
+        self.loss = self.least_loss = 0.0
+        self.kept = 0  # the changes that lead to the least loss
+        self.fixed: dict[Node, None] = {}
+
+    def run(self, want: Layout, by_maker: bool) -> bool:
+        """Says whether bytes were saved."""
+        edge = self.edge
+        wanting = [node for node in self.readers[edge] if want in _needs_of(node, edge)]
+        first, others = ([self.makers[edge]], wanting) if by_maker else (wanting, [self.makers[edge]])
+        self.fixed = dict.fromkeys(others)
+        if self.spread(first):
+            self.settle()
+        for node, strategy in reversed(self.changes[self.kept :]):
+            node.change(strategy)
+        return self.kept > 0
+
+    def spread(self, first: Sequence[Node]) -> bool:
+        """Nodes follow those before them. A product has a way to stop the change, and is left to `settle`."""
+        ahead = deque(first)
+        while ahead and len(self.changes) < _MOST_FOLLOWERS:
+            node = ahead.popleft()
+            if node in self.fixed or (node not in first and node.multiplies):
+                continue
+            strategy = min(self.options(node), key=lambda each: (self.disagreement(node, each[1]), each[0]))[1]
+            if self.disagreement(node, strategy) < self.disagreement(node, node.strategy):
+                self.change(node, strategy)
+                ahead += self.neighbours(node, disagreeing=True)
+                if self.loss > self.most_loss:
+                    return False
+            self.fixed[node] = None
+        return bool(self.changes)
+
+    def settle(self) -> None:
+        """The nodes that followed come last, or they would undo the trial before it could pay."""
+        changed = [node for node, _ in self.changes]
+        around = dict.fromkeys(other for node in changed for other in self.neighbours(node) if other not in changed)
+        for ahead, barred in ((around, changed), (dict.fromkeys(reversed(changed)), [])):
+            while ahead and len(self.changes) < 3 * _MOST_FOLLOWERS:
+                del ahead[node := next(iter(ahead))]
+                if node not in barred and not node.is_settled():
+                    options = self.options(node)
+                    _, strategy = min(options, key=lambda each: each[0])
+                    if strategy is not options[0][1]:
+                        self.change(node, strategy)
+                        ahead.update(dict.fromkeys(self.neighbours(node)))
+
+    def options(self, node: Node) -> list[tuple[tuple[float, int], Strategy]]:
+        return _list_options(node.choices, *node.ends_without_itself(), node.strategy)
+
+    def disagreement(self, node: Node, strategy: Strategy) -> float:
+        """The bytes between a node and those that are fixed."""
+        nbytes = 0.0
+        for edge, need in zip(node.operands, strategy.needs):
+            if edge and edge.held and self.makers[edge] in self.fixed:
+                nbytes += route(edge.tensor, edge.held, (need,)).nbytes
+        for edge, layout in zip(node.results, strategy.yields):
+            wants = (need for other in self.readers[edge] if other in self.fixed for need in _needs_of(other, edge))
+            nbytes += route(edge.tensor, layout, tuple(wants)).nbytes
+        return nbytes
+
+    def neighbours(self, node: Node, disagreeing: bool = False) -> Iterator[Node]:
+        def counts(edge: Edge, needs: Iterable[Layout]) -> bool:
+            return not disagreeing or bool(edge.held and route(edge.tensor, edge.held, tuple(needs)).nbytes)
+
+        for edge, need in zip(node.operands, node.strategy.needs):
+            if edge and counts(edge, [need]):
+                yield self.makers[edge]
+        for edge in node.results:
+            yield from (other for other in self.readers[edge] if counts(edge, _needs_of(other, edge)))
+
+    def change(self, node: Node, strategy: Strategy) -> None:
+        edges = dict.fromkeys(filter(None, (*node.operands, *node.results)))
+        self.changes.append((node, node.strategy))
+        self.loss -= sum(edge.nbytes() for edge in edges) + node.strategy.fetches
+        node.change(strategy)
+        self.loss += sum(edge.nbytes() for edge in edges) + strategy.fetches
+        if self.loss < self.least_loss - 0.5:
+            self.least_loss, self.kept = self.loss, len(self.changes)
+
+
+def _needs_of(node: Node, edge: Edge) -> list[Layout]:
+    return [need for operand, need in zip(node.operands, node.strategy.needs) if operand is edge]
+
+
+@cache
+def _list_options(
+    choices: Computation | ShardingGroup, operands: tuple[End, ...], results: tuple[End, ...], current: Strategy
+) -> list[tuple[tuple[float, int], Strategy]]:
+    """The `current` strategy and the others, each with its bytes and its work. A product takes on no more work."""
+    if isinstance(choices, Computation):
+        choices = choices._replace(defers=True, work_limit=choices.work_limit and current.work)
+    options = []
+    for each in dict.fromkeys([current, *choices.strategies(operands, results)]):
+        reading = sum(end.nbytes(end.held, (*end.wants, need)) for end, need in zip(operands, each.needs) if end.held)
+        yielding = sum(end.nbytes(layout, end.wants) for end, layout in zip(results, each.yields))
+        options.append(((round(reading + each.fetches + yielding, 3), each.work), each))
+    return options
