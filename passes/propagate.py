@@ -22,6 +22,8 @@ After:
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ircli.analysis.varying import Varying
 from ircli.ir import Block, Op, Program, Rewriter, Value, with_layout
 from ircli.ir.rewriting.rewriter import remove_dead_ops
@@ -81,7 +83,13 @@ class _Annotator(Rewriter):
             self.annotate(arg)
         return super().visit_block(block)
 
+    def visit_all(self, ops: Iterable[Op]) -> None:
+        """`visit` replaces the operands too, so that each op is rebuilt once."""
+        for op in ops:
+            self.visit(op)
+
     def visit(self, op: Op) -> None:
         node = None if op.kind.is_reshard else self.graph.node_of.get(op.results)
         needs = node and tuple([need if edge else None for edge, need in zip(node.operands, node.strategy.needs)])
-        self.keep(op.replace(results=tuple([self.annotate(value) for value in op.results]), needs=needs))
+        operands, results = tuple(map(self.current, op.operands)), tuple(map(self.annotate, op.results))
+        self.keep(op.replace(operands=operands, results=results, needs=needs))

@@ -2,22 +2,24 @@
 
 A trial takes one reshard away: its readers read the value as it is made, or its maker makes what they read. The ops
 around them follow, up to the matrix products, and then each node nearby takes what is best for it. The trial is kept
-as far as it saved most bytes. One that saves nothing is not repeated at reshards that look alike, as those of
-repeated layers do.
+as far as it saved most bytes. Of reshards that look alike, as those of repeated layers do, a few that save nothing
+stand for all.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
 
 from ircli.ir import Layout
-from ircli.sharding.propagation.search import Computation, Edge, End, Node, ShardingGroup
+from ircli.sharding.propagation.search import Computation, Edge, Ends, Node, ShardingGroup, unpack_ends
 from ircli.sharding.propagation.strategies import Strategy
 from ircli.sharding.reshard.routes import route
 
 _ROUNDS = 3
+_MOST_FAILURES = 2  # among reshards that look alike
+_PRODUCT_CHOICES = 3
 _MOST_FOLLOWERS = 48
 _MOST_LOSS = 4  # a trial is given up once it has lost this many times what its reshard moves
 _NEGLIGIBLE = 1e-3  # of all bytes, for the reshards of one kind together
@@ -29,7 +31,7 @@ def remove_reshards(nodes: Sequence[Node]) -> None:
     for node in nodes:
         for edge in node.operands:
             readers[edge].append(node)
-    failed: set[Hashable] = set()
+    failed: Counter[Hashable] = Counter()
 
     def kind_of(edge: Edge) -> Hashable:
         """Without the mesh, which differs from stage to stage."""
@@ -46,62 +48,69 @@ def remove_reshards(nodes: Sequence[Node]) -> None:
                 moved[kind] += nbytes
         least, gained = _NEGLIGIBLE * sum(moved.values()), False
         for kind in sorted(kinds, key=lambda kind: -moved[kind]):
-            for edge in kinds[kind] if moved[kind] > least else ():
-                if kind in failed:
+            *others, last = kinds[kind]  # the last layer is the least like the others
+            for edge in (last, *others):
+                if moved[kind] <= least or failed[kind] == _MOST_FAILURES:
                     break
                 if kind_of(edge) != kind:
                     continue
-                if any(_Trial(makers, readers, edge).run(*way) for way in _ways_out(edge)):
+                if _remove_one(makers, readers, edge):
                     gained = True
                 else:
-                    failed.add(kind)
+                    failed[kind] += 1
         if not gained:
             return
 
 
-def _ways_out(edge: Edge) -> Iterator[tuple[Layout, bool]]:
-    """Each layout that costs bytes, and whether it is the maker that gives way."""
+def _remove_one(makers: dict[Edge, Node], readers: dict[Edge | None, list[Node]], edge: Edge) -> bool:
+    """A product that gives way may do so in several ways, and the nearest can cost most elsewhere."""
     for want in list(edge.wants):
         if edge.held and want.mesh is edge.held.mesh and route(edge.tensor, edge.held, (want,)).nbytes:
-            yield want, False
-            yield want, True
+            wanting, maker = [node for node in readers[edge] if want in _needs_of(node, edge)], [makers[edge]]
+            for first, fixed in ((wanting, maker), (maker, wanting)):
+                for choice in range(_PRODUCT_CHOICES if first[0].multiplies else 1):
+                    trial = _Trial(makers, readers, fixed, _MOST_LOSS * edge.nbytes())
+                    if trial.run(first, choice):
+                        return True
+                    if not trial.changes:
+                        break
+    return False
 
 
 class _Trial:
-    def __init__(self, makers: dict[Edge, Node], readers: dict[Edge | None, list[Node]], edge: Edge) -> None:
-        self.makers, self.readers, self.edge = makers, readers, edge
-        self.most_loss = _MOST_LOSS * edge.nbytes()
+    def __init__(
+        self, makers: dict[Edge, Node], readers: dict[Edge | None, list[Node]], fixed: Iterable[Node], most_loss: float
+    ) -> None:
+        self.makers, self.readers, self.fixed, self.most_loss = makers, readers, set(fixed), most_loss
         self.changes: list[tuple[Node, Strategy]] = []  # each with what the node had before
         self.loss = self.least_loss = 0.0
         self.kept = 0  # the changes that lead to the least loss
-        self.fixed: dict[Node, None] = {}
 
-    def run(self, want: Layout, by_maker: bool) -> bool:
+    def run(self, first: Sequence[Node], choice: int) -> bool:
         """Says whether bytes were saved."""
-        edge = self.edge
-        wanting = [node for node in self.readers[edge] if want in _needs_of(node, edge)]
-        first, others = ([self.makers[edge]], wanting) if by_maker else (wanting, [self.makers[edge]])
-        self.fixed = dict.fromkeys(others)
-        if self.spread(first):
+        if self.spread(first, choice):
             self.settle()
         for node, strategy in reversed(self.changes[self.kept :]):
             node.change(strategy)
         return self.kept > 0
 
-    def spread(self, first: Sequence[Node]) -> bool:
+    def spread(self, first: Sequence[Node], choice: int) -> bool:
         """Nodes follow those before them. A product has a way to stop the change, and is left to `settle`."""
         ahead = deque(first)
         while ahead and len(self.changes) < _MOST_FOLLOWERS:
             node = ahead.popleft()
             if node in self.fixed or (node not in first and node.multiplies):
                 continue
-            strategy = min(self.options(node), key=lambda each: (self.disagreement(node, each[1]), each[0]))[1]
-            if self.disagreement(node, strategy) < self.disagreement(node, node.strategy):
+            options = [(self.disagreement(node, strategy), cost, strategy) for cost, strategy in self.options(node)]
+            nearer = sorted((each for each in options if each[0] < options[0][0]), key=lambda each: each[:2])
+            for *_, strategy in nearer[choice if node is first[0] else 0 :][:1]:
                 self.change(node, strategy)
                 ahead += self.neighbours(node, disagreeing=True)
                 if self.loss > self.most_loss:
                     return False
-            self.fixed[node] = None
+            self.fixed.add(node)
+            if not self.changes and choice:
+                return False
         return bool(self.changes)
 
     def settle(self) -> None:
@@ -119,7 +128,7 @@ class _Trial:
                         ahead.update(dict.fromkeys(self.neighbours(node)))
 
     def options(self, node: Node) -> list[tuple[tuple[float, int], Strategy]]:
-        return _list_options(node.choices, *node.ends_without_itself(), node.strategy)
+        return _list_options(node.choices, node.ends_without_itself(), node.strategy)
 
     def disagreement(self, node: Node, strategy: Strategy) -> float:
         """The bytes between a node and those that are fixed."""
@@ -158,12 +167,12 @@ def _needs_of(node: Node, edge: Edge) -> list[Layout]:
 
 @cache
 def _list_options(
-    choices: Computation | ShardingGroup, operands: tuple[End, ...], results: tuple[End, ...], current: Strategy
+    choices: Computation | ShardingGroup, ends: Ends, current: Strategy
 ) -> list[tuple[tuple[float, int], Strategy]]:
     """The `current` strategy and the others, each with its bytes and its work. A product takes on no more work."""
     if isinstance(choices, Computation):
         choices = choices._replace(defers=True, work_limit=choices.work_limit and current.work)
-    options = []
+    options, (operands, results) = [], unpack_ends(ends)
     for each in dict.fromkeys([current, *choices.strategies(operands, results)]):
         reading = sum(end.nbytes(end.held, (*end.wants, need)) for end, need in zip(operands, each.needs) if end.held)
         yielding = sum(end.nbytes(layout, end.wants) for end, layout in zip(results, each.yields))

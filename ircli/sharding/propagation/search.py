@@ -54,6 +54,14 @@ class End(NamedTuple):
         return route(self.tensor, held, wants).nbytes * self.repeats
 
 
+_Fields = tuple[TensorType, Layout | None, tuple[Layout, ...], int]
+Ends = tuple[tuple[_Fields, ...], tuple[_Fields, ...]]  # of the operands and the results; plain tuples are quick keys
+
+
+def unpack_ends(ends: Ends) -> tuple[list[End], list[End]]:
+    return [End(*each) for each in ends[0]], [End(*each) for each in ends[1]]
+
+
 class Computation(NamedTuple):
     """The choices of an op. No strategy may do more `work` than the limit, if there is one.
 
@@ -168,7 +176,9 @@ class Node:
             if shared:
                 groups = tuple(group for group in choices.groups if not any(index in group for index in shared))
                 choices = choices._replace(groups=groups)
-        self._adopt(_choose_best(choices, *self._ends(), None, True)[0])
+            if choices.halos:  # a detour looks cheap until it has to come back
+                choices = choices._replace(detours_from=None)
+        self._adopt(_choose_best(choices, self._ends(), None, True)[0])
 
     def _follow_sums(self) -> None:
         """In `(a + partial) + partial`, lets the additions keep both partial, so that one reduction serves."""
@@ -227,13 +237,15 @@ class Node:
         if not isinstance(self.choices, Computation):
             return False
         rule = self.choices.rule
-        reads = zip(rule.operands, self.operands, self.strategy.needs)
-        return any(e and e.held and e.held is not need and detours(rule, dims, e.held, 0) for dims, e, need in reads)
+        for dims, edge, need in zip(rule.operands, self.operands, self.strategy.needs):
+            if edge and edge.held is not need and edge.held and detours(rule, dims, edge.held, 0):
+                return True
+        return False
 
     def improve(self, forwards: bool) -> bool:
         """Takes the best strategy given the neighbours. Says whether it saves bytes or work."""
         self._withdraw()
-        strategy, gained = _choose_best(self.choices, *self._ends(), self.strategy, forwards)
+        strategy, gained = _choose_best(self.choices, self._ends(), self.strategy, forwards)
         self._adopt(strategy)
         return gained
 
@@ -241,16 +253,16 @@ class Node:
         self._withdraw()
         self._adopt(strategy)
 
-    def ends_without_itself(self) -> tuple[tuple[End, ...], tuple[End, ...]]:
+    def ends_without_itself(self) -> Ends:
         self._withdraw()
         ends = self._ends()
         self._adopt(self.strategy)
         return ends
 
-    def _ends(self) -> tuple[tuple[End, ...], tuple[End, ...]]:
+    def _ends(self) -> Ends:
         return (
-            tuple([_LITERAL if e is None else End(e.tensor, e.held, tuple(e.wants), e.repeats) for e in self.operands]),
-            tuple([End(edge.tensor, None, tuple(edge.wants), edge.repeats) for edge in self.results]),
+            tuple([_LITERAL if e is None else (e.tensor, e.held, tuple(e.wants), e.repeats) for e in self.operands]),
+            tuple([(edge.tensor, None, tuple(edge.wants), edge.repeats) for edge in self.results]),
         )
 
     def _withdraw(self) -> None:
@@ -278,11 +290,12 @@ _LITERAL = End(TensorType(()), None, ())
 @cache
 def _choose_best(
     choices: Computation | ShardingGroup,
-    operands: tuple[End, ...],
-    results: tuple[End, ...],
+    ends: Ends,
     current: Strategy | None,
     forwards: bool,
 ) -> tuple[Strategy, bool]:
+    operands, results = unpack_ends(ends)
+
     def score(strategy: Strategy) -> tuple[float, int, float]:
         reading = sum(
             end.nbytes(end.held, (*end.wants, need)) for end, need in zip(operands, strategy.needs) if end.held

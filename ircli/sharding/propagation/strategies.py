@@ -100,7 +100,10 @@ def _keep_exact(rule: Rule, assigned: list[Axes]) -> Assignment:
     return tuple(assigned)
 
 
-def _strategy(rule: Rule, mesh: Mesh, assigned: Assignment, group: Sequence[int] = (), flowing: Axes = ()) -> Strategy:
+@cache
+def _strategy(
+    rule: Rule, mesh: Mesh, assigned: Assignment, group: tuple[int, ...] = (), flowing: Axes = ()
+) -> Strategy:
     """The strategy in which sums over `flowing` are partial on the operands of `group`, and stay so."""
 
     def shard_dims(dims: Dims) -> tuple[Axes, ...]:
