@@ -134,6 +134,20 @@ def fold(x, space, stride, dilation):
     return y
 
 
+def unfold_padded(x, padding, value, **attrs):
+    return unfold(padded(x, padding, value), **attrs)
+
+
+def fold_padded(x, space, padding, **attrs):
+    inside = padded(np.ones(x.shape[:2] + space), padding, 0) == 1
+    return fold(x, inside.shape[2:], **attrs)[inside].reshape(x.shape[:2] + space)
+
+
+def join_slices(x, starts, lengths, axis, value):
+    ids = [at if 0 <= at < x.shape[axis] else -1 for start, n in zip(starts, lengths) for at in range(start, start + n)]
+    return np.insert(x, x.shape[axis], value, axis).take(ids, axis)
+
+
 def conv(x, w, stride, dilation, padding, groups):
     x = padded(x, padding, 0)
     positions, reads = taps(x.shape[2:], w.shape[2:], stride, dilation)
@@ -357,6 +371,7 @@ ANSWERS = {
         answer.__name__: answer
         for answer in (
             *(pad, embedding, segment_sum, take_along_axis, sum_along_axis, argsort, unfold, fold, conv),
+            *(unfold_padded, fold_padded, join_slices),
             *(conv_transpose, softmax, cross_entropy, attention, attention_grad, dropout, adam),
             *(gather_matmul, segment_matmul, rotary, top_k, update_slice),
             *(reduce_along_axis, bitcast, erfinv, attention_logsumexp),

@@ -182,12 +182,20 @@ EXAMPLES = {
         E(real(3, 4), axis=1),
         E(real(3, 4), step=-1),
         E(real(3, 4), start=2, stop=1),
+        E(real(3, 12), axis=1, start=1, step=2),
+        E(real(12, 2), start=-11, stop=-1, step=3),
     ],
     "pad": [
         E(real(3, 4), widths=[[0, 0], [1, 2]]),
         E(real(3, 2), widths=[1, 2], value=1.5),
         E(real(3, 4), widths=[[1, 0], [0, 0]], interior=[2, 0]),
         E(real(0, 2), widths=[[1, 1], [0, 0]], interior=[1, 0]),
+        E(real(3, 6), widths=[[0, 0], [1, 1]], interior=[0, 2]),
+        E(real(4, 2), widths=[[0, 1], [0, 0]], interior=[1, 0], value=2),
+    ],
+    "join_slices": [
+        E(real(3, 6), axis=1, starts=[-1, 2, 9], lengths=[5, 5, 1]),
+        E(real(2, 3), starts=[-1, -4], lengths=[5, 2], value=1.5),
     ],
     "flip": [E(real(3, 4), axis=1), E(real(3, 4)), E(real())],
     "roll": [E(real(3, 5), shift=2, axis=1), E(real(3, 4), shift=-5), E(real(2, 3, 4), shift=[1, -1], axis=[2, 1])],
@@ -259,6 +267,11 @@ EXAMPLES = {
         E(real(2, 3, 3, 3), space=[8], stride=2),
         E(real(2, 2, 2, 2, 2, 3), space=[5, 6], stride=[2, 1], dilation=2),
     ],
+    "unfold_padded": [
+        E(real(2, 3, 7), size=3, stride=2, padding=1),
+        E(real(2, 2, 4, 5), size=2, dilation=2, padding=[[1, 0], [0, 2]], value=3),
+    ],
+    "fold_padded": [E(real(2, 3, 4, 3), space=[8], stride=2, padding=1)],
     "conv": [
         E(real(2, 3, 5, 4), real(4, 3, 3, 2), padding=1, stride=[2, 1]),
         E(real(2, 8, 7), real(12, 2, 2), groups=4, dilation=2, padding=[[1, 0]]),

@@ -34,6 +34,14 @@ def test_the_busiest_rank_receives_what_it_lacks(op, length, columns):
     assert ircli.verify_ranks(ranks, whole).checks["proof"] == "passed"
 
 
+def test_a_shift_over_two_axes_fetches_one_row():
+    body = "input x : f32[32@a*b, 3]\ns = slice(x, stop=-1)\ny = pad(s, widths=[[1, 0], [0, 0]])\noutput y : [a*b, -]"
+    whole = program(body, "a=2, b=2")
+    ranks = checked_ranks(whole)
+    assert ircli.report_cost(ranks).recv_bytes == 3 * 4
+    assert ircli.verify_ranks(ranks, whole).checks["proof"] == "passed"
+
+
 @settings(max_examples=60)
 @given(programs(random_seams))
 def test_random_chains_are_right_and_proved(whole):

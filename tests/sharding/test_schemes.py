@@ -55,7 +55,11 @@ def flops(each):
 def test_megatron_has_two_all_reduces_per_layer_each_way():
     whole = transformer("tp=4", "[8, 16, 32] whole", "[{}, {}@tp]", "[{}@tp, {}]")
     rank = checked_ranks(whole)[1]
-    assert collectives(rank, "forward") == collectives(rank, "backward") == {"all_reduce tp": 2 * LAYERS}
+    assert collectives(rank, "forward") == {"all_reduce tp": 2 * LAYERS}
+    # Only two vectors need the gradient of the first layer's input, so theirs are reduced in its place.
+    sizes = [op.results[0].tensor.size for op in rank.ops if op.kind.communicates and op.origin.phase == "backward"]
+    assert collectives(rank, "backward").keys() == {"all_reduce tp"}
+    assert sizes == [8 * 16 * 32] * (2 * LAYERS - 1) + [32, 32]
     assert not collectives(rank, "optimizer")
     assert 4 * flops(rank) == flops(ircli.meaning(whole))
 
@@ -171,8 +175,8 @@ def test_halves_of_a_sharded_dimension_are_fetched_where_they_are_lacking():
     assert ircli.verify_program(whole).checks["proof"] == "passed"
 
 
-def test_interleaved_halves_go_round_by_all_to_all_which_moves_less_than_a_gather():
-    whole = program(FUSED.replace("stop=32", "step=2").replace("start=32", "start=1, step=2"), "tp=4")
+def test_reversed_halves_go_round_by_all_to_all_which_moves_less_than_a_gather():
+    whole = program(FUSED.replace("stop=32", "step=-2").replace("start=32", "start=-2, step=-2"), "tp=4")
     assert collectives(checked_ranks(whole)[0]) == {"all_to_all tp": 2, "all_reduce tp": 1}
     h, m, y = 4 * 8 * 64 * 4, 4 * 8 * 32 * 4, 4 * 8 * 16 * 4
     assert ircli.report_cost(whole).recv_bytes == (h + m) / 4 * 3 / 4 + y * 2 * 3 / 4
@@ -182,3 +186,17 @@ def test_interleaved_halves_go_round_by_all_to_all_which_moves_less_than_a_gathe
 def test_no_detour_is_taken_if_the_halves_are_wanted_replicated():
     whole = program(FUSED.replace("output y", "output gate : [-, -, -], up : [-, -, -]"), "tp=4")
     assert collectives(checked_ranks(whole)[0]) == {"all_gather tp": 1}
+
+
+def test_a_chain_of_ops_leaves_a_reshard_together():
+    """The residual sum is read only by a mean, so the partial sum is reduced after that, where it is small."""
+    body = """input x : f32[4, 32, 16] whole
+        input h : f32[4, 32, 64@tp]
+        param w : f32[64@tp, 16]
+        p = matmul(h, w)
+        r = add(x, p)
+        y = mean(r, axis=1)
+        output y : f32[4, 16] whole"""
+    whole = program(body, "tp=2")
+    assert ircli.report_cost(checked_ranks(whole)).recv_bytes == 4 * 16 * 4
+    assert ircli.verify_program(whole, checks=["proof"]).checks["proof"] == "passed"

@@ -63,7 +63,7 @@ def remove_reshards(nodes: Sequence[Node]) -> None:
 
 
 def _remove_one(makers: dict[Edge, Node], readers: dict[Edge | None, list[Node]], edge: Edge) -> bool:
-    """A product that gives way may do so in several ways, and the nearest can cost most elsewhere."""
+    """A product that gives way may do so in several ways, and the nearest can cost most elsewhere, so the cheapest follow."""
     for want in list(edge.wants):
         if edge.held and want.mesh is edge.held.mesh and route(edge.tensor, edge.held, (want,)).nbytes:
             wanting, maker = [node for node in readers[edge] if want in _needs_of(node, edge)], [makers[edge]]
@@ -103,6 +103,7 @@ class _Trial:
                 continue
             options = [(self.disagreement(node, strategy), cost, strategy) for cost, strategy in self.options(node)]
             nearer = sorted((each for each in options if each[0] < options[0][0]), key=lambda each: each[:2])
+            nearer[1:] = sorted(nearer[1:], key=lambda each: each[1])
             for *_, strategy in nearer[choice if node is first[0] else 0 :][:1]:
                 self.change(node, strategy)
                 ahead += self.neighbours(node, disagreeing=True)
@@ -165,14 +166,23 @@ def _needs_of(node: Node, edge: Edge) -> list[Layout]:
     return [need for operand, need in zip(node.operands, node.strategy.needs) if operand is edge]
 
 
+def _each_dim_alone(layout: Layout) -> Iterator[Layout]:
+    for dim in (dim for dim, axes in enumerate(layout.dim_axes) if axes):
+        yield Layout(layout.mesh, tuple(axes if other == dim else () for other, axes in enumerate(layout.dim_axes)))
+
+
 @cache
 def _list_options(
     choices: Computation | ShardingGroup, ends: Ends, current: Strategy
 ) -> list[tuple[tuple[float, int], Strategy]]:
     """The `current` strategy and the others, each with its bytes and its work. A product takes on no more work."""
-    if isinstance(choices, Computation):
-        choices = choices._replace(defers=True, work_limit=choices.work_limit and current.work)
     options, (operands, results) = [], unpack_ends(ends)
+    if isinstance(choices, Computation):
+        choices = choices._replace(defers=True)
+        if choices.work_limit is not None:
+            wanted = [(dims, want) for dims, end in zip(choices.rule.results, results) for want in end.wants]
+            hints = [(dims, each) for dims, want in wanted for each in _each_dim_alone(want)]
+            choices = choices._replace(work_limit=current.work, hints=(*choices.hints, *hints))
     for each in dict.fromkeys([current, *choices.strategies(operands, results)]):
         reading = sum(end.nbytes(end.held, (*end.wants, need)) for end, need in zip(operands, each.needs) if end.held)
         yielding = sum(end.nbytes(layout, end.wants) for end, layout in zip(results, each.yields))

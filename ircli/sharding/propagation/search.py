@@ -7,6 +7,7 @@ then to push a reshard along the sweep, where it may shrink or meet another.
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import product
@@ -14,6 +15,7 @@ from math import prod
 from typing import NamedTuple
 
 from ircli.ir import Axis, Layout, Mesh, Rule, TensorType
+from ircli.ir.layout import Axes
 from ircli.sharding.axes import canonicalize_axes, free_prefix, map_to_mesh
 from ircli.sharding.propagation.strategies import Groups, Hint, Strategy, candidates, detours, halo_strategy
 from ircli.sharding.reshard.halo import fetched_bytes
@@ -115,7 +117,8 @@ class Computation(NamedTuple):
         for base, axes, sharded in product(plain, dict.fromkeys(held + wanted), choices):
             if strategy := halo_strategy(self.rule, base, axes, sharded):
                 types = [end.tensor.laid_out(need) for end, need in zip(operands, strategy.needs)]
-                yield strategy._replace(fetches=fetched_bytes(seam, types, strategy.yields[0]) * results[0].repeats)
+                most = max(fetched_bytes(seam, types, strategy.yields[0]).values(), default=0)
+                yield strategy._replace(fetches=most * results[0].repeats)
 
 
 def _uses_any(layouts: Iterable[Layout], names: frozenset[str]) -> bool:
@@ -312,8 +315,15 @@ def _choose_best(
 
 
 def moved_bytes(nodes: Sequence[Node]) -> float:
+    """To the busiest rank. The halos of different ops may go to different ranks, as those of a tensor's halves do."""
+    fetched: defaultdict[Axes, Counter[int]] = defaultdict(Counter)
+    for node in nodes:
+        if node.strategy.fetches and isinstance(node.choices, Computation) and (seam := node.choices.rule.seam):
+            types = [(edge or _LITERAL).tensor.laid_out(need) for edge, need in zip(node.operands, node.strategy.needs)]
+            for shard, nbytes in fetched_bytes(seam, types, node.strategy.yields[0]).items():
+                fetched[node.strategy.yields[0].dim_axes[seam.axis]][shard] += nbytes * node.results[0].repeats
     routed = sum(edge.nbytes() for node in nodes for edge in node.results)
-    return routed + sum(node.strategy.fetches for node in nodes)
+    return routed + sum(max(each.values()) for each in fetched.values())
 
 
 def refine(nodes: Sequence[Node], loop_ends: Mapping[Node, Sequence[tuple[Node, Edge]]]) -> None:

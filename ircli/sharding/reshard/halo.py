@@ -58,14 +58,14 @@ def moves_of(seam: Seam, axes: Axes, operands: Sequence[TensorType]) -> list[Mov
     return _plan_moves(seam, axes, tuple(lengths))
 
 
-def fetched_bytes(seam: Seam, operands: Sequence[TensorType], result: Layout) -> int:
-    """By the rank that lacks most."""
+def fetched_bytes(seam: Seam, operands: Sequence[TensorType], result: Layout) -> Counter[int]:
+    """By the number of each shard along the seam."""
     lacking: Counter[int] = Counter()
+    across = prod(size for dim, size in enumerate(result.largest_shard(operands[0].shape)) if dim != seam.axis)
     for move in moves_of(seam, result.dim_axes[seam.axis], operands):
         if move.sender != move.receiver:
-            lacking[move.receiver] += move.strip.length
-    across = prod(size for dim, size in enumerate(result.largest_shard(operands[0].shape)) if dim != seam.axis)
-    return max(lacking.values(), default=0) * across * WIDTH[concrete(operands[0].dtype)]
+            lacking[move.receiver] += move.strip.length * across * WIDTH[concrete(operands[0].dtype)]
+    return lacking
 
 
 @cache
