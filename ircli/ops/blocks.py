@@ -42,6 +42,9 @@ class _Slide(NamedTuple):
     def positions(self, length: int) -> int:
         return (self.before + length + self.after - self.reach(1)) // self.stride + 1
 
+    def is_wider_than_its_way(self, positions: int) -> bool:
+        return (self.size - 1) * self.dilation > (positions - 1) * self.stride
+
     def cut(self, x: Sym, along: int, count: int, positions: int, value: Number = 0) -> Sym:
         """For each of `count` blocks of that many positions, all that its windows read."""
         starts = [block * positions * self.stride - self.before for block in range(count)]
@@ -81,14 +84,17 @@ def _(along: int, count: int, x: Sym, w: Sym, padding: Pairs, groups: int, **sli
     slide = _Slide.along(along - 2, x.ndim - 2, w.shape[2:], padding, **sliding)
     positions = slide.positions(x.shape[along])
     attrs = {"padding": _replace(padding, x.ndim - 2, along - 2, (0, 0)), "groups": groups, **sliding}
-    if (slide.size - 1) * slide.dilation <= (positions - 1) * slide.stride:
+    if not slide.is_wider_than_its_way(positions):
         blocks = _stack(slide.cut(x, along, count, -(-positions // count)), along, count, 0)
         return [slice_axis(_unstack(conv(blocks, w, **attrs), along, count, 0), along, stop=positions)]
-    if groups > 1 or slide.size % count:
+    if slide.size % count:
         return None
     taps = slide._replace(size=positions, stride=slide.dilation, dilation=slide.stride)
     blocks = _stack(taps.cut(x, along, count, slide.size // count), along, count, 1)
-    return [conv(blocks, _stack(w, along, count, 1), **attrs)]
+    if groups == 1:
+        return [conv(blocks, _stack(w, along, count, 1), **attrs)]
+    terms = conv(blocks, _stack(w, along, count, 0), **attrs | {"groups": count * groups})
+    return [split_axis(terms, 1, (count, -1)).sum([1])]
 
 
 @unfold.in_blocks
@@ -100,6 +106,8 @@ def _(
         return None
     slide = _Slide.along(along - 2, x.ndim - 2, size, padding, **sliding)
     positions = slide.positions(x.shape[along])
+    if slide.is_wider_than_its_way(positions):
+        return None
     blocks = _stack(slide.cut(x, along, count, -(-positions // count), value), along, count, 1)
     windows = take_windows(blocks, _replace(padding, x.ndim - 2, along - 2, (0, 0)), value, size=size, **sliding)
     return [slice_axis(_unstack(windows, along, count, 1), along, stop=positions)]

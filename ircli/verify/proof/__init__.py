@@ -69,7 +69,8 @@ def check_proof(reference: Program, ranks: Sequence[Program], granted: Collectio
 
 class _Prover:
     def __init__(self, reference: Program, ranks: Sequence[Program], granted: Collection[str]) -> None:
-        self.reference, self.ranks = Reference(reference), {rank_of(program): program for program in ranks}
+        self.ranks = {rank_of(program): program for program in ranks}
+        self.reference = Reference(reference, max((program.world or 1 for program in ranks), default=1))
         self.equalities, self.granted = Equalities(self.reference), granted
         self.assumed: dict[str, Location | None] = {}
         self.known: dict[tuple[int, int], AbstractValue] = {}

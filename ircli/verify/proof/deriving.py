@@ -47,7 +47,7 @@ class Deriver:
 
     def derive(self, step: Step) -> list[AbstractValue]:
         """An op may be one of the whole program's, on shards; it may also be the rank's own scaling, slicing or sum."""
-        if not self.reference.in_blocks:
+        if not (self.reference.in_blocks or self.reference.stands_for):
             return self._derive(step)
         add_blocks_read(self.reference, step)
         results = self._derive(step)

@@ -10,21 +10,22 @@ from itertools import accumulate
 
 from ircli.ir import Seam, Strip
 from ircli.ir.boxes import full_box, with_span
+from ircli.ops.shape import concat, join_slices, pad, reshape, slice_
 from ircli.verify.proof.facts import AbstractValue, Place, Step, meet
 from ircli.verify.proof.partial_sums import multiply_share
 from ircli.verify.proof.reference import CONSTANTS, Ref, Reference, ReferenceOp, constant
 from ircli.verify.proof.views import slice_tensor
 from ircli.verify.symmetry.affine import names_in
 
+_BEGIN_BLOCKS = (concat, join_slices, pad, reshape, slice_)
 Parts = Sequence[tuple[int, AbstractValue]]  # each with its distance from the start of the joined tensor
 
 
 def add_blocks_read(reference: Reference, step: Step) -> None:
-    """The shapes of a rank's shards only suggest which forms to add. Each is equal to its op, whatever ranks do."""
-    if step.operands and (step.op.kind.rearranges or step.op.kind.block_rule):
-        known = max(step.operands, key=lambda known: (CONSTANTS.isdisjoint(known.facts), known.type.size))
+    """Each form in blocks is equal to its op whatever the ranks do, so this only saves work where none is used."""
+    for known in step.operands if step.op.kind in _BEGIN_BLOCKS else ():
         for node in filter(reference.in_blocks.__contains__, known.facts):
-            reference.add_blocks(node, known.type.shape)
+            reference.add_blocks(node)
 
 
 def add_facts_of_blocks(reference: Reference, result: AbstractValue) -> None:

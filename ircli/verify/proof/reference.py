@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from fractions import Fraction
 from functools import cache
+from itertools import product
 from math import isfinite
 from typing import NamedTuple
 
@@ -134,16 +135,18 @@ def scaling(op: Op, numbers: Sequence[Scale | None]) -> tuple[int, Scale] | None
 
 
 class Reference:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, world: int = 1) -> None:
+        self._counts = [count for count in range(2, world + 1) if world % count == 0]  # of blocks
         self.inputs: dict[str, Ref] = {}
         self.users_by_kind: defaultdict[tuple[OpDef, int, Node | None], list[ReferenceOp]] = defaultdict(list)
         self.uses: defaultdict[Node, list[ReferenceOp]] = defaultdict(list)
         self.seams: defaultdict[tuple[Node, int], list[ReferenceOp]] = defaultdict(list)  # by an operand and the axis
-        self.in_blocks: defaultdict[Node, list[ReferenceOp]] = defaultdict(list)  # by the first operand
+        self.in_blocks: defaultdict[Node, list[ReferenceOp]] = defaultdict(
+            list
+        )  # by the first operand, until they are added
         self.stands_for: dict[
             Node, list[tuple[Node, Scale]]
         ] = {}  # a result of an op in blocks, as multiples of others
-        self._cut: set[tuple[ReferenceOp, int, int]] = set()
         self.choices: defaultdict[Node, list[Choice]] = defaultdict(list)  # by the condition
         self.loops: list[Loop] = []
         self.factors: set[Scale] = set()  # all that it scales by
@@ -169,21 +172,20 @@ class Reference:
             self._reductions[key] = Reduction(source, kind, extents, variant)
         return self._reductions[key]
 
-    def add_blocks(self, node: Node, shard: Shape) -> None:
-        """Adds the ops that read the node as they are in blocks, where a rank holds a shard of that shape."""
-        for theirs in self.in_blocks[node]:
+    def add_blocks(self, node: Node) -> None:
+        """Adds the ops that read the node as they are in blocks, for each number of shards that the world allows."""
+        for theirs in self.in_blocks.pop(node):
             kind, types = theirs.op.kind, tuple([ref.type for ref in theirs.operands])
-            for along, (size, length, factors) in enumerate(zip(node.shape, shard, theirs.rule.operands[0])):
-                count = -(-size // length) if length else 0
-                if factors or count < 2 or (theirs, along, count) in self._cut:
-                    continue
-                self._cut.add((theirs, along, count))
-                inside = trace_blocks(kind, types, theirs.op.attrs, along, count)
-                for self._guards in list(theirs.guards) if inside else ():
-                    assert inside is not None
-                    for own, ref in zip(self._block(inside, theirs.operands, {}, theirs.op), theirs.results):
-                        if own.scale and own.node not in CONSTANTS:
-                            self.stands_for.setdefault(own.node, []).append((ref.node, Fraction(ref.scale) / own.scale))
+            unsharded = [dim for dim, factors in enumerate(theirs.rule.operands[0]) if not factors]
+            for along, count, self._guards in product(unsharded, self._counts, theirs.guards):
+                inside = (
+                    trace_blocks(kind, types, theirs.op.attrs, along, count) if count <= node.shape[along] else None
+                )
+                for own, ref in zip(
+                    self._block(inside, theirs.operands, {}, theirs.op) if inside else (), theirs.results
+                ):
+                    if own.scale and own.node not in CONSTANTS:
+                        self.stands_for.setdefault(own.node, []).append((ref.node, Fraction(ref.scale) / own.scale))
 
     def _block(self, block: Block, args: Iterable[Ref], scope: dict[Value, Ref], within: Op | None) -> list[Ref]:
         """`within` is the user's op that the block is a decomposition of."""
@@ -239,7 +241,7 @@ class Reference:
     def _add_op(self, key: Hashable, op: Op, operands: tuple[Ref, ...], results: list[Ref]) -> ReferenceOp:
         reference_op = self._ops[key] = ReferenceOp(op, operands, results, len(self._ops))
         self.users_by_kind[op.kind, 0, None].append(reference_op)
-        if op.kind.block_rule:
+        if op.kind.block_rule and operands[0].node not in CONSTANTS:
             self.in_blocks[operands[0].node].append(reference_op)
         for ref in results if op.kind.selects or not op.kind.expansion else ():
             if ref.scale == 1 and ref.node not in CONSTANTS and not (operands and ref.node is operands[0].node):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from ircli.formats.stablehlo.lazy import Repeated
 from ircli.formats.stablehlo.numbers import decode_elements
 from ircli.formats.stablehlo.registry import Use, lowering
 from ircli.formats.stablehlo.rules.arranging import arrange_dims, pad_edges, slice_checked
+from ircli.formats.stablehlo.rules.windows import crop_folded
 from ircli.formats.stablehlo.syntax import Dense
 from ircli.ir import IllFormed, Shape, Sym
 from ircli.ops.creation import arange
@@ -50,7 +52,8 @@ def _(op: Use, x: Sym) -> Sym:
 def static_slice(op: Use, x: Sym) -> Sym:
     ranges = zip(range(x.ndim), op.ints("start_indices"), op.ints("limit_indices"), op.ints("strides"), strict=True)
     for axis, start, stop, step in ranges:
-        x = slice_checked(x, axis, start, stop, step)
+        crops = step == 1 and stop - start < x.shape[axis] and not isinstance(x, Repeated)
+        x = (crop_folded(op, x, axis, start, stop) if crops else None) or slice_checked(x, axis, start, stop, step)
     return x
 
 

@@ -12,12 +12,12 @@ from ircli.formats.stablehlo.rules.reduction import reduce_axes, reduction_of
 from ircli.formats.stablehlo.syntax import Region
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Number, OpDef, Shape, Sym, dtypes
-from ircli.ops.convolution import add_windows, fold, take_windows, unfold
+from ircli.ops.convolution import add_windows, fold, fold_padded, per_dim, take_windows, unfold
 from ircli.ops.creation import arange
 from ircli.ops.elementwise import equal, logical_and, maximum, not_equal, where
 from ircli.ops.indexing import sum_along_axis
 from ircli.ops.reduction import cumsum, max_, min_
-from ircli.ops.shape import flip
+from ircli.ops.shape import Pairs, flip, pad, padding, resize_dim, transpose
 
 
 class _Windows:
@@ -27,16 +27,16 @@ class _Windows:
         ones = (1,) * ndim
         self.size, self.stride = op.ints("window_dimensions"), op.ints("window_strides", ones)
         self.dilation, self.spread = op.ints("window_dilations", ones), op.ints("base_dilations", ones)
-        padding = op.ints("padding", (0, 0) * ndim)
-        self.low, self.high = padding[::2], padding[1::2]
-        self.dims = range(ndim)
+        widths = op.ints("padding", (0, 0) * ndim)
+        self.low, self.high = widths[::2], widths[1::2]
+        self.builder, self.dims = op.builder, range(ndim)
         steps = zip(self.dims, self.size, self.stride, self.spread, self.low, self.high, strict=True)
         self.moving = [dim for dim, *step in steps if step != [1, 1, 1, 0, 0]]
         still = [dim for dim in self.dims if dim not in self.moving]
         leading: list[Hashable] = [*still[:1], *still[1:][-1:], "batch", "channels"][:2]
         self.space = [dim for dim in self.dims if dim not in leading]
         self.order = [*leading, *self.space] if self.space else [*leading, "space"]
-        only_pads = min(padding, default=0) >= 0 and self.spread == ones
+        only_pads = min(widths, default=0) >= 0 and self.spread == ones
         self.padding = tuple((self.low[dim], self.high[dim]) for dim in self.space if only_pads)
 
     def in_space(self, values: Shape) -> Shape:
@@ -47,10 +47,25 @@ class _Windows:
         size, stride, dilation = map(self.in_space, (self.size, self.stride, self.dilation))
         number = filler.number if isinstance(filler, Sym) else filler
         if self.padding and number is not None:
+            x, widths = self._without_padding(x, number)
             x = arrange_dims(x, self.dims, self.order)
-            return take_windows(x, self.padding, number, size=size, stride=stride, dilation=dilation)
+            return take_windows(x, widths, number, size=size, stride=stride, dilation=dilation)
         x = pad_edges(x, filler, self.low, self.high, tuple(step - 1 for step in self.spread))
         return unfold(arrange_dims(x, self.dims, self.order), size=size, stride=stride, dilation=dilation)
+
+    def _without_padding(self, x: Sym, value: Number) -> tuple[Sym, Pairs]:
+        """JAX pads before the windows of a pooling's gradient. As the windows' own, that padding moves no shards."""
+        made, widths = self.builder.find_producer(x.value, pad), dict(zip(self.space, self.padding))
+        if made is None or made.attrs["value"] != value:
+            return x, self.padding
+        x = self.builder.sym(made.operands[0])
+        for dim, (before, after, between) in enumerate(padding(x.ndim, made.attrs["widths"], made.attrs["interior"])):
+            low, high = before, after
+            if dim in widths and x.shape[dim] and before + after >= between:  # whole steps stay, which can be sharded
+                low, high = max(between - after, 0), min(between, after)
+                widths[dim] = widths[dim][0] + before - low, widths[dim][1] + after - high
+            x = pad_edges(x, value, *(resize_dim((0,) * x.ndim, dim, each) for each in (low, high, between)))
+        return x, tuple(widths.values())
 
     def running_sum(self, x: Sym) -> Sym | None:
         """If each window reaches from one end of a dimension to its own position."""
@@ -59,10 +74,10 @@ class _Windows:
         (axis,) = self.moving
         if (self.size[axis], self.stride[axis], self.dilation[axis], self.spread[axis]) != (x.shape[axis], 1, 1, 1):
             return None
-        padding, rest = (self.low[axis], self.high[axis]), x.shape[axis] - 1
-        if padding == (0, rest):
+        widths, rest = (self.low[axis], self.high[axis]), x.shape[axis] - 1
+        if widths == (0, rest):
             return flip(cumsum(flip(x, axis=axis), axis=axis), axis=axis)
-        return cumsum(x, axis=axis) if padding == (rest, 0) else None
+        return cumsum(x, axis=axis) if widths == (rest, 0) else None
 
 
 def reduce_window(op: Use, reducer: Region, operands: tuple[Sym, ...]) -> list[Sym]:
@@ -78,6 +93,20 @@ def reduce_window(op: Use, reducer: Region, operands: tuple[Sym, ...]) -> list[S
 
 
 lowering("stablehlo.reduce_window")(lambda op, *operands: reduce_window(op, op.regions[0], operands))
+
+
+def crop_folded(op: Use, x: Sym, axis: int, start: int, stop: int) -> Sym | None:
+    """JAX slices the padding off max pooling's gradient. As the fold's own, that padding moves no shards."""
+    turned = op.builder.find_producer(x.value, transpose)
+    order, inner = (turned.attrs["axes"], turned.operands[0]) if turned else (range(x.ndim), x.value)
+    made = op.builder.find_producer(inner, fold) or op.builder.find_producer(inner, fold_padded)
+    if made is None or (dim := order[axis] - 2) < 0 or not 0 <= start < stop <= x.shape[axis]:
+        return None
+    widths = list(per_dim(made.attrs.get("padding", ((0, 0),)), x.ndim - 2))
+    widths[dim] = widths[dim][0] + start, widths[dim][1] + x.shape[axis] - stop
+    attrs = {**made.attrs, "padding": widths, "space": resize_dim(made.attrs["space"], dim, stop - start)}
+    return fold_padded(op.builder.sym(made.operands[0]), **attrs).transpose(order)
+
 
 _SELECTORS = {"GE($0,$1)": (max_, 0), "LE($0,$1)": (min_, 1)}
 
