@@ -34,6 +34,10 @@ SCHEMES = {
     "hsdp": (("dp", "sp"), None, "sp", "tp"),
     "context": ("dp", ("sp", "tp"), "dp", None),
 }
+BLOCKS = [
+    *("mlp", "gated", "fused", "attention", "attention"),
+    *("mixer", "experts", "convolution", "token_shift", "squeeze_excite"),
+]
 
 
 class Model:
@@ -140,8 +144,7 @@ class Model:
     def build(self):
         """The names of the parts, and the lowered program."""
         rng, rows, shape = self.rng, (self.rows, self.tokens), (self.batch, self.length)
-        kinds = "mlp gated fused attention attention mixer experts convolution token_shift squeeze_excite".split()
-        names = rng.choices(kinds, k=rng.choice([1, 2, 2, 3]))
+        names = rng.choices(BLOCKS, k=rng.choice([1, 2, 2, 3]))
         blocks = [(self.norm() if rng.random() < 0.6 else None, getattr(self, name)()) for name in names]
         classes, head, trains = rng.choice([16, 256]), rng.choice(["none", "tokens", "pooled"]), rng.random() < 0.5
         table = self.row(classes, self.width) if rng.random() < 0.3 else None
@@ -190,10 +193,8 @@ def main():
         figures = folder / f"{seed}.json"
         if not figures.exists():
             parts, lowered = Model(seed).build()
-            hlo = partitioned_hlo(lowered)
             figures.with_suffix(".mlir").write_text(lowered.as_text())
-            figures.with_suffix(".hlo").write_text(hlo)
-            figures.write_text(json.dumps({"parts": parts, **count_costs(hlo)}))
+            figures.write_text(json.dumps({"parts": parts, **count_costs(partitioned_hlo(lowered))}))
 
 
 if __name__ == "__main__":

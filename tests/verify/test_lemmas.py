@@ -84,6 +84,14 @@ BY_LEMMA = {
         "x: f32[2, 3]", "y = exp(x)", "t = transpose(x); u = transpose(t); y = exp(u)",
         ("transpose(t)", "reshape(t, shape=[2, 3])"),
     ),
+    "windows": Case(
+        "x: f32[1, 1, 4+4]",
+        "p = pad(x, widths=[[0, 0], [0, 0], [1, 0]]); y = unfold(p, size=3, stride=2)",
+        "g = all_gather(x, ALL, axis=2); p = pad(g, widths=[[0, 0], [0, 0], [1, 0]]);"
+        "h = slice(p, axis=2, start=<0|4>, stop=<5|9>); w = unfold(h, size=3, stride=2);"
+        "y = all_gather(w, ALL, axis=2)",
+        ("<0|4>, stop=<5|9>", "<1|4>, stop=<6|9>"),
+    ),
     "padding": Case(
         X, "y = exp(x)", "p = pad(x, widths=[[1, 2]]); s = slice(p, start=1, stop=5); y = exp(s)",
         ("[1, 2]", "[2, 1]"),

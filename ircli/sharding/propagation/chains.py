@@ -63,7 +63,7 @@ def remove_reshards(nodes: Sequence[Node]) -> None:
 
 
 def _remove_one(makers: dict[Edge, Node], readers: dict[Edge | None, list[Node]], edge: Edge) -> bool:
-    """A product that gives way may do so in several ways, and the nearest can cost most elsewhere, so the cheapest follow."""
+    """A product can give way in several ways. The nearest is tried first, and then the cheapest."""
     for want in list(edge.wants):
         if edge.held and want.mesh is edge.held.mesh and route(edge.tensor, edge.held, (want,)).nbytes:
             wanting, maker = [node for node in readers[edge] if want in _needs_of(node, edge)], [makers[edge]]

@@ -115,6 +115,8 @@ class LayoutGraph:
             layout = self.layout(op.operands[0])
             for along in lost_dims(rule_of(op), 0, layout):
                 count = count_shards(layout.dim_axes[along])
+                if count > op.operands[0].shape[along]:
+                    continue
                 if along >= self.first_free_dim and trace_blocks(
                     op.kind, types_of(op.operands), op.attrs, along, count
                 ):

@@ -177,13 +177,13 @@ class Reference:
         for theirs in self.in_blocks.pop(node):
             kind, types = theirs.op.kind, tuple([ref.type for ref in theirs.operands])
             unsharded = [dim for dim, factors in enumerate(theirs.rule.operands[0]) if not factors]
-            for along, count, self._guards in product(unsharded, self._counts, theirs.guards):
-                inside = (
-                    trace_blocks(kind, types, theirs.op.attrs, along, count) if count <= node.shape[along] else None
-                )
-                for own, ref in zip(
-                    self._block(inside, theirs.operands, {}, theirs.op) if inside else (), theirs.results
+            for along, count, guards in product(unsharded, self._counts, theirs.guards):
+                if count > node.shape[along] or not (
+                    inside := trace_blocks(kind, types, theirs.op.attrs, along, count)
                 ):
+                    continue
+                self._guards = guards
+                for own, ref in zip(self._block(inside, theirs.operands, {}, theirs.op), theirs.results):
                     if own.scale and own.node not in CONSTANTS:
                         self.stands_for.setdefault(own.node, []).append((ref.node, Fraction(ref.scale) / own.scale))
 
@@ -241,7 +241,7 @@ class Reference:
     def _add_op(self, key: Hashable, op: Op, operands: tuple[Ref, ...], results: list[Ref]) -> ReferenceOp:
         reference_op = self._ops[key] = ReferenceOp(op, operands, results, len(self._ops))
         self.users_by_kind[op.kind, 0, None].append(reference_op)
-        if op.kind.block_rule and operands[0].node not in CONSTANTS:
+        if op.kind.block_rule and not op.kind.declared_at and operands[0].node not in CONSTANTS:  # no plug-in's
             self.in_blocks[operands[0].node].append(reference_op)
         for ref in results if op.kind.selects or not op.kind.expansion else ():
             if ref.scale == 1 and ref.node not in CONSTANTS and not (operands and ref.node is operands[0].node):
