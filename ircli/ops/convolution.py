@@ -168,7 +168,7 @@ def _(x: Sym, w: Sym, padding: Pairs, groups: int, **sliding: Shape) -> Sym:
     g, positions, window = _letters(x, w, groups)
     if x.shape[1] != w.shape[1] * groups:
         raise IllFormed(f"x has {x.shape[1]} channels, but w takes {w.shape[1] * groups}")
-    windows = take_windows(x, padding, size=w.shape[2:], **sliding)
+    windows = take_windows(x, padding, 0, size=w.shape[2:], **sliding)
     equation = f"n{g}c{positions}{window},{g}oc{window}->n{g}o{positions}"
     y = einsum(_split_groups(windows, 1, groups), _split_groups(w, 0, groups), equation=equation)
     return y.reshape((x.shape[0], w.shape[0], *windows.shape[2 : x.ndim]))

@@ -200,3 +200,16 @@ def test_a_chain_of_ops_leaves_a_reshard_together():
     whole = program(body, "tp=2")
     assert ircli.report_cost(checked_ranks(whole)).recv_bytes == 4 * 16 * 4
     assert ircli.verify_program(whole, checks=["proof"]).checks["proof"] == "passed"
+
+
+def test_fsdp_keeps_the_batch_sharded_after_a_look_up():
+    body = """input ids : i32[8@dp, 16]
+        input table : f32[16, 32@dp]
+        input up : f32[32@dp, 128]
+        input down : f32[128, 32@dp]
+        x = embedding(table, ids)
+        h = matmul(x, up)
+        a = tanh(h)
+        y = matmul(a, down)
+        output y : f32[8@dp, 16, 32]"""
+    assert collectives(checked_ranks(program(body, "dp=8"))[0]) == {"all_gather dp": 3}

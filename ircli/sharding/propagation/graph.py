@@ -39,6 +39,7 @@ class LayoutGraph:
         self.stacks: dict[Value, Node] = {}
         self.users = Counter(value for op in program.walk() for value in op.operands)
         inputs = [self.add_group(entry.value.layout, results=[entry.value]) for entry in program.inputs]
+        self.given = {entry.value for entry in program.inputs}
         self.weights = {entry.value for entry in program.inputs if entry.is_weight}
         data = (self.layout(entry.value) for entry in program.inputs if not entry.param)
         self.batch_axes = {axis.name for layout in data for axes in layout.dim_axes[:1] for axis in axes}
@@ -88,6 +89,8 @@ class LayoutGraph:
         for op in ops:
             if len(op.operands) == 1 and op.operands[0] in self.weights:
                 self.weights.update(op.results)
+            elif len(op.operands) == 1 and op.operands[0] in self.given:
+                self.given.update(op.results)
             if op.regions:
                 op = self.add_regions(op)
             elif op.kind.is_reshard:
@@ -166,6 +169,10 @@ class LayoutGraph:
         choices = Computation(
             rule, mesh, linear_groups(op, rule), hints, limit, self.axes_that_stay(op), self.detours_from, halos
         )
+        if op.kind is embedding and self.is_table(op.operands[0]) and op.operands[1] in self.edges:
+            # The ids are the cheapest to gather, but all that follows would then lose the shards of the batch.
+            sharded = enumerate(self.layout(op.operands[1]).dim_axes)
+            choices = choices._replace(stays_at_first=tuple((1, dim, axis) for dim, axes in sharded for axis in axes))
         if barred := self.barred(op.results):
             choices = choices._replace(barred=barred.difference(*(over.split("*") for over in rule.pinned.values())))
         self.node_of[op.results] = self.add_node(Node(choices, operands, results))
@@ -173,6 +180,10 @@ class LayoutGraph:
             for value, made in zip(op.results, results):
                 group = ShardingGroup(value.layout or Layout(mesh), barred)
                 self.add_node(Node(group, [made], [self.add_edge(value)]))
+
+    def is_table(self, value: Value) -> bool:
+        """A StableHLO program does not say which of its inputs are weights."""
+        return value in self.weights or value in self.given
 
     def axes_that_stay(self, op: Op) -> tuple[tuple[int, int | None, Axis], ...]:
         """A product leaves its weights where they are, unless their axis shards the batch too, as in FSDP.

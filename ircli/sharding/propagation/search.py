@@ -17,7 +17,7 @@ from typing import NamedTuple
 from ircli.ir import Axis, Layout, Mesh, Rule, TensorType
 from ircli.ir.layout import Axes
 from ircli.sharding.axes import canonicalize_axes, free_prefix, map_to_mesh
-from ircli.sharding.propagation.strategies import Groups, Hint, Strategy, candidates, detours, halo_strategy
+from ircli.sharding.propagation.strategies import Groups, Hint, Strategy, candidates, detours, halo_strategy, least_work
 from ircli.sharding.reshard.halo import fetched_bytes
 from ircli.sharding.reshard.routes import route
 
@@ -84,6 +84,7 @@ class Computation(NamedTuple):
     halos: bool = False
     defers: bool = False
     barred: frozenset[str] = frozenset()
+    stays_at_first: tuple[tuple[int, int | None, Axis], ...] = ()
 
     def strategies(self, operands: Sequence[End], results: Sequence[End]) -> list[Strategy]:
         hints = [(dims, end.held) for dims, end in zip(self.rule.operands, operands) if end.held]
@@ -179,6 +180,8 @@ class Node:
             if shared:
                 groups = tuple(group for group in choices.groups if not any(index in group for index in shared))
                 choices = choices._replace(groups=groups)
+            if choices.stays_at_first and not choices.stays:
+                choices = choices._replace(stays=choices.stays_at_first)
             if choices.halos:  # a detour looks cheap until it has to come back
                 choices = choices._replace(detours_from=None)
         self._adopt(_choose_best(choices, self._ends(), None, True)[0])
@@ -234,6 +237,20 @@ class Node:
             if edge is not None and edge.held is not need:
                 return False
         return all(want is edge.held for edge in self.results for want in edge.wants)
+
+    def limit_work(self) -> bool:
+        """Holds a product to the work that its operands' shards allow by now. Says whether it had to change."""
+        choices = self.choices
+        if not isinstance(choices, Computation) or choices.work_limit is None:
+            return False
+        least = least_work(choices.rule, choices.mesh, tuple([edge and edge.held for edge in self.operands]))
+        if least >= self.strategy.work:
+            return False
+        self.choices, before = choices._replace(work_limit=least), self.strategy
+        self._withdraw()
+        strategy = _choose_best(self.choices, self._ends(), None, True)[0]
+        self._adopt(strategy if strategy.work < before.work else before)
+        return self.strategy is not before
 
     def has_detour(self) -> bool:
         """Whether the op gathers an operand whose axes could move to another dimension."""
@@ -345,6 +362,7 @@ def refine(nodes: Sequence[Node], loop_ends: Mapping[Node, Sequence[tuple[Node, 
             carried.lean_towards(result)
         if not node.is_settled():
             node.improve(forwards=False)
+    products = [node for node in nodes if node.multiplies]
     for _ in range(_ROUNDS):
-        if not sweep(forwards=True) | sweep(forwards=False):
+        if not sweep(forwards=True) | sweep(forwards=False) and not sum(node.limit_work() for node in products):
             break
