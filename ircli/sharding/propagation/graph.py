@@ -7,7 +7,10 @@ from collections.abc import Mapping, Sequence
 
 from ircli.analysis.varying import Varying
 from ircli.ir import Axis, Layout, Mesh, Op, Output, Program, Shape, StackType, Value, rule_of
+from ircli.ir.mesh import count_shards
+from ircli.ir.op_rules import types_of
 from ircli.ir.ports import PortKey
+from ircli.ir.rewriting.blocks import cut_into_blocks, trace_blocks
 from ircli.ir.rewriting.rewriter import builder_for, decompose
 from ircli.ops.attention import attention, attention_grad, has_large_scores
 from ircli.ops.contraction import linear
@@ -37,6 +40,7 @@ class LayoutGraph:
         self.stacks: dict[Value, Node] = {}
         self.users = Counter(value for op in program.walk() for value in op.operands)
         inputs = [self.add_group(entry.value.layout, results=[entry.value]) for entry in program.inputs]
+        self.given = {entry.value for entry in program.inputs}
         self.weights = {entry.value for entry in program.inputs if entry.is_weight}
         data = (self.layout(entry.value) for entry in program.inputs if not entry.param)
         self.batch_axes = {axis.name for layout in data for axes in layout.dim_axes[:1] for axis in axes}
@@ -90,15 +94,15 @@ class LayoutGraph:
         for op in ops:
             if len(op.operands) == 1 and op.operands[0] in self.weights:
                 self.weights.update(op.results)
+            elif len(op.operands) == 1 and op.operands[0] in self.given:
+                self.given.update(op.results)
             if op.regions:
                 op = self.add_regions(op)
             elif op.kind.is_reshard:
                 self.node_of[op.results] = self.add_group(op.results[0].layout, op.operands, op.results)
             elif op.kind.accepts_stacks or isinstance(op.results[0].type, StackType):
                 self.add_stack_op(op)
-            elif op.kind.expansion and self.must_decompose(op):
-                self.builder.mesh = op.mesh
-                inside = decompose(op, self.builder)
+            elif inside := self.take_apart(op):
                 if axes := self.barred(op.results):
                     self.varying.update((value, axes) for inner in inside for value in inner.results)
                 self.users.subtract(op.operands)
@@ -111,6 +115,23 @@ class LayoutGraph:
                 self.add_computation(op)
             added.append(op)
         return tuple(added)
+
+    def take_apart(self, op: Op) -> list[Op]:
+        """The ops that stand for one that cannot run on its operands' shards, if there are such."""
+        self.builder.mesh = op.mesh
+        if op.kind.block_rule and op.operands[0] in self.edges and not (self.accumulates and op.kind.flop_rule):
+            layout = self.layout(op.operands[0])
+            for along in lost_dims(rule_of(op), 0, layout):
+                count = count_shards(layout.dim_axes[along])
+                if count > op.operands[0].shape[along]:
+                    continue
+                if along >= self.first_free_dim and trace_blocks(
+                    op.kind, types_of(op.operands), op.attrs, along, count
+                ):
+                    self.could_exchange_halo = True
+                    if self.halos:
+                        return cut_into_blocks(op, along, count, self.builder)
+        return decompose(op, self.builder) if op.kind.expansion and self.must_decompose(op) else []
 
     def must_decompose(self, op: Op) -> bool:
         if self.exchanges_halo(op) or has_large_scores(op) or rule_of(op).routed:
@@ -153,6 +174,10 @@ class LayoutGraph:
         choices = Computation(
             rule, mesh, linear_groups(op, rule), hints, limit, self.axes_that_stay(op), self.detours_from, halos
         )
+        if op.kind is embedding and self.is_table(op.operands[0]) and op.operands[1] in self.edges:
+            # The ids are the cheapest to gather, but all that follows would then lose the shards of the batch.
+            sharded = enumerate(self.layout(op.operands[1]).dim_axes)
+            choices = choices._replace(stays_at_first=tuple((1, dim, axis) for dim, axes in sharded for axis in axes))
         if barred := self.barred(op.results):
             choices = choices._replace(barred=barred.difference(*(over.split("*") for over in rule.pinned.values())))
         self.node_of[op.results] = self.add_node(Node(choices, operands, results))
@@ -160,6 +185,10 @@ class LayoutGraph:
             for value, made in zip(op.results, results):
                 group = ShardingGroup(value.layout or Layout(mesh), barred)
                 self.add_node(Node(group, [made], [self.add_edge(value)]))
+
+    def is_table(self, value: Value) -> bool:
+        """A StableHLO program does not say which of its inputs are weights."""
+        return value in self.weights or value in self.given
 
     def axes_that_stay(self, op: Op) -> tuple[tuple[int, int | None, Axis], ...]:
         """A product leaves its weights where they are, unless their axis shards the batch too, as in FSDP.

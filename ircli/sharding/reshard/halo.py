@@ -10,7 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from ircli.ir import Layout, Op, Rule, Seam, Strip, TensorType, rule_of
-from ircli.ir.boxes import Span
+from ircli.ir.boxes import Span, shard_span
 from ircli.ir.dtypes import WIDTH, concrete
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import count_shards
@@ -42,9 +42,11 @@ def can_exchange_halo(rule: Rule, axes: Axes) -> bool:
     if count_shards(axes) == 1 or axes != merge_axes(axis for axis in axes if axis.size > 1):
         return False
     for result in range(len(seam.strips)):
-        if len(axes) > 1 and seam.length(result) % count_shards(axes):
+        length, count = seam.length(result), count_shards(axes)
+        spans = shard_spans(length, axes)
+        if spans != [shard_span((0, length), count, index) for index in range(count)]:
             return False
-        for span in shard_spans(seam.length(result), axes):
+        for span in spans:
             if {strip.operand for _, strip in seam.within(result, span)} == {None}:
                 return False
     return True
@@ -56,14 +58,14 @@ def moves_of(seam: Seam, axes: Axes, operands: Sequence[TensorType]) -> list[Mov
     return _plan_moves(seam, axes, tuple(lengths))
 
 
-def fetched_bytes(seam: Seam, operands: Sequence[TensorType], result: Layout) -> int:
-    """By the rank that lacks most."""
+def fetched_bytes(seam: Seam, operands: Sequence[TensorType], result: Layout) -> Counter[int]:
+    """By the number of each shard along the seam."""
     lacking: Counter[int] = Counter()
+    across = prod(size for dim, size in enumerate(result.largest_shard(operands[0].shape)) if dim != seam.axis)
     for move in moves_of(seam, result.dim_axes[seam.axis], operands):
         if move.sender != move.receiver:
-            lacking[move.receiver] += move.strip.length
-    across = prod(size for dim, size in enumerate(result.largest_shard(operands[0].shape)) if dim != seam.axis)
-    return max(lacking.values(), default=0) * across * WIDTH[concrete(operands[0].dtype)]
+            lacking[move.receiver] += move.strip.length * across * WIDTH[concrete(operands[0].dtype)]
+    return lacking
 
 
 @cache

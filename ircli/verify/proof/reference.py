@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from fractions import Fraction
 from functools import cache
+from itertools import product
 from math import isfinite
 from typing import NamedTuple
 
 from ircli.ir import Block, Literal, Number, Op, OpDef, Program, Shape, TensorType, Value, dtypes, rule_of, trace
 from ircli.ir.ports import Result
+from ircli.ir.rewriting.blocks import trace_blocks
 from ircli.ops import elementwise
 from ircli.ops.creation import full
 from ircli.ops.shape import broadcast_to, reshape
@@ -133,11 +135,18 @@ def scaling(op: Op, numbers: Sequence[Scale | None]) -> tuple[int, Scale] | None
 
 
 class Reference:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, world: int = 1) -> None:
+        self._counts = [count for count in range(2, world + 1) if world % count == 0]  # of blocks
         self.inputs: dict[str, Ref] = {}
         self.users_by_kind: defaultdict[tuple[OpDef, int, Node | None], list[ReferenceOp]] = defaultdict(list)
         self.uses: defaultdict[Node, list[ReferenceOp]] = defaultdict(list)
         self.seams: defaultdict[tuple[Node, int], list[ReferenceOp]] = defaultdict(list)  # by an operand and the axis
+        self.in_blocks: defaultdict[Node, list[ReferenceOp]] = defaultdict(
+            list
+        )  # by the first operand, until they are added
+        self.stands_for: dict[
+            Node, list[tuple[Node, Scale]]
+        ] = {}  # a result of an op in blocks, as multiples of others
         self.choices: defaultdict[Node, list[Choice]] = defaultdict(list)  # by the condition
         self.loops: list[Loop] = []
         self.factors: set[Scale] = set()  # all that it scales by
@@ -162,6 +171,21 @@ class Reference:
         if (key := (source, variant, extents)) not in self._reductions:
             self._reductions[key] = Reduction(source, kind, extents, variant)
         return self._reductions[key]
+
+    def add_blocks(self, node: Node) -> None:
+        """Adds the ops that read the node as they are in blocks, for each number of shards that the world allows."""
+        for theirs in self.in_blocks.pop(node):
+            kind, types = theirs.op.kind, tuple([ref.type for ref in theirs.operands])
+            unsharded = [dim for dim, factors in enumerate(theirs.rule.operands[0]) if not factors]
+            for along, count, guards in product(unsharded, self._counts, theirs.guards):
+                if count > node.shape[along] or not (
+                    inside := trace_blocks(kind, types, theirs.op.attrs, along, count)
+                ):
+                    continue
+                self._guards = guards
+                for own, ref in zip(self._block(inside, theirs.operands, {}, theirs.op), theirs.results):
+                    if own.scale and own.node not in CONSTANTS:
+                        self.stands_for.setdefault(own.node, []).append((ref.node, Fraction(ref.scale) / own.scale))
 
     def _block(self, block: Block, args: Iterable[Ref], scope: dict[Value, Ref], within: Op | None) -> list[Ref]:
         """`within` is the user's op that the block is a decomposition of."""
@@ -217,6 +241,8 @@ class Reference:
     def _add_op(self, key: Hashable, op: Op, operands: tuple[Ref, ...], results: list[Ref]) -> ReferenceOp:
         reference_op = self._ops[key] = ReferenceOp(op, operands, results, len(self._ops))
         self.users_by_kind[op.kind, 0, None].append(reference_op)
+        if op.kind.block_rule and not op.kind.declared_at and operands[0].node not in CONSTANTS:  # no plug-in's
+            self.in_blocks[operands[0].node].append(reference_op)
         for ref in results if op.kind.selects or not op.kind.expansion else ():
             if ref.scale == 1 and ref.node not in CONSTANTS and not (operands and ref.node is operands[0].node):
                 ref.node.maker = reference_op
