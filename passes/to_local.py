@@ -48,9 +48,10 @@ from ircli.ir.program import NO_PLAN
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.creation import full
 from ircli.ops.elementwise import identity
+from ircli.ops.expert_parallel import PLAIN, TRAVEL
 from ircli.ops.manual import MANUAL, axis_index
 from ircli.ops.nn import dropout
-from ircli.ops.scheduling import call, mesh_dropout, mesh_rows
+from ircli.ops.scheduling import call, function, mesh_dropout, mesh_rows
 from ircli.ops.shape import slice_
 from ircli.ops.structure import remote, reshard
 from ircli.pipeline import RankPass
@@ -63,6 +64,7 @@ from ircli.support.errors import InputError, Location
 from ._lib.localize import LocalSteps
 from ._lib.manual import IndexFolder, lower_manual
 from ._lib.preconditions import closed_layout, no_effect_error
+from ._lib.routing import LocalRouting
 
 
 class ToLocal(RankPass):
@@ -89,6 +91,7 @@ def _require_plan_carried_out(program: Program) -> None:
         ("train.regather", train.regather, "partition"),
         ("train.optimizer", train.optimizer, "optimizer"),
         ("train.micro_batches", train.micro_batches > 1, "schedule"),
+        ("train.overlap", train.overlap, "overlap"),
     ):
         if is_left:
             raise no_effect_error(program, key, "no pass has carried it out", f"run `{name}` first")
@@ -99,8 +102,10 @@ class _Localizer(Rewriter):
         super().__init__(program)
         self.rank = rank
         self.steps = LocalSteps(self.builder, rank)
+        self.routing = LocalRouting(self.steps)
         self.checked: set[tuple[object, ...]] = set()
         self.indices: set[Value] = set()
+        self.in_function = False
 
     def run(self) -> Program:
         program, rank = self.program, self.rank
@@ -149,6 +154,13 @@ class _Localizer(Rewriter):
                 self.stand_at(op, op.origin.reason or "the manual region has it")
                 self.replace(op.results, lower_manual(self.steps, op, operands))
                 self.indices.update(map(self.current, op.results) if op.kind is axis_index else ())
+            elif op.kind is function:
+                self.in_function = True
+                self.keep(op)
+                self.in_function = False
+            elif op.kind in PLAIN or op.kind in TRAVEL:
+                self.stand_at(op)
+                self.replace(op.results, [self.routing.lower(op, operands)])
             elif op.kind is not remote:
                 self.keep(self.on_shards(op, operands))
 
@@ -172,6 +184,8 @@ class _Localizer(Rewriter):
         if key in self.checked or (op.kind is full and op.attrs["value"] == 0):  # zeros suit any partial sum
             return
         self.checked.add(key)
+        if self.in_function and any(map(_shards_one_row, op.operands + op.results)):
+            return  # factor rules pass over a dimension of size 1; the layouts were chosen for the full batch
         rule = rule_of(op)
         needs = tuple(map(_canonical_layout, op.operands))
         yields = tuple(filter(None, map(_canonical_layout, op.results)))
@@ -188,12 +202,14 @@ def _for_one_block(op: Op, results: tuple[Value, ...], rank: int) -> Op:
     if op.kind is mesh_rows:
         del attrs["blocks"]
         return op.replace(kind=slice_, results=results, attrs=slice_.bind(attrs, len(local.shape)))
-    box, shape = local_shard(op.results[0].tensor, rank).box, op.results[0].shape
-    starts = zip(attrs["offset"], box, attrs["within"], shape)
-    attrs["offset"] = tuple(
-        offset + start * full_size // max(size, 1) for offset, (start, _), full_size, size in starts
-    )
+    box = local_shard(TensorType(attrs["within"], local.dtype, op.results[0].layout), rank).box
+    attrs["offset"] = tuple(offset + start for offset, (start, _) in zip(attrs["offset"], box))
     return op.replace(kind=dropout, results=results, attrs=dropout.bind(attrs, len(local.shape)))
+
+
+def _shards_one_row(value: Value) -> bool:
+    dims = value.layout.dim_axes if value.layout else ()
+    return any(axes and size == 1 for axes, size in zip(dims, value.type.tensors[0].shape))
 
 
 def _canonical_layout(value: Value) -> Layout | None:

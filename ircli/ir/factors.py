@@ -20,13 +20,15 @@ class Factors(NamedTuple):
     Dimensions with one label correspond: shard them alike, and the op computes that shard of its results.
     None marks a dimension that must be unsharded. A tuple is a dimension made of several factors, major first;
     `sizes` gives those that no plain dimension measures, and `whole` those that cannot be sharded. Sharding
-    a factor that no result has makes the results partial, under `reduction`.
+    a factor that no result has makes the results partial, under `reduction`. One in `partial` may be in some results,
+    and makes the others partial.
 
     Each entry of `linear` is a set of operands in which the op is jointly linear: if all of them are partial
     sums, so are the results.
 
     With a `seam`, that dimension may be sharded too, though it has no label: ranks then exchange what they lack.
     A `pinned` factor is always sharded, by the mesh axes that it names (`dp*tp`), and is never reduced.
+    A `routed` factor is sharded by just the axes that it names, among which may be a pinned one's: its rows travel.
     """
 
     operands: Sequence[Sequence[Dim]]
@@ -37,6 +39,8 @@ class Factors(NamedTuple):
     whole: Collection[Label] = ()
     seam: Seam | None = None
     pinned: Mapping[Label, str] | None = None
+    partial: Collection[Label] = ()
+    routed: Mapping[Label, str] | None = None
 
 
 class Rule:
@@ -48,8 +52,10 @@ class Rule:
         "operands",
         "pinned",
         "reduced",
+        "reduced_in",
         "reduction",
         "results",
+        "routed",
         "seam",
         "sizes",
         "whole",
@@ -78,13 +84,16 @@ class Rule:
         self.operands = tuple(number(*pair) for pair in zip(factors.operands, operands, strict=True))
         self.results = tuple(number(*pair) for pair in zip(factors.results, results, strict=True))
         self.pinned = {numbers.setdefault(label, len(numbers)): over for label, over in (factors.pinned or {}).items()}
+        self.routed = {numbers[label]: over for label, over in (factors.routed or {}).items()}
         self.sizes = tuple(sizes[label] for label in numbers)
         self.whole = frozenset(numbers[label] for label in factors.whole)
         self.compound = tuple(
             dict.fromkeys(dim for dims in self.operands + self.results for dim in dims if len(dim) > 1)
         )
         kept = {factor for dims in self.results for dim in dims for factor in dim}
-        self.reduced = frozenset(range(len(numbers))) - kept - self.pinned.keys()
+        self.reduced = frozenset(range(len(numbers))).difference(kept, self.pinned)
+        partial = frozenset(numbers[label] for label in factors.partial)
+        self.reduced_in = tuple(self.reduced | partial.difference(*dims) for dims in self.results)  # each result
         self.reduction, self.seam = factors.reduction, factors.seam
         self.linear = tuple(tuple(group) for group in factors.linear)
 

@@ -13,8 +13,11 @@ passes:
   - propagate
   - partition
   - lower-reshards
+  - rematerialize
+  - route-experts
   - schedule
   - bucket-collectives
+  - overlap
   # Per rank.
   - remove-other-rank-ops
   - merge-inputs

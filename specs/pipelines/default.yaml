@@ -13,7 +13,10 @@ passes:
   - propagate
   - partition
   - lower-reshards
+  - rematerialize
+  - route-experts
   - schedule
+  - overlap
   # Per rank.
   - remove-other-rank-ops
   - merge-inputs

@@ -62,11 +62,25 @@ def segment_sum(x, ids, size, offset):
 
 
 def gather_matmul(x, w, ids, offset):
-    return sum((x * (ids == i + (offset or 0))[:, None]) @ matrix for i, matrix in enumerate(w))
+    return sum((x * (ids == i + (offset or 0))[..., None]) @ matrix for i, matrix in enumerate(w))
 
 
 def segment_matmul(x, y, ids, size, offset):
     return np.stack([x[ids == i + (offset or 0)].T @ y[ids == i + (offset or 0)] for i in range(size)])
+
+
+def places_by_id(ids):
+    return [place for wanted in range(ids.max() + 1) for place in np.ndindex(ids.shape) if ids[place] == wanted]
+
+
+def unsort_rows(x, ids):
+    rows = dict(zip(places_by_id(ids), x))
+    return np.reshape([rows[place] for place in np.ndindex(ids.shape)], ids.shape + x.shape[1:])
+
+
+def routed_ids(counts, members, shape):
+    own = counts.reshape(members, -1).sum(0)
+    return np.repeat(np.arange(len(own) + 1), [*own, np.prod(shape) - own.sum()]).reshape(shape)
 
 
 def take_along_axis(x, ids, axis, offset):
@@ -134,6 +148,20 @@ def fold(x, space, stride, dilation):
     return y
 
 
+def unfold_padded(x, padding, value, **attrs):
+    return unfold(padded(x, padding, value), **attrs)
+
+
+def fold_padded(x, space, padding, **attrs):
+    inside = padded(np.ones(x.shape[:2] + space), padding, 0) == 1
+    return fold(x, inside.shape[2:], **attrs)[inside].reshape(x.shape[:2] + space)
+
+
+def join_slices(x, starts, lengths, axis, value):
+    ids = [at if 0 <= at < x.shape[axis] else -1 for start, n in zip(starts, lengths) for at in range(start, start + n)]
+    return np.insert(x, x.shape[axis], value, axis).take(ids, axis)
+
+
 def conv(x, w, stride, dilation, padding, groups):
     x = padded(x, padding, 0)
     positions, reads = taps(x.shape[2:], w.shape[2:], stride, dilation)
@@ -184,28 +212,31 @@ def cross_entropy(logits, labels, ignore_index, reduction):
     return {"none": losses, "sum": losses.sum(), "mean": losses[labels != ignore_index].mean()}[reduction]
 
 
-def attention_weights(q, k, mask, scale, causal):
+def attention_weights(q, k, mask, scale, causal, window, offset, stripes):
     k = np.repeat(k, q.shape[-3] // k.shape[-3], axis=-3)
     weights = np.exp(q @ k.swapaxes(-1, -2) * (scale or 1 / math.sqrt(q.shape[-1])))
     if mask is not None:
         weights = weights * (mask if mask.dtype == bool else np.exp(mask))
-    return np.tril(weights) if causal else weights
+    keys = np.concatenate([np.arange(first, k.shape[-2], stripes) for first in range(stripes)])
+    queries = np.append(keys, np.arange(len(keys), offset + q.shape[-2]))[offset : offset + q.shape[-2]]
+    behind = queries[:, None] - keys
+    return weights * (behind >= 0) * (behind < (window or np.inf)) if causal else weights
 
 
-def attention(q, k, v, mask=None, *, scale, causal):
-    weights, v = attention_weights(q, k, mask, scale, causal), np.repeat(v, q.shape[-3] // v.shape[-3], axis=-3)
+def attention(q, k, v, mask=None, **attrs):
+    weights, v = attention_weights(q, k, mask, **attrs), np.repeat(v, q.shape[-3] // v.shape[-3], axis=-3)
     return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v
 
 
-def attention_logsumexp(q, k, mask=None, *, scale, causal):
-    total = attention_weights(q, k, mask, scale, causal).sum(-1)
+def attention_logsumexp(q, k, mask=None, **attrs):
+    total = attention_weights(q, k, mask, **attrs).sum(-1)
     return np.log(np.where(total == 0, 1, total))
 
 
-def attention_grad(g, q, k, v, mask=None, *, scale, causal):
+def attention_grad(g, q, k, v, mask=None, *, scale, **attrs):
     group, factor = q.shape[-3] // k.shape[-3], scale or 1 / math.sqrt(q.shape[-1])
     identity = np.broadcast_to(np.eye(k.shape[-2]), (*k.shape[:-1], k.shape[-2]))
-    weights = attention(q, k, identity, mask, scale=scale, causal=causal)
+    weights = attention(q, k, identity, mask, scale=scale, **attrs)
     keys, values = (np.repeat(x, group, axis=-3) for x in (k, v))
     pulled = g @ values.swapaxes(-1, -2)
     scores = weights * (pulled - (pulled * weights).sum(-1, keepdims=True)) * factor
@@ -352,11 +383,16 @@ ANSWERS = {
     "rms_norm": norm(centred=False),
     "iteration_step": lambda iteration, step=0, *, depth: step + iteration * np.int64((2**31 - 1) ** depth),
     "sgd": lambda param, grad, lr: param - lr * grad,
+    "route.count": lambda ids, size: np.bincount(ids.ravel(), minlength=size),
+    "route.sort": lambda x, ids: np.stack([x[place] for place in places_by_id(ids)]),
+    "route.unsort": unsort_rows,
+    "route.ids": routed_ids,
     "assign_out_": lambda value, target: value,
     **{
         answer.__name__: answer
         for answer in (
             *(pad, embedding, segment_sum, take_along_axis, sum_along_axis, argsort, unfold, fold, conv),
+            *(unfold_padded, fold_padded, join_slices),
             *(conv_transpose, softmax, cross_entropy, attention, attention_grad, dropout, adam),
             *(gather_matmul, segment_matmul, rotary, top_k, update_slice),
             *(reduce_along_axis, bitcast, erfinv, attention_logsumexp),

@@ -11,12 +11,15 @@ from ircli.formats.pytorch.archive import Archive, Json, Stored
 from ircli.formats.pytorch.aten import Tensor
 from ircli.formats.pytorch.aten.history import without_known_gradient
 from ircli.formats.pytorch.aten.parts import fill_tensor
+from ircli.formats.pytorch.attention import simplify_attention
 from ircli.formats.pytorch.graph import Missing, Reader
+from ircli.formats.pytorch.mixtures import simplify_mixtures
 from ircli.formats.pytorch.sharing import merge_tied_inputs
 from ircli.formats.pytorch.sizes import Sizes
 from ircli.formats.unsupported import Unsupported
 from ircli.ir import Input, Origin, Output, Program, Value, dtypes
 from ircli.ir.rewriting.rewriter import live_ops
+from ircli.ops.lib.merged_dims import unmerge_dims
 from ircli.support.errors import InputError, Location
 
 _STATE = ("parameter", "buffer", "tensor_constant")
@@ -58,6 +61,7 @@ def convert(archive: Archive, options: ReadOptions) -> Program:
     if not unsupported:
         with archive.reading():
             program = merge_tied_inputs(program, archive, interface.stored)
+        program = simplify_attention(unmerge_dims(simplify_mixtures(program)))
     return program.replace(source=archive.file)
 
 

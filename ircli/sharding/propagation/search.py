@@ -7,6 +7,7 @@ then to push a reshard along the sweep, where it may shrink or meet another.
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import product
@@ -14,8 +15,9 @@ from math import prod
 from typing import NamedTuple
 
 from ircli.ir import Axis, Layout, Mesh, Rule, TensorType
+from ircli.ir.layout import Axes
 from ircli.sharding.axes import canonicalize_axes, free_prefix, map_to_mesh
-from ircli.sharding.propagation.strategies import Groups, Hint, Strategy, candidates, detours, halo_strategy
+from ircli.sharding.propagation.strategies import Groups, Hint, Strategy, candidates, detours, halo_strategy, least_work
 from ircli.sharding.reshard.halo import fetched_bytes
 from ircli.sharding.reshard.routes import route
 
@@ -38,6 +40,9 @@ class Edge:
         self.wants: dict[Layout, int] = {}
         self.sums: list[Node] = []  # the additions that lead here from a partial addend, if any
 
+    def nbytes(self) -> float:
+        return route(self.tensor, self.held, tuple(self.wants)).nbytes * self.repeats if self.held else 0
+
 
 class End(NamedTuple):
     """An edge as one node sees it, without that node's own part in it."""
@@ -49,6 +54,14 @@ class End(NamedTuple):
 
     def nbytes(self, held: Layout, wants: tuple[Layout, ...]) -> float:
         return route(self.tensor, held, wants).nbytes * self.repeats
+
+
+_Fields = tuple[TensorType, Layout | None, tuple[Layout, ...], int]
+Ends = tuple[tuple[_Fields, ...], tuple[_Fields, ...]]  # of the operands and the results; plain tuples are quick keys
+
+
+def unpack_ends(ends: Ends) -> tuple[list[End], list[End]]:
+    return [End(*each) for each in ends[0]], [End(*each) for each in ends[1]]
 
 
 class Computation(NamedTuple):
@@ -71,6 +84,7 @@ class Computation(NamedTuple):
     halos: bool = False
     defers: bool = False
     barred: frozenset[str] = frozenset()
+    stays_at_first: tuple[tuple[int, int | None, Axis], ...] = ()
 
     def strategies(self, operands: Sequence[End], results: Sequence[End]) -> list[Strategy]:
         hints = [(dims, end.held) for dims, end in zip(self.rule.operands, operands) if end.held]
@@ -104,7 +118,8 @@ class Computation(NamedTuple):
         for base, axes, sharded in product(plain, dict.fromkeys(held + wanted), choices):
             if strategy := halo_strategy(self.rule, base, axes, sharded):
                 types = [end.tensor.laid_out(need) for end, need in zip(operands, strategy.needs)]
-                yield strategy._replace(fetches=fetched_bytes(seam, types, strategy.yields[0]) * results[0].repeats)
+                most = max(fetched_bytes(seam, types, strategy.yields[0]).values(), default=0)
+                yield strategy._replace(fetches=most * results[0].repeats)
 
 
 def _uses_any(layouts: Iterable[Layout], names: frozenset[str]) -> bool:
@@ -165,7 +180,11 @@ class Node:
             if shared:
                 groups = tuple(group for group in choices.groups if not any(index in group for index in shared))
                 choices = choices._replace(groups=groups)
-        self._adopt(_choose_best(choices, *self._ends(), None, True)[0])
+            if choices.stays_at_first and not choices.stays:
+                choices = choices._replace(stays=choices.stays_at_first)
+            if choices.halos:  # a detour looks cheap until it has to come back
+                choices = choices._replace(detours_from=None)
+        self._adopt(_choose_best(choices, self._ends(), None, True)[0])
 
     def _follow_sums(self) -> None:
         """In `(a + partial) + partial`, lets the additions keep both partial, so that one reduction serves."""
@@ -183,6 +202,10 @@ class Node:
     def layout(self) -> Layout:
         """The one layout of a sharding group."""
         return (self.strategy.yields or self.strategy.needs)[0]
+
+    @property
+    def multiplies(self) -> bool:
+        return isinstance(self.choices, Computation) and self.choices.work_limit is not None
 
     def absorb(self, other: Node) -> None:
         """Takes over the edges of another sharding group."""
@@ -215,25 +238,51 @@ class Node:
                 return False
         return all(want is edge.held for edge in self.results for want in edge.wants)
 
+    def limit_work(self) -> bool:
+        """Holds a product to the work that its operands' shards allow by now. Says whether it had to change."""
+        choices = self.choices
+        if not isinstance(choices, Computation) or choices.work_limit is None:
+            return False
+        least = least_work(choices.rule, choices.mesh, tuple([edge and edge.held for edge in self.operands]))
+        if least >= self.strategy.work:
+            return False
+        self.choices, before = choices._replace(work_limit=least), self.strategy
+        self._withdraw()
+        strategy = _choose_best(self.choices, self._ends(), None, True)[0]
+        self._adopt(strategy if strategy.work < before.work else before)
+        return self.strategy is not before
+
     def has_detour(self) -> bool:
         """Whether the op gathers an operand whose axes could move to another dimension."""
         if not isinstance(self.choices, Computation):
             return False
         rule = self.choices.rule
-        reads = zip(rule.operands, self.operands, self.strategy.needs)
-        return any(e and e.held and e.held is not need and detours(rule, dims, e.held, 0) for dims, e, need in reads)
+        for dims, edge, need in zip(rule.operands, self.operands, self.strategy.needs):
+            if edge and edge.held is not need and edge.held and detours(rule, dims, edge.held, 0):
+                return True
+        return False
 
     def improve(self, forwards: bool) -> bool:
         """Takes the best strategy given the neighbours. Says whether it saves bytes or work."""
         self._withdraw()
-        strategy, gained = _choose_best(self.choices, *self._ends(), self.strategy, forwards)
+        strategy, gained = _choose_best(self.choices, self._ends(), self.strategy, forwards)
         self._adopt(strategy)
         return gained
 
-    def _ends(self) -> tuple[tuple[End, ...], tuple[End, ...]]:
+    def change(self, strategy: Strategy) -> None:
+        self._withdraw()
+        self._adopt(strategy)
+
+    def ends_without_itself(self) -> Ends:
+        self._withdraw()
+        ends = self._ends()
+        self._adopt(self.strategy)
+        return ends
+
+    def _ends(self) -> Ends:
         return (
-            tuple([_LITERAL if e is None else End(e.tensor, e.held, tuple(e.wants), e.repeats) for e in self.operands]),
-            tuple([End(edge.tensor, None, tuple(edge.wants), edge.repeats) for edge in self.results]),
+            tuple([_LITERAL if e is None else (e.tensor, e.held, tuple(e.wants), e.repeats) for e in self.operands]),
+            tuple([(edge.tensor, None, tuple(edge.wants), edge.repeats) for edge in self.results]),
         )
 
     def _withdraw(self) -> None:
@@ -261,11 +310,12 @@ _LITERAL = End(TensorType(()), None, ())
 @cache
 def _choose_best(
     choices: Computation | ShardingGroup,
-    operands: tuple[End, ...],
-    results: tuple[End, ...],
+    ends: Ends,
     current: Strategy | None,
     forwards: bool,
 ) -> tuple[Strategy, bool]:
+    operands, results = unpack_ends(ends)
+
     def score(strategy: Strategy) -> tuple[float, int, float]:
         reading = sum(
             end.nbytes(end.held, (*end.wants, need)) for end, need in zip(operands, strategy.needs) if end.held
@@ -282,9 +332,15 @@ def _choose_best(
 
 
 def moved_bytes(nodes: Sequence[Node]) -> float:
-    edges = (edge for node in nodes for edge in node.results)
-    routed = sum(route(e.tensor, e.held, tuple(e.wants)).nbytes * e.repeats for e in edges if e.held and e.wants)
-    return routed + sum(node.strategy.fetches for node in nodes)
+    """To the busiest rank. The halos of different ops may go to different ranks, as those of a tensor's halves do."""
+    fetched: defaultdict[Axes, Counter[int]] = defaultdict(Counter)
+    for node in nodes:
+        if node.strategy.fetches and isinstance(node.choices, Computation) and (seam := node.choices.rule.seam):
+            types = [(edge or _LITERAL).tensor.laid_out(need) for edge, need in zip(node.operands, node.strategy.needs)]
+            for shard, nbytes in fetched_bytes(seam, types, node.strategy.yields[0]).items():
+                fetched[node.strategy.yields[0].dim_axes[seam.axis]][shard] += nbytes * node.results[0].repeats
+    routed = sum(edge.nbytes() for node in nodes for edge in node.results)
+    return routed + sum(max(each.values()) for each in fetched.values())
 
 
 def refine(nodes: Sequence[Node], loop_ends: Mapping[Node, Sequence[tuple[Node, Edge]]]) -> None:
@@ -306,6 +362,7 @@ def refine(nodes: Sequence[Node], loop_ends: Mapping[Node, Sequence[tuple[Node, 
             carried.lean_towards(result)
         if not node.is_settled():
             node.improve(forwards=False)
+    products = [node for node in nodes if node.multiplies]
     for _ in range(_ROUNDS):
-        if not sweep(forwards=True) | sweep(forwards=False):
+        if not sweep(forwards=True) | sweep(forwards=False) and not sum(node.limit_work() for node in products):
             break

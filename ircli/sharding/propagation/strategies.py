@@ -74,12 +74,12 @@ def project(rule: Rule, dims: Dims, layout: Layout) -> Assignment:
 def _merge(rule: Rule, mesh: Mesh, assignments: Iterable[Assignment]) -> Assignment:
     """Earlier assignments win; later ones add the axes that are still free."""
     merged: list[Axes] = [()] * len(rule.sizes)
-    for factor, over in rule.pinned.items():
-        merged[factor] = tuple(axis for axis in map(mesh.axis, over.split("*")) if axis.size > 1)
+    for factor, over in (rule.pinned | rule.routed).items():
+        merged[factor] = tuple(axis for axis in map(mesh.axis, filter(None, over.split("*"))) if axis.size > 1)
     for assignment in assignments:
         for factor, axes in enumerate(assignment):
             held = merged[factor]
-            if len(axes) > len(held) and axes[: len(held)] == held:
+            if len(axes) > len(held) and axes[: len(held)] == held and factor not in rule.routed:
                 merged[factor] += free_prefix(axes[len(held) :], (axis for taken in merged for axis in taken))
     return _keep_exact(rule, merged)
 
@@ -100,7 +100,10 @@ def _keep_exact(rule: Rule, assigned: list[Axes]) -> Assignment:
     return tuple(assigned)
 
 
-def _strategy(rule: Rule, mesh: Mesh, assigned: Assignment, group: Sequence[int] = (), flowing: Axes = ()) -> Strategy:
+@cache
+def _strategy(
+    rule: Rule, mesh: Mesh, assigned: Assignment, group: tuple[int, ...] = (), flowing: Axes = ()
+) -> Strategy:
     """The strategy in which sums over `flowing` are partial on the operands of `group`, and stay so."""
 
     def shard_dims(dims: Dims) -> tuple[Axes, ...]:
@@ -111,7 +114,10 @@ def _strategy(rule: Rule, mesh: Mesh, assigned: Assignment, group: Sequence[int]
         return tuple(map(shard_dim, dims))
 
     kept = tuple((axis, "sum") for axis in flowing)
-    made = tuple((axis, rule.reduction) for factor in sorted(rule.reduced) for axis in assigned[factor])
+    made = [tuple((axis, rule.reduction) for f in sorted(each) for axis in assigned[f]) for each in rule.reduced_in]
+    if rule.routed:  # all rows that add to a rank's experts come to it
+        routing = [axis for factor in rule.pinned for axis in assigned[factor]]
+        made = [tuple(entry for entry in each if is_free(entry[0], routing)) for each in made]
     work = 1
     for size, axes in zip(rule.sizes, assigned):
         for axis in axes:
@@ -121,7 +127,7 @@ def _strategy(rule: Rule, mesh: Mesh, assigned: Assignment, group: Sequence[int]
         tuple(
             Layout(mesh, shard_dims(dims), kept if index in group else ()) for index, dims in enumerate(rule.operands)
         ),
-        tuple(Layout(mesh, shard_dims(dims), kept + made) for dims in rule.results),
+        tuple(Layout(mesh, shard_dims(dims), kept + own) for dims, own in zip(rule.results, made)),
         work,
     )
 
@@ -130,7 +136,7 @@ def _flowing_axes(rule: Rule, mesh: Mesh, assigned: Assignment, layout: Layout |
     """The axes of a layout's partial sums that an assignment lets through."""
     if layout is None or not layout.partial or layout.mesh is not mesh:
         return ()
-    if rule.reduction != "sum" and any(assigned[factor] for factor in rule.reduced):
+    if rule.reduction != "sum" and any(assigned[factor] for each in rule.reduced_in for factor in each):
         return ()
     taken = [axis for axes in assigned for axis in axes]
     return tuple(axis for axis, kind in layout.partial if kind == "sum" and is_free(axis, taken))

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import cycle
 from typing import NamedTuple
 
 from ircli.ir import Box, IndexMap, Literal, Op, Value, dtypes, trace
+from ircli.ops.attention import attention, attention_grad
 from ircli.ops.shape import concat
 from ircli.support.errors import Location
 from ircli.verify.proof.canonical.equalities import Equalities
 from ircli.verify.proof.canonical.forms import match_forms
 from ircli.verify.proof.facts import AbstractValue, Flaw, Step, literal_tensor
-from ircli.verify.proof.halo import add_halo_facts
+from ircli.verify.proof.halo import add_blocks_read, add_facts_of_blocks, add_halo_facts
 from ircli.verify.proof.lemmas import lemmas_for
 from ircli.verify.proof.lemmas.algebra import is_count
 from ircli.verify.proof.lemmas.identities import apply_identities, may_be_rewritten
 from ircli.verify.proof.matching import Match, find_candidates, match_boxes, result_share
 from ircli.verify.proof.partial_sums import Partial, multiply_share
 from ircli.verify.proof.reference import ReferenceOp
+from ircli.verify.proof.routing import derive_routed
 from ircli.verify.proof.traps import may_trap, runs_too
 from ircli.verify.symmetry.affine import NotUniform, names_in
 
@@ -47,6 +50,17 @@ class Deriver:
 
     def derive(self, step: Step) -> list[AbstractValue]:
         """An op may be one of the whole program's, on shards; it may also be the rank's own scaling, slicing or sum."""
+        if routed := derive_routed(step, self):
+            return routed
+        if not (self.reference.in_blocks or self.reference.stands_for):
+            return self._derive(step)
+        add_blocks_read(self.reference, step)
+        results = self._derive(step)
+        for result in results:
+            add_facts_of_blocks(self.reference, result)
+        return results
+
+    def _derive(self, step: Step) -> list[AbstractValue]:
         op, operands = step.op, step.operands
         results = [AbstractValue.about(value, operands) for value in op.results]
         if all(result.empty for result in results) and not _may_trap_here(step):
@@ -61,6 +75,9 @@ class Deriver:
         candidates = list(find_candidates(self.reference, op, operands))
         for theirs in candidates:
             for match in match_boxes(theirs, step):
+                self.add_facts(match, step, results)
+        if not self._matched and op.kind in (attention, attention_grad):  # its rows may lie at strides
+            for match in self.list_matches(step):
                 self.add_facts(match, step, results)
         if not self._matched and op.kind.expansion and not op.kind.selects:
             self._matched = outer
@@ -92,15 +109,18 @@ class Deriver:
     ) -> bool:
         """Adds the facts that follow from a match. By default, the op's linearity gives the results' `share`."""
         theirs, shares, placing, _ = match
-        found = share or result_share(self.reference, theirs, shares, placing)
-        if found is None:
+        placings = placing.each or (placing,)
+        each = [share or result_share(self.reference, theirs, shares, own) for own in placings]
+        if None in each:
             return False
         self._matched.append(theirs)
-        if isinstance(found, Partial):
-            self.coverage.boxes[theirs, step.rank] = placing.covered
-            if not placing.covers_all:
-                self.coverage.ops[theirs, step.rank] = step.shown
-        for result, ref, place in zip(results, theirs.results, placing.results):
+        for found, own in zip(each, placings):
+            if isinstance(found, Partial):
+                self.coverage.boxes[theirs, step.rank] = own.covered
+                if not own.covers_all:
+                    self.coverage.ops[theirs, step.rank] = step.shown
+        for result, ref, place, found in zip(results, theirs.results, placing.results, cycle(each)):
+            assert found is not None
             if type(place) is IndexMap:
                 result.add_map(ref.node, place, multiply_share(found, ref.scale))
             else:
