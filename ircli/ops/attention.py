@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 from ircli.ir import Attrs, Factors, IllFormed, IndexMap, Op, OpDef, Site, Sym, TensorType, dtypes
@@ -237,7 +238,11 @@ def stripe_positions(first: int, count: int, keys: int, stripes: int) -> IndexMa
 def causal_share(op: Op) -> float:
     """The share of an attention's scores, and so of its flops, that `causal` and `window` leave to be computed."""
     q, k = _queries_and_keys(op)
-    rows, keys, attrs = q.shape[-2], k.shape[-2], op.attrs
+    return _causal_share(q.shape[-2], k.shape[-2], op.attrs)
+
+
+@cache
+def _causal_share(rows: int, keys: int, attrs: Attrs) -> float:
     if not attrs["causal"] or not rows * keys:
         return 1.0
     positions: Iterable[int] = range(attrs["offset"], attrs["offset"] + rows)

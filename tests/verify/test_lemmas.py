@@ -66,6 +66,10 @@ BY_LEMMA = {
         ROWS, "s = sum(x); y = divide(s, 4.0)", "h = multiply(x, 0.25); s = sum(h); y = all_reduce(s, ALL)",
         ("0.25", "0.5"),
     ),
+    "choice": Case(
+        X, "y = exp(x)", "c = full(shape=[], value=true, dtype=bool); w = where(c, x, 0.0); y = exp(w)",
+        ("true", "false"),
+    ),
     "slice": Case(
         X, "y = sum(x)", "h = slice(x, start=<0|2>, stop=<2|4>); s = sum(h); y = all_reduce(s, ALL)",
         ("2>, stop=<2|4", "1>, stop=<2|3"),
