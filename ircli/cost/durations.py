@@ -11,10 +11,11 @@ from ircli.analysis.functions import Functions
 from ircli.analysis.trip_counts import TripCounts
 from ircli.comm.received_bytes import received_bytes
 from ircli.cost.cluster import Cluster
-from ircli.cost.flops import flops_of, is_attention, needed_flops_of, product_dtype
+from ircli.cost.flops import flops_of, is_attention, product_dtype
 from ircli.cost.fusion import Fused, fuse
 from ircli.cost.timeline import Timeline, peers
 from ircli.ir import Block, Op, Program
+from ircli.ops.attention import causal_share
 from ircli.ops.collectives import is_asynchronous
 from ircli.ops.indexing import update_slice
 from ircli.ops.scheduling import call, function
@@ -72,7 +73,7 @@ class Durations:
             return moving
         peak = cluster.flops_in(product_dtype(op))
         if is_attention(op):
-            return max(moving, needed_flops_of(op) / (peak * cluster.efficiency.attention))
+            return max(moving, flops_of(op) * causal_share(op) / (peak * cluster.efficiency.attention))
         # For m, n and k this is 2mnk (1 + ramp/m + ramp/n + ramp/k).
         elements = sum(tensor.size for value in op.operands[:2] + op.results for tensor in value.type.tensors)
         return max(moving, (flops_of(op) + 2 * cluster.ramp * elements) / (peak * cluster.efficiency.products))

@@ -30,11 +30,6 @@ def is_attention(op: Op) -> bool:
     return op.kind is attention or op.kind is attention_grad
 
 
-def needed_flops_of(op: Op) -> float:
-    """A kernel skips the scores that a causal mask hides."""
-    return flops_of(op) * (0.5 if op.attrs.get("causal") else 1)
-
-
 def product_dtype(op: Op) -> str:
     """The dtype that the op multiplies in."""
     return dtypes.promote(*(tensor.dtype for value in op.operands[:2] for tensor in value.type.tensors))
