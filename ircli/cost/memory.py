@@ -1,7 +1,8 @@
 """The memory of one rank over a step, from the lifetimes of its tensors.
 
 Inputs are resident throughout. Any other tensor lives from its op to its last use, so an op's operands and results
-are live together. A call holds what its body would, written out in its place.
+are live together, unless the op is pointwise and can overwrite one.
+A call holds what its body would, written out in its place.
 """
 
 from __future__ import annotations
@@ -168,12 +169,12 @@ class _Walk:
                 self.complete()
             scope.update(zip(op.results, self.loop(op, scope) if op.loops else self.branch(op, scope)))
         else:
-            scope.update(zip(op.results, self.results(op, scope)))
+            scope.update(zip(op.results, self.results(op, dying, scope)))
             if is_asynchronous(op):
                 self.in_flight.append((op, _hold_all(op.operands + op.results, scope)))
         self.drop(dying, scope)
 
-    def results(self, op: Op, scope: _Scope) -> list[_Buffer]:
+    def results(self, op: Op, dying: Sequence[Value], scope: _Scope) -> list[_Buffer]:
         if op.kind is stack_pop:  # one that a loop of unknown length filled may be empty here
             return [_hold(buffer) for buffer in scope[op.operands[0]].keeps] or [_Buffer(), _Buffer()]
         if op.results and isinstance(op.results[0].type, StackType):
@@ -184,6 +185,10 @@ class _Walk:
             return [_Buffer(keeps=_hold_all(shared, scope)) for _ in op.results]
         roles = [scope[value].role for value in op.operands if value in scope]
         tensors = [Tensor(value, self.roles.of_result(op, value, roles), op) for value in op.results]
+        if op.kind.is_pointwise:
+            size = nbytes(*op.results)
+            spent = [x for x in op.operands if x in dying and x in scope and scope[x].holders == 1]
+            self.drop([x for x in spent if scope[x].nbytes == nbytes(x) == size][:1], scope)
         return [_Buffer(t.role) if t.value in self.in_place else self.ledger.allocate(t) for t in tensors]
 
     def drop(self, values: Iterable[Value], scope: _Scope) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from ircli.analysis.layers import find_layers
 from ircli.formats.plan.patterns import glob
@@ -14,6 +14,9 @@ from ircli.support.errors import InputError, Location
 
 from .modules import find_calls
 from .preconditions import no_effect_error, plan_location
+
+# Of the largest stage's work. Unequal stages move layers from the head to earlier stages, which hold more activations.
+WORTH_UNEQUAL = 0.1
 
 
 def assign_stages(program: Program, stages: Stages) -> Program:
@@ -75,17 +78,27 @@ def _balanced_starts(program: Program, heavy: set[Value], count: int, where: Loc
     ops = program.ops
     costs = [0 if heavy.isdisjoint(op.results) else _cost(op) + 1 for op in ops]
     products = [index for index, cost in enumerate(costs) if cost > 1]
-    between_layers = sorted({end for layer in find_layers(program) for end in (layer.ops.start, layer.ops.stop)})[:-1]
+    placed = [index for index, cost in enumerate(costs) if cost]
+    layers = find_layers(program)
+    around_layers = sorted({end for layer in layers for end in (layer.ops.start, layer.ops.stop)})
+    totals = [0, *accumulate(costs)]
+
+    def largest(starts: Sequence[int]) -> int:
+        return max(totals[stop] - totals[start] for start, stop in pairwise((0, *starts, len(ops))))
+
     for boundaries in (
-        [index for index in between_layers if products and index > products[0]],
+        [index for index in around_layers[:-1] if products and index > products[0]],
+        [index for index in around_layers if placed and placed[0] < index <= placed[-1]],
         products[1:],
-        [index for index, cost in enumerate(costs) if cost][1:],
+        placed[1:],
     ):
         if len(boundaries) >= count - 1:
-            totals = [0, *accumulate(costs)]
-            return [
-                boundaries[i - 1] for i in _split_evenly([totals[index] for index in (0, *boundaries, len(ops))], count)
-            ]
+            chosen = _split_evenly([totals[index] for index in (0, *boundaries, len(ops))], count)
+            balanced = [boundaries[i - 1] for i in chosen]
+            if not layers or len(layers) % count:
+                return balanced
+            equal = sorted(layer.ops.start for layer in layers)[:: len(layers) // count][1:]
+            return equal if largest(balanced) > (1 - WORTH_UNEQUAL) * largest(equal) else balanced
     raise InputError(f"the program has too few ops for {count} stages", where, "use a smaller axis, or fewer chunks")
 
 

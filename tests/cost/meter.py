@@ -22,13 +22,16 @@ class Meter(Interpreter):
     """Runs one program on numpy arrays. `peak` is in bytes at the declared dtypes, inputs included.
 
     Only the interpreter sees the watched arrays. Kernels and the network get others over the same memory, so what
-    they hold inside does not count.
+    they hold inside does not count. A pointwise result counts in place of an operand that is let go right after it.
     """
 
-    peak = 0
+    @property
+    def peak(self):
+        return max(self._peak, self._last)
 
     def start(self, program, inputs):
-        self._live = self.peak = nbytes(*(entry.value for entry in program.inputs))
+        self._live = self._peak = self._last = nbytes(*(entry.value for entry in program.inputs))
+        self._overwritable = {}
         self._overwriting = find_overwriting(program)
         self._in_place = written_in_place(program, self._overwriting)
         self._in_kernel = False
@@ -36,6 +39,8 @@ class Meter(Interpreter):
         return super().start(program, inputs)
 
     def run_op(self, op, operands, scope):
+        if not self._in_kernel:
+            self._overwritable = {}
         if self._in_kernel or op.regions or op.kind.accepts_stacks:
             return (yield from super().run_op(op, operands, scope))
         self._in_kernel = True
@@ -49,6 +54,9 @@ class Meter(Interpreter):
         if shared := viewed_operands(op, self._overwriting):
             bases = [x for value, x in zip(_elements(op.operands), operands) if value in shared]
             return [self._watch(x, 0, bases) for x in results]
+        if op.kind.is_pointwise:
+            size = nbytes(*op.results)
+            self._overwritable = {_owner(x): size for x, value in zip(operands, op.operands) if nbytes(value) == size}
         return [
             self._new(x, value) if isinstance(x, np.ndarray) else x for x, value in zip(results, _elements(op.results))
         ]
@@ -59,14 +67,26 @@ class Meter(Interpreter):
 
     def _watch(self, array, size, base=None):
         """`size` bytes count, and `base` stays alive, for as long as the result does."""
-        watched = array.view()
-        weakref.finalize(watched, self._free, size, base)
+        watched = array.view(_Watched)
+        watched.owner = _owner(base[0]) if isinstance(base, list) and len(base) == 1 else object()
+        weakref.finalize(watched, self._free, size, watched.owner, base)
         self._live += size
-        self.peak = max(self.peak, self._live)
+        self._peak, self._last = self.peak, self._live
         return watched
 
-    def _free(self, size, base):
+    def _free(self, size, owner, base):
         self._live -= size
+        if size and self._overwritable.get(owner) == size:
+            self._last -= size
+            self._overwritable = {}
+
+
+class _Watched(np.ndarray):
+    """Views of one buffer have one `owner`."""
+
+
+def _owner(array):
+    return getattr(array, "owner", None)
 
 
 def _elements(values):

@@ -20,24 +20,25 @@ def predicted(ranks):
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        ("a = exp(x)\nb = exp(a)\ny = exp(b)", 3 * 400),
-        ("a = exp(x)\nb = exp(a)\ny = add(a, b)", 4 * 400),
+        ("a = exp(x)\nb = exp(a)\ny = exp(b)", 2 * 400),
+        ("a = softmax(x)\ny = softmax(a)", 3 * 400),
+        ("a = exp(x)\nb = exp(a)\ny = add(a, b)", 3 * 400),
         ("a = reshape(x, shape=[10, 10])\nb = transpose(a)\ny = identity(b)", 400),
-        ("a = exp(x)\nb = slice(a, axis=0, start=0, stop=1)\nc = exp(x)\ny = add(b, c)", 4 * 400),
+        ("a = exp(x)\nb = slice(a, axis=0, start=0, stop=1)\nc = exp(x)\ny = add(b, c)", 3 * 400),
         ("y = cast(x, dtype=bf16)", 400 + 200),
         ("y = softmax(x)", 2 * 400),
         ("param w : f32[100]\na = add(w, x)\ny = reshape(a, shape=[100])\nupdate w = y", 2 * 400),
         ("a = exp(x)\nb = all_reduce(a, group=[0])\nc = exp(x)\ny = sum(c)", 3 * 400),
         ("a = exp(x)\nb = all_reduce(a, group=[0], use_calc_stream=false)\nc = exp(x)\nwait(b)\ny = sum(c)", 4 * 400),
-        ("c = less(0, 1)\ny = if(c) then {\na = exp(x)\nb = exp(a)\nyield b\n} else {\nyield x\n}", 3 * 400 + 1),
+        ("c = less(0, 1)\ny = if(c) then {\na = exp(x)\nb = softmax(a)\nyield b\n} else {\nyield x\n}", 3 * 400 + 1),
         (
-            "function(name=f) body(v : f32[100]) {\nb = exp(v)\nc = add(b, x)\nyield c\n}\n"
+            "function(name=f) body(v : f32[100]) {\nb = softmax(v)\nc = softmax(b)\nyield c\n}\n"
             "a = call(x, function=f) : f32[100]\ny = call(a, function=f) : f32[100]",
             3 * 400,
         ),
     ],
     ids=[
-        "chain", "two users", "views", "a slice keeps its base", "declared dtype", "composite", "update",
+        "chain", "no overwriting", "two users", "views", "a slice keeps its base", "declared dtype", "composite", "update",
         "collective", "in flight", "branch", "a body frees its argument",
     ],
 )  # fmt: skip
