@@ -72,7 +72,60 @@ def test_a_product_runs_at_the_rate_of_its_dtype(timed, write, dtype, seconds):
 def test_other_ops_take_the_time_of_their_bytes(timed, write):
     program = write("p.ir", "input x : f32[10, 10]\nt = transpose(x)\ny = add(x, t)\noutput y")
     report = timed(program, cluster=ROUND.replace("1e30", "100"))
-    assert (report["step_time_s"], report["mfu"]) == (3 * 400 / 100, 0)
+    assert (report["step_time_s"], report["mfu"]) == (2 * 400 / 100, 0)
+
+
+@pytest.mark.parametrize(("outputs", "tensors"), [("y", 2), ("a, y", 3)])
+def test_a_run_of_elementwise_ops_moves_only_what_enters_and_leaves_it(timed, write, outputs, tensors):
+    lines = "".join(f"\noutput {name}" for name in outputs.split(", "))
+    program = write("p.ir", f"input x : f32[10, 10]\na = exp(x)\nb = add(a, x)\ny = tanh(b){lines}")
+    assert timed(program, cluster=ROUND.replace("1e30", "100"))["step_time_s"] == tensors * 400 / 100
+
+
+@pytest.mark.parametrize(
+    ("fields", "body", "seconds"),
+    [
+        ("efficiency: {products: 0.5}", "y = matmul(x, x)", 4),
+        ("ramp: 10", "y = matmul(x, x)", 2 * (1 + 3 * 10 / 10)),
+        ("efficiency: {attention: 0.25}", "y = attention(x, x, x)", 16),
+        ("launch: 3", "y = matmul(matmul(x, x), x)", 3 + 3 + 2),
+        ("launch: 1", "y = matmul(matmul(x, x), x)", 1 + 2 + 2),
+    ],
+)
+def test_each_constant_of_a_device(timed, write, fields, body, seconds):
+    program = write("p.ir", f"input x : f32[1, 10, 10]\n{body}\noutput y")
+    assert timed(program, cluster=ROUND.replace("memory: 1GiB", f"memory: 1GiB, {fields}"))["step_time_s"] == seconds
+
+
+def test_causal_attention_takes_about_half_as_long(timed, write):
+    full, causal = (
+        timed(write("p.ir", f"input x : f32[1, 1000, 4]\ny = attention(x, x, x, causal={flag})\noutput y"))
+        for flag in ("false", "true")
+    )
+    assert causal["step_time_s"] == pytest.approx(full["step_time_s"] / 2, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "group", "seconds"),
+    [
+        ("bandwidth: 100", "bandwidth: 100, efficiency: 0.5", [0, 1], 400 / 50),
+        ("bandwidth: 100", "bandwidth: 100, peer_bandwidth: 20", [0, 1], 400 / 20),
+        ("bandwidth: 10}", "bandwidth: 10, adapters: 1}", [0, 1, 2, 3], 600 / 10),
+        ("bandwidth: 10}", "bandwidth: 10, step_latency: 5}", [0, 1, 2, 3], 600 / 20 + 3 * 5),
+    ],
+)
+def test_each_constant_of_a_link(timed, write, old, new, group, seconds):
+    rank = write("r.ir", f"input x : f32[10, 10]\ny = all_reduce(x, group={group})\noutput y", "rank(0) world(4)")
+    assert timed(rank, cluster=ROUND.replace(old, new))["step_time_s"] == pytest.approx(seconds)
+
+
+def test_a_file_changes_only_what_it_says_of_its_base(timed, write):
+    Path("sites").mkdir()
+    Path("sites/plain.yaml").write_text(ROUND)
+    Path("sites/slow.yaml").write_text("base: plain.yaml\ndevice: {flops: {bf16: 2000}}")
+    for dtype, seconds in (("f32", 2), ("bf16", 1)):
+        program = write("p.ir", f"input x : {dtype}[10, 10]\ny = matmul(x, x)\noutput y")
+        assert timed(program, cluster="base: sites/slow.yaml")["step_time_s"] == seconds
 
 
 @pytest.mark.parametrize(
@@ -103,8 +156,8 @@ def test_a_connect_is_no_row_of_the_report_but_is_a_difference(cli, timed, write
 
 
 @pytest.mark.parametrize("cluster", ["a100", "h100"])
-@pytest.mark.parametrize(("mebibytes", "fits"), [(79 * 1024, True), (79 * 1024 + 512, False)])
-def test_a_device_of_80_gb_holds_less_than_80_gib(cli, write, cluster, mebibytes, fits):
+@pytest.mark.parametrize(("mebibytes", "fits"), [(74 * 1024, True), (75 * 1024, False)])
+def test_a_device_of_80_gb_keeps_room_for_the_driver_and_the_allocator(cli, write, cluster, mebibytes, fits):
     rank = write("r.ir", f"param w : u8[{mebibytes}, 1048576]\noutput w", "rank(0) world(1)")
     notes = cli("report", rank, "--cluster", cluster, "--json").json["notes"]
     assert any("does not fit" in note for note in notes) != fits
@@ -167,6 +220,9 @@ def test_the_terminal_shows_the_schedule(cli, model):
         ("{f32: 1000, bf16: 4000}", "{}", "c.yaml:2: `flops` lists no dtype"),
         ("1GiB", "plenty", "c.yaml:2: `memory` must be a size"),
         (ROUND, "[]", "a cluster must be a mapping"),
+        (ROUND, "base: c.yaml", "c.yaml:1: a cluster cannot be its own base"),
+        (ROUND, "base: h10", "c.yaml:1: 'h10' is neither a cluster nor a file"),
+        ("bandwidth: 10}", "bandwidth: 10, efficiency: 2}", "c.yaml:4: `efficiency` must be a number from"),
     ],
 )
 def test_a_bad_cluster_file_gets_a_located_error(cli, model, old, new, words):
@@ -177,10 +233,16 @@ def test_a_bad_cluster_file_gets_a_located_error(cli, model, old, new, words):
 
 
 def test_the_built_in_clusters(cli, model):
-    assert [row["name"] for row in cli("list", "clusters", "--json").json] == ["a100", "h100"]
+    assert [row["name"] for row in cli("list", "clusters", "--json").json] == "a100 b200 h100 h200 mi300x".split()
     a100, h100 = (ircli.report_cost(ircli.load(model(1)), cluster=name).estimate for name in ("a100", "h100"))
     assert a100.step_time > h100.step_time
     assert "did you mean 'h100'" in cli("report", "model.ir", "--cluster", "h10").err
+
+
+@pytest.mark.parametrize(("cluster", "is_measured"), [("h100", True), ("h200", False), ("mi300x", False)])
+def test_the_report_says_how_far_its_estimate_was_off(cli, model, cluster, is_measured):
+    out = " ".join(cli("report", model(1), "--cluster", cluster).out.split())
+    assert ("published runs" in out, "was measured, so" in out) == (is_measured, not is_measured)
 
 
 def test_the_sample_sweep():

@@ -41,7 +41,7 @@ class PartitionCost(CostSummary):
         chosen = Representatives({program.rank or 0: ranks for program, ranks in classes}, stages)
         super().__init__([program for program, _ in classes], read_cluster(), Origins(source, lowered, chosen))
 
-    def _simulated(self) -> tuple[list[Program], StandIn]:
+    def simulated(self) -> tuple[list[Program], StandIn]:
         stages = self.chosen.stages
         at_hand = expand_classes(self._timed) if self.source.world <= SMALL_WORLD else self._timed
         programs = {program.rank: program for program in at_hand}
