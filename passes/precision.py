@@ -1,9 +1,10 @@
-"""Carries out the plan's `train.precision`: matrix products in that dtype, with master weights in f32.
+"""Carries out the plan's `train.precision` or `serve.precision`: matrix products in that dtype.
 
-Runs before `backward`, and is part of the program's meaning. Trained parameters become f32, whatever they were,
-and are read through one cast, so their gradients and optimizer state are f32 too. Every product that involves a
+Runs before `backward`, and is part of the program's meaning. With `train.precision`, trained parameters become f32
+master weights, whatever they were, and are read through one cast, so their gradients and optimizer state are f32 too.
+With `serve.precision`, the weights and the KV cache are held in the dtype itself. Every product that involves a
 weight reads its operands in the low precision. Other ops follow their operands, but the program's own casts stay,
-a cross entropy that was f32 stays so, and outputs, branches and loops keep their dtypes.
+a cross entropy that was f32 stays so, and branches, loops and outputs other than the cache keep their dtypes.
 
 Before:
     program p {
@@ -27,9 +28,10 @@ After:
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
-from ircli.formats.plan.trained import updates_weights
+from ircli.analysis.activations import Activations
+from ircli.formats.plan.trained import has_gradients, updates_weights
 from ircli.ir import IllFormed, Op, Program, Rewriter, TensorType, Value
 from ircli.ir.builder import infer
 from ircli.ir.rewriting.gradients import is_differentiable
@@ -48,40 +50,67 @@ class Precision(Pass):
     name = "precision"
 
     def run(self, program: Program) -> Program:
-        dtype = program.plan.train.precision
-        if dtype is None:
-            return program
-        require_pure_program(program)
-        if updates_weights(program):
-            why = "the program updates its weights itself, so they cannot become master weights"
-            raise no_effect_error(program, "train.precision", why, "give the key with the forward program")
-        mixer = _Mixer(unpack_vectors(program), dtype)
-        mixed = mixer.run()
-        if not mixer.has_lowered:
-            why = "no op outside a branch or a loop reads a trained parameter, or multiplies by a weight"
-            raise no_effect_error(program, "train.precision", why, "name the weights in train.params")
-        return mixed.replace(plan=program.plan.without_train("precision"))
+        if dtype := program.plan.serve.precision:
+            require_pure_program(program)
+            return _for_serving(unpack_vectors(program), dtype).replace(plan=program.plan.without("serve"))
+        if dtype := program.plan.train.precision:
+            require_pure_program(program)
+            return _for_training(unpack_vectors(program), dtype).replace(plan=program.plan.without_train("precision"))
+        return program
+
+
+def _for_training(program: Program, dtype: str) -> Program:
+    if updates_weights(program):
+        why = "the program updates its weights itself, so they cannot become master weights"
+        raise no_effect_error(program, "train.precision", why, "give the key with the forward program")
+    masters = {entry.value: _MASTER for entry in program.inputs if entry.is_trained}
+    return _Mixer(program, dtype, masters).mix("train.precision")
+
+
+def _for_serving(program: Program, dtype: str) -> Program:
+    """A frozen matrix that no product or look-up reads, such as a table of angles, keeps its dtype."""
+    key, train = "serve.precision", program.plan.train
+    if train.loss or has_gradients(program):
+        raise no_effect_error(program, key, "the program trains", "use train.precision, which keeps master weights")
+    if train.precision:
+        raise no_effect_error(program, key, "train.precision keeps master weights in f32", "give one of the two")
+    activations = Activations(program)
+    cache = activations.kv_cache
+    read = (activations.weight_read_by(op) for op in program.ops if op.kind.flop_rule or op.kind.looks_up)
+    weights = {activations.weights[value] for value in read if value}
+    weights |= {entry.value for entry in program.inputs if entry.is_trained} - cache.inputs
+    updated = {output.name for output in program.outputs if output.update}
+    if name := next((each.name for each in program.inputs if each.value in weights and each.name in updated), None):
+        raise no_effect_error(program, key, f"the program updates its weight {name}", "leave the key out")
+    held = {value: dtype for value in weights | cache.inputs if is_differentiable(value)}
+    return _Mixer(program, dtype, held, cache.written if cache.inputs <= held.keys() else ()).mix(key)
 
 
 class _Mixer(Rewriter):
-    def __init__(self, program: Program, dtype: str) -> None:
+    """Some inputs are `held` in another dtype than they were. `cache` is the KV cache as it is after a write."""
+
+    def __init__(self, program: Program, dtype: str, held: Mapping[Value, str], cache: Collection[Value] = ()) -> None:
         super().__init__(program)
-        self.dtype = dtype
-        self.masters: set[Value] = set()
-        self.from_weights: set[Value] = set()
+        self.dtype, self.held, self.cache = dtype, held, cache
+        self.retyped: set[Value] = set()
+        self.from_weights = {entry.value for entry in program.inputs if entry.is_weight or entry.value in held}
         self.has_lowered = False
         self.casts: dict[tuple[Value, str], Value] = {}
 
-    def run(self) -> Program:
+    def mix(self, key: str) -> Program:
         program = self.program
-        for entry in program.inputs:
-            if entry.is_trained:
-                self.masters.add(self.retype(entry.value, TensorType(entry.value.shape, _MASTER, entry.value.layout)))
-        self.from_weights.update(entry.value for entry in program.inputs if entry.is_weight)
+        for value in (entry.value for entry in program.inputs if entry.value in self.held):
+            self.retyped.add(self.retype(value, TensorType(value.shape, self.held[value], value.layout)))
         self.visit_all(program.ops)
+        if not self.has_lowered:
+            why = "no op outside a branch or a loop reads a trained parameter, or multiplies by a weight"
+            raise no_effect_error(program, key, why, "name the weights in train.params")
         inputs = tuple(entry._replace(value=self.current(entry.value)) for entry in program.inputs)
-        outputs = tuple(o._replace(value=self.cast(self.current(o.value), o.value.dtype)) for o in program.outputs)
+        outputs = tuple(output._replace(value=self.yielded(output.value)) for output in program.outputs)
         return program.replace(inputs=inputs, ops=tuple(self.builder.ops), outputs=outputs)
+
+    def yielded(self, value: Value) -> Value:
+        return self.cast(self.current(value), self.dtype if value in self.cache else value.dtype)
 
     def cast(self, value: Value, dtype: str) -> Value:
         """The cast stands with the value, so that the narrower of the two is what may travel."""
@@ -103,7 +132,8 @@ class _Mixer(Rewriter):
             operands = [self.current(value) for value in op.operands]
             factors = op.operands[:2] if op.kind is linear else op.operands  # a bias is read as `add` would read it
             weighty = op.kind.flop_rule and not self.from_weights.isdisjoint(factors)
-            lowered = [(weighty and i < len(factors)) or value in self.masters for i, value in enumerate(operands)]
+            is_low = weighty or any(value in self.cache for value in op.results)
+            lowered = [(is_low and i < len(factors)) or value in self.retyped for i, value in enumerate(operands)]
             self.has_lowered |= any(lowered)
             operands = [self.cast(value, self.dtype) if low else value for value, low in zip(operands, lowered)]
             try:

@@ -2,8 +2,9 @@
 
 Needs a lowered program. The rows of the batch are split into micro-batches. What involves both rows and weights becomes
 a function per stage and direction, with a call per micro-batch in the schedule's order and the transfers between
-stages standing among the calls. Sums over the rows are accumulated, and reduced once. What needs no weight, such
-as the count of labels, is computed first for the whole batch. An op that couples the rows is an error.
+stages standing among the calls. Sums over the rows are accumulated, and reduced once. Outputs and updates with a row
+for each sample are put together again. What needs no weight, such as the count of labels, is computed first for the
+whole batch. An op that couples the rows is an error.
 
 All ranks take their calls and transfers from one timeline, so no schedule can hang.
 
@@ -48,7 +49,7 @@ from ircli.ops.scheduling import call, function
 from ircli.pipeline import Pass
 
 from ._lib.preconditions import no_effect_error, plan_location, require_lowered, require_pure_program
-from ._schedule.micro_batches import split_rows
+from ._schedule.micro_batches import join_rows, split_rows
 from ._schedule.orders import Device, device_order, timeline
 from ._schedule.tasks import Function, Step, Task, split_into_tasks
 from ._schedule.widening import widen_sums
@@ -96,6 +97,8 @@ class _Scheduler(Rewriter):
                 self.call(task, index, _chunk(task, devices[task.mesh]))
             else:
                 self.send(task, index)
+        for value, dim in self.rows.joined.items():
+            self.replace([value], [self.join(value, dim)])
         self.visit_all(self.rows.late)
         return self.build_program()
 
@@ -147,6 +150,11 @@ class _Scheduler(Rewriter):
             self.builder.origin, self.builder.stem = Origin(self.where, reason=f"micro-batch {index}"), value.name
             self.parts[value, dim, index] = self.micro_batches[index].take(self.builder, value, dim)
         return self.parts[value, dim, index]
+
+    def join(self, value: Value, dim: int) -> Value:
+        parts = [self.part(value, dim, index) for index in range(len(self.micro_batches))]
+        self.builder.origin, self.builder.stem = Origin(self.where, reason="joins the micro-batches"), value.name
+        return join_rows(self.builder, parts, value, dim, self.micro_batches[0].blocks)
 
     def call(self, task: Task, index: int, chunk: int) -> None:
         (name, made), builder = self.functions[task, index], self.builder

@@ -51,8 +51,8 @@ from ircli.ops.elementwise import identity
 from ircli.ops.expert_parallel import PLAIN, TRAVEL
 from ircli.ops.manual import MANUAL, axis_index
 from ircli.ops.nn import dropout
-from ircli.ops.scheduling import call, function, mesh_dropout, mesh_rows
-from ircli.ops.shape import slice_
+from ircli.ops.scheduling import call, function, mesh_dropout, mesh_join_rows, mesh_rows
+from ircli.ops.shape import concat, slice_
 from ircli.ops.structure import remote, reshard
 from ircli.pipeline import RankPass
 from ircli.sharding.axes import canonicalize_axes
@@ -86,6 +86,7 @@ def _require_plan_carried_out(program: Program) -> None:
         ("activations", plan.activations, "place"),
         ("stages", plan.stages, "place"),
         ("train.precision", train.precision, "precision"),
+        ("serve.precision", plan.serve.precision, "precision"),
         ("train.loss", train.loss, "backward"),
         ("train.recompute", train.recompute, "recompute"),
         ("train.regather", train.regather, "partition"),
@@ -170,7 +171,7 @@ class _Localizer(Rewriter):
             message = f"the reshard {op.results[0].name} is not lowered"
             raise InputError(message, op.location, "run `lower-reshards` first")
         results = tuple([self.localize(value, op.location) for value in op.results])
-        if op.kind is mesh_rows or op.kind is mesh_dropout:
+        if op.kind in (mesh_rows, mesh_join_rows, mesh_dropout):
             return _for_one_block(op, results, self.rank).replace(operands=operands)
         attrs = op.attrs
         if not op.regions and op.kind is not call:
@@ -199,9 +200,10 @@ class _Localizer(Rewriter):
 def _for_one_block(op: Op, results: tuple[Value, ...], rank: int) -> Op:
     """The ops of a micro-batch that depend on which rows of the batch the rank holds."""
     attrs, (local,) = dict(op.attrs), results
-    if op.kind is mesh_rows:
+    if op.kind is not mesh_dropout:
         del attrs["blocks"]
-        return op.replace(kind=slice_, results=results, attrs=slice_.bind(attrs, len(local.shape)))
+        kind = slice_ if op.kind is mesh_rows else concat
+        return op.replace(kind=kind, results=results, attrs=kind.bind(attrs, len(local.shape)))
     box = local_shard(TensorType(attrs["within"], local.dtype, op.results[0].layout), rank).box
     attrs["offset"] = tuple(offset + start for offset, (start, _) in zip(attrs["offset"], box))
     return op.replace(kind=dropout, results=results, attrs=dropout.bind(attrs, len(local.shape)))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from ircli.ir import Literal, Op, Program, Value, dtypes, walk
+from collections.abc import Sequence
+
+from ircli.analysis.kv_cache import find_kv_cache
+from ircli.ir import Input, Literal, Op, Program, Value, dtypes, walk
 
 
 class Activations:
@@ -10,11 +13,15 @@ class Activations:
 
     `weights` maps each value that is one weight in another form, such as its cast or transpose, to that input.
     In a program without parameters, the float matrices that products read second stand in for them.
+    The KV cache is `data`, even where it is a parameter.
     """
 
     def __init__(self, program: Program) -> None:
-        self.weights = {entry.value: entry.value for entry in program.inputs if entry.is_weight} or _guess(program)
-        self.data = {entry.value for entry in program.inputs if not entry.param and entry.value not in self.weights}
+        self.kv_cache = find_kv_cache(program)
+        others = [entry for entry in program.inputs if entry.value not in self.kv_cache.inputs]
+        self.weights = {entry.value: entry.value for entry in others if entry.is_weight} or _guess(others, program.ops)
+        self.data = {entry.value for entry in others if not entry.param and entry.value not in self.weights}
+        self.data |= self.kv_cache.inputs
         self.values: set[Value] = set()
         self.from_data = from_data = set(self.data)
         for op in program.ops:
@@ -41,12 +48,10 @@ def _multiplies_or_looks_up(op: Op) -> bool:
     return any(inner.kind.flop_rule or inner.kind.looks_up for inner in walk([op]))
 
 
-def _guess(program: Program) -> dict[Value, Value]:
-    source = {
-        entry.value: entry.value for entry in program.inputs if dtypes.is_float(entry.value.type.tensors[0].dtype)
-    }
+def _guess(inputs: Sequence[Input], ops: Sequence[Op]) -> dict[Value, Value]:
+    source = {entry.value: entry.value for entry in inputs if dtypes.is_float(entry.value.type.tensors[0].dtype)}
     found = []
-    for op in program.ops:
+    for op in ops:
         if len(op.operands) == len(op.results) == 1 and op.operands[0] in source:
             source[op.results[0]] = source[op.operands[0]]
         elif op.kind.flop_rule:

@@ -10,6 +10,7 @@ from ircli.analysis.dimensions import Dataflow, find_batch, link_by_rule
 from ircli.ir import Op, Program, Site, Value, rule_of
 from ircli.ir.boxes import full_box
 from ircli.ir.dtypes import WIDTH
+from ircli.ir.layout import Axes
 from ircli.ir.rewriting.uses import users_of
 from ircli.ops.elementwise import cast
 from ircli.ops.expert_parallel import TRAVEL
@@ -22,6 +23,10 @@ Dims = list[int | None]  # for each operand and then each result, the dimension 
 
 def crosses_meshes(op: Op) -> bool:
     return op.kind.is_reshard and op.operands[0].layout is not None and op.operands[0].layout.mesh is not op.mesh
+
+
+def sharding_axes(value: Value, dim: int) -> Axes:
+    return value.layout.dim_axes[dim] if value.layout else ()
 
 
 def row_dims(op: Op, position: int, dim: int, batch: int) -> Dims | None:
@@ -73,7 +78,8 @@ class BatchRows:
     """Sorts the ops of a step into three parts.
 
     `early` ops need no weight or no row: they run once, and a micro-batch takes or remakes its rows of them.
-    `body` ops run per micro-batch. Their `sums` over the rows are accumulated, and `late` ops then run once.
+    `body` ops run per micro-batch. Their `sums` over the rows are accumulated, the rows that the step yields are
+    `joined` along their dimension, and `late` ops then run once.
     """
 
     def __init__(self, program: Program, batched: Mapping[Value, int], scatters: bool) -> None:
@@ -82,6 +88,7 @@ class BatchRows:
         self.body: dict[Op, Dims] = {}
         self.late: list[Op] = []
         self.sums: dict[Value, Op] = {}
+        self.joined: dict[Value, int] = {}
         self._rows = dict(batched)
         self._heavy = {entry.value for entry in program.inputs if entry.is_weight}
         self._totals: dict[Value, Op] = {}  # what follows from a sum, with the op that made the sum
@@ -93,8 +100,7 @@ class BatchRows:
                 self._sort(op)
         for output in program.outputs:
             if self.per_micro_batch(output.value):
-                hint = "a step with micro-batches yields only what is summed over the batch"
-                raise InputError(f"output {output.name!r} has a row for each sample", output.location, hint)
+                self.joined[output.value] = self._rows[output.value]
 
     def per_micro_batch(self, value: Value) -> bool:
         return value in self._rows and value in self._heavy
@@ -107,6 +113,9 @@ class BatchRows:
         heavy = not self._heavy.isdisjoint(op.results)
         if source := next((self._totals[value] for value in reads if value in self._totals), None):
             return self._add_late(op, source)
+        if self._moves_yielded_rows(op):
+            self.joined[op.operands[0]], self._totals[op.results[0]] = self._rows[op.operands[0]], op
+            return self.late.append(op)
         if op.regions and with_rows and heavy:
             hint = "set train.micro_batches=1"
             raise InputError(f"micro-batches cannot pass through this `{op.kind.name}`", op.location, hint)
@@ -119,6 +128,15 @@ class BatchRows:
             self.early.append(op)
         else:
             self._add_to_body(op, dims)
+
+    def _moves_yielded_rows(self, op: Op) -> bool:
+        """Rows that change ranks only to be yielded do so once, and each rank can still split its own."""
+        if not self._only_yields(op) or not self.per_micro_batch(value := op.operands[0]):
+            return False
+        return sharding_axes(value, self._rows[value]) != sharding_axes(op.results[0], self._rows[value])
+
+    def _only_yields(self, op: Op) -> bool:
+        return op.kind.is_reshard and all(map(self._only_yields, self._users[op.results[0]]))
 
     def _row_dims(self, op: Op, with_rows: Sequence[tuple[int, int]]) -> Dims | None:
         """Where the op has the rows, if that suits all operands that have any, and it treats every row alike."""

@@ -22,13 +22,15 @@ def export_model(
     weights: bool = False,
     labels: bool = True,
     dtype: str | None = None,
+    decode: bool = False,
 ) -> None:
     """Writes the `.pt2` of a model on the hub, or in a folder. The keywords are `ircli export`'s options."""
     if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
         raise InputError(f"exporting needs {' and '.join(missing)}", hint=f"pip install {' '.join(missing)}")
     loaded = load_model(str(model), weights, dtype)
     try:
-        content = export_bytes(loaded, example_inputs(loaded, batch, length, labels))
+        inputs = make_decode_step(loaded, batch, length) if decode else example_inputs(loaded, batch, length, labels)
+        content = export_bytes(loaded, inputs)
     except InputError as error:
         raise error.at(Location(str(model))) from None
     except Exception as error:
@@ -72,9 +74,7 @@ def example_inputs(model: Any, batch: int, length: int, labels: bool) -> dict[st
         size = getattr(config, "image_size", 224)
         inputs = {"pixel_values": torch.randn(batch, config.num_channels, size, size, generator=random).to(model.dtype)}
     elif model.main_input_name == "input_ids":
-        positions = getattr(config, "max_position_embeddings", None) or length
-        if length > positions and not getattr(config, "rope_parameters", None):
-            raise InputError(f"this model has only {positions} positions", hint=f"give --length {positions} or less")
+        _check_length(config, length)
         inputs = {"input_ids": below(config.vocab_size, batch, length)}
         if config.is_encoder_decoder or not model.can_generate():
             inputs["attention_mask"] = torch.ones(batch, length, dtype=torch.int64)
@@ -90,6 +90,46 @@ def example_inputs(model: Any, batch: int, length: int, labels: bool) -> dict[st
         classes = config.num_labels if "Classification" in task or not per_token else config.vocab_size
         inputs["labels"] = below(classes, batch, length) if per_token else below(classes, batch)
     return inputs
+
+
+def make_decode_step(model: Any, batch: int, length: int) -> dict[str, Any]:
+    """Gives the model a static cache as buffers, and a `forward` for one token per row. Returns example inputs."""
+    import torch
+    from transformers import cache_utils as caches
+
+    config, forward = model.config.get_text_config(), model.eval().forward
+    if not model.can_generate() or config.is_encoder_decoder or model.main_input_name != "input_ids":
+        raise InputError("--decode needs a decoder of tokens with a head, such as a causal language model")
+    _check_length(config, length)
+    kinds = [type(layer) for layer in caches.StaticCache(config, length).layers]
+    if not set(kinds) <= {caches.StaticLayer, caches.StaticSlidingWindowLayer}:
+        raise InputError("--decode needs a model whose layers keep keys and values, and no other state")
+    layers = [caches.StaticLayer(length) for _ in kinds]  # a sliding window is left to the mask
+    keyword = "cache" if "cache" in signature(forward).parameters else "past_key_values"  # transformers renamed it
+
+    def step(input_ids: Any, position: Any) -> Any:
+        for layer, state in zip(layers, model.kv_cache):
+            layer.keys, layer.values, layer.cumulative_length = state.keys, state.values, position.clone()
+        return forward(input_ids=input_ids, use_cache=True, **{keyword: caches.Cache(layers=layers)}).logits
+
+    inputs = {"input_ids": torch.zeros(batch, 1, dtype=torch.int64), "position": torch.tensor(0)}
+    model.kv_cache = torch.nn.ModuleList()
+    with torch.no_grad():  # the first step gives each layer's cache its shape
+        step(**{name: x.to(model.device) for name, x in inputs.items()})
+    if not all(layer.is_initialized for layer in layers):
+        raise InputError("--decode needs a model that keeps keys and values in a cache of transformers")
+    for layer in layers:
+        model.kv_cache.append(state := torch.nn.Module())
+        state.register_buffer("keys", torch.zeros_like(layer.keys))
+        state.register_buffer("values", torch.zeros_like(layer.values))
+    model.forward = step
+    return inputs
+
+
+def _check_length(config: Any, length: int) -> None:
+    positions = getattr(config, "max_position_embeddings", None) or length
+    if length > positions and not getattr(config, "rope_parameters", None):
+        raise InputError(f"this model has only {positions} positions", hint=f"give --length {positions} or less")
 
 
 def export_bytes(model: Any, inputs: dict[str, Any]) -> bytes:

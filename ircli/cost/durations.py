@@ -19,6 +19,7 @@ from ircli.ops.attention import causal_share
 from ircli.ops.collectives import is_asynchronous
 from ircli.ops.indexing import update_slice
 from ircli.ops.scheduling import call, function
+from ircli.ops.shape import concat
 
 
 class Durations:
@@ -79,6 +80,8 @@ class Durations:
         return max(moving, (flops_of(op) + 2 * cluster.ramp * elements) / (peak * cluster.efficiency.products))
 
     def _moved_bytes(self, op: Op) -> int:
+        if op.kind is concat and op.results[0] in self._overwriting():
+            return 0
         if op in self._fused:
             return self._fused[op].nbytes
         if viewed_operands(op) or op.kind.accepts_stacks:

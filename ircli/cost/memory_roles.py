@@ -6,11 +6,18 @@ from collections.abc import Sequence
 
 from ircli.analysis.aliasing import viewed_operands
 from ircli.analysis.functions import Functions
+from ircli.analysis.kv_cache import find_kv_cache
 from ircli.ir import Input, Literal, Op, Program, Value
 from ircli.ops.elementwise import add, cast, divide, multiply
 from ircli.ops.scheduling import call
 
-ROLES = PARAMS, GRADIENTS, OPTIMIZER, ACTIVATIONS = ("params", "gradients", "optimizer", "activations")
+ROLES = ("params", "gradients", "optimizer", "kv_cache", "activations")
+PARAMS, GRADIENTS, OPTIMIZER, KV_CACHE, ACTIVATIONS = ROLES
+
+
+def by_role(split: Sequence[int]) -> dict[str, int]:
+    """Only a step that has a KV cache lists it."""
+    return {role: nbytes for role, nbytes in zip(ROLES, split) if nbytes or role != KV_CACHE}
 
 
 class Roles:
@@ -18,6 +25,7 @@ class Roles:
 
     def __init__(self, program: Program, functions: Functions) -> None:
         self._functions = functions
+        self._kv_cache = find_kv_cache(program)
         self._read_by_model: set[Value] = set()
         self._read_by_optimizer: set[Value] = set()
         for op in program.walk():
@@ -28,6 +36,8 @@ class Roles:
         self._trace_back(program.ops)
 
     def of_input(self, entry: Input) -> str:
+        if entry.value in self._kv_cache.inputs:
+            return KV_CACHE
         trained = entry.param and not entry.stop_gradient
         for_optimizer = entry.value in self._read_by_optimizer and entry.value not in self._read_by_model
         if entry.name.startswith("optimizer.") or (for_optimizer and not trained):
@@ -38,6 +48,8 @@ class Roles:
         """`operands` are the roles of the tensors that the op reads."""
         if op.origin.phase == "optimizer":
             return GRADIENTS if GRADIENTS in operands and _passes_on(op) else OPTIMIZER
+        if result in self._kv_cache.written:
+            return KV_CACHE
         if set(operands) == {PARAMS}:
             return PARAMS
         return GRADIENTS if result in self._gradients else ACTIVATIONS

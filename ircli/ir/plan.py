@@ -163,6 +163,12 @@ class Train(Section):
     precision: FloatDtype | None = key(None, "The float dtype to compute in.")
 
 
+class Serve(Section):
+    precision: FloatDtype | None = key(
+        None, "The float dtype to hold the weights and the KV cache in, and to compute in."
+    )
+
+
 class Parallel(Section):
     data: Sequence[str] = key((), "The mesh axis that shards the batch, or a list of them.", "dp")
     context: str | None = key(None, "The axis that shards the tokens of a sequence.", "cp")
@@ -202,6 +208,7 @@ class Plan(Section):
     )
     stages: Stages | None = key(None, "Splits the program into the stages of a pipeline.", "{axis: pp}")
     train: Train = key(Train(), "Makes the program one training step.", "{loss: out0, optimizer: {kind: sgd, lr: 0.1}}")
+    serve: Serve = key(Serve(), "For a program that does not train.", "{precision: bf16}")
 
     def without_train(self, *names: str) -> Self:
         """Without these keys of `train`, and without that section if it has no others."""

@@ -54,6 +54,21 @@ def _(x: TensorType, axis: int, start: int, stop: int, blocks: int) -> TensorTyp
     return x.reshaped(resize_dim(x.shape, axis, count_rows(x.shape[axis], start, stop, blocks)))
 
 
+mesh_join_rows = OpDef(
+    "mesh.join_rows",
+    "xs...",
+    "The whole batch from its micro-batches, which are concatenated in each of the `blocks` shards along `axis`.",
+    {"axis": AXIS, "blocks": POSITIVE},
+)
+
+
+@mesh_join_rows.types
+def _(*xs: TensorType, axis: int, blocks: int) -> TensorType:
+    if len({(x.dtype, x.ndim, resize_dim(x.shape, axis, 0)) for x in xs}) > 1:
+        raise IllFormed(f"the types must agree except along axis {axis}")
+    return xs[0].reshaped(resize_dim(xs[0].shape, axis, sum(x.shape[axis] for x in xs)))
+
+
 mesh_dropout = OpDef(
     "mesh.dropout",
     "x, step?",

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import lcm
 from typing import NamedTuple
 
-from ircli.analysis.batch_rows import BatchRows
+from ircli.analysis.batch_rows import BatchRows, sharding_axes
 from ircli.ir import Builder, Layout, TensorType, Value, rule_of
-from ircli.ir.layout import Axes
 from ircli.ir.mesh import count_shards
-from ircli.ops.scheduling import count_rows, mesh_rows
-from ircli.ops.shape import resize_dim, slice_
+from ircli.ops.scheduling import count_rows, mesh_join_rows, mesh_rows
+from ircli.ops.shape import concat, resize_dim, slice_
 from ircli.ops.structure import mesh_exchange, mesh_slice
 from ircli.sharding.reshard.halo import can_exchange_halo
 from ircli.support.errors import InputError, Location
@@ -49,12 +49,30 @@ class Rows(NamedTuple):
         (made,) = builder.emit(slice_, [value], attrs, types=[part])
         if can_exchange_halo(rule_of(builder.ops[-1]), axes):
             return made
-        assert value.layout  # the slice above is left unread
-        dims = tuple(() if index == dim else own for index, own in enumerate(value.layout.dim_axes))
-        gathered = Layout(value.layout.mesh, dims, value.layout.partial)
+        gathered = _with_all_rows(value, dim)  # the slice above is left unread
         whole = builder.emit(mesh_exchange, [value], types=[value.tensor.laid_out(gathered)])
         sliced = builder.emit(slice_, whole, attrs, types=[part.laid_out(gathered)])
         return builder.emit(mesh_slice, sliced, types=[part])[0]
+
+
+def join_rows(builder: Builder, parts: Sequence[Value], whole: Value, dim: int, blocks: int) -> Value:
+    """The value of the whole batch from each micro-batch's part, in the same layout."""
+    axes = sharding_axes(whole, dim)
+    if count_shards(axes) == blocks:
+        return builder.emit(mesh_join_rows, parts, {"axis": dim, "blocks": blocks}, types=[whole.type])[0]
+    (made,) = builder.emit(concat, parts, {"axis": dim}, types=[whole.type])
+    if can_exchange_halo(rule_of(builder.ops[-1]), axes) and all(part.shape[dim] > 1 for part in parts):
+        return made
+    gathered = _with_all_rows(whole, dim)  # the concatenation above is left unread
+    parts = [builder.emit(mesh_exchange, [part], types=[part.tensor.laid_out(gathered)])[0] for part in parts]
+    joined = builder.emit(concat, parts, {"axis": dim}, types=[whole.tensor.laid_out(gathered)])
+    return builder.emit(mesh_slice, joined, types=[whole.type])[0]
+
+
+def _with_all_rows(value: Value, dim: int) -> Layout:
+    assert value.layout
+    dims = tuple(() if index == dim else own for index, own in enumerate(value.layout.dim_axes))
+    return Layout(value.layout.mesh, dims, value.layout.partial)
 
 
 def split_rows(rows: BatchRows, count: int, where: Location) -> list[Rows]:
@@ -86,7 +104,3 @@ def split_rows(rows: BatchRows, count: int, where: Location) -> list[Rows]:
     if whole_rows and not others:
         return [Rows(start, stop, shards, batch) for start, stop in spans]
     return [Rows(start * shards, min(stop * shards, batch), 1, batch) for start, stop in spans]
-
-
-def sharding_axes(value: Value, dim: int) -> Axes:
-    return value.layout.dim_axes[dim] if value.layout else ()

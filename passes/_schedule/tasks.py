@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from ircli.analysis.batch_rows import BatchRows, Dims, crosses_meshes, depends_on_position, row_dims, site_of
+from ircli.analysis.batch_rows import (
+    BatchRows,
+    Dims,
+    crosses_meshes,
+    depends_on_position,
+    row_dims,
+    sharding_axes,
+    site_of,
+)
 from ircli.ir import Block, Builder, Literal, Mesh, Op, Program, Value
 from ircli.ir.attrs import freeze
 from ircli.ops.elementwise import add
@@ -10,7 +18,7 @@ from ircli.ops.nn import dropout
 from ircli.ops.scheduling import mesh_dropout
 from ircli.support.errors import InputError
 
-from .micro_batches import Rows, sharding_axes
+from .micro_batches import Rows
 
 _LONGEST_REMAKE = 100  # ops in a row; what lies behind them is sliced instead
 
@@ -23,7 +31,7 @@ class Task:
         self.ops: list[Op] = []
         self.sends: list[Op] = []
         self.needs: dict[Task, None] = {}
-        self.shared: list[Value] = []  # what other tasks and transfers read
+        self.shared: list[Value] = []  # what other tasks and transfers read, and the step yields
         self.weights: Task | None = None
 
 
@@ -32,6 +40,8 @@ def split_into_tasks(rows: BatchRows, splits_backward: bool) -> list[Task]:
     sorter = _Sorter(splits_backward)
     for op, dims in rows.body.items():
         sorter.add(op, dims)
+    for value in filter(sorter.producer.__contains__, rows.joined):
+        sorter.producer[value].shared.append(value)
     for task in sorter.tasks:
         task.shared = list(dict.fromkeys(task.shared))
         task.needs = {other: None for other in task.needs if other.ops}

@@ -13,7 +13,7 @@ from ircli.cost.bubble import bubble_of
 from ircli.cost.cluster import Cluster
 from ircli.cost.flops import flops_of
 from ircli.cost.memory import Memory, memory_of
-from ircli.cost.memory_roles import ROLES
+from ircli.cost.memory_roles import by_role
 from ircli.cost.op_counts import Amount, Tally, total_charge
 from ircli.cost.step_time import Estimate, estimate_step
 from ircli.cost.timeline import StandIn
@@ -159,7 +159,7 @@ class CostSummary:
     @property
     def memory(self) -> dict[str, int]:
         """What the peak is made of."""
-        return dict(zip(ROLES, self.fullest.memory.split))
+        return by_role(self.fullest.memory.split)
 
     @cached_property
     def bubble(self) -> float | None:

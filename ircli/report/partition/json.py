@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ircli.cost.memory_roles import ROLES
+from ircli.cost.memory_roles import by_role
 from ircli.cost.traffic import Collective, loop_note
 from ircli.formats.native.text import Printer
 from ircli.ir import Op, Shard
@@ -66,7 +66,7 @@ def _class(report: PartitionSummary, alike: ClassSummary) -> Document:
         "recv_bytes": alike.traffic.recv_bytes if alike.is_local else None,
         "matmul_flops": cost and cost.figures.matmul_flops,
         "peak_memory_bytes": cost and cost.memory.peak,
-        "memory": cost and dict(zip(ROLES, cost.memory.split)),
+        "memory": cost and by_role(cost.memory.split),
         "collectives": list(map(_collective, alike.traffic.collectives)),
         "notes": list(map(loop_note, alike.traffic.unknown_loops)),
         "shapes": list(map(_shape, alike.ports() + alike.values(report.last_shared))),

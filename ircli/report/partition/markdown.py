@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import chain, pairwise
 from typing import TypeVar
 
-from ircli.cost.memory_roles import ROLES
+from ircli.cost.memory_roles import ROLES, by_role
 from ircli.report.collective_table import Row
 from ircli.report.cost.bars import describe_busiest
 from ircli.report.markdown import code, prose, table
@@ -191,15 +191,16 @@ class _Page:
         for alike in self.report.classes:
             holders.setdefault(self.cost.costs[alike.first].memory.split, []).extend(alike.ranks)
         splits = list(holders) if len(holders) <= self.most else sorted(holders, key=sum, reverse=True)
+        roles = by_role([max(parts) for parts in zip(*splits)])
         yield "## Memory"
         yield from self.table(
-            ["ranks", "peak", *ROLES],
-            "<" + ">" * (1 + len(ROLES)),
+            ["ranks", "peak", *roles],
+            "<" + ">" * (1 + len(roles)),
             splits,
             lambda split: [
                 format_ranks(holders[split], 3),
                 format_bytes(sum(split)),
-                *(format_bytes(part) if part else "" for part in split),
+                *(format_bytes(part) if part else "" for role, part in zip(ROLES, split) if role in roles),
             ],
         )
 

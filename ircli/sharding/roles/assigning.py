@@ -174,7 +174,8 @@ class _Assigner:
                 counts[self.model.activations.weights[operand]] = gcd(units or axis.size, axis.size)
         if set(counts.values()) == {1}:
             return False
-        for weight, dim in width.weights.items():
+        cache = {x: dim for x, dim in width.reach.dims.items() if x in self.model.activations.kv_cache.inputs}
+        for weight, dim in (width.weights | cache).items():
             count = counts.get(weight, min(counts.values(), default=axis.size))
             if len(weight.shape) > 1 or weight in counts:
                 self.want("tensor", weight, dim, (axis.split(count)[0],) if count > 1 else ())

@@ -26,14 +26,15 @@ class Model:
 
     @cached_property
     def entries(self) -> list[Value]:
-        """The inputs that meet a weight, such as the ids of the tokens, or an image."""
+        """The inputs that meet a weight, such as the ids of the tokens or an image, and the KV cache."""
         activations = self.activations
         reaching = {value for op in self.program.ops if activations.weight_read_by(op) for value in op.operands}
         for op in reversed(self.program.ops):
             if any(value in reaching and value not in activations for value in op.results):
                 reaching.update(op.reads())
         data = [value for value in self.inputs if value in activations.data]
-        return [value for value in data if value in reaching] or data
+        met = [value for value in data if value in reaching and value not in activations.kv_cache.inputs]
+        return met + [value for value in data if value in activations.kv_cache.inputs] if met else data
 
     @cached_property
     def products(self) -> dict[Op, Value]:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
-from ircli.cost.memory_roles import ROLES
 from ircli.cost.step_time import ASSUMPTIONS, Estimate
 from ircli.formats.native.text import Printer
 from ircli.ir import Program
@@ -126,7 +125,7 @@ def _memory(report: CostSummary, estimate: Estimate, rows: Sequence[BarRow], pic
         )
         for index, row in enumerate(rows)
     ]
-    return _section("memory", "Memory", *panels, beside=[picker.menu(), charts.legend(ROLES)])
+    return _section("memory", "Memory", *panels, beside=[picker.menu(), charts.legend(list(report.memory))])
 
 
 def _collectives(report: CostSummary) -> Element:
