@@ -76,13 +76,17 @@ def _for_serving(program: Program, dtype: str) -> Program:
         raise no_effect_error(program, key, "train.precision keeps master weights in f32", "give one of the two")
     activations = Activations(program)
     cache = activations.kv_cache
-    read = (activations.weight_read_by(op) for op in program.ops if op.kind.flop_rule or op.kind.looks_up)
-    weights = {activations.weights[value] for value in read if value}
-    weights |= {entry.value for entry in program.inputs if entry.is_trained} - cache.inputs
-    updated = {output.name for output in program.outputs if output.update}
-    if name := next((each.name for each in program.inputs if each.value in weights and each.name in updated), None):
-        raise no_effect_error(program, key, f"the program updates its weight {name}", "leave the key out")
-    held = {value: dtype for value in weights | cache.inputs if is_differentiable(value)}
+    read: set[Value] = set()
+    for op in reversed(program.ops):
+        is_form = len(op.operands) == 1 and not read.isdisjoint(op.results)
+        if op.kind.flop_rule or op.kind.looks_up or is_form:
+            read.update(op.operands)
+    weights = (entry for entry in program.inputs if entry.value in activations.weights)
+    names = {entry.name for entry in weights if entry.is_trained or entry.value in read}
+    if updated := next((output.name for output in program.outputs if output.update and output.name in names), None):
+        raise no_effect_error(program, key, f"the program updates its weight {updated}", "leave the key out")
+    names.update(entry.name for entry in program.inputs if entry.value in cache.inputs)
+    held = {entry.value: dtype for entry in program.inputs if entry.name in names and is_differentiable(entry.value)}
     return _Mixer(program, dtype, held, cache.written if cache.inputs <= held.keys() else ()).mix(key)
 
 

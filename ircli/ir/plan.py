@@ -164,9 +164,7 @@ class Train(Section):
 
 
 class Serve(Section):
-    precision: FloatDtype | None = key(
-        None, "The float dtype to hold the weights and the KV cache in, and to compute in."
-    )
+    precision: FloatDtype | None = key(None, "The float dtype of the weights, the KV cache and the products.")
 
 
 class Parallel(Section):

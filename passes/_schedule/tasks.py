@@ -13,6 +13,7 @@ from ircli.analysis.batch_rows import (
 )
 from ircli.ir import Block, Builder, Literal, Mesh, Op, Program, Value
 from ircli.ir.attrs import freeze
+from ircli.ops.creation import arange
 from ircli.ops.elementwise import add
 from ircli.ops.nn import dropout
 from ircli.ops.scheduling import mesh_dropout
@@ -165,12 +166,20 @@ class Step:
         for op in rows.early:
             if len(op.operands) == 1 and (op.operands[0] in params or op.operands[0] in self.views):
                 self.views.update(() if op.regions or crosses_meshes(op) else op.results)
+        # An op in blocks numbers them. The proof knows those numbers only once it has met the op, so they stay with it.
+        self.numbers: set[Value] = set()
+        in_parts = {op.origin for op in rows.body if op.origin.reason}
+        for op in rows.early:
+            operands = [value for value in op.operands if not isinstance(value, Literal)]
+            if op.origin in in_parts and (self.numbers.issuperset(operands) if operands else op.kind is arange):
+                self.numbers.update(() if crosses_meshes(op) else op.results)
 
     def remake(self, value: Value, dim: int | None) -> tuple[Op | None, Dims]:
         """The op that a task repeats on its own rows, to spare keeping the value for the whole batch."""
         op = self.producers.get(value)
         if op is None or dim is None:
-            return (op, [None] * (1 + len(op.results))) if op and value in self.views else (None, [])
+            is_remade = value in self.views or value in self.numbers
+            return (op, [None] * len(op.operands + op.results)) if op and is_remade else (None, [])
         batch = self.rows.batch
         dims = None if op.kind.is_reshard else row_dims(op, len(op.operands) + op.results.index(value), dim, batch)
         if dims is None or depends_on_position(op, dims, batch):

@@ -31,7 +31,7 @@ HUB = r"gpt2|smol"
 FRAMEWORKS = {
     HUB: "transformers",
     r"paddle_mean\.py": "paddle",
-    r"llama\.py|report large": "transformers",
+    r"llama\.py|report large|decode\.": "transformers",
     r"ircli (capture|check)|mended|kept|--backend torch": "torch",
 }
 
