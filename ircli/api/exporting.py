@@ -104,7 +104,7 @@ def make_decode_step(model: Any, batch: int, length: int) -> dict[str, Any]:
     kinds = [type(layer) for layer in caches.StaticCache(config, length).layers]
     if not set(kinds) <= {caches.StaticLayer, caches.StaticSlidingWindowLayer}:
         raise InputError("--decode needs a model whose layers keep keys and values, and no other state")
-    layers = [caches.StaticLayer(length) for _ in kinds]  # a sliding window is left to the mask
+    layers: list[Any] = [caches.StaticLayer(length) for _ in kinds]  # a sliding window is left to the mask
     keyword = "cache" if "cache" in signature(forward).parameters else "past_key_values"  # transformers renamed it
 
     def step(input_ids: Any, position: Any) -> Any:
