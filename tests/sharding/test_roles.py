@@ -82,6 +82,18 @@ def test_sequence_parallelism_gathers_each_blocks_input_again():
     assert on_activations(rank, "backward") == {"reduce_scatter tp": 3, "all_gather tp": 6}
 
 
+@pytest.mark.parametrize("micro_batches", [1, 2])
+def test_a_weights_gradient_stays_sharded_when_its_input_is_recomputed(micro_batches):
+    """With many tokens, a partial gradient would move fewer bytes than a gather, and be whole on every rank."""
+    train = f", recompute: selective, micro_batches: {micro_batches}"
+    text = DECODER.format(
+        projections=PROJECTIONS["apart"].format(kv=16), parallel="{tensor: tp, sequence: true}", train=train
+    )
+    rank = ircli.partition(program(text.replace("[4, 8", "[4, 512"), "tp=4"))[0]
+    assert not [op for op in rank.walk() if op.kind.communicates and op.operands[0].shape in ((48, 16), (16, 16))]
+    assert "all_to_all tp" not in collectives(rank)
+
+
 def test_ranks_share_a_key_head_where_there_are_too_few():
     ranks = proved_ranks(decoder("tp=4", "{tensor: tp}", key_heads=2))
     assert [boxes(rank, "b")[0][0] for rank in ranks] == [(0, 4), (0, 4), (4, 8), (4, 8)]

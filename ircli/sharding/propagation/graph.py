@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ircli.analysis.varying import Varying
 from ircli.ir import Axis, Layout, Mesh, Op, Output, Program, Shape, StackType, Value, rule_of
@@ -45,6 +45,7 @@ class LayoutGraph:
         data = (self.layout(entry.value) for entry in program.inputs if not entry.param)
         self.batch_axes = {axis.name for layout in data for axes in layout.dim_axes[:1] for axis in axes}
         self.accumulates = program.plan.train.micro_batches > 1
+        self.regathered = program.plan.train.regather
         self.first_free_dim = 1 if self.accumulates else 0  # micro-batches split dimension 0
         self.detours_from = self.first_free_dim if detours else None
         self.halos, self.could_exchange_halo = halos, False
@@ -207,6 +208,8 @@ class LayoutGraph:
             stays += [(index, -3, axis) for axis in declared.dim_axes[-3]] if declared and declared.dims else []
         if op.kind is segment_sum:
             stays += [(len(op.operands), 0, axis) for axis in self.table_axes.get(op.results[0].shape, ())]
+        if op.kind.flop_rule and op.origin.phase == "backward" and self.weights.isdisjoint(op.operands):
+            stays += self.widths_that_stay(op)
         if not op.kind.flop_rule and not self.accumulates:
             return tuple(stays)
         for index, value in enumerate(op.operands):
@@ -221,6 +224,16 @@ class LayoutGraph:
                 if op.kind is cast:
                     stays += [(index, None, axis) for axis, _ in layout.partial if axis.name in self.batch_axes]
         return tuple(stays)
+
+    def widths_that_stay(self, op: Op) -> Iterator[tuple[int, int, Axis]]:
+        """A weight's gradient is made in shards. As a partial sum it would be whole on each rank, in each micro-batch."""
+        if len(op.results) > 1 or len(op.results[0].shape) != 2:
+            return
+        rule = rule_of(op)
+        for index, value in enumerate(op.operands):
+            for dim, axes in enumerate(self.layout(value).dim_axes if value in self.edges else ()):
+                if rule.operands[index][dim] in rule.results[0]:
+                    yield from ((index, dim, axis) for axis in axes if self.accumulates or axis.name in self.regathered)
 
     def add_regions(self, op: Op) -> Op:
         """All that may become one result has one layout, in every branch and iteration."""
