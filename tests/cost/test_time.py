@@ -233,7 +233,7 @@ def test_a_bad_cluster_file_gets_a_located_error(cli, model, old, new, words):
 
 
 def test_the_built_in_clusters(cli, model):
-    assert [row["name"] for row in cli("list", "clusters", "--json").json] == "a100 b200 h100 h200 mi300x".split()
+    assert [row["name"] for row in cli("list", "clusters", "--json").json] == ["a100", "b200", "h100", "h200", "mi300x"]
     a100, h100 = (ircli.report_cost(ircli.load(model(1)), cluster=name).estimate for name in ("a100", "h100"))
     assert a100.step_time > h100.step_time
     assert "did you mean 'h100'" in cli("report", "model.ir", "--cluster", "h10").err

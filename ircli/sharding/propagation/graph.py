@@ -226,7 +226,7 @@ class LayoutGraph:
         return tuple(stays)
 
     def widths_that_stay(self, op: Op) -> Iterator[tuple[int, int, Axis]]:
-        """A weight's gradient is made in shards. As a partial sum it would be whole on each rank, in each micro-batch."""
+        """A weight's gradient is made in shards: as a partial sum it would be whole on every rank."""
         if len(op.results) > 1 or len(op.results[0].shape) != 2:
             return
         rule = rule_of(op)
