@@ -113,7 +113,10 @@ def _split_evenly(totals: Sequence[int], count: int) -> list[int]:
             starts.append(bisect_left(totals, totals[starts[-1]] - limit))
         return starts[:0:-1]
 
-    limit = bisect_left(range(totals[-1] + 1), True, key=lambda limit: earliest_starts(limit)[0] == 0)
+    too_low, limit = -1, totals[-1]  # flops exceed the 63 bits that `bisect` takes
+    while limit - too_low > 1:
+        middle = (too_low + limit) // 2
+        too_low, limit = (middle, limit) if earliest_starts(middle)[0] else (too_low, middle)
     chosen = [0]
     for run, earliest in enumerate(earliest_starts(limit)[1:], 1):
         done = totals[chosen[-1]]
