@@ -9,6 +9,7 @@ from ircli.ops import (  # noqa: F401
     control,
     convolution,
     creation,
+    device,
     elementwise,
     expert_parallel,
     experts,

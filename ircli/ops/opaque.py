@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from ircli.ir import IllFormed, OpDef, Sym, TensorType, Type
+import re
+
+from ircli.ir import IllFormed, Op, OpDef, Sym, TensorType, Type
 from ircli.ir.attrs import STRING
 from ircli.ops.elementwise import identity, pointwise_factors
 from ircli.support.errors import InputError
@@ -31,6 +33,22 @@ OPAQUE_OPS = (opaque, opaque_pure)
 def _(results: tuple[Type, ...], *operands: Type, **attrs: str) -> None:
     if not results or not all(isinstance(result, TensorType) for result in results):
         raise IllFormed("needs the shapes and dtypes of its results written out")
+
+
+_PRODUCTS = re.compile(r"mm(?![a-z])|mv\b|dot|matmul|conv(?!ert)|attention|linear\b|rnn|lstm|gru|linalg|dist|transformer")
+
+
+def may_hide_products(op: Op) -> bool:
+    """ATen's operators tell by their names, and another library's may do anything. Data and draws have no namespace."""
+    if op.kind not in OPAQUE_OPS:
+        return False
+    library, found, name = op.attrs["target"].partition("::")
+    return bool(found) and (library not in ("aten", "profiler") or bool(_PRODUCTS.search(name)))
+
+
+def is_uninitialised(op: Op) -> bool:
+    """Whether the op stands for memory that is there already, and so takes no time."""
+    return op.kind is opaque and bool(re.fullmatch(r"data|aten::(new_)?empty.*", op.attrs["target"]))
 
 
 lost_gradient = OpDef(

@@ -361,7 +361,7 @@ def computes(kind):
         or kind.regions
         or kind.accepts_stacks
         or kind.result_check
-        or kind.name == "misuse"
+        or kind.name in ("misuse", "allocate", "free", "on_stream")
     ):
         return False
     if kind.name.startswith(("mesh.", "manual.")):  # `to-local` replaces these

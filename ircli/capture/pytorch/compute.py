@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ircli.capture.pytorch.attention import describe_attention, record_attention
 from ircli.capture.pytorch.functionalize import Memory, emit_opaque
 from ircli.capture.pytorch.operators import Operator, describe_operator
 from ircli.capture.pytorch.tensors import DTYPES, Window, has_storage, list_tensors, type_of
@@ -52,7 +53,8 @@ def _place_results(count: int, output_mask: Sequence[bool] | None) -> Iterator[S
 
 
 class Compute:
-    def __init__(self, translator: Translator, memory: Memory) -> None:
+    def __init__(self, translator: Translator, memory: Memory, joins_attention: bool = False) -> None:
+        self._joins_attention = joins_attention
         self._translator, self._memory, self._builder = translator, memory, translator.builder
 
     def record(
@@ -62,6 +64,9 @@ class Compute:
         if torch.Tag.inplace_view in function.tags or function is _ATEN.record_stream.default:  # no element moves
             return
         self._builder.stem = function._opname.strip("_")
+        if self._joins_attention and (attrs := describe_attention(function, args, kwargs)) is not None:
+            record_attention(self._builder, self._memory, function, args, kwargs, results, attrs)
+            return
         operator = describe_operator(function)
         if operator.target in _WRAPPERS:
             operator = describe_operator(_WRAPPERS[operator.target])

@@ -17,8 +17,14 @@ from torch.utils.data import dataloader
 from ircli.capture.link import Link
 from ircli.capture.locations import find_user_line
 from ircli.capture.patching import patch
+from ircli.capture.pytorch.accelerator.imports import after_import
 from ircli.capture.pytorch.tensors import has_storage, list_tensors
 from ircli.formats.pytorch.aten import Unsupported
+from ircli.formats.pytorch.aten.history import find_producer
+from ircli.ir import Literal, Sym
+from ircli.ops.creation import arange
+from ircli.ops.elementwise import add, identity
+from ircli.ops.shape import broadcast_to, reshape
 
 HINT = "capture it without --fake, on a smaller model if need be"
 LACKS_DATA = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
@@ -49,7 +55,8 @@ def forget(tensor: torch.Tensor) -> None:
         tensor.fake_mode.fake_tensor_converter.invalidate_constant_aliases(tensor.constant)
 
 
-def take_over_data(link: Link) -> None:
+def take_over_data(link: Link, read: Callable[[torch.Tensor], Sym]) -> None:
+    """`read` gives the recorded value of a tensor."""
     _FakeMode(allow_non_fake_inputs=True).__enter__()
     unknown = _unknown_number(lambda *_: refuse(link))
 
@@ -62,6 +69,7 @@ def take_over_data(link: Link) -> None:
     _keep_meshes_real()
     _keep_loaders_real()
     _keep_ddp_bookkeeping_real()
+    after_import("transformers.masking_utils", partial(_keep_attention_causal, read))
 
 
 class _FakeMode(fake_tensor.FakeTensorMode):  # type: ignore[misc]
@@ -102,6 +110,30 @@ def _keep_ddp_bookkeeping_real() -> None:
     patch("_verify_params_across_processes", dist)(agree)
     for name in ("__init__", "_rebuild_buckets", "_set_static_graph"):
         patch(name, dist.Reducer)(agree)
+
+
+def _keep_attention_causal(read: Callable[[torch.Tensor], Sym], masking: Any) -> None:
+    """transformers takes fake positions for those of packed sequences, and builds a mask that a real run has not."""
+    if not hasattr(masking, "find_packed_sequence_indices"):
+        return
+
+    @patch("find_packed_sequence_indices", masking)
+    def _(original: Any, position_ids: torch.Tensor) -> Any:
+        with torch._C.DisableTorchFunction():
+            positions = read(position_ids)
+        return None if _counts_up(positions, positions.shape[-1]) else original(position_ids)
+
+
+def _counts_up(x: Sym, length: int) -> bool:
+    """Whether each row is an `arange`, or one plus a number."""
+    if x.shape[-1:] != (length,):
+        return False
+    if find_producer(x, arange):
+        return True
+    for op in filter(None, (find_producer(x, kind) for kind in (reshape, broadcast_to, identity, add))):
+        tensors = [value for value in op.operands if not isinstance(value, Literal)]
+        return len(tensors) == 1 and _counts_up(x.builder.sym(tensors[0]), length)
+    return False
 
 
 def _unknown_number(decide: Callable[..., NoReturn]) -> object:

@@ -23,11 +23,13 @@ from ircli.capture.pytorch.accelerator import explain_error, run_operator, take_
 from ircli.capture.pytorch.accelerator.graphs import capture_operator, graphs
 from ircli.capture.pytorch.accelerator.kernels import find_reference
 from ircli.capture.pytorch.accelerator.placement import DeviceArguments
+from ircli.capture.pytorch.attention import describe_attention
 from ircli.capture.pytorch.compute import Compute
 from ircli.capture.pytorch.distributed.async_work import Transport
 from ircli.capture.pytorch.distributed.c10d import OPERATORS, C10dRecorder
 from ircli.capture.pytorch.distributed.groups import take_over_groups
 from ircli.capture.pytorch.functionalize import Memory
+from ircli.capture.pytorch.marks import Marks, take_over_allocations
 from ircli.capture.pytorch.observing import Observer, take_over_training
 from ircli.capture.pytorch.steps import Steps
 from ircli.capture.pytorch.tensors import list_tensors
@@ -49,11 +51,12 @@ class _Thread:
 
     def __init__(self, script: ScriptRecorder, job: Job, link: Link) -> None:
         self.builder = Recorder(rank=link.rank)
-        memory = Memory(self.builder)
-        self.compute = Compute(Translator(self.builder), memory)
+        self.memory = memory = Memory(self.builder)
+        self.compute = Compute(Translator(self.builder), memory, joins_attention=not job.watch)
         self.transport = Transport(self.builder, memory, link, not job.fake, script.stop, script.is_past_last_step)
         self.is_communicating = False
         self.observer: Observer | None = None
+        self.marks: Marks | None = None
 
 
 class ScriptRecorder:
@@ -69,9 +72,11 @@ class ScriptRecorder:
         np.random.seed(link.rank)
         take_over_groups(job, link, self._c10d)
         if job.fake:
-            fake.take_over_data(link)
+            fake.take_over_data(link, lambda tensor: self._thread.memory.read(tensor))
         if job.watch:
             take_over_training(job.watch, link, self._steps, self.find_observer)
+        else:
+            take_over_allocations(self._steps, self._find_marks)
         self._watch_thread()
         patch("start", threading.Thread)(self._start_thread)
         patch("_bootstrap_inner", threading.Thread)(self._run_thread)
@@ -108,6 +113,16 @@ class ScriptRecorder:
         thread.observer = thread.observer or Observer(self._job.watch, self._steps, thread.transport)
         return thread.observer
 
+    def _find_marks(self) -> Marks | None:
+        """Only a rank's main thread has them, and not under `check`."""
+        if self._job.watch or self._link.inherited or threading.current_thread() is not threading.main_thread():
+            return None
+        thread = self._thread
+        if thread.marks is None:
+            thread.marks = Marks(thread.builder)
+            thread.transport.on_start = thread.marks.note_communication
+        return thread.marks
+
     def origin(self) -> Origin:
         return self._steps.origin()
 
@@ -141,7 +156,8 @@ class ScriptRecorder:
             return function(*args, **kwargs)
         if observer := self.find_observer():
             function, args, kwargs = observer.substitute(function, args, kwargs)
-        if reference := find_reference(function, args, kwargs):
+        is_one_op = not self._job.watch and describe_attention(function, args, kwargs) is not None
+        if not is_one_op and (reference := find_reference(function, args, kwargs)):
             with mode:
                 return reference(*args, **kwargs)
         if graphs.capturing and not _is_inferring_types():
@@ -167,6 +183,8 @@ class ScriptRecorder:
             return False
         thread.builder.origin = self._steps.origin()
         with torch._C.DisableTorchFunction():
+            if marks := self._find_marks():
+                marks.note_operator(function, args, kwargs, operands, results)
             thread.compute.record(function, args, kwargs, operands, results)
         return True
 
@@ -201,6 +219,7 @@ class ScriptRecorder:
         rank, main = self._link.rank, self._threads.pop(threading.main_thread(), None) or self._thread
         observation = main.observer.finish(is_cut) if main.observer and not stuck else None
         ops = main.transport.list_ops()
+        ops = main.marks.insert(ops) if main.marks else ops
         for thread in list(self._threads.values()):
             if thread.transport.calls and thread is not main:
                 ops += clone_ops(thread.transport.list_ops(), {}, main.builder)

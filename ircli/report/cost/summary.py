@@ -10,6 +10,8 @@ from typing import NamedTuple
 from ircli.comm.received_bytes import is_costed
 from ircli.cost import even_routing
 from ircli.cost.bubble import bubble_of
+from ircli.cost.captured_memory import captured_memory, has_allocations
+from ircli.cost.captured_step import choose_step, cut_step
 from ircli.cost.cluster import Cluster
 from ircli.cost.flops import flops_of
 from ircli.cost.memory import Memory, memory_of
@@ -17,10 +19,10 @@ from ircli.cost.memory_roles import ROLES
 from ircli.cost.op_counts import Amount, Tally, total_charge
 from ircli.cost.step_time import Estimate, estimate_step
 from ircli.cost.timeline import StandIn
-from ircli.cost.tokens import count_tokens
+from ircli.cost.tokens import count_captured_tokens, count_tokens
 from ircli.cost.traffic import Collective, Traffic, is_local, loop_note, meshes_of, traffic_of
 from ircli.ir import Program
-from ircli.ops.opaque import OPAQUE_OPS
+from ircli.ops.opaque import OPAQUE_OPS, may_hide_products
 from ircli.report.collective_table import Row, group_rows, max_over_ranks
 from ircli.report.cost.lints import Lint, lint_gathers, lint_repeated_products
 from ircli.sharding.representatives import Representatives
@@ -30,7 +32,7 @@ from ircli.support.units import format_bytes
 from ircli.support.warning_policy import current_policy
 
 _NO_TIMES = "the ranks wait for each other, so there are no times; `ircli verify` says where"
-_OPAQUE = "opaque ops hide their flops, and how long a captured script keeps its tensors"
+_NO_ALLOCATIONS = "opaque ops hide how long a captured script keeps its tensors, and no allocations are recorded"
 
 
 class Figures(NamedTuple):
@@ -78,6 +80,7 @@ class CostSummary:
         self._lints: dict[Hashable, Lint] = {}
         self._products: set[str] = set()
         self._routes = False
+        self.step = choose_step(programs)
         for program in sorted(programs, key=lambda program: program.rank or 0):
             self._add(program)
         if origins:
@@ -88,15 +91,19 @@ class CostSummary:
         rank, bounded = self._require_new_rank(program), program
         program = even_routing.at_even_routing(program)
         self._routes |= program is not bounded
+        recorded, program = program, cut_step(program, self.step)
         traffic, work = traffic_of(program, self._meshes), Tally(program, lambda op: flops_of(op) or None)
-        memory = memory_of(program)
+        memory = memory_of(program) if program is recorded else captured_memory(recorded, program)
         figures = Figures(traffic.recv_bytes, round(total_charge(work.charges)), memory.peak)
         self.costs[rank] = RankCost(program, figures, traffic.collectives, group_rows(traffic.collectives), memory)
         self._add_axes(traffic)
-        hidden = [_OPAQUE] if any(op.kind in OPAQUE_OPS for op in program.walk()) else []
+        targets = sorted({op.attrs["target"] for op in program.walk() if may_hide_products(op)})
+        hidden = [f"the opaque op {target} hides its flops" for target in targets]
+        is_unmarked = any(op.kind in OPAQUE_OPS for op in recorded.walk()) and not has_allocations(recorded)
+        unseen = [_NO_ALLOCATIONS] * is_unmarked
         self._doubts["recv_bytes"] |= dict.fromkeys(_recv_doubts(traffic))
         self._doubts["matmul_flops"] |= dict.fromkeys([*map(loop_note, work.unknown_loops), *hidden])
-        self._doubts["peak_memory_bytes"] |= dict.fromkeys([*map(loop_note, memory.unknown_loops), *hidden])
+        self._doubts["peak_memory_bytes"] |= dict.fromkeys([*map(loop_note, memory.unknown_loops), *unseen])
         self._products.update(value.name for charge in work.charges for value in charge.op.results)
         self._add_lints(lint_gathers(program, traffic, self.source))
 
@@ -171,8 +178,11 @@ class CostSummary:
 
     @property
     def tokens_per_second(self) -> float | None:
-        """Of the whole world, if the program looks up ids that are an input."""
+        """Of the whole world, if the program looks up ids that are an input, or a captured script's batch."""
         tokens = count_tokens(self.source)
+        if self.step:
+            counts = [count_captured_tokens(cost.program) for cost in self.costs.values()]
+            tokens = sum(filter(None, counts)) // len(counts) if all(counts) else None
         return tokens / self.estimate.step_time if tokens and self.estimate and self.estimate.step_time else None
 
     def simulated(self) -> tuple[list[Program], StandIn]:
@@ -202,6 +212,8 @@ class CostSummary:
                 f"the figures come from {len(self.costs):,} of the ranks, one for each class that differs only in "
                 "position; the times come from one rank per stage"
             )
+        if self.step:
+            notes.append(self.step.note)
         if self._routes:
             notes.append(even_routing.NOTE)
         if self.estimate is None:

@@ -1,4 +1,4 @@
-"""Stacks, in-place writes and `misuse`, for every backend. Branches and loops are the interpreter's own."""
+"""Stacks, in-place writes and a capture's marks, for every backend. Branches and loops are the interpreter's own."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn
 from ircli.comm.backends import RULES
 from ircli.ops import control as ops
 from ircli.ops.collectives import misuse
+from ircli.ops.device import MARKS
 from ircli.runtime.arrays import Array
 from ircli.runtime.kernels import ANY, kernel
 from ircli.support.errors import InputError, RankFault
@@ -29,6 +30,10 @@ def stack_pop(stack: Stack | None) -> list[Stack | Array | None]:
     if stack is None:
         raise InputError("stack_pop meets an empty stack")
     return [stack.below, stack.top]
+
+
+for _mark in MARKS:
+    kernel(_mark, ANY)(lambda **attrs: [])
 
 
 @kernel(misuse, ANY)

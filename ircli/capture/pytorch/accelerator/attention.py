@@ -6,13 +6,14 @@ Tensors are [batch, heads, rows, features], unless a function says otherwise.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
 
 aten = torch.ops.aten
 _SDPA = aten.scaled_dot_product_attention.default
@@ -35,16 +36,16 @@ def exponentiate(scores: Tensor, lse: Tensor) -> Tensor:
     return (scores - lse.masked_fill(lse == -math.inf, 0).unsqueeze(-1)).exp()
 
 
-def _name_arguments(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+def name_arguments(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     parameters = function._schema.arguments
     given = {each.name: each.default_value for each in parameters}
-    given |= dict(zip(given, args)) | kwargs
+    given |= dict(zip(given, args)) | dict(kwargs)
     return {_SYNONYMS.get(name, name): value for name, value in given.items()}
 
 
 def reads_data(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Whether the reference needs the values of a seed or of the sequences' bounds. It is then one opaque op."""
-    given = _name_arguments(function, args, kwargs)
+    given = name_arguments(function, args, kwargs)
     return bool(given["dropout_p"]) or given.get("cum_seq_q") is not None
 
 
@@ -52,7 +53,7 @@ class _Call:
     """A call of one of aten's operators, forward or backward. They differ in layout, and in where the diagonal lies."""
 
     def __init__(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self.given = given = _name_arguments(function, args, kwargs)
+        self.given = given = name_arguments(function, args, kwargs)
         self.name = function._opname
         for name in ("seqused_k", "block_table", "alibi_slopes", "return_debug_mask"):
             if given.get(name) is not None and given[name] is not False:
@@ -173,11 +174,15 @@ REFERENCES: dict[Any, Callable[..., Any]] = {
 
 
 def _choose_kernel(*args: Any, **kwargs: Any) -> Tensor:
-    """`scaled_dot_product_attention`. How a DTensor communicates depends on the kernel, so it gets the GPU's."""
-    given, flags = _name_arguments(_SDPA, args, kwargs), torch.backends.cuda
+    """`scaled_dot_product_attention`. How a DTensor communicates depends on the kernel, so it gets the GPU's.
+
+    So does a fake tensor with dropout, for which the CPU's would hold all the scores.
+    """
+    given, flags = name_arguments(_SDPA, args, kwargs), torch.backends.cuda
     query, key, value, mask = tensors = [given[name] for name in ("query", "key", "value", "attn_mask")]
     options = {name: given[name] for name in ("dropout_p", "is_causal", "scale")}
-    if hasattr(query, "device_mesh") and query.is_cuda and query.ndim == 4:
+    needs_gpu = hasattr(query, "device_mesh") or (isinstance(query, FakeTensor) and given["dropout_p"])
+    if needs_gpu and query.is_cuda and query.ndim == 4:
         is_half = query.element_size() == 2
         is_square = query.shape[2] == key.shape[2] or not given["is_causal"]
         if flags.flash_sdp_enabled() and is_half and mask is None and is_square and key.shape == value.shape:

@@ -1,14 +1,10 @@
-"""`torch.cuda` and `torch.accelerator`: devices, streams, events, statistics and autocast.
-
-All work is done when it is issued, so streams and events order nothing.
-"""
+"""`torch.cuda` and `torch.accelerator`: devices, statistics and autocast."""
 
 from __future__ import annotations
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,6 +12,7 @@ import torch
 
 from ircli.capture.patching import patch, replace
 from ircli.capture.pytorch.accelerator.placement import as_device, process
+from ircli.capture.pytorch.accelerator.streams import Event, Stream, streams, use_stream
 
 _MEMORY = 85_017_493_504
 _PROPERTIES = SimpleNamespace(
@@ -53,7 +50,7 @@ _ANSWERS: dict[Any, dict[str, Any]] = {
         "get_per_process_memory_fraction": 1.0,
         **dict.fromkeys(("utilization", "memory_usage", "device_memory_used", "temperature", "power_draw"), 0),
         **dict.fromkeys(("clock_rate", "get_sync_debug_mode"), 0),
-        **dict.fromkeys(("init", "empty_cache", "ipc_collect", "set_stream", "set_sync_debug_mode")),
+        **dict.fromkeys(("init", "empty_cache", "ipc_collect", "set_sync_debug_mode")),
         **dict.fromkeys(("reset_peak_memory_stats", "reset_accumulated_memory_stats")),
         **dict.fromkeys(("reset_peak_host_memory_stats", "set_per_process_memory_fraction")),
     },
@@ -80,53 +77,6 @@ class _Statistics(dict[str, int]):
 
     def get(self, name: str, default: Any = None) -> int:
         return 0
-
-
-class Event:
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._time = time.perf_counter()
-
-    def record(self, stream: Any = None) -> None:
-        self._time = time.perf_counter()
-
-    def elapsed_time(self, end: Event) -> float:
-        return 1000 * (end._time - self._time)
-
-    def query(self) -> bool:
-        return True
-
-    def wait(self, stream: Any = None) -> None:
-        pass
-
-    synchronize = wait
-
-
-class Stream:
-    stream_id = cuda_stream = priority = 0
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self.device = process.current
-        self.device_index = self.device.index
-
-    def record_event(self, event: Event | None = None) -> Event:
-        event = event or Event()
-        event.record()
-        return event
-
-    def query(self) -> bool:
-        return True
-
-    def is_capturing(self) -> bool:
-        return bool(torch.cuda.is_current_stream_capturing())
-
-    def __enter__(self) -> Stream:
-        return self
-
-    def __exit__(self, *details: Any) -> None:
-        pass
-
-    wait_event = wait_stream = synchronize = __exit__
-    priority_range = staticmethod(lambda: (0, -3))
 
 
 def _set_device(device: Any) -> None:
@@ -163,7 +113,12 @@ def _take_over_autocast() -> None:
 
 
 def take_over_runtime(count: int, synchronize: Callable[[], None]) -> None:
-    stream, gpu = Stream(), torch.device("cuda")
+    gpu = torch.device("cuda")
+
+    def wait_for_all(device: Any = None) -> None:
+        synchronize()
+        streams.default.synchronize()
+
     for module, answers in _ANSWERS.items():
         replace(module, True, **{name: _answer(value) for name, value in answers.items()})
     replace(
@@ -173,16 +128,17 @@ def take_over_runtime(count: int, synchronize: Callable[[], None]) -> None:
         set_device=_set_device,
         device=_on_device,
         device_of=lambda tensor: _on_device(tensor.device),
-        synchronize=lambda device=None: synchronize(),
+        synchronize=wait_for_all,
         memory_stats=lambda device=None: _Statistics(),
         memory_stats_as_nested_dict=lambda device=None: defaultdict(lambda: defaultdict(lambda: defaultdict(int))),
         Stream=Stream,
         ExternalStream=Stream,
         Event=Event,
-        current_stream=_answer(stream),
-        default_stream=_answer(stream),
-        stream=nullcontext,
-        StreamContext=nullcontext,
+        current_stream=lambda device=None: streams.current,
+        default_stream=_answer(streams.default),
+        set_stream=streams.switch,
+        stream=use_stream,
+        StreamContext=use_stream,
     )
     replace(torch, Stream=Stream, Event=Event, everywhere=False)
     torch.cuda._initialized = True

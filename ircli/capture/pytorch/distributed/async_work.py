@@ -104,6 +104,7 @@ class Transport:
         self.builder, self.memory, self.rank = builder, memory, link.rank
         self.in_flight: dict[Call, None] = {}
         self.calls = 0
+        self.on_start: Callable[[Call], None] = lambda call: None
         self._link = link if moves_data else None
         self._stop, self._is_past_last_step = stop, is_past_last_step
         self._last_heard: Counter[int] = Counter()  # by peer, the number of the latest call that has waited for it
@@ -138,6 +139,7 @@ class Transport:
 
     def start(self, call: Call) -> Call:
         self.calls += 1
+        self.on_start(call)
         call.number, self.in_flight[call] = self.calls, None
         if call.label == TRANSFER:
             self._lend(call)  # transfers that are posted together have no order, while a collective may be in place
