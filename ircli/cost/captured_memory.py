@@ -38,13 +38,13 @@ def _follow_marks(program: Program) -> Memory:
     for op in program.ops:
         if op.kind is free and is_at_peak:
             tensors, is_at_peak = list(held.values()), False
-        for number in op.attrs["storages"] if op.kind is free else [op.attrs["storage"]] * (op.kind is allocate):
+        for number in _list_storages(op):
             if old := held.pop(number, None):
                 live[old.role] -= nbytes(old.value)
         if op.kind is allocate:
             producer = producers.get(op, op)
             name = producer.results[0].name if producer.results else "storage"
-            value = Value(name, TensorType(op.attrs["shape"], op.attrs["dtype"]))
+            value = Value(name, _type_of(op))
             held[op.attrs["storage"]] = Tensor(value, op.attrs["role"], producer)
             live[op.attrs["role"]] += nbytes(value)
         now = tuple(live.values())
@@ -56,14 +56,23 @@ def _follow_marks(program: Program) -> Memory:
     return Memory(peak, list(held.values()) if is_at_peak else tensors, nothing, levels, [])
 
 
+def _list_storages(op: Op) -> tuple[int, ...]:
+    """A number that is allocated again is that of a later worker, whose predecessor has ended."""
+    return op.attrs["storages"] if op.kind is free else (op.attrs["storage"],) if op.kind is allocate else ()
+
+
 def _find_producers(program: Program) -> dict[Op, Op]:
-    """For each `allocate`, the first op after it that makes a tensor, if that is in the same module."""
+    """For each `allocate`, an op of the call that follows it: the first that makes a tensor of that size."""
     found: dict[Op, Op] = {}
     waiting: list[Op] = []
-    for op in program.ops:
+    for previous, op in zip([None, *program.ops], program.ops):
         if op.kind is allocate:
-            waiting.append(op)
+            waiting = [*waiting, op] if previous and previous.kind in MARKS else [op]
         elif op.results and not op.kind.is_view:
-            found |= {mark: op for mark in waiting if mark.origin.module == op.origin.module}
-            waiting = []
+            sizes = set(map(nbytes, op.results))
+            found |= {mark: op for mark in waiting if mark not in found and _type_of(mark).nbytes in sizes}
     return found
+
+
+def _type_of(mark: Op) -> TensorType:
+    return TensorType(mark.attrs["shape"], mark.attrs["dtype"])

@@ -6,11 +6,13 @@ from functools import cache
 
 from ircli.ir import Attrs, Op, OpDef, Type, dtypes, matmul_flops, trace, walk
 from ircli.ir.op_rules import types_of
-from ircli.ops.attention import attention, attention_grad
+from ircli.ops.attention import attention, attention_grad, attention_logsumexp
 
 
 def flops_of(op: Op) -> int:
     """A composite without a flop rule counts what it decomposes into."""
+    if op.kind is attention_logsumexp:  # the attention's kernel yields it
+        return 0
     if op.kind.flop_rule:
         return matmul_flops(op)
     return _decomposed_flops(op.kind, types_of(op.operands), op.attrs) if op.kind.expansion else 0

@@ -37,9 +37,9 @@ class _Storage:
 
 
 class _Resize(NamedTuple):
-    """It comes before the op with this `index`."""
+    """It comes before the op whose index is `place`."""
 
-    index: int
+    place: int
     origin: Origin
     storage: _Storage
     nbytes: int
@@ -48,8 +48,6 @@ class _Resize(NamedTuple):
 class _Flow(NamedTuple):
     sources: list[_Storage]
     targets: list[_Storage]
-    passes_on: bool
-    phase: str
 
 
 class Allocations:
@@ -67,8 +65,8 @@ class Allocations:
         """An operator or a collective, before its ops are recorded."""
         sources, targets = self._find(read), self._find(written)
         sources = [storage for storage in sources if storage not in targets]
-        if sources and targets:
-            self._flows.append(_Flow(sources, targets, bool(_PASSES_ON.fullmatch(name)), self._builder.origin.phase))
+        if sources and targets and self._builder.origin.phase != "optimizer" and _PASSES_ON.fullmatch(name):
+            self._flows.append(_Flow(sources, targets))
 
     def note_resize(self, key: Any) -> None:
         if storage := self._storages.get(key):
@@ -137,12 +135,11 @@ class Allocations:
 
     def _settle_roles(self) -> None:
         """Copies of parameters are parameters. The terms, buckets and copies of a gradient are gradients."""
-        moves = [flow for flow in self._flows if flow.passes_on and flow.phase != "optimizer"]
-        for sources, targets, _, _ in moves:
+        for sources, targets in self._flows:
             if all(storage.role == "params" for storage in sources):
                 for storage in targets:
                     storage.role = storage.role or "params"
-        for sources, targets, _, _ in reversed(moves):
+        for sources, targets in reversed(self._flows):
             if any(storage.role == "gradients" for storage in targets):
                 for storage in sources:
                     storage.role = storage.role or "gradients"

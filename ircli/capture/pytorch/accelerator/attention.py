@@ -176,13 +176,13 @@ REFERENCES: dict[Any, Callable[..., Any]] = {
 def _choose_kernel(*args: Any, **kwargs: Any) -> Tensor:
     """`scaled_dot_product_attention`. How a DTensor communicates depends on the kernel, so it gets the GPU's.
 
-    So does a fake tensor with dropout, for which the CPU's would hold all the scores.
+    So does a fake tensor where the CPU's costs more: with dropout it holds all the scores, and it widens f16.
     """
     given, flags = name_arguments(_SDPA, args, kwargs), torch.backends.cuda
     query, key, value, mask = tensors = [given[name] for name in ("query", "key", "value", "attn_mask")]
     options = {name: given[name] for name in ("dropout_p", "is_causal", "scale")}
-    needs_gpu = hasattr(query, "device_mesh") or (isinstance(query, FakeTensor) and given["dropout_p"])
-    if needs_gpu and query.is_cuda and query.ndim == 4:
+    costs_more = isinstance(query, FakeTensor) and (given["dropout_p"] or query.dtype == torch.float16)
+    if (costs_more or hasattr(query, "device_mesh")) and query.is_cuda and query.ndim == 4:
         is_half = query.element_size() == 2
         is_square = query.shape[2] == key.shape[2] or not given["is_causal"]
         if flags.flash_sdp_enabled() and is_half and mask is None and is_square and key.shape == value.shape:
