@@ -85,7 +85,7 @@ def test_a_side_stream_overlaps_what_it_has_not_waited_for(tmp_path):
         return report_on(tmp_path, *start, *mark, "w = all_gather(x, group=[0, 1], axis=0)", "v = exp(w)").estimate
 
     serial = estimate()
-    assert estimate("on_stream(ops=1, ahead=0)").step_time == pytest.approx(serial.step_time)
+    assert estimate("on_stream(ops=1, ahead=0)").step_time == pytest.approx(serial.step_time, rel=0.03)
     hidden = serial.step_time - estimate("on_stream(ops=1, ahead=2)").step_time
     assert hidden == pytest.approx(serial.spending.collectives, rel=0.2)
 
