@@ -35,7 +35,9 @@ def _(results: tuple[Type, ...], *operands: Type, **attrs: str) -> None:
         raise IllFormed("needs the shapes and dtypes of its results written out")
 
 
-_PRODUCTS = re.compile(r"mm(?![a-z])|mv\b|dot|matmul|conv(?!ert)|attention|linear\b|rnn|lstm|gru|linalg|dist|transformer")
+_PRODUCTS = re.compile(
+    r"mm(?![a-z])|mv\b|dot|matmul|conv(?!ert)|attention|linear\b|rnn|lstm|gru|linalg|dist|transformer"
+)
 
 
 def may_hide_products(op: Op) -> bool:

@@ -14,8 +14,8 @@ from ircli.capture.pytorch.accelerator.streams import streams
 from ircli.capture.pytorch.allocations import COLLECTIVE, Allocations
 from ircli.capture.pytorch.distributed.async_work import Call
 from ircli.capture.pytorch.operators import describe_operator
-from ircli.capture.pytorch.tensors import list_tensors
 from ircli.capture.pytorch.steps import Steps
+from ircli.capture.pytorch.tensors import list_tensors
 from ircli.ir import Builder, Op
 from ircli.ops.device import free, on_stream
 

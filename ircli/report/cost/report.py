@@ -96,7 +96,7 @@ class CostReport(CostSummary):
             "step_time_s": times and times.step_time,
             "mfu": times and times.mfu,
             "tokens_per_s": self.tokens_per_second,
-            "step": (self.step and self.step.number) or None,
+            "step": (self.captured_step and self.captured_step.number) or None,
             "memory": self.memory,
             "estimate": {
                 "cluster": self.cluster.name,

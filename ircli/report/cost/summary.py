@@ -80,7 +80,7 @@ class CostSummary:
         self._lints: dict[Hashable, Lint] = {}
         self._products: set[str] = set()
         self._routes = False
-        self.step = choose_step(programs)
+        self.captured_step = choose_step(programs)
         for program in sorted(programs, key=lambda program: program.rank or 0):
             self._add(program)
         if origins:
@@ -91,7 +91,7 @@ class CostSummary:
         rank, bounded = self._require_new_rank(program), program
         program = even_routing.at_even_routing(program)
         self._routes |= program is not bounded
-        recorded, program = program, cut_step(program, self.step)
+        recorded, program = program, cut_step(program, self.captured_step)
         traffic, work = traffic_of(program, self._meshes), Tally(program, lambda op: flops_of(op) or None)
         memory = memory_of(program) if program is recorded else captured_memory(recorded, program)
         figures = Figures(traffic.recv_bytes, round(total_charge(work.charges)), memory.peak)
@@ -180,7 +180,7 @@ class CostSummary:
     def tokens_per_second(self) -> float | None:
         """Of the whole world, if the program looks up ids that are an input, or a captured script's batch."""
         tokens = count_tokens(self.source)
-        if self.step:
+        if self.captured_step:
             counts = [count_captured_tokens(cost.program) for cost in self.costs.values()]
             tokens = sum(filter(None, counts)) // len(counts) if all(counts) else None
         return tokens / self.estimate.step_time if tokens and self.estimate and self.estimate.step_time else None
@@ -212,8 +212,8 @@ class CostSummary:
                 f"the figures come from {len(self.costs):,} of the ranks, one for each class that differs only in "
                 "position; the times come from one rank per stage"
             )
-        if self.step:
-            notes.append(self.step.note)
+        if self.captured_step:
+            notes.append(self.captured_step.note)
         if self._routes:
             notes.append(even_routing.NOTE)
         if self.estimate is None:
