@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from ircli.analysis.batch_rows import BatchRows, Dims, crosses_meshes, depends_on_position, row_dims, site_of
+from ircli.analysis.batch_rows import (
+    BatchRows,
+    Dims,
+    crosses_meshes,
+    depends_on_position,
+    row_dims,
+    sharding_axes,
+    site_of,
+)
 from ircli.ir import Block, Builder, Literal, Mesh, Op, Program, Value
 from ircli.ir.attrs import freeze
+from ircli.ops.creation import arange
 from ircli.ops.elementwise import add
 from ircli.ops.nn import dropout
 from ircli.ops.scheduling import mesh_dropout
 from ircli.support.errors import InputError
 
-from .micro_batches import Rows, sharding_axes
+from .micro_batches import Rows
 
 _LONGEST_REMAKE = 100  # ops in a row; what lies behind them is sliced instead
 
@@ -23,7 +32,7 @@ class Task:
         self.ops: list[Op] = []
         self.sends: list[Op] = []
         self.needs: dict[Task, None] = {}
-        self.shared: list[Value] = []  # what other tasks and transfers read
+        self.shared: list[Value] = []  # what other tasks and transfers read, and the step yields
         self.weights: Task | None = None
 
 
@@ -32,6 +41,8 @@ def split_into_tasks(rows: BatchRows, splits_backward: bool) -> list[Task]:
     sorter = _Sorter(splits_backward)
     for op, dims in rows.body.items():
         sorter.add(op, dims)
+    for value in filter(sorter.producer.__contains__, rows.joined):
+        sorter.producer[value].shared.append(value)
     for task in sorter.tasks:
         task.shared = list(dict.fromkeys(task.shared))
         task.needs = {other: None for other in task.needs if other.ops}
@@ -155,12 +166,20 @@ class Step:
         for op in rows.early:
             if len(op.operands) == 1 and (op.operands[0] in params or op.operands[0] in self.views):
                 self.views.update(() if op.regions or crosses_meshes(op) else op.results)
+        # An op in blocks numbers them. The proof knows those numbers only once it has met the op, so they stay with it.
+        self.numbers: set[Value] = set()
+        in_parts = {op.origin for op in rows.body if op.origin.reason}
+        for op in rows.early:
+            operands = [value for value in op.operands if not isinstance(value, Literal)]
+            if op.origin in in_parts and (self.numbers.issuperset(operands) if operands else op.kind is arange):
+                self.numbers.update(() if crosses_meshes(op) else op.results)
 
     def remake(self, value: Value, dim: int | None) -> tuple[Op | None, Dims]:
         """The op that a task repeats on its own rows, to spare keeping the value for the whole batch."""
         op = self.producers.get(value)
         if op is None or dim is None:
-            return (op, [None] * (1 + len(op.results))) if op and value in self.views else (None, [])
+            is_remade = value in self.views or value in self.numbers
+            return (op, [None] * len(op.operands + op.results)) if op and is_remade else (None, [])
         batch = self.rows.batch
         dims = None if op.kind.is_reshard else row_dims(op, len(op.operands) + op.results.index(value), dim, batch)
         if dims is None or depends_on_position(op, dims, batch):

@@ -38,8 +38,8 @@ def predicted(ranks):
         ),
     ],
     ids=[
-        "chain", "no overwriting", "two users", "views", "a slice keeps its base", "declared dtype", "composite", "update",
-        "collective", "in flight", "branch", "a body frees its argument",
+        "chain", "no overwriting", "two users", "views", "a slice keeps its base", "declared dtype",
+        "composite", "update", "collective", "in flight", "branch", "a body frees its argument",
     ],
 )  # fmt: skip
 def test_peaks_that_can_be_counted_by_hand(write, body, expected):
