@@ -38,13 +38,15 @@ After:
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
-from ircli.analysis.batch_rows import batch_rows
+from ircli.analysis.batch_rows import batch_rows, find_scatters
 from ircli.ir import Mesh, Op, Origin, Program, Rewriter, Value
 from ircli.ir.plan import Train
-from ircli.ir.rewriting.rewriter import remove_dead_ops
+from ircli.ir.rewriting.rewriter import clone_ops, remove_dead_ops
 from ircli.ops.creation import full
+from ircli.ops.elementwise import add
 from ircli.ops.scheduling import call, function
 from ircli.pipeline import Pass
 
@@ -80,16 +82,25 @@ class _Scheduler(Rewriter):
         if (widened := widen_sums(program, self.rows.sums)) is not program:
             program, self.rows = widened, batch_rows(widened, zero >= 2, self.where)
         super().__init__(program)
-        self.step = Step(program, self.rows, self.builder, zero == 3)
         self.micro_batches = split_rows(self.rows, train.micro_batches, self.where)
         self.tasks = split_into_tasks(self.rows, self.schedule == "zero-bubble")
+        self.scatters: dict[Value, list[Op]] = {}  # the ops that scatter a sum once per group of micro-batches
+        devices = self.devices().values()
+        self.stages, self.saves_memory = len(devices), zero >= 2
+        if zero == 2 and self.stages > 1 and any(len(device.forward) > 1 for device in devices):
+            scattering, self.rows = self.rows, batch_rows(program, False, self.where)
+            self.scatters = find_scatters(self.rows, scattering)
+            self.tasks = split_into_tasks(self.rows, self.schedule == "zero-bubble")
+        self.step = Step(program, self.rows, self.builder, zero == 3)
+        self.calls: Counter[Task] = Counter()
         self.functions: dict[tuple[Task, int], tuple[str, Function]] = {}  # by micro-batch
         self.parts: dict[tuple[Value, int | None, int], Value] = {}  # by dimension, if sliced, and micro-batch
 
     def run(self) -> Program:
         self.builder.ops += self.rows.early
         for value, op in self.rows.sums.items():
-            self.replace([value], [self.zeros(value, op)])
+            total = self.scatters[value][-1].results[0] if value in self.scatters else value
+            self.replace([total], [self.zeros(total, op)])
         self.define_functions()
         devices = self.devices()
         for starts, task, index in self.events(list(devices.values())):
@@ -97,9 +108,12 @@ class _Scheduler(Rewriter):
                 self.call(task, index, _chunk(task, devices[task.mesh]))
             else:
                 self.send(task, index)
+                if self.calls[task] % self.stages == 0 or self.calls[task] == len(self.micro_batches):
+                    self.scatter(task, index)
         for value, dim in self.rows.joined.items():
             self.replace([value], [self.join(value, dim)])
-        self.visit_all(self.rows.late)
+        done = {op for ops in self.scatters.values() for op in ops}
+        self.visit_all([op for op in self.rows.late if op not in done])
         return self.build_program()
 
     def devices(self) -> dict[Mesh | None, Device[Task]]:
@@ -116,7 +130,10 @@ class _Scheduler(Rewriter):
     def events(self, devices: Sequence[Device[Task]]) -> list[tuple[bool, Task, int]]:
         """Each task's start and end for each micro-batch, in order of time. At one time, the ends come first."""
         count = len(self.micro_batches)
-        orders = [device_order(self.schedule, device, i, len(devices), count) for i, device in enumerate(devices)]
+        orders = [
+            device_order(self.schedule, device, position, len(devices), count, self.saves_memory)
+            for position, device in enumerate(devices)
+        ]
         lengths = {task: 2 if task.kind == "backward" and not task.weights else 1 for task in self.tasks}
         runs = timeline(orders, {task: task.needs for task in self.tasks}, lengths)
         events = [(end, False, run) for _, end, run in runs] + [(start, True, run) for start, _, run in runs]
@@ -158,6 +175,10 @@ class _Scheduler(Rewriter):
 
     def call(self, task: Task, index: int, chunk: int) -> None:
         (name, made), builder = self.functions[task, index], self.builder
+        if self.calls[task] % self.stages == 0:
+            for value in filter(self.scatters.__contains__, made.sums):
+                self.replace([value], [self.zeros(value, self.rows.sums[value])])
+        self.calls[task] += 1
         operands = [*(self.part(value, dim, index) for value, dim in made.reads), *map(self.current, made.sums)]
         names = [builder.names.fresh(f"{value.name}.mb{index}") for value in (*task.shared, *made.sums)]
         attrs = {"function": name, "task": _task_name(task), "micro_batch": index, "chunk": chunk}
@@ -174,6 +195,15 @@ class _Scheduler(Rewriter):
             )
             self.builder.ops.append(op.replace(operands=(self.part(value, dim, index),), results=(moved,)))
             self.parts[result, None, index] = moved
+
+    def scatter(self, task: Task, index: int) -> None:
+        """Adds the sums of a group of micro-batches to the step's, so that only one chunk has whole gradients."""
+        for value in filter(self.scatters.__contains__, self.functions[task, index][1].sums):
+            ops, copies = self.scatters[value], {value: self.current(value)}
+            self.builder.ops += clone_ops(ops, copies, self.builder)
+            builder, (total,) = self.stand_at(ops[-1], "accumulates over the micro-batches"), ops[-1].results
+            builder.stem = f"{total.name}.sum"
+            self.replace([total], builder.emit(add, [self.current(total), copies[total]], types=[total.type]))
 
 
 def _task_name(task: Task) -> str:

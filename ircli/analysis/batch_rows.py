@@ -182,6 +182,17 @@ class BatchRows:
         raise InputError(message, op.location, "it needs the full batch; set train.micro_batches=1")
 
 
+def find_scatters(unscattered: BatchRows, scattered: BatchRows) -> dict[Value, list[Op]]:
+    """For each sum that ZeRO 2 scatters, the ops that lead to what it then accumulates."""
+    following = {op.operands[0]: op for op in unscattered.late if op in scattered.body}
+    found: dict[Value, list[Op]] = {}
+    for value in filter(following.__contains__, unscattered.sums):
+        ops = found[value] = [following[value]]
+        while ops[-1].results[0] in following:
+            ops.append(following[ops[-1].results[0]])
+    return found
+
+
 def _is_linear_step(op: Op) -> bool:
     if len(op.operands) != 1 or len(op.results) != 1 or op.regions or crosses_meshes(op):
         return False

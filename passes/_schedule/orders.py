@@ -17,11 +17,16 @@ class Device(NamedTuple, Generic[T]):
     weights: dict[T, T]  # for a backward task that leaves the weights' gradients to another
 
 
-def device_order(schedule: str, device: Device[T], position: int, stages: int, micro_batches: int) -> list[Run[T]]:
+def device_order(
+    schedule: str, device: Device[T], position: int, stages: int, micro_batches: int, saves_memory: bool
+) -> list[Run[T]]:
     """gpipe runs all forward tasks first. The others warm up, and then alternate forward and backward.
 
     With several chunks, micro-batches go through each in groups of as many as there are stages. Weight gradients
     lag by as many runs as there are stages before this one, which leaves them to fill the waits at the end.
+
+    Megatron warms interleaved stages up for longer than the bubble needs, which hides the transfers. A step that
+    `saves_memory` does not.
     """
     groups = [range(first, min(first + stages, micro_batches)) for first in range(0, micro_batches, stages)]
     forward, backward = (
@@ -29,7 +34,7 @@ def device_order(schedule: str, device: Device[T], position: int, stages: int, m
         for tasks in (device.forward, device.backward)
     )
     later, chunks = stages - position - 1, len(device.forward)
-    warm_up = later if chunks <= 1 else 2 * later + (chunks - 1) * stages
+    warm_up = later if chunks <= 1 else (1 if saves_memory else 2) * later + (chunks - 1) * stages
     if schedule == "gpipe":
         warm_up = len(forward)
     order, deferred = forward[:warm_up], []

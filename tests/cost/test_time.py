@@ -46,6 +46,16 @@ def test_the_bubble_is_that_of_the_formula(cli, model, schedule, p, m, v, expect
     )
 
 
+@pytest.mark.parametrize(("p", "m", "v"), [(2, 4, 2), (3, 6, 3), (4, 8, 3)])
+def test_zero_2_shortens_the_warm_up_and_keeps_the_bubble(cli, model, p, m, v):
+    plan = [model(p * v, batch=48), *scheduled("interleaved", p, m, v), "--mesh", "dp=2", "--json"]
+    one, two = (cli("report", *plan, "--set", f"train.zero={{stage: {n}, axis: dp}}").json for n in (1, 2))
+    assert two["bubble"] == one["bubble"]
+    assert two["peak_memory_bytes"] < one["peak_memory_bytes"]
+    scatters = [sum(row["count"] for row in x["collectives"] if row["kind"] == "reduce_scatter") for x in (one, two)]
+    assert scatters[1] == scatters[0] * m // p > 0
+
+
 def test_other_axes_leave_the_bubble_alone(cli, model):
     wide = [model(4, batch=18), "--mesh", "dp=3,tp=2", "--set", "train.zero={stage: 2, axis: dp}"]
     assert cli("report", *wide, "--json").json["bubble"] == 0

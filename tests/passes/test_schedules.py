@@ -142,3 +142,22 @@ def test_a_side_input_is_not_taken_for_the_batch(side):
         loss = mean(s)
         output loss"""
     assert calls(checked_ranks(program(STEP + body))[0]) == ["f0", "i0", "w0", "f1", "i1", "w1"]
+
+
+@pytest.mark.parametrize(
+    ("train", "flags"),
+    [
+        ({"micro_batches": 8, "schedule": "interleaved"}, {}),
+        ({"micro_batches": 5, "schedule": "zero-bubble"}, {"tied": True}),
+        ({"micro_batches": 4, "precision": "bf16", "overlap": True}, {"sequence": True}),
+    ],
+)
+def test_chunks_under_zero_2_scatter_each_group_of_micro_batches(train, flags):
+    whole = model({"pp": 2, "dp": 2, "tp": 2}, train | {"zero": {"stage": 2, "axis": "dp"}}, 16, chunks=2, **flags)
+    ranks = checked_ranks(whole)
+    assert ircli.verify_ranks(ranks, whole, checks=["structure", "comm", "proof"]).ok
+    first = next(op for op in ranks[0].ops if op.kind.name == "add" and op.origin.phase == "backward")
+    forgetful = ircli.write(ranks[0]).replace(
+        f"add({', '.join(x.name for x in first.operands)})", f"identity({first.operands[0].name})"
+    )
+    assert not ircli.verify_ranks([ircli.parse(forgetful), *ranks[1:]], whole, checks=["proof"]).ok

@@ -62,7 +62,8 @@ class _Assigner:
         layouts = {value: self.layout(value) for value in self.wanted if not _is_laid_out(value)}
         for op in (op for width in widths for op in width.rows if op.kind.looks_up):
             (y,), table = op.results, self.model.activations.weights[op.operands[0]]
-            if table in layouts and not _is_laid_out(y):  # or else a table may be gathered, where that is cheaper
+            is_sharded = table in layouts or _axes_of(table, 0) == self.tensor
+            if is_sharded and not _is_laid_out(y):  # or else a table may be gathered, where that is cheaper
                 mesh = y.layout.mesh if y.layout else self.mesh
                 layouts[y] = Layout(mesh, None, tuple((axis, "sum") for axis in self.tensor))
         plan = self.plan.without("parallel")
