@@ -2,7 +2,8 @@
 
     python benchmarks/architectures.py [NAME]...
 
-Each is split over dp=2, tp=2. Needs torch and transformers, and downloads nothing. Exits 1 on a mismatch.
+One plan, which names only the roles of dp=2 and tp=2, serves all. Needs torch and transformers, and downloads nothing.
+Exits 1 unless each step equals PyTorch's and is proved.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ import json
 import sys
 import tempfile
 import warnings
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,6 @@ import torch
 import transformers
 
 import ircli
-from ircli.formats.tensors import load_tensors
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "samples"))
 from export_hf import example_inputs, export
@@ -71,32 +70,18 @@ ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
     ),
 }
 
-# Which weights tp cuts. A plan never changes the result, so one list of likely names serves all models.
-BY_ROWS = (
-    "q_proj k_proj v_proj gate_proj up_proj qkv_proj gate_up_proj query key value query_proj key_proj value_proj "
-    "query_key_value dense_h_to_4h intermediate.dense fc1 q k v wi pwconv1 in_proj"
-)
-BY_COLUMNS = "o_proj out_proj down_proj dense_4h_to_h attention.dense output.dense fc2 o wo pwconv2"
-TENSOR_PARALLEL = {
-    **{f"*.{name}.weight": ["tp", None] for name in BY_ROWS.split()},
-    **{f"*.{name}.weight": [None, "tp"] for name in BY_COLUMNS.split()},
-    "*.experts.*_proj": ["tp", None, None],
+PLAN = {
+    "mesh": {"dp": 2, "tp": 2},
+    "parallel": {"data": "dp", "tensor": "tp"},
+    "train": {"loss": "out0", "optimizer": {"kind": "sgd", "lr": 1}},
 }
 
 
-def plan_for(model: Any, inputs: dict[str, torch.Tensor]) -> dict[str, Any]:
-    names = [name for name, _ in model.named_parameters()]
-    shard = {name: ["dp", *[None] * (tensor.ndim - 1)] for name, tensor in inputs.items()}
-    shard |= {glob: axes for glob, axes in TENSOR_PARALLEL.items() if any(fnmatch(name, glob) for name in names)}
-    return {
-        "mesh": {"dp": 2, "tp": 2},
-        "shard": shard,
-        "train": {"loss": "out0", "optimizer": {"kind": "sgd", "lr": 1}},
-    }
+def check_step(name: str, folder: Path) -> tuple[float, bool]:
+    """The step's error, and whether it is proved.
 
-
-def step_error(name: str, folder: Path) -> float:
-    """The largest error in the loss or a new parameter, as a share of the loss or of the largest change."""
+    The error is the largest in the loss or a new parameter, as a share of the loss or of the largest change.
+    """
     kind, settings = ARCHITECTURES[name]
     torch.manual_seed(0)
     model_class = getattr(transformers, kind)
@@ -106,16 +91,19 @@ def step_error(name: str, folder: Path) -> float:
             parameter += 0.1 * torch.randn_like(parameter)
     inputs = example_inputs(model, batch=4, length=8, labels=True)
     export(model, inputs, folder)
-    (folder / "plan.yaml").write_text(json.dumps(plan_for(model, inputs)))
-    ranks = ircli.partition(ircli.load(folder / "model.pt2", plan=folder / "plan.yaml"))
-    got = ircli.run(ranks, load_tensors([folder / "model.pt2", folder / "inputs.npz"]))
+    (folder / "plan.yaml").write_text(json.dumps(PLAN))
+    program = ircli.load(folder / "model.pt2", plan=folder / "plan.yaml")
+    ranks = ircli.partition(program)
+    verdict = ircli.verify_ranks(ranks, program, checks=["structure", "comm", "proof"])
+    got = ircli.run(ranks, ircli.load_tensors([folder / "model.pt2", folder / "inputs.npz"]))
 
     loss = model(**inputs).loss
     loss.backward()
     trained = {key: parameter for key, parameter in model.named_parameters() if parameter.grad is not None}
     change = max(parameter.grad.abs().max().item() for parameter in trained.values())
     errors = [np.abs(got[key] - (p - p.grad).detach().numpy()).max() / change for key, p in trained.items()]
-    return float(np.max([*errors, abs(got["out0"] / loss.item() - 1)]))
+    error = float(np.max([*errors, abs(got["out0"] / loss.item() - 1)]))
+    return error, verdict.ok and verdict.checks["proof"] == "passed"
 
 
 def main() -> int:
@@ -126,12 +114,15 @@ def main() -> int:
         parser.error(f"unknown architecture {', '.join(unknown)}")
     transformers.logging.set_verbosity_error()
     warnings.simplefilter("ignore")
-    errors = []
+    failed = False
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
-            errors.append(step_error(name, Path(folder)))
-        print(f"{name:12} error {errors[-1]:.1e}: {'ok' if errors[-1] <= TOLERANCE else 'MISMATCH'}", flush=True)
-    return int(not all(error <= TOLERANCE for error in errors))
+            error, is_proved = check_step(name, Path(folder))
+        agrees = error <= TOLERANCE
+        outcome = f"{'ok' if agrees else 'MISMATCH'}, {'proved' if is_proved else 'NOT PROVED'}"
+        print(f"{name:12} error {error:.1e}: {outcome}", flush=True)
+        failed |= not (agrees and is_proved)
+    return int(failed)
 
 
 if __name__ == "__main__":

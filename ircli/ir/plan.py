@@ -147,7 +147,7 @@ class Train(Section):
     optimizer: Optimizer | None = key(None, "Without one, the step yields gradients.", "{kind: adamw, lr: 3e-4}")
     clip_norm: Limit | None = key(None, "The limit on the global norm of the gradients.")
     zero: Zero = key(Zero(), "Shards the training state over data-parallel ranks.", "{stage: 1, axis: dp}")
-    micro_batches: Count = key(1, "Into how many parts dimension 0 of the inputs is split.")
+    micro_batches: Count = key(1, "Into how many parts the batch is split.")
     schedule: Literal["gpipe", "1f1b", "interleaved", "zero-bubble"] = key(
         "1f1b", "The order in which a pipeline runs its micro-batches."
     )

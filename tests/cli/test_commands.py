@@ -95,7 +95,7 @@ def test_a_size_cannot_be_changed_once_passes_have_used_it(cli):
         (["--rank", 0, "-p", "bucket-collectives:max_bytes=many"], "takes int, not 'many'"),
         (["--rank", 0, "--pipeline", "defualt"], "did you mean 'default'"),
         (["--rank", 0, "--pipeline", "bad.yaml"], "bad.yaml:3: unknown pass 'dec'"),
-        (["--rank", 0, "--print-after", "overlap"], "no such pass is run"),
+        (["--rank", 0, "--print-after", "unroll-manual"], "no such pass is run"),
         (["--rank", 0, "--mesh", "tp=two"], "'two' is not an integer"),
         (["--rank", 0, "--dim", "bach=2"], "did you mean 'batch'"),
         (["--rank", 0, "--report", "r.txt"], ".md, .json, .diff"),
@@ -180,4 +180,4 @@ def test_a_lowering_without_a_name_is_refused_at_its_line(cli, reader):
 def test_the_package_works_from_a_checkout_that_is_not_installed():
     libraries = os.pathsep.join([str(ROOT), *(path for path in sys.path if path.endswith("-packages"))])
     command = [sys.executable, "-S", "-m", "ircli", "partition", PROG, "--rank", "1"]
-    assert b"all_reduce" in subprocess.check_output(command, env=os.environ | {"PYTHONPATH": libraries})
+    assert b"matmul(" in subprocess.check_output(command, env=os.environ | {"PYTHONPATH": libraries})

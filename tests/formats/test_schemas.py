@@ -69,6 +69,7 @@ def test_the_keys_are_those_that_the_readers_allow(monkeypatch):
           - {out: y, op: while, in: [c, x], regions: {body: {args: [{v: {dtype: f32}}], yield: [c, v]}}}
         outputs: {y: {}}
         stages: {axis: dp}
+        parallel: {data: dp}
         train: {optimizer: {kind: sgd}, zero: {stage: 1, axis: dp}}
         """
     )

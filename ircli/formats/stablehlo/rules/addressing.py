@@ -68,7 +68,7 @@ class Addressing:
 
     def fixed_corner(self, indices: Sequence[Number] | None) -> Shape | None:
         """Where the window begins, if there is just one, its `indices` are known, and it lies inside the operand."""
-        if indices is None or len(indices) != len(self.starts) or self.batching:
+        if not indices or len(indices) != len(self.starts) or self.batching:
             return None
         starts = dict(zip(self.starts, map(int, indices)))
         corner = tuple(starts.get(dim, 0) for dim in range(len(self.shape)))

@@ -97,9 +97,11 @@ def convolution(op: Use, x: Sym, w: Sym) -> Sym:
             return tuple(width - (k - 1) * d for width, k, d in zip(side, w.shape[2:], dilation, strict=True))
 
         before, after = beyond_the_reach(low), beyond_the_reach(high)
-        cropped, extra = [(max(-a, 0), max(-b, 0)) for a, b in zip(before, after)], [max(b, 0) for b in after]
-        y = conv_transpose(x, w, stride=spread, dilation=dilation, groups=groups, padding=cropped, extra=extra)
-        return pad_edges(y, 0, (0, 0, *(max(a, 0) for a in before)), (0,) * y.ndim)
+        sliding = {"stride": spread, "dilation": dilation, "groups": groups}
+        if max(before) > 0:  # conv_transpose adds nothing in front, and a crop may reach into what is added
+            return pad_edges(conv_transpose(x, w, **sliding), 0, (0, 0, *before), (0, 0, *after))
+        cropped = [(-a, max(-b, 0)) for a, b in zip(before, after)]
+        return conv_transpose(x, w, padding=cropped, extra=[max(b, 0) for b in after], **sliding)
 
     convolve = convolve_transposed if spread != ones == stride and x.type.size else convolve_directly
     y = _accumulate_product(op, convolve, x, w)
