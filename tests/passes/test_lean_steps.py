@@ -153,3 +153,16 @@ def test_overlap_holds_one_layer_more_however_deep_the_model_is():
 def test_overlap_needs_a_backward_pass():
     with pytest.raises(ircli.InputError, match=r"train\.overlap.*no backward pass"):
         ircli.partition(program("plan train = {overlap: true}\ninput x : f32[4]\ny = exp(x)\noutput y"))
+
+
+def test_copies_of_a_weight_that_end_up_on_one_stage_are_each_updated():
+    body = """plan train = {loss: loss, optimizer: {kind: sgd, lr: 0.5}}
+        param w : f32[4, 4, 4]
+        input gain : f32[4@b] at(a=0)
+        unused = dropout(w, rate=0.3, seed=0)
+        early = tanh(w)
+        normed = rms_norm(w, gain, eps=0.1)
+        loss = add(add(mean(tanh(sin(w))), mean(tanh(early))), mean(tanh(normed)))
+        output loss"""
+    whole = program(body, "a=2, b=2")
+    assert ircli.verify_program(whole).checks == dict.fromkeys(["structure", "comm", "proof", "numeric"], "passed")

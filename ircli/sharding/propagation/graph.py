@@ -54,12 +54,13 @@ class LayoutGraph:
             owners.setdefault((entry.name, entry.shard), []).append(node)
         self.outputs = [self.add_output(output, owners) for output in program.outputs]
 
-    def add_output(self, output: Output, inputs: Mapping[PortKey, Sequence[Node]]) -> Node:
+    def add_output(self, output: Output, inputs: Mapping[PortKey, list[Node]]) -> Node:
         if not output.update or output.layout is not None:
             return self.add_group(output.layout or Layout(self.layout(output.value).mesh), [output.value])
         # An input keeps its layout from step to step. Each stage updates its own copy of a tied weight.
         copies, mesh = inputs[output.name, output.shard], self.layout(output.value).mesh
         node = next((copy for copy in copies if copy.layout.mesh is mesh), copies[0])
+        copies.append(copies.pop(copies.index(node)))  # copies may end up on one mesh, and each needs its update
         node.attach(operands=[self.edges[output.value]])
         return node
 
