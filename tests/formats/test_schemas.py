@@ -58,7 +58,7 @@ def test_the_keys_are_those_that_the_readers_allow(monkeypatch):
     monkeypatch.setattr(Table, "allow", lambda self, keys, what: allowed.add(frozenset(keys)))
     ircli.parse(
         """
-        mesh: {dp: 1}
+        mesh: {dp: 1, tp: 1}
         meshes: {m: {axes: {a: 1}}}
         inputs: {x: {shape: [], piece: {shape: [], box: [], pending: [{reduce: sum, term: 0, of: 2}]}},
                  z: {shape: [2], piece: {shape: [4], offset: 0, sizes: [2], strides: [2]}}}
@@ -69,7 +69,7 @@ def test_the_keys_are_those_that_the_readers_allow(monkeypatch):
           - {out: y, op: while, in: [c, x], regions: {body: {args: [{v: {dtype: f32}}], yield: [c, v]}}}
         outputs: {y: {}}
         stages: {axis: dp}
-        parallel: {data: dp}
+        parallel: {tensor: tp}
         train: {optimizer: {kind: sgd}, zero: {stage: 1, axis: dp}}
         """
     )
