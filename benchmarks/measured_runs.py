@@ -1,10 +1,10 @@
 """Holds the estimates of time and memory against published runs, and fits the clusters' constants to them.
 
-    python benchmarks/measured_runs.py FOLDER [--fit] [--plot docs/estimates.svg]
+    python benchmarks/measured_runs.py SETTING... [--fit] [--plot docs/estimates.svg]
 
-FOLDER has a folder for each setting, with program.pt2, cluster.yaml and a case.json that lists its `runs`, each with a
-`plan`, its `step_s` and perhaps its `peak_bytes`. --fit prints new constants, and each source's error when they are
-fitted without it.
+A SETTING is a folder with program.pt2, cluster.yaml and a case.json that lists its `runs`, each with a `plan`, its
+`step_s` and perhaps its `peak_bytes`. Its name begins with its source. --fit prints new constants, and each source's
+error when they are fitted without it.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from ircli.cost.step_time import simulate_step
 # Each constant with a usual value, and the most that it can be. A fit pulls the clusters towards their common value,
 # and that towards the usual one, so a constant on which no run depends stays sensible.
 CONSTANTS = {
-    "efficiency.products": (0.7, 1),
+    "efficiency.products": (0.7, 0.8),  # the best that any product reaches on an H100
     "efficiency.attention": (0.35, 1),
     "efficiency.memory": (0.8, 1),
     "ramp": (60, np.inf),
@@ -37,9 +37,11 @@ CONSTANTS = {
     "between.efficiency": (0.8, 1),
     "between.step_latency": (14e-6, np.inf),
     "adapters": (4, 8),
+    "cross_rail": (0.8, 1),
 }
 PULL = 0.15  # a constant that is e times another costs as much as an error of 15% in one run
 TYPICAL_ERROR = 0.05  # larger errors count in proportion, and not squared
+MISORDER = 5  # the weight of a setting's favourite being over 10% slower than its best run, by how far it leads
 STEP = 0.15  # of a constant's logarithm, for its slope
 
 
@@ -106,21 +108,31 @@ class Slopes:
         return (self.times + (self.slopes * changes).sum(1)) / [run.seconds for run in self.runs] - 1
 
     def fit(self, counts: Callable[[Run], bool]) -> np.ndarray:
-        """By coordinate descent. Each setting weighs as the root of its number of runs."""
+        """By a seeded random descent. Each setting weighs as the root of its number of runs."""
         usual, most = np.log(list(zip(*CONSTANTS.values())))
-        sizes = [sum(other.setting == run.setting for other in self.runs) for run in self.runs]
-        weights = np.array([counts(run) for run in self.runs]) * 2 / np.sqrt(sizes)
+        settings, seconds = np.array([(run.setting, run.seconds) for run in self.runs]).T
+        seconds, counted = seconds.astype(float), np.array([counts(run) for run in self.runs])
+        weights = counted * 2 / np.sqrt([np.sum(settings == each) for each in settings])
+        groups = [settings == each for each in sorted(set(settings[counted]))]
+        rivals = [
+            (own & (seconds <= 1.1 * seconds[own].min()), own & (seconds > 1.1 * seconds[own].min())) for own in groups
+        ]
+        rivals = [(fast, slow) for fast, slow in rivals if slow.any()]
 
         def loss(x: np.ndarray) -> float:
-            misfit = weights @ np.hypot(self.errors(x), TYPICAL_ERROR) * 2 * TYPICAL_ERROR
+            errors = self.errors(x)
+            times = (1 + errors) * seconds
+            misfit = weights @ np.hypot(errors, TYPICAL_ERROR) * 2 * TYPICAL_ERROR
+            misfit += MISORDER * sum(max(1.01 - times[slow].min() / times[fast].min(), 0) for fast, slow in rivals)
             return misfit + PULL**2 * (((x - x.mean(0)) ** 2).sum() + ((x.mean(0) - usual) ** 2).sum())
 
-        x = self.at.copy()
-        for step in np.geomspace(0.3, 0.002, 60):
-            for place in np.ndindex(x.shape):
-                moves = np.zeros((3, *x.shape))
-                moves[1][place], moves[2][place] = step, -step
-                x = min(np.minimum(x + moves, most), key=loss)
+        x, rng = np.minimum(self.at, most), np.random.default_rng(0)
+        least = loss(x)
+        for step in np.geomspace(0.2, 0.004, 15000):
+            moved = x.copy()
+            moved[rng.integers(len(x))] += step * rng.normal(size=len(most)) * (rng.random(len(most)) < 0.35)
+            if (tried := loss(moved := np.minimum(moved, most))) < least:
+                x, least = moved, tried
         return x
 
 
@@ -171,7 +183,9 @@ def plot(runs: Sequence[Run], times: Sequence[float]) -> str:
     add("text", "measured seconds per step", x=260, y=470, text_anchor="middle")
     add("text", "estimated seconds per step", transform="translate(18 230) rotate(-90)", text_anchor="middle")
     sources = sorted({run.source for run in runs})
-    for row, (source, colour) in enumerate(zip(sources, ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"))):
+    for row, (source, colour) in enumerate(
+        zip(sources, ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000"))
+    ):
         add("circle", cx=80, cy=48 + 18 * row, r=4, fill=colour)
         add("text", source, x=90, y=52 + 18 * row)
         for run, time in zip(runs, times):
@@ -182,12 +196,12 @@ def plot(runs: Sequence[Run], times: Sequence[float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("settings", type=Path, nargs="+", metavar="SETTING")
     parser.add_argument("--fit", action="store_true")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    runs = [run for setting in sorted(args.folder.iterdir()) for run in read_runs(setting)]
+    runs = [run for setting in args.settings for run in read_runs(setting)]
     times = [run.estimate() for run in runs]
     print_errors(runs, times)
     if args.plot:

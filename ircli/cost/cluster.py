@@ -67,6 +67,7 @@ class Cluster(NamedTuple):
     devices_per_node: int
     peer_bandwidth: float
     adapters: float
+    cross_rail: float
     inside: Link
     between: Link
     measured: Measured | None
@@ -99,7 +100,7 @@ def read_cluster(name: str | os.PathLike[str] | None = None) -> Cluster:
         flops="{bf16: 989e12}",
     )
     node = _read_section(document, "node", *_LINK, "peer_bandwidth", devices="8", bandwidth="450e9")
-    network = _read_section(document, "network", *_LINK, "adapters", bandwidth="50e9")
+    network = _read_section(document, "network", *_LINK, "adapters", "cross_rail", bandwidth="50e9")
     shares = device.table("efficiency", "{products: 0.7}")
     shares.allow(Efficiency._fields, "`efficiency`")
     return Cluster(
@@ -116,6 +117,7 @@ def read_cluster(name: str | os.PathLike[str] | None = None) -> Cluster:
         devices_per_node=as_count(node["devices"], "`devices`", node.where("devices"), least=1),
         peer_bandwidth=_read_number(node, "peer_bandwidth", absent=_LARGEST),
         adapters=_read_number(network, "adapters", absent=_LARGEST),
+        cross_rail=_read_share(network, "cross_rail"),
         inside=_read_link(node),
         between=_read_link(network),
         measured=_read_measured(document),

@@ -106,7 +106,8 @@ class Durations:
         per_node = Counter(rank // cluster.devices_per_node for rank in set(ranks))
         link = inside if len(per_node) == 1 else between
         if link is between:
-            adapters = min(*per_node.values(), cluster.adapters) if is_ring else 1
+            local = min(per_node.values()) if is_ring else 1
+            adapters = min(local, cluster.adapters) * (1 if local == cluster.devices_per_node else cluster.cross_rail)
             one = between.bandwidth * between.efficiency
             bandwidth = max(one, min(one * adapters, inside.bandwidth * inside.efficiency))
         return link.latency + link.step_latency * (members - 1 if is_ring else 1), bandwidth

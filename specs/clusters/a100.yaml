@@ -12,21 +12,22 @@ device:
     f64: 19.5e+12
     i8: 624.0e+12
   efficiency:
-    products: 0.72               # fitted
-    attention: 0.35              # fitted
-    memory: 0.8                  # fitted
-  ramp: 60                       # fitted
-  launch: 60.0e-6                # fitted
+    products: 0.656              # fitted
+    attention: 0.171             # fitted
+    memory: 0.768                # fitted
+  ramp: 59                       # fitted
+  launch: 110.0e-6               # fitted
 node:
   devices: 8
   bandwidth: 300.0e+9            # bytes per second into one device: NVLink's 600 GB/s count both directions
-  efficiency: 0.8                # fitted
+  efficiency: 0.752              # fitted
   latency: 8.4e-6                # NCCL's tuning table, for a ring
   step_latency: 3.4e-6           # the same, for NVLink
 network:
   bandwidth: 25.0e+9             # one 200 Gb/s adapter per device
-  efficiency: 0.8                # fitted
-  adapters: 4                    # fitted
+  efficiency: 1                  # fitted
+  adapters: 4.97                 # fitted
+  cross_rail: 0.394              # fitted
   latency: 8.4e-6
-  step_latency: 14.0e-6          # fitted
-measured: {runs: 1, time_error: 0}
+  step_latency: 12.0e-6          # fitted
+measured: {runs: 2, time_error: 0}

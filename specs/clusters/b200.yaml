@@ -11,21 +11,22 @@ device:
     f32: 67.0e+12                # as for h100
     i8: 4500.0e+12
   efficiency:
-    products: 0.72               # fitted
-    attention: 0.35              # fitted
-    memory: 0.8                  # fitted
+    products: 0.538              # fitted
+    attention: 0.373             # fitted
+    memory: 0.527                # fitted
   ramp: 60                       # fitted
-  launch: 60.0e-6                # fitted
+  launch: 126.0e-6               # fitted
 node:
   devices: 8
   bandwidth: 900.0e+9            # bytes per second into one device
-  efficiency: 0.8                # fitted
+  efficiency: 0.583              # fitted
   latency: 8.4e-6                # NCCL's tuning table, for a ring
   step_latency: 3.4e-6           # the same, for NVLink
 network:
   bandwidth: 50.0e+9             # one 400 Gb/s adapter per device, as on AWS P6
-  efficiency: 0.8                # as for h100: no run left its node
-  adapters: 4                    # the same
+  efficiency: 0.856              # as for h100: no run left its node
+  adapters: 1.75                 # the same
+  cross_rail: 0.82               # the same
   latency: 8.4e-6
-  step_latency: 14.0e-6          # the same
-measured: {runs: 1, time_error: 0}
+  step_latency: 16.0e-6          # the same
+measured: {runs: 2, time_error: 0}

@@ -12,21 +12,22 @@ device:
     f64: 67.0e+12
     i8: 1979.0e+12
   efficiency:
-    products: 0.72               # fitted
-    attention: 0.35              # fitted
-    memory: 0.8                  # fitted
-  ramp: 60                       # fitted
-  launch: 60.0e-6                # fitted
+    products: 0.8                # fitted
+    attention: 0.17              # fitted
+    memory: 0.45                 # fitted
+  ramp: 61                       # fitted
+  launch: 88.0e-6                # fitted
 node:
   devices: 8
   bandwidth: 450.0e+9            # bytes per second into one device: NVLink's 900 GB/s count both directions
-  efficiency: 0.8                # fitted
+  efficiency: 0.82               # fitted
   latency: 8.4e-6                # NCCL's tuning table, for a ring
   step_latency: 3.4e-6           # the same, for NVLink
 network:
   bandwidth: 50.0e+9             # one 400 Gb/s adapter per device
-  efficiency: 0.8                # fitted
-  adapters: 4                    # fitted
+  efficiency: 0.856              # fitted
+  adapters: 1.75                 # fitted
+  cross_rail: 0.82               # fitted
   latency: 8.4e-6
-  step_latency: 14.0e-6          # fitted
-measured: {runs: 1, time_error: 0}
+  step_latency: 16.0e-6          # fitted
+measured: {runs: 2, time_error: 0}

@@ -129,6 +129,13 @@ def test_each_constant_of_a_link(timed, write, old, new, group, seconds):
     assert timed(rank, cluster=ROUND.replace(old, new))["step_time_s"] == pytest.approx(seconds)
 
 
+@pytest.mark.parametrize(("group", "bandwidth"), [([0, 4], 10), ([0, 1, 4, 5], 15), (list(range(8)), 40)])
+def test_a_ring_with_a_part_of_each_node_crosses_rails(timed, write, group, bandwidth):
+    rank = write("r.ir", f"input x : f32[10, 10]\ny = all_reduce(x, group={group})\noutput y", "rank(0) world(8)")
+    cluster = ROUND.replace("devices: 2", "devices: 4").replace("bandwidth: 10}", "bandwidth: 10, cross_rail: 0.75}")
+    assert timed(rank, cluster=cluster)["step_time_s"] == pytest.approx(800 * (1 - 1 / len(group)) / bandwidth)
+
+
 def test_a_file_changes_only_what_it_says_of_its_base(timed, write):
     Path("sites").mkdir()
     Path("sites/plain.yaml").write_text(ROUND)

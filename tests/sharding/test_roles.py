@@ -1,7 +1,7 @@
 """`parallel` gives the layouts and collectives that a trainer has, on programs whose names say nothing."""
 
 import pytest
-from helpers import checked_ranks, collectives, program
+from helpers import SAMPLES, checked_ranks, collectives, program
 
 import ircli
 from ircli.support.errors import InputError
@@ -92,6 +92,12 @@ def test_a_weights_gradient_stays_sharded_when_its_input_is_recomputed(micro_bat
     rank = ircli.partition(program(text.replace("[4, 8", "[4, 512"), "tp=4"))[0]
     assert not [op for op in rank.walk() if op.kind.communicates and op.operands[0].shape in ((48, 16), (16, 16))]
     assert "all_to_all tp" not in collectives(rank)
+
+
+def test_only_shards_of_the_sequence_cross_between_stages():
+    whole = ircli.load(SAMPLES / "llama.yaml", settings=["parallel={tensor: tp, sequence: true}"], dims={"kv_heads": 4})
+    ops = [op for rank in ircli.partition(whole) for op in rank.walk() if op.kind.name in ("recv", "exchange")]
+    assert {value.shape for op in ops for value in op.results if len(value.shape) == 3} == {(1, 4, 32)}
 
 
 def test_ranks_share_a_key_head_where_there_are_too_few():

@@ -20,9 +20,17 @@ class Route(NamedTuple):
 
 @cache
 def route(tensor: TensorType, held: Layout, needs: tuple[Layout, ...]) -> Route:
-    """Large shards are made first, since small ones can often be sliced from them."""
+    """Large shards are made first, since small ones can often be sliced from them.
+
+    A shard that goes to another mesh as it is goes first, so that the rest is gathered there, over its faster links.
+    """
+
+    def turn(need: Layout) -> tuple[bool, bool, int]:
+        crosses = need.mesh is not held.mesh
+        return crosses, crosses and need.dims != held.dims, -prod(need.largest_shard(shape))
+
     shape, sources, elements = tensor.shape, dict[Layout, Layout](), 0.0
-    for need in sorted(needs, key=lambda need: (need.mesh is not held.mesh, -prod(need.largest_shard(shape)))):
+    for need in sorted(needs, key=turn):
         if need is not held and need not in sources:
             costs = {source: received_elements(plan_reshard(shape, source, need)) for source in (held, *sources)}
             sources[need] = min(costs, key=costs.__getitem__)
