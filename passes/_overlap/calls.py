@@ -17,8 +17,12 @@ from .windows import REDUCTIONS
 
 
 def move_into_calls(program: Program) -> Program:
-    """Each call that takes in any ops gets a function of its own."""
-    return _Mover(program).run() if any(op.kind is call for op in program.ops) else program
+    """Each call that takes in any ops gets a function of its own.
+
+    Whatever a call waits for holds up all later stages. With chunks, that adds up to more than it hides.
+    """
+    chunks = {op.attrs["chunk"] for op in program.ops if op.kind is call}
+    return _Mover(program).run() if len(chunks) == 1 else program
 
 
 class _Mover:
