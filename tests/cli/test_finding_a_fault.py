@@ -64,4 +64,6 @@ def test_the_timeline_explains_its_lower_case(cli, count):
 
 
 def test_ranks_in_step_wait_for_no_time(cli):
-    assert json.loads(cli("report", SAMPLES / "transformer.ir", "--json").out)["estimate"]["seconds"]["waiting"] == 0
+    Path("graphs.yaml").write_text("base: h100\ndevice: {launch: 0}")
+    report = json.loads(cli("report", SAMPLES / "transformer.ir", "--cluster", "graphs.yaml", "--json").out)
+    assert report["estimate"]["seconds"]["waiting"] == 0

@@ -76,7 +76,8 @@ def test_fsdp_communicates_beside_the_rank(trainer):
 def report_on(tmp_path, *lines):
     ops = "".join(f"  {line}\n" for line in lines)
     (tmp_path / "rank0.ir").write_text(f"ircli 1\nprogram p rank(0) world(2) {{\n{ops}}}\n")
-    return ircli.report_cost(ircli.load_all(tmp_path / "rank0.ir"))
+    (cluster := tmp_path / "cluster.yaml").write_text("base: h100\ndevice: {launch: 0}")
+    return ircli.report_cost(ircli.load_all(tmp_path / "rank0.ir"), cluster=cluster)
 
 
 def test_a_side_stream_overlaps_what_it_has_not_waited_for(tmp_path):

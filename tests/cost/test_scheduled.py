@@ -57,9 +57,9 @@ def test_diff_sees_the_order_of_calls(cli, write):
     assert "in another order" in cli("diff", old, new, "--only", "comm").out
 
 
-def with_representatives(whole):
+def by_classes_above(ranks, whole):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(representatives, "SMALL_WORLD", 0)
+        patch.setattr(representatives, "_FEW_RANKS", ranks)
         return ircli.report_cost(whole)
 
 
@@ -70,15 +70,15 @@ def with_representatives(whole):
 @example(ircli.load(REGRESSIONS / "unlike_ranks_partial_output.ir"))
 @example(ircli.load(REGRESSIONS / "unlike_ranks_overlapping_meshes.ir"))
 def test_representatives_give_the_figures_of_every_rank(whole):
-    few = with_representatives(whole)
-    assert few.by_rank == ircli.report_cost(whole).by_rank
+    few = by_classes_above(0, whole)
+    assert few.by_rank == by_classes_above(99, whole).by_rank
     assert few.estimate is not None
 
 
 @pytest.mark.parametrize("mesh", [{"pp": 2, "dp": 2, "tp": 4}, {"pp": 4, "dp": 2, "tp": 3}])
 def test_one_rank_per_stage_gives_the_times_of_all(model, mesh):
     whole = ircli.load(model(4), mesh=mesh, settings=["train.micro_batches=4", "train.clip_norm=1"])
-    few, every = with_representatives(whole), ircli.report_cost(whole)
+    few, every = by_classes_above(0, whole), by_classes_above(99, whole)
     assert len(few.costs) < len(every.costs)
     assert (few.by_rank, few.bubble) == (every.by_rank, every.bubble)
     assert few.estimate.step_time == pytest.approx(every.estimate.step_time, rel=0.1 if mesh["tp"] == 3 else 1e-9)

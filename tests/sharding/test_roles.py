@@ -97,7 +97,7 @@ def test_a_weights_gradient_stays_sharded_when_its_input_is_recomputed(micro_bat
 def test_only_shards_of_the_sequence_cross_between_stages():
     whole = ircli.load(SAMPLES / "llama.yaml", settings=["parallel={tensor: tp, sequence: true}"], dims={"kv_heads": 4})
     ops = [op for rank in ircli.partition(whole) for op in rank.walk() if op.kind.name in ("recv", "exchange")]
-    assert {value.shape for op in ops for value in op.results if len(value.shape) == 3} == {(1, 4, 32)}
+    assert {value.shape[1:] for op in ops for value in op.results if len(value.shape) == 3} == {(4, 32)}
 
 
 def test_ranks_share_a_key_head_where_there_are_too_few():

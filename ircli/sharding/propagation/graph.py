@@ -42,10 +42,11 @@ class LayoutGraph:
         inputs = [self.add_group(entry.value.layout, results=[entry.value]) for entry in program.inputs]
         self.given = {entry.value for entry in program.inputs}
         self.weights = {entry.value for entry in program.inputs if entry.is_weight}
-        data = (self.layout(entry.value) for entry in program.inputs if not entry.param)
+        data = [self.layout(entry.value) for entry in program.inputs if not entry.param]
         self.batch_axes = {axis.name for layout in data for axes in layout.dim_axes[:1] for axis in axes}
         self.accumulates = program.plan.train.micro_batches > 1
-        self.regathered = program.plan.train.regather
+        widths = [axis.name for axis in program.mesh.axes] if self.accumulates else program.plan.train.regather
+        self.width_axes = set(widths).difference(axis.name for layout in data for axis in layout.axes)
         self.first_free_dim = 1 if self.accumulates else 0  # micro-batches split dimension 0
         self.detours_from = self.first_free_dim if detours else None
         self.halos, self.could_exchange_halo = halos, False
@@ -234,7 +235,7 @@ class LayoutGraph:
         for index, value in enumerate(op.operands):
             for dim, axes in enumerate(self.layout(value).dim_axes if value in self.edges else ()):
                 if rule.operands[index][dim] in rule.results[0]:
-                    yield from ((index, dim, axis) for axis in axes if self.accumulates or axis.name in self.regathered)
+                    yield from ((index, dim, axis) for axis in axes if axis.name in self.width_axes)
 
     def add_regions(self, op: Op) -> Op:
         """All that may become one result has one layout, in every branch and iteration."""
