@@ -85,10 +85,10 @@ def test_a_side_stream_overlaps_what_it_has_not_waited_for(tmp_path):
         start = ["x = opaque(target=data) : bf16[8192, 8192]", "y = matmul(x, x)", "z = matmul(y, y)"]
         return report_on(tmp_path, *start, *mark, "w = all_gather(x, group=[0, 1], axis=0)", "v = exp(w)").estimate
 
-    serial = estimate()
-    assert estimate("on_stream(ops=1, ahead=0)").step_time == pytest.approx(serial.step_time, rel=0.03)
+    serial = estimate("on_stream(ops=1, ahead=0)")
+    assert serial.step_time == pytest.approx(estimate().step_time, rel=0.03)
     hidden = serial.step_time - estimate("on_stream(ops=1, ahead=2)").step_time
-    assert hidden == pytest.approx(serial.spending.collectives, rel=0.2)
+    assert hidden == pytest.approx(estimate().spending.collectives, rel=0.2)
 
 
 def test_the_peak_may_be_in_the_set_up(tmp_path):
