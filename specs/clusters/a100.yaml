@@ -30,4 +30,4 @@ network:
   cross_rail: 0.394              # fitted
   latency: 8.4e-6
   step_latency: 12.0e-6          # fitted
-measured: {runs: 2, time_error: 0}
+measured: {runs: 28, time_error: 0.059}

@@ -11,15 +11,15 @@ device:
     f32: 67.0e+12                # as for h100
     i8: 4500.0e+12
   efficiency:
-    products: 0.538              # fitted
-    attention: 0.373             # fitted
-    memory: 0.527                # fitted
-  ramp: 60                       # fitted
-  launch: 126.0e-6               # fitted
+    products: 0.516              # fitted
+    attention: 0.386             # fitted
+    memory: 0.586                # fitted
+  ramp: 62                       # fitted
+  launch: 110.0e-6               # fitted
 node:
   devices: 8
   bandwidth: 900.0e+9            # bytes per second into one device
-  efficiency: 0.583              # fitted
+  efficiency: 0.611              # fitted
   latency: 8.4e-6                # NCCL's tuning table, for a ring
   step_latency: 3.4e-6           # the same, for NVLink
 network:
@@ -29,4 +29,4 @@ network:
   cross_rail: 0.82               # the same
   latency: 8.4e-6
   step_latency: 16.0e-6          # the same
-measured: {runs: 2, time_error: 0}
+measured: {runs: 16, time_error: 0.017, memory_error: 0.017}

@@ -30,4 +30,4 @@ network:
   cross_rail: 0.82               # fitted
   latency: 8.4e-6
   step_latency: 16.0e-6          # fitted
-measured: {runs: 2, time_error: 0}
+measured: {runs: 27, time_error: 0.081}

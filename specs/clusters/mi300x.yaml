@@ -6,8 +6,8 @@ device:
   memory_bandwidth: 5.3e+12
   flops: {bf16: 1307.0e+12, f16: 1307.0e+12, i8: 2610.0e+12}
   efficiency:                    # the H100's, scaled by the best products measured there: 51% of the peak against 80%
-    products: 0.45
-    attention: 0.25
+    products: 0.51
+    attention: 0.11
 node:
   bandwidth: 448.0e+9
   peer_bandwidth: 64.0e+9        # each pair of GPUs has one link
