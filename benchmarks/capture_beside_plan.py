@@ -51,11 +51,10 @@ def planned(folder, world, tokens, recompute):
 
 def figures(report):
     seconds = {"step": report.estimate.step_time, **report.estimate.spending._asdict()}
-    sizes = {"peak": report.peak_memory_bytes, **report.memory, "received": report.recv_bytes}
+    sizes = {"peak": report.peak_memory_bytes, **report.memory}
     return {
         **{f"{name}, s": time for name, time in seconds.items()},
         **{f"{name}, GiB": size / 2**30 for name, size in sizes.items()},
-        "products, Tflops": report.matmul_flops / 1e12,
         "tokens per second": report.tokens_per_second,
     }
 

@@ -22,8 +22,8 @@ class CapturedStep(NamedTuple):
     @property
     def note(self) -> str:
         if not self.number:
-            return "no optimizer has stepped, so time, traffic and flops are of all that follows the script's set-up"
-        which = f"time, traffic and flops are of step {self.number} of the {self.recorded} recorded"
+            return "no optimizer has stepped, so the time is of all that follows the script's set-up"
+        which = f"traffic and flops are of all {self.recorded} recorded steps, and the time is of step {self.number}"
         first = ", which also makes the optimizer's state; record two for a steady one" if self.number == 1 else ""
         return which + first
 

@@ -24,6 +24,7 @@ on_host = torch.zeros(2**30)
 layers = [nn.Embedding(1024, 1024), *(Layer(1024, 1024, bias=False) for _ in range(7))]
 model = fully_shard(nn.Sequential(*(fully_shard(layer.bfloat16()) for layer in layers)))
 optimizer = torch.optim.Adam(model.parameters(), foreach=False)
+model.buffers = []  # as Megatron's DDP has
 for step in range(4):
     model(torch.zeros(2, 16, dtype=torch.long, device="cuda")).sum().backward()
     optimizer.step()
@@ -45,18 +46,19 @@ def trainer(tmp_path_factory):
     return ircli.report_cost(ircli.load_all(folder / "ranks"))
 
 
-def test_traffic_and_flops_are_those_of_one_step(trainer):
+def test_traffic_and_flops_are_of_the_recording_and_the_time_of_one_step(trainer):
     report = trainer.to_json()
     assert report["step"] == 3
-    assert report["recv_bytes"] == 8 * 3 * 3 * SHARD  # two gathers and a reduce-scatter, from three ranks
+    each_step = 8 * 3 * 3 * SHARD  # two gathers and a reduce-scatter, from three ranks
+    assert report["recv_bytes"] == 4 * each_step + 2 * 3 * 4096 // 4
     products, scores = 2 * 32 * 1024 * 1024, 2 * 32 * 1024 * 16
-    assert report["matmul_flops"] == 7 * (3 * products + (2 + 5) * scores)
+    assert report["matmul_flops"] == 4 * 7 * (3 * products + (2 + 5) * scores)
     assert report["tokens_per_s"] * report["step_time_s"] == pytest.approx(4 * 32)
     assert report["lower_bounds"]["step_time_s"] == ["the figures cover 1 of 4 ranks, without ranks 1-3"]
 
 
 def test_attention_is_causal(trainer):
-    found = [(op.kind.name, op.attrs["causal"]) for op in trainer.fullest.program.ops if "attention" in op.kind.name]
+    found = [(op.kind.name, op.attrs["causal"]) for op in trainer.fullest.step.ops if "attention" in op.kind.name]
     assert found == [("attention", True)] * 7 + [("attention_grad", True)] * 7
 
 

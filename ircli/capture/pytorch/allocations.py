@@ -74,8 +74,8 @@ class Allocations:
 
     def note_model(self, model: Any) -> None:
         self._models.add(model)
-        self._note_parameters(list(model.parameters()))
-        self._assign(model.buffers(), "params")
+        self._note_parameters(list(torch.nn.Module.parameters(model)))
+        self._assign(torch.nn.Module.buffers(model), "params")  # a model may have an attribute of that name
 
     def note_optimizer(self, optimizer: Any) -> None:
         self._note_parameters([x for group in optimizer.param_groups for x in group["params"]])

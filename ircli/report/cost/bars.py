@@ -52,7 +52,7 @@ def bar_rows(report: CostSummary) -> list[BarRow]:
     rows: dict[Hashable, BarRow] = {}
     for rank, lane in report.estimate.lanes.items():
         cost = report.costs[rank]
-        bars = _bars(cost.program, lane)
+        bars = _bars(cost.step, lane)
         rows.setdefault((bars, cost.figures), BarRow([], bars, cost, lane)).ranks.extend(report.chosen.stages[rank])
     return list(rows.values())
 

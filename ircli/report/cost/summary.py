@@ -42,7 +42,10 @@ class Figures(NamedTuple):
 
 
 class RankCost(NamedTuple):
+    """`step` is the part of the `program` that is timed: all of it, or one step of a captured script."""
+
     program: Program
+    step: Program
     figures: Figures
     collectives: list[Collective]
     rows: list[Row]
@@ -91,11 +94,13 @@ class CostSummary:
         rank, bounded = self._require_new_rank(program), program
         program = even_routing.at_even_routing(program)
         self._routes |= program is not bounded
-        recorded, program = program, cut_step(program, self.captured_step)
+        recorded, program = program, cut_step(program, None)
+        step = cut_step(recorded, self.captured_step) if self.captured_step else program
         traffic, work = traffic_of(program, self._meshes), Tally(program, lambda op: flops_of(op) or None)
-        memory = memory_of(program) if program is recorded else captured_memory(recorded, program)
+        memory = memory_of(program) if step is recorded else captured_memory(recorded, step)
         figures = Figures(traffic.recv_bytes, round(total_charge(work.charges)), memory.peak)
-        self.costs[rank] = RankCost(program, figures, traffic.collectives, group_rows(traffic.collectives), memory)
+        rows = group_rows(traffic.collectives)
+        self.costs[rank] = RankCost(program, step, figures, traffic.collectives, rows, memory)
         self._add_axes(traffic)
         targets = sorted({op.attrs["target"] for op in program.walk() if may_hide_products(op)})
         hidden = [f"the opaque op {target} hides its flops" for target in targets]
@@ -181,14 +186,14 @@ class CostSummary:
         """Of the whole world, if the program looks up ids that are an input, or a captured script's batch."""
         tokens = count_tokens(self.source)
         if self.captured_step:
-            counts = [count_captured_tokens(cost.program) for cost in self.costs.values()]
+            counts = [count_captured_tokens(cost.step) for cost in self.costs.values()]
             tokens = sum(filter(None, counts)) // len(counts) if all(counts) else None
         return tokens / self.estimate.step_time if tokens and self.estimate and self.estimate.step_time else None
 
     def simulated(self) -> tuple[list[Program], StandIn]:
         """The programs whose step is simulated, and the one that stands for each rank."""
         firsts = {rank: first for first, ranks in self.chosen.stages.items() for rank in ranks}
-        programs = [self.costs[first].program for first in self.chosen.stages]
+        programs = [self.costs[first].step for first in self.chosen.stages]
         return programs, firsts.__getitem__ if len(programs) < len(firsts) else None
 
     @property
