@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Generator, Hashable, Mapping, Sequence
+from functools import cache
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from ircli.comm.async_ops import Finish, Start
@@ -18,7 +19,7 @@ from ircli.comm.backends import backend_of
 from ircli.comm.deadlock import Wait, find_deadlock
 from ircli.comm.mismatches import check_collective, check_group_name, check_message
 from ircli.comm.posted import PostedOp
-from ircli.ir import Box, Op, Shape, Transfer, Value
+from ircli.ir import Attrs, Box, Op, Shape, Transfer, Value
 from ircli.ops.collectives import transfers
 from ircli.support.errors import RankFault
 
@@ -49,8 +50,13 @@ class Transport(Protocol[T]):
 
 
 def communicator(op: Op) -> Hashable:
+    return _communicator(op.attrs)
+
+
+@cache
+def _communicator(attrs: Attrs) -> Hashable:
     # A group's order is left out, so that members who disagree on it meet and are told so.
-    return frozenset(op.attrs.get("group", ())), op.attrs["comm"], op.attrs["backend"]
+    return frozenset(attrs.get("group", ())), attrs["comm"], attrs["backend"]
 
 
 class _Work(Generic[T]):

@@ -32,8 +32,9 @@ def world_faults(programs: Sequence[Program]) -> Iterator[RankFault]:
         yield RankFault("not-a-rank", message, [], file_of(unranked[0]), "give it `rank` and `world`, or partition it")
     else:
         yield from _missing_or_duplicate_ranks(programs)
+        groups: set[int] = set()
         for program in programs:
-            yield from unknown_rank_faults(program)
+            yield from unknown_rank_faults(program, groups)
             yield from _distributed_leftovers(program)
 
 
@@ -54,15 +55,23 @@ def _missing_or_duplicate_ranks(programs: Sequence[Program]) -> Iterator[RankFau
         yield RankFault("missing-rank", message, missing, file_of(first), "`partition --all-ranks` writes them all")
 
 
-def unknown_rank_faults(program: Program) -> Iterator[RankFault]:
+def unknown_rank_faults(program: Program, checked: set[int]) -> Iterator[RankFault]:
+    """`checked` has the ids of the groups that are known to be right. A large one is shared by all its members."""
     rank, world = rank_of(program), program.world
+
+    def is_in_world(ranks: Sequence[int]) -> bool:
+        if id(ranks) not in checked and ranks and not 0 <= min(ranks) <= max(ranks) < world:
+            return False
+        checked.update([id(ranks)] if type(ranks) is tuple else ())  # a list is made anew, and its id used again
+        return True
+
     for op in program.walk():
-        if op.kind.communicates and (highest := max(partners(op), default=0)) >= world:
-            message = f"{PostedOp(rank, op)} names rank {highest}, which a world of {world} does not have"
+        if op.kind.communicates and not is_in_world(partners(op)):
+            message = f"{PostedOp(rank, op)} names rank {max(partners(op))}, which a world of {world} does not have"
             yield RankFault("unknown-rank", message, [rank], op.location)
             return
     for name, group in program.groups.items():
-        if any(not 0 <= member < world for member in group):
+        if not is_in_world(group):
             message = f"group {name!r} is {format_group(group)}, but the world has {world} ranks"
             yield RankFault("unknown-rank", message, [rank], file_of(program))
 

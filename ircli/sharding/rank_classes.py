@@ -19,7 +19,7 @@ from ircli.ops import manual
 from ircli.ops.scheduling import call
 from ircli.sharding.local_shards import unequal_term_axes, uneven_axes
 from ircli.sharding.reshard.halo import halo_axes
-from ircli.sharding.reshard.transfers import plan_transfers
+from ircli.sharding.reshard.transfers import plan_recvs, plan_sends
 from ircli.support.plugins import is_built_in
 
 Classes = Mapping[int, Sequence[int]]  # all ranks of each class, under the first
@@ -163,6 +163,6 @@ def _is_first_along(mesh: Mesh, axes: Sequence[Axis], rank: int) -> Hashable:
 
 def _exchange_load(shape: Shape, source: Layout, target: Layout, rank: int) -> Hashable:
     """Ranks lack different amounts, and of several replicas only some may send."""
-    sends, recvs = plan_transfers(shape, source, target)
-    lacking = sum(volume(part.box) for part in recvs.get(rank, ()) if part.peer != rank)
-    return lacking, any(part.peer != rank for part in sends.get(rank, ()))
+    sends, recvs = (plan(shape, source, target, rank) for plan in (plan_sends, plan_recvs))
+    lacking = sum(volume(part.box) for part in recvs if part.peer != rank)
+    return lacking, any(part.peer != rank for part in sends)

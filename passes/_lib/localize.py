@@ -27,7 +27,7 @@ from ircli.ops import collectives, creation, elementwise, shape, structure
 from ircli.sharding.axes import canonicalize_axes, refine_axes
 from ircli.sharding.local_shards import local_shard, splits_evenly
 from ircli.sharding.reshard.halo import Move, halo_axes, moves_of
-from ircli.sharding.reshard.transfers import plan_transfers
+from ircli.sharding.reshard.transfers import plan_recvs, plan_sends
 
 _NEUTRAL = {"sum": 0, "prod": 1}  # for the other reductions, every term may be the value itself
 
@@ -115,8 +115,7 @@ class LocalSteps:
 
     def exchange(self, local: Value, source: TensorType, target: TensorType) -> Value:
         rank, held, wanted = self.rank, _layout(source), _layout(target)
-        transfers = plan_transfers(source.shape, held, wanted)
-        sends, recvs = transfers.sends.get(rank, []), transfers.recvs.get(rank, [])
+        sends, recvs = (plan(source.shape, held, wanted, rank) for plan in (plan_sends, plan_recvs))
         result = [target.reshaped(extent(local_shard(target, rank).box))] if rank in wanted.mesh else []
         if len(sends) == 1 and not result and sends[0] == Transfer(sends[0].peer, full_box(local.shape)):
             self.builder.emit(collectives.send, [local], {"peer": sends[0].peer})

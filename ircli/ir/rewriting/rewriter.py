@@ -128,6 +128,8 @@ def _trim_results(op: Op, live: set[Value], removable: Callable[[Op], bool]) -> 
         live.update(body.yields)
         return op.replace(regions=(body._replace(ops=live_ops(body.ops, live, removable)),))
     needed = [value in live or not removable(op) for value in op.results]
+    # An outer loop may come here again. Starting from what was read then keeps nested loops from taking 2^depth.
+    needed[: len(op.regions[0].args)] = [need or arg in live for need, arg in zip(needed, op.regions[0].args)]
 
     def keep_needed(values: tuple[Value, ...]) -> tuple[Value, ...]:
         """The values that stand for needed results, after the condition if there is one."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from functools import cache
 from math import prod
 from typing import NamedTuple
 
-from ircli.ir import Layout, TensorType
+from ircli.ir import Layout, Mesh, Shape, TensorType
 from ircli.ir.dtypes import WIDTH, concrete
 from ircli.sharding.reshard.planner import plan_reshard, received_elements
 
@@ -30,9 +31,19 @@ def route(tensor: TensorType, held: Layout, needs: tuple[Layout, ...]) -> Route:
         return crosses, crosses and need.dims != held.dims, -prod(need.largest_shard(shape))
 
     shape, sources, elements = tensor.shape, dict[Layout, Layout](), 0.0
+    alike: dict[object, Layout] = {}  # the first of the copies that differ only in their stage
+    on_mesh: defaultdict[Mesh, list[Layout]] = defaultdict(list)
     for need in sorted(needs, key=turn):
         if need is not held and need not in sources:
-            costs = {source: received_elements(plan_reshard(shape, source, need)) for source in (held, *sources)}
+            copies = (held, *alike.values(), *on_mesh[need.mesh])
+            costs = {source: _count_received(shape, source, need) for source in copies}
             sources[need] = min(costs, key=costs.__getitem__)
             elements += costs[sources[need]]
+            alike.setdefault((need.mesh.root, need.mesh.axes, need.dims, need.partial), need)
+            on_mesh[need.mesh].append(need)
     return Route(sources, round(elements * WIDTH[concrete(tensor.dtype)], 6))
+
+
+@cache
+def _count_received(shape: Shape, source: Layout, target: Layout) -> float:
+    return received_elements(plan_reshard(shape, source, target))

@@ -2,56 +2,90 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import product
-from typing import NamedTuple
+from itertools import chain, product
 
-from ircli.ir import Layout, Mesh, Shape, Transfer
+from ircli.ir import Axis, Box, Layout, Mesh, Shape, Transfer
 from ircli.ir.boxes import Span, relative_box
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import positions_along
 from ircli.sharding.axes import shard_spans
 
 
-class Transfers(NamedTuple):
-    """Per rank, the boxes of its old shard that it sends, and those of its new shard that it receives."""
+@cache
+def plan_recvs(shape: Shape, source: Layout, target: Layout, rank: int) -> list[Transfer]:
+    """The boxes of its new shard that a rank receives.
 
-    sends: dict[int, list[Transfer]]
-    recvs: dict[int, list[Transfer]]
+    It takes what it holds from itself, and the rest from the replica that is nearest in the mesh. That spreads the
+    senders over the replicas. The terms of a partial reduction are kept apart.
+    """
+    if rank not in target.mesh:
+        return []
+    wanted, corner = target.box(shape, rank), _first_sender(source, target, rank)
+    return [
+        Transfer(source.mesh.grid[corner + offset], relative_box(box, wanted))
+        for offset, box in _shards_within(shape, source, wanted)
+    ]
 
 
 @cache
-def plan_transfers(shape: Shape, source: Layout, target: Layout) -> Transfers:
-    """Each rank takes what it holds from itself, and the rest from the replica that is nearest in the mesh.
-
-    That spreads the senders over the replicas. The terms of a partial reduction are kept apart.
-    """
-    sends, recvs = defaultdict(list), defaultdict(list)
-    senders = source.mesh
-    for index, (rank, position) in enumerate(target.mesh.positions.items()):
-        near = _nearest_sender(senders, target.mesh, rank, index)
-        corner = near - sum(axis.coordinate(near) * axis.stride for axis in source.axes)
-        corner += sum(axis.coordinate(position) * axis.stride for axis, _ in source.partial)
-        wanted = target.box(shape, rank)
-        for parts in product(*map(_holders, shape, source.dim_axes, wanted)):
-            sender = senders.grid[corner + sum(offset for offset, _ in parts)]
-            box = tuple(span for _, span in parts)
-            sends[sender].append(Transfer(rank, relative_box(box, source.box(shape, sender))))
-            recvs[rank].append(Transfer(sender, relative_box(box, wanted)))
-    return Transfers(dict(sends), dict(recvs))
+def plan_sends(shape: Shape, source: Layout, target: Layout, rank: int) -> list[Transfer]:
+    """The boxes of its old shard that a rank sends, in the order of the receivers."""
+    if rank not in source.mesh:
+        return []
+    held, position, mesh = source.box(shape, rank), source.mesh.positions[rank], target.mesh
+    first = position - _distance(position, chain(*source.dim_axes))
+    free = _receivers_axes(source, target)
+    corner = _nearest(mesh, position if mesh.root is source.mesh.root else 0)
+    corners = positions_along(corner - _distance(corner, free), free)
+    starts = {each - _distance(each, chain(*target.dim_axes)) for each in corners}
+    parts = sorted((start + offset, box) for start in starts for offset, box in _shards_within(shape, target, held))
+    return [
+        Transfer(mesh.grid[place], relative_box(box, held))
+        for place, box in parts
+        if _first_sender(source, target, mesh.grid[place]) == first
+    ]
 
 
-def _nearest_sender(senders: Mesh, receivers: Mesh, rank: int, index: int) -> int:
-    """The position of the sender that is nearest to receiver number `index`.
+def _receivers_axes(source: Layout, target: Layout) -> Axes:
+    """The axes along which the receivers of one box may differ from its sender."""
+    if source.mesh.root is not target.mesh.root:
+        return target.mesh.axes
+    names = {axis.name for axis in source.axes}.union(dict(source.mesh.at))
+    sharding = set(chain(*target.dim_axes))
+    return tuple(axis for axis in target.mesh.axes if axis.name in names and axis not in sharding)
+
+
+def _first_sender(source: Layout, target: Layout, rank: int) -> int:
+    """The position of the sender that holds the first shard of the replica from which `rank` receives.
 
     Between slices of one mesh it shares every coordinate that it can. That keeps ranks alike along the other axes.
     """
-    if senders.root is not receivers.root:
-        return senders.positions[rank if rank in senders else senders.ranks[index % len(senders.ranks)]]
-    position = receivers.positions[rank]
-    fixed = ((senders.root.axis(name), at) for name, at in senders.at)
+    senders, position = source.mesh, target.mesh.positions[rank]
+    if senders.root is target.mesh.root:
+        near = _nearest(senders, position)
+    elif rank in senders:
+        near = senders.positions[rank]
+    else:
+        near = senders.positions[senders.ranks[target.mesh.index(target.mesh.axes, rank) % len(senders.ranks)]]
+    return near - _distance(near, source.axes) + _distance(position, (axis for axis, _ in source.partial))
+
+
+def _nearest(mesh: Mesh, position: int) -> int:
+    """The position in a slice that is nearest to one of its root."""
+    fixed = ((mesh.root.axis(name), at) for name, at in mesh.at)
     return position + sum((at - axis.coordinate(position)) * axis.stride for axis, at in fixed)
+
+
+def _distance(position: int, axes: Iterable[Axis]) -> int:
+    return sum(axis.coordinate(position) * axis.stride for axis in axes)
+
+
+def _shards_within(shape: Shape, layout: Layout, box: Box) -> Iterator[tuple[int, Box]]:
+    """The parts of a box in each shard, with the shard's distance from the first."""
+    for parts in product(*map(_holders, shape, layout.dim_axes, box)):
+        yield sum(offset for offset, _ in parts), tuple([span for _, span in parts])
 
 
 @cache

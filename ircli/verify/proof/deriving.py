@@ -140,6 +140,7 @@ class Deriver:
                     self._add_facts_but_for_shares(match, step, results)
             self._matched = outer
         for result in results:
+            result.forget_oldest()
             result.lost = None if result.is_known else result.lost or step
             if result.lost or not dtypes.is_float(result.type.dtype):
                 result.made_by = step

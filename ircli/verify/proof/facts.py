@@ -28,6 +28,7 @@ Mapped = tuple[Node, IndexMap, Share]
 Power = tuple[Mapped, int]
 
 _DEEPEST_TILES = 200  # tiles of tiles, which are followed by recursion
+_MOST_NODES = 32  # that one tensor is known to be; each sum of a tensor with itself adds one
 _MOST_READINGS = 128  # as terms of one node; they can multiply at each op, and to forget a fact is sound
 
 
@@ -146,6 +147,13 @@ class AbstractValue:
             self.add(node, box, share)
         elif (node, elements, share) not in self.maps and len(self.maps) < _MOST_READINGS:
             self.maps = [*self.maps, (node, elements, share)]
+
+    def forget_oldest(self) -> None:
+        """Keeps the facts about the last nodes, which later ops are the likeliest to read."""
+        if len(self.facts) > _MOST_NODES:
+            for node in set(list(self.facts)[:-_MOST_NODES]) - CONSTANTS:
+                del self.facts[node]
+            self.unsure = True
 
     def list_maps(self) -> list[Mapped]:
         """All facts but those about constants, as index maps."""

@@ -58,15 +58,17 @@ def add_halo_facts(reference: Reference, result: AbstractValue, operands: Sequen
 
 
 def _starts(theirs: ReferenceOp, seam: Seam, index: int, parts: Parts, length: int) -> list[int]:
-    """Where in the result the parts may begin. If none of them tells, wherever a shard of their length would."""
-    slack = seam.length(index) - length
-    told = {
-        offset + span[0] - strip.start - at
-        for offset, strip in seam.within(index, (0, seam.length(index)))
-        for at, known in parts
-        for place, _ in known.of(_source(theirs, seam, strip))
-        if (span := place[seam.axis]) and not names_in(span) and CONSTANTS.isdisjoint(known.facts)
-    }
+    """Where in the result the parts may begin, by the first that tells. Else wherever a shard of their length would."""
+    slack, strips = seam.length(index) - length, list(seam.within(index, (0, seam.length(index))))
+    told: set[int] = set()
+    for at, known in parts:
+        if not told and CONSTANTS.isdisjoint(known.facts):
+            told = {
+                offset + span[0] - strip.start - at
+                for offset, strip in strips
+                for place, share in known.of(_source(theirs, seam, strip))
+                if share == 1 and (span := place[seam.axis]) and not names_in(span)
+            }
     return sorted(start for start in told or {*range(0, slack, length), slack} if 0 <= start <= slack)
 
 
