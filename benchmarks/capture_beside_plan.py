@@ -75,7 +75,8 @@ def main():
     for name, own in capture.items():
         print(f"{name:20}{own:12.3f}{plan[name]:12.3f}" + (f"{own / plan[name]:8.2f}" if plan[name] else ""))
     for report in reports if args.tensors else ():
-        print("", *("  ".join(cells[:5]) for cells in tensor_cells(report.fullest.memory.tensors)[:24]), sep="\n")
+        largest = tensor_cells(report.fullest.memory.list_tensors())[:24]
+        print("", *("  ".join(cells[:5]) for cells in largest), sep="\n")
 
 
 if __name__ == "__main__":

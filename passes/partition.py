@@ -22,12 +22,14 @@ After:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from ircli.analysis.varying import Varying
 from ircli.ir import Block, Layout, Literal, Op, Output, Program, StackType, Value, rule_of, with_layout
 from ircli.ir.rewriting.rewriter import builder_for
 from ircli.ir.rewriting.vectors import unpack_vectors
+from ircli.ir.signatures import signature_of
 from ircli.ops.elementwise import identity
 from ircli.ops.structure import reshard
 from ircli.pipeline import Pass
@@ -66,6 +68,14 @@ class _Family:
         self.block: list[Op] = []
 
 
+class _Layouts(NamedTuple):
+    """Those in which an op reads and yields, and those that are written on its results."""
+
+    needs: list[Layout | None]
+    yields: list[Layout]
+    declared: tuple[Layout, ...]
+
+
 class _Partitioner:
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -73,6 +83,7 @@ class _Partitioner:
         self.builder = builder_for(program)
         self.families: dict[Value, _Family] = {}
         self.reads: dict[Op, list[Layout | None]] = {}
+        self.layouts: dict[Hashable, _Layouts] = {}  # of ops that are alike
         self.yielded: dict[Op, list[list[Layout | None]]] = {}
 
     def run(self) -> Program:
@@ -92,32 +103,38 @@ class _Partitioner:
         return program.replace(inputs=inputs, ops=tuple(self.builder.ops), outputs=outputs)
 
     def note_use(self, value: Value, need: Layout | None, user: Op | Output) -> Layout | None:
-        if need is None or isinstance(value, Literal) or isinstance(value.type, StackType):
-            return None
-        need = canonicalize_axes(need, value.shape)
-        self.families[value].users.setdefault(need, user)
+        if need := _canonical_need(value, need):
+            self.families[value].users.setdefault(need, user)
         return need
 
     def analyze(self, ops: Sequence[Op]) -> None:
         """Finds what each op really reads and yields."""
         for op in ops:
-            declared = tuple([_layout(value, op.location) for value in op.results])
             if op.kind.is_reshard and not isinstance(op.operands[0], Literal):
                 family = self.families[op.results[0]] = self.families[op.operands[0]]
-                family.names.setdefault(declared[0], op.results[0].name)
-                family.asked.setdefault(declared[0], op)
+                family.names.setdefault(asked := _layout(op.results[0], op.location), op.results[0].name)
+                family.asked.setdefault(asked, op)
                 continue
-            needs, yields = self.analyze_regions(op, declared) if op.regions else self.strategy(op, declared)
-            self.reads[op] = [self.note_use(value, need, op) for value, need in zip(op.operands, needs)]
+            key = signature_of(op), op.needs
+            if op.regions or key not in self.layouts:
+                self.layouts[key] = self.find_layouts(op)
+            needs, yields, declared = self.layouts[key]
+            self.reads[op] = needs
             producer = op
-            for value, need in zip(op.operands, self.reads[op]):
-                if need and need.partial and self.families[value].layout.partial:
-                    producer = self.families[value].producer or op
+            for value, need in zip(op.operands, needs):
+                if need:
+                    (family := self.families[value]).users.setdefault(need, op)
+                    if need.partial and family.layout.partial:
+                        producer = family.producer or op
             for value, layout, hint in zip(op.results, yields, declared):
-                family = self.families[value] = _Family(
-                    canonicalize_axes(layout, value.type.tensors[0].shape), producer
-                )
+                family = self.families[value] = _Family(layout, producer)
                 family.names[hint] = value.name
+
+    def find_layouts(self, op: Op) -> _Layouts:
+        declared = tuple([_layout(value, op.location) for value in op.results])
+        needs, yields = self.analyze_regions(op, declared) if op.regions else self.strategy(op, declared)
+        made = [canonicalize_axes(layout, value.type.tensors[0].shape) for value, layout in zip(op.results, yields)]
+        return _Layouts(list(map(_canonical_need, op.operands, needs)), made, declared)
 
     def strategy(self, op: Op, declared: tuple[Layout, ...]) -> tuple[Sequence[Layout], Sequence[Layout]]:
         if op.kind.accepts_stacks:  # a stack cannot be resharded, so its elements take its layout
@@ -126,7 +143,7 @@ class _Partitioner:
         rule = rule_of(op)
         written = op.needs or (None,) * len(op.operands)
         needs = tuple([need or value.layout for need, value in zip(written, op.operands)])
-        return settle(rule, declared[0].mesh, linear_groups(op, rule), needs, declared)[:2]
+        return settle(rule, declared[0].mesh, linear_groups(op), needs, declared)[:2]
 
     def analyze_regions(self, op: Op, declared: tuple[Layout, ...]) -> tuple[Sequence[Layout], Sequence[Layout]]:
         def list_needs(values: Sequence[Value], conditions: int) -> list[Layout]:
@@ -143,8 +160,8 @@ class _Partitioner:
     def define(self, value: Value) -> Value:
         """The value in the layout in which it is made. Its name goes to the copy that is in the declared one."""
         family = self.families[value]
-        type_ = with_layout(value.type, family.layout)
-        if type_ is not value.type:
+        if family.layout is not value.layout:
+            type_ = with_layout(value.type, family.layout)
             renamed = family.names.get(family.layout) != value.name and value.name in family.names.values()
             value = self.builder.value(type_, value.name) if renamed else Value(value.name, type_)
         family.copies[family.layout] = value
@@ -184,6 +201,12 @@ class _Partitioner:
                 if family.layout.partial:
                     for need in family.users:
                         self.copy(value, need)
+
+
+def _canonical_need(value: Value, need: Layout | None) -> Layout | None:
+    if need is None or isinstance(value, Literal) or isinstance(value.type, StackType):
+        return None
+    return canonicalize_axes(need, value.shape)
 
 
 def _layout(value: Value, location: Location | None) -> Layout:

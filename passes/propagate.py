@@ -90,6 +90,8 @@ class _Annotator(Rewriter):
 
     def visit(self, op: Op) -> None:
         node = None if op.kind.is_reshard else self.graph.node_of.get(op.results)
-        needs = node and tuple([need if edge else None for edge, need in zip(node.operands, node.strategy.needs)])
+        needs = None
+        if node:
+            needs = tuple([need if edge else None for edge, need in zip(node.operands, node.strategy.needs)])
         operands, results = tuple(map(self.current, op.operands)), tuple(map(self.annotate, op.results))
-        self.keep(op.replace(operands=operands, results=results, needs=needs))
+        self.keep(Op(op.kind, operands, results, op.attrs, op.origin, op.regions, needs))

@@ -32,6 +32,7 @@ from collections.abc import Iterable, Sequence
 from ircli.analysis.activations import Activations
 from ircli.analysis.aliasing import viewed_operands
 from ircli.ir import Literal, Op, Program, TensorType, Value
+from ircli.ir.signatures import once_per_signature
 from ircli.pipeline import Pass
 
 from ._lib.preconditions import require_lowered
@@ -92,6 +93,7 @@ class _Kernels:
         return sum(value.tensor.nbytes for value in owners - self.kept)
 
 
+@once_per_signature
 def _can_fuse(op: Op) -> bool:
     kind = op.kind
     tensors = all(isinstance(value.type, TensorType) for value in op.operands + op.results)

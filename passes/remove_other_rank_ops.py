@@ -20,44 +20,37 @@ After:
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from ircli.ir import Block, Mesh, Op, Program, Type, Value
-from ircli.ir.rewriting.rewriter import builder_for, remove_dead_ops
+from ircli.ir import Block, Builder, Mesh, Names, Op, Program, Type, Value
+from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ops.scheduling import call, function
 from ircli.ops.structure import remote, reshard
 from ircli.pipeline import RankPass
 from ircli.support.errors import InputError
 
 
-class _Pruned(NamedTuple):
-    program: Program
-    meshes: list[Mesh]
-    world: int
-    by_meshes: dict[tuple[bool, ...], Program]
-
-
 class RemoveOtherRankOps(RankPass):
     name = "remove-other-rank-ops"
 
-    _last: _Pruned | None = None
+    _last: _Shared | None = None
 
     def run_for(self, program: Program, rank: int) -> Program:
         """Ranks that lie in the same meshes keep the same ops, so those are found once."""
         if self._last is None or self._last.program is not program:
-            self._last = _Pruned(program, [*{layout.mesh for layout in program.layouts()}], program.count_ranks(), {})
-        _, meshes, world, pruned = self._last
-        key = tuple(rank in mesh for mesh in meshes)
-        if key not in pruned:
-            pruned[key] = self.prune(program, rank)
-        return pruned[key].replace(rank=rank, world=world)
+            self._last = _Shared(program)
+        shared = self._last
+        key = tuple(rank in mesh for mesh in shared.meshes)
+        if key not in shared.pruned:
+            shared.pruned[key] = self.prune(shared, rank)
+        return shared.pruned[key].replace(rank=rank, world=shared.world)
 
-    def prune(self, program: Program, rank: int) -> Program:
-        pruner = _Pruner(program, rank)
+    def prune(self, shared: _Shared, rank: int) -> Program:
+        program, pruner = shared.program, _Pruner(shared.names, rank)
         pruned = program.replace(
             inputs=tuple(entry for entry in program.inputs if pruner.holds(entry.value)),
-            ops=pruner.prune(program.ops),
+            ops=pruner.prune(shared.list_candidates(rank)),
             outputs=tuple(output for output in program.outputs if pruner.holds(output.value)),
         )
         if pruner.saw_leftovers:
@@ -69,9 +62,38 @@ class RemoveOtherRankOps(RankPass):
         return pruned
 
 
+class _Shared:
+    """What all ranks need to know of one program. Its ops are sorted by mesh, so that no stage reads them all."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.world = program, program.count_ranks()
+        self.meshes = [*{layout.mesh for layout in program.layouts()}]
+        self.pruned: dict[tuple[bool, ...], Program] = {}
+        self.names = frozenset([value.name for value in program.values()])
+        self.by_mesh: defaultdict[Mesh | None, list[int]] = defaultdict(list)  # None for ops that any rank may need
+        for index, op in enumerate(program.ops):
+            for mesh in _meshes_of(op):
+                self.by_mesh[mesh].append(index)
+
+    def list_candidates(self, rank: int) -> list[Op]:
+        found = set().union(*(indices for mesh, indices in self.by_mesh.items() if mesh is None or rank in mesh))
+        return [self.program.ops[index] for index in sorted(found)]
+
+
+def _meshes_of(op: Op) -> set[Mesh | None]:
+    if op.kind is function:
+        (body,) = op.regions
+        values = [*body.args, *(value for inner in body.ops for value in inner.results)]
+    elif op.regions or op.kind.meshless or op.kind in (call, reshard) or not op.results:
+        return {None}
+    else:
+        values = [*op.operands, *op.results] if op.kind.is_reshard else [op.results[0]]
+    return {each.layout.mesh if each.layout else None for value in values for each in value.type.tensors}
+
+
 class _Pruner:
-    def __init__(self, program: Program, rank: int) -> None:
-        self.builder = builder_for(program)
+    def __init__(self, names: frozenset[str], rank: int) -> None:
+        self.builder = Builder(Names(names))
         self.rank = rank
         self.held: dict[Type, bool] = {}
         self.saw_leftovers = False
@@ -102,7 +124,8 @@ class _Pruner:
                     self.require_operands(op)
                     kept.append(op)
             elif op.kind.meshless or any(map(self.holds, op.operands + op.results)):
-                kept.append(op.replace(operands=tuple([self.placeholder(value, op, kept) for value in op.operands])))
+                operands = tuple([self.placeholder(value, op, kept) for value in op.operands])
+                kept.append(op if operands == op.operands else op.with_operands(operands))
         return tuple(kept)
 
     def placeholder(self, value: Value, user: Op, kept: list[Op]) -> Value:

@@ -22,8 +22,9 @@ After:
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from ircli.ir import (
     ONE_RANK,
@@ -46,6 +47,7 @@ from ircli.ir.attrs import freeze
 from ircli.ir.boxes import extent
 from ircli.ir.program import NO_PLAN
 from ircli.ir.rewriting.vectors import unpack_vectors
+from ircli.ir.signatures import once_per_signature, signature_of
 from ircli.ops.creation import full
 from ircli.ops.elementwise import identity
 from ircli.ops.expert_parallel import PLAIN, TRAVEL
@@ -98,13 +100,21 @@ def _require_plan_carried_out(program: Program) -> None:
             raise no_effect_error(program, key, "no pass has carried it out", f"run `{name}` first")
 
 
+class _Local(NamedTuple):
+    """What an op becomes on one rank's shards."""
+
+    kind: OpDef
+    attrs: Attrs
+    types: Sequence[Type]
+
+
 class _Localizer(Rewriter):
     def __init__(self, program: Program, rank: int) -> None:
         super().__init__(program)
         self.rank = rank
         self.steps = LocalSteps(self.builder, rank)
         self.routing = LocalRouting(self.steps)
-        self.checked: set[tuple[object, ...]] = set()
+        self.on_own_shards: dict[tuple[int, bool], _Local] = {}  # by signature, and whether in a function
         self.indices: set[Value] = set()
         self.in_function = False
 
@@ -141,17 +151,21 @@ class _Localizer(Rewriter):
 
     def visit_all(self, ops: Iterable[Op]) -> None:
         """Unlike in other passes, an op is looked at with its old operands, which have the layouts."""
+        replaced = self.replaced
         for op in ops:
-            operands = tuple([self.current(value) for value in op.operands])
-            if op.kind.is_reshard and op.kind is not reshard:
+            operands = tuple([replaced.get(value, value) for value in op.operands])
+            if local := self.on_own_shards.get((signature_of(op), self.in_function)):
+                results = tuple(map(self.retype, op.results, local.types))
+                self.builder.ops.append(Op(local.kind, operands, results, local.attrs, op.origin))
+            elif op.kind.is_reshard and op.kind is not reshard:
                 self.stand_at(op)
                 self.replace(op.results, self.steps.lower(op, operands))
             elif halo_axes(op):
-                self.check_layouts(op, tuple([value.type for value in op.operands + op.results]))
+                self.check_layouts(op)
                 self.stand_at(op)
                 self.replace(op.results, self.steps.exchange_halo(op, operands))
             elif op.kind in MANUAL:
-                self.check_layouts(op, tuple([value.type for value in op.operands + op.results]))
+                self.check_layouts(op)
                 self.stand_at(op, op.origin.reason or "the manual region has it")
                 self.replace(op.results, lower_manual(self.steps, op, operands))
                 self.indices.update(map(self.current, op.results) if op.kind is axis_index else ())
@@ -163,7 +177,10 @@ class _Localizer(Rewriter):
                 self.stand_at(op)
                 self.replace(op.results, [self.routing.lower(op, operands)])
             elif op.kind is not remote:
-                self.keep(self.on_shards(op, operands))
+                self.keep(made := self.on_shards(op, operands))
+                if not op.regions:
+                    types = [value.type for value in made.results]
+                    self.on_own_shards[op.signature, self.in_function] = _Local(made.kind, made.attrs, types)
 
     def on_shards(self, op: Op, operands: tuple[Value, ...]) -> Op:
         """This rank's part of an op that moves nothing."""
@@ -176,25 +193,32 @@ class _Localizer(Rewriter):
         attrs = op.attrs
         if not op.regions and op.kind is not call:
             types = tuple([value.type for value in op.operands + op.results])
-            self.check_layouts(op, types)
+            self.check_layouts(op)
             attrs = _local_attrs(op.kind, attrs, types, len(operands), self.rank) if op.kind.local_rule else attrs
         return Op(identity if op.kind is reshard else op.kind, operands, results, attrs, op.origin, op.regions)
 
-    def check_layouts(self, op: Op, types: tuple[Type, ...]) -> None:
-        key = (op.kind, op.attrs, types)
-        if key in self.checked or (op.kind is full and op.attrs["value"] == 0):  # zeros suit any partial sum
-            return
-        self.checked.add(key)
+    def check_layouts(self, op: Op) -> None:
         if self.in_function and any(map(_shards_one_row, op.operands + op.results)):
             return  # factor rules pass over a dimension of size 1; the layouts were chosen for the full batch
-        rule = rule_of(op)
-        needs = tuple(map(_canonical_layout, op.operands))
-        yields = tuple(filter(None, map(_canonical_layout, op.results)))
-        strategy = settle(rule, yields[0].mesh, linear_groups(op, rule), needs, yields)
-        for value, layout in zip(op.operands + op.results, strategy.needs + strategy.yields):
-            if value.layout and _canonical_layout(value) is not canonicalize_axes(layout, value.type.tensors[0].shape):
-                message = f"{op.kind.name} cannot run on shards with {value.name} as {value.type}"
-                raise InputError(message, op.location, "run `partition` and `lower-reshards` first")
+        if (index := _find_misplaced(op)) is not None:
+            value = (op.operands + op.results)[index]
+            message = f"{op.kind.name} cannot run on shards with {value.name} as {value.type}"
+            raise InputError(message, op.location, "run `partition` and `lower-reshards` first")
+
+
+@once_per_signature
+def _find_misplaced(op: Op) -> int | None:
+    """The first of the operands and results whose layout the factor rule does not allow."""
+    if op.kind is full and op.attrs["value"] == 0:  # zeros suit any partial sum
+        return None
+    rule = rule_of(op)
+    needs = tuple(map(_canonical_layout, op.operands))
+    yields = tuple(filter(None, map(_canonical_layout, op.results)))
+    strategy = settle(rule, yields[0].mesh, linear_groups(op), needs, yields)
+    for index, (value, layout) in enumerate(zip(op.operands + op.results, strategy.needs + strategy.yields)):
+        if value.layout and _canonical_layout(value) is not canonicalize_axes(layout, value.type.tensors[0].shape):
+            return index
+    return None
 
 
 def _for_one_block(op: Op, results: tuple[Value, ...], rank: int) -> Op:

@@ -25,12 +25,12 @@ class Activations:
         self.values: set[Value] = set()
         self.from_data = from_data = set(self.data)
         for op in program.ops:
-            reads = [value for value in op.reads() if not isinstance(value, Literal)]
+            reads = [value for value in op.reads() if type(value) is not Literal]
             if len(reads) == len(op.results) == 1 and reads[0] in self.weights:
                 self.weights[op.results[0]] = self.weights[reads[0]]
             elif not from_data.isdisjoint(reads):
                 from_data.update(op.results)
-                meets_weight = any(value in self.weights for value in reads) and _multiplies_or_looks_up(op)
+                meets_weight = not self.weights.keys().isdisjoint(reads) and _multiplies_or_looks_up(op)
                 if meets_weight or not self.values.isdisjoint(reads):
                     self.values.update(op.results)
 

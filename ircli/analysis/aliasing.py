@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
+from functools import cache
 from itertools import pairwise
 
 from ircli.analysis.functions import Functions
-from ircli.ir import Block, Op, Program, Value
+from ircli.ir import Block, Op, Program, Type, Value
 from ircli.ir.rewriting.uses import users_of
 from ircli.ops.collectives import is_asynchronous
 from ircli.ops.elementwise import cast
@@ -160,4 +161,12 @@ class _Buffers:
 
 
 def nbytes(*values: Value) -> int:
-    return sum(tensor.nbytes for value in values for tensor in value.type.tensors)
+    total = 0
+    for value in values:
+        total += _bytes_of(value.type)
+    return total
+
+
+@cache
+def _bytes_of(type_: Type) -> int:
+    return sum(tensor.nbytes for tensor in type_.tensors)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NoReturn
 
 from ircli.analysis.activations import Activations
@@ -12,6 +12,7 @@ from ircli.ir.boxes import full_box
 from ircli.ir.dtypes import WIDTH
 from ircli.ir.layout import Axes
 from ircli.ir.rewriting.uses import users_of
+from ircli.ir.signatures import signature_of
 from ircli.ops.elementwise import cast
 from ircli.ops.expert_parallel import TRAVEL
 from ircli.ops.nn import dropout
@@ -95,6 +96,7 @@ class BatchRows:
         self._users = users_of(program.ops)
         self._outputs = {output.value for output in program.outputs}
         self._scatters = scatters
+        self._dims: dict[Hashable, Dims | None] = {}  # of ops that are alike
         for op in program.ops:
             if op not in self.body:
                 self._sort(op)
@@ -106,24 +108,27 @@ class BatchRows:
         return value in self._rows and value in self._heavy
 
     def _sort(self, op: Op) -> None:
-        reads = list(op.reads())
-        with_rows = [(index, self._rows[value]) for index, value in enumerate(reads) if value in self._rows]
+        reads, rows = op.reads(), self._rows
+        with_rows = tuple([(index, rows[value]) for index, value in enumerate(reads) if value in rows])
         if not self._heavy.isdisjoint(reads) or (with_rows and (op.kind.flop_rule or op.kind in TRAVEL)):
             self._heavy.update(op.results)
         heavy = not self._heavy.isdisjoint(op.results)
-        if source := next((self._totals[value] for value in reads if value in self._totals), None):
-            return self._add_late(op, source)
+        if not self._totals.keys().isdisjoint(reads):
+            return self._add_late(op, next(self._totals[value] for value in reads if value in self._totals))
         if self._moves_yielded_rows(op):
             self.joined[op.operands[0]], self._totals[op.results[0]] = self._rows[op.operands[0]], op
             return self.late.append(op)
         if op.regions and with_rows and heavy:
             hint = "set train.micro_batches=1"
             raise InputError(f"micro-batches cannot pass through this `{op.kind.name}`", op.location, hint)
-        dims = self._row_dims(op, with_rows)
+        if (key := (signature_of(op), with_rows)) not in self._dims:
+            self._dims[key] = self._row_dims(op, with_rows)
+        dims = self._dims[key]
         if dims is None and any(map(self.per_micro_batch, reads)):
             self._refuse(op, "it neither keeps them apart, as the major part of a dimension, nor sums over them")
-        results = list(zip(op.results, dims[len(op.operands) :])) if dims else []
-        self._rows.update((value, dim) for value, dim in results if dim is not None)
+        for value, dim in zip(op.results, dims[len(op.operands) :] if dims else ()):
+            if dim is not None:
+                rows[value] = dim
         if dims is None or not heavy:
             self.early.append(op)
         else:

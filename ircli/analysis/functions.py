@@ -14,8 +14,8 @@ class Functions:
     def body(self, op: Op) -> Block:
         return self._bodies[op.attrs["function"]]
 
-    def reads(self, op: Op) -> list[Value]:
+    def reads(self, op: Op) -> tuple[Value, ...]:
         """What must exist when the op runs: a function's outer values are read by its calls, not by itself."""
         if op.kind is call:
-            return [*op.operands, *self._captures[op.attrs["function"]]]
-        return [] if op.kind is function else list(op.reads())
+            return (*op.operands, *self._captures[op.attrs["function"]])
+        return () if op.kind is function else op.reads()

@@ -144,7 +144,7 @@ def _tell(message: str) -> None:
 
 
 def main() -> NoReturn:
-    gc.set_threshold(100_000, 50, 100)  # the IR is many small objects and has no cycles
+    gc.set_threshold(5_000_000, 50, 100)  # the IR is many small objects and has no cycles
     prepare_streams()
     ending = [number for number in signal.Signals if number.name in ENDING_SIGNALS]
     for number in ending:

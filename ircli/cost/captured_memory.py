@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ircli.analysis.aliasing import nbytes
 from ircli.cost.captured_step import find_side_ops
-from ircli.cost.memory import Level, Memory, Split, Tensor, memory_of
+from ircli.cost.ledger import Split, Tensor
+from ircli.cost.memory import Level, Memory, memory_of
 from ircli.cost.memory_roles import ROLES
 from ircli.ir import Op, Program, TensorType, Value
 from ircli.ops.device import MARKS, allocate, free
@@ -53,7 +54,8 @@ def _follow_marks(program: Program) -> Memory:
             peak, is_at_peak = now, True
         levels.append(Level(highest, 1, now))
         highest = highest if op.kind in MARKS else nothing
-    return Memory(peak, list(held.values()) if is_at_peak else tensors, nothing, levels, [])
+    at_peak = list(held.values()) if is_at_peak else tensors
+    return Memory(peak, at_peak.copy, nothing, levels, [])
 
 
 def _list_storages(op: Op) -> tuple[int, ...]:

@@ -6,9 +6,11 @@ from functools import cache
 
 from ircli.ir import Attrs, Op, OpDef, Type, dtypes, matmul_flops, trace, walk
 from ircli.ir.op_rules import types_of
+from ircli.ir.signatures import once_per_signature
 from ircli.ops.attention import attention, attention_grad, attention_logsumexp
 
 
+@once_per_signature
 def flops_of(op: Op) -> int:
     """A composite without a flop rule counts what it decomposes into."""
     if op.kind is attention_logsumexp:  # the attention's kernel yields it
@@ -32,6 +34,7 @@ def is_attention(op: Op) -> bool:
     return op.kind is attention or op.kind is attention_grad
 
 
+@once_per_signature
 def product_dtype(op: Op) -> str:
     """The dtype that the op multiplies in."""
     return dtypes.promote(*(tensor.dtype for value in op.operands[:2] for tensor in value.type.tensors))

@@ -2,34 +2,25 @@
 
 Inputs are resident throughout. Any other tensor lives from its op to its last use, so an op's operands and results
 are live together, unless the op is pointwise and can overwrite one.
-A call holds what its body would, written out in its place.
+A call holds what its body would, written out in its place. Of calls that are alike, only the first is followed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from ircli.analysis.aliasing import find_overwriting, nbytes, viewed_operands, written_in_place
 from ircli.analysis.functions import Functions
 from ircli.analysis.trip_counts import TripCounts
-from ircli.cost.memory_roles import ACTIVATIONS, ROLES, Roles
+from ircli.cost.ledger import Buffer, CallEffect, Ledger, Split, Tensor, describe, reach
+from ircli.cost.memory_roles import Roles
 from ircli.ir import Block, Op, Program, StackType, Value
 from ircli.ir.rewriting.uses import last_uses
 from ircli.ops.collectives import completes, is_asynchronous, wait
 from ircli.ops.control import stack_pop
 from ircli.ops.scheduling import call, function
-
-Split = tuple[int, ...]  # bytes, in the order of ROLES
-
-
-class Tensor(NamedTuple):
-    """`producer` is None for an input."""
-
-    value: Value
-    role: str
-    producer: Op | None
 
 
 class Level(NamedTuple):
@@ -41,10 +32,10 @@ class Level(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """`tensors` are those that are live at the peak. From the `inputs` on, `levels` has an entry per top-level op."""
+    """From the `inputs` on, `levels` has an entry per top-level op. `list_tensors` gives those live at the peak."""
 
     split: Split
-    tensors: list[Tensor]
+    list_tensors: Callable[[], list[Tensor]]
     inputs: Split
     levels: list[Level]
     unknown_loops: list[Op]
@@ -58,66 +49,8 @@ def memory_of(program: Program) -> Memory:
     return _Walk(program).run()
 
 
-class _Buffer:
-    """It is freed when its last holder lets go: a value, an op in flight, or another buffer that `keeps` it."""
-
-    __slots__ = ("born", "died", "holders", "keeps", "nbytes", "role")
-
-    def __init__(self, role: str = ACTIVATIONS, keeps: Sequence[_Buffer] = ()) -> None:
-        self.role = role
-        self.keeps = keeps
-        self.holders = 1
-        self.nbytes = self.born = 0
-        self.died = float("inf")
-
-
-class _Ledger:
-    """The bytes that are live. Time counts allocations."""
-
-    def __init__(self) -> None:
-        self.live = dict.fromkeys(ROLES, 0)
-        self.total = 0
-        self.entries: list[tuple[_Buffer, Tensor]] = []
-        self.reset_mark()
-
-    def reset_mark(self) -> None:
-        self.mark, self.mark_split, self.mark_time = self.total, self.split, self.now
-
-    @property
-    def now(self) -> int:
-        return len(self.entries)
-
-    @property
-    def split(self) -> Split:
-        return tuple(self.live.values())
-
-    def allocate(self, tensor: Tensor) -> _Buffer:
-        buffer = _Buffer(tensor.role)
-        self.entries.append((buffer, tensor))
-        buffer.nbytes, buffer.born = nbytes(tensor.value), self.now
-        self.live[buffer.role] += buffer.nbytes
-        self.total += buffer.nbytes
-        if self.total > self.mark:
-            self.reset_mark()
-        return buffer
-
-    def release(self, buffers: Iterable[_Buffer]) -> None:
-        released = list(buffers)
-        while released:
-            buffer = released.pop()
-            buffer.holders -= 1
-            if not buffer.holders:
-                buffer.died = self.now
-                self.live[buffer.role] -= buffer.nbytes
-                self.total -= buffer.nbytes
-                released += buffer.keeps
-
-    def live_at(self, time: int) -> list[Tensor]:
-        return [tensor for buffer, tensor in self.entries if buffer.born <= time <= buffer.died]
-
-
-_Scope = dict[Value, _Buffer]
-_InFlight = tuple[Op, list[_Buffer]]
+_Scope = dict[Value, Buffer]
+_InFlight = tuple[Op, list[Buffer]]
 
 
 class _Walk:
@@ -127,27 +60,41 @@ class _Walk:
         self.roles = Roles(program, self.functions)
         self.overwriting = find_overwriting(program)
         self.in_place = written_in_place(program, self.overwriting)
-        self.ledger = _Ledger()
+        self.ledger = Ledger()
         self.in_flight: list[_InFlight] = []
         self.unknown_loops: dict[Op, None] = {}
+        self._effects: dict[Hashable, CallEffect] = {}
         self._trip_counts = cache(lambda: TripCounts(program))
         self._last_uses: dict[tuple[int, bool], list[list[Value]]] = {}
 
     def run(self) -> Memory:
-        program, ledger = self.program, self.ledger
-        scope = {e.value: ledger.allocate(Tensor(e.value, self.roles.of_input(e), None)) for e in program.inputs}
-        body = program.body()
+        scope, ledger, body = self.start(), self.ledger, self.program.body()
         inputs = peak = ledger.split
-        levels, peak_time = [], ledger.now
-        for op, dying in zip(body.ops, self.last_uses(body)):
+        levels, peak_index = [], None
+        for index, (op, dying) in enumerate(zip(body.ops, self.last_uses(body))):
             start = ledger.now
             ledger.reset_mark()
             self.step(op, dying, scope)
             at = (ledger.mark_time - start) / (ledger.now - start or 1)
             levels.append(Level(ledger.mark_split, at, ledger.split))
             if ledger.mark > sum(peak):
-                peak, peak_time = ledger.mark_split, ledger.mark_time
-        return Memory(peak, ledger.live_at(peak_time), inputs, levels, list(self.unknown_loops))
+                peak, peak_index = ledger.mark_split, index
+        list_tensors = cache(lambda: _Walk(self.program).list_tensors(peak_index))
+        return Memory(peak, list_tensors, inputs, levels, list(self.unknown_loops))
+
+    def start(self) -> _Scope:
+        tensors = (Tensor(entry.value, self.roles.of_input(entry), None) for entry in self.program.inputs)
+        return {tensor.value: self.ledger.allocate(tensor) for tensor in tensors}
+
+    def list_tensors(self, index: int | None) -> list[Tensor]:
+        """Those that are live when the memory is highest during a top-level op, or else at the start."""
+        scope, body = self.start(), self.program.body()
+        for at, dying in zip(range(0 if index is None else index + 1), self.last_uses(body)):
+            if at == index:
+                self._effects.clear()
+            self.ledger.reset_mark()
+            self.step(body.ops[at], dying, scope)
+        return self.ledger.live_at(self.ledger.mark_time)
 
     def last_uses(self, block: Block, owns_all: bool = False) -> list[list[Value]]:
         """For each op, the block's results that nothing reads after it; with `owns_all`, any such value."""
@@ -174,22 +121,22 @@ class _Walk:
                 self.in_flight.append((op, _hold_all(op.operands + op.results, scope)))
         self.drop(dying, scope)
 
-    def results(self, op: Op, dying: Sequence[Value], scope: _Scope) -> list[_Buffer]:
+    def results(self, op: Op, dying: Sequence[Value], scope: _Scope) -> list[Buffer]:
         if op.kind is stack_pop:  # one that a loop of unknown length filled may be empty here
-            return [_hold(buffer) for buffer in scope[op.operands[0]].keeps] or [_Buffer(), _Buffer()]
+            return [_hold(buffer) for buffer in scope[op.operands[0]].keeps] or [Buffer(), Buffer()]
         if op.results and isinstance(op.results[0].type, StackType):
-            return [_Buffer(keeps=_hold_all(op.operands, scope))]
+            return [Buffer(keeps=_hold_all(op.operands, scope))]
         if shared := viewed_operands(op, self.overwriting):
             if len(shared) == 1:
                 return _hold_all(shared * len(op.results), scope)
-            return [_Buffer(keeps=_hold_all(shared, scope)) for _ in op.results]
+            return [Buffer(keeps=_hold_all(shared, scope)) for _ in op.results]
         roles = [scope[value].role for value in op.operands if value in scope]
         tensors = [Tensor(value, self.roles.of_result(op, value, roles), op) for value in op.results]
         if op.kind.is_pointwise:
             size = nbytes(*op.results)
             spent = [x for x in op.operands if x in dying and x in scope and scope[x].holders == 1]
             self.drop([x for x in spent if scope[x].nbytes == nbytes(x) == size][:1], scope)
-        return [_Buffer(t.role) if t.value in self.in_place else self.ledger.allocate(t) for t in tensors]
+        return [Buffer(t.role) if t.value in self.in_place else self.ledger.allocate(t) for t in tensors]
 
     def drop(self, values: Iterable[Value], scope: _Scope) -> None:
         self.ledger.release([scope.pop(value) for value in values if value in scope])
@@ -206,17 +153,31 @@ class _Walk:
     def call(self, op: Op, dying: Sequence[Value], scope: _Scope) -> None:
         """The caller lets go at once of what it will not read again, so the body can free it along the way."""
         body, reads = self.functions.body(op), self.functions.reads(op)
-        inner = dict(zip([*body.args, *reads[len(op.operands) :]], _hold_all(reads, scope)))
+        held = _hold_all(reads, scope)
         self.drop(dying, scope)
-        deaths = self.last_uses(body, owns_all=True)
-        self.drop(set(body.args).difference(body.yields, *deaths), inner)
-        for inner_op, inner_dying in zip(body.ops, deaths):
-            self.step(inner_op, inner_dying, inner)
-        scope.update(zip(op.results, _hold_all(body.yields, inner)))
-        self.ledger.release(inner.values())
+        given, ledger, is_alone = reach(held), self.ledger, not self.in_flight
+        key = op.attrs["function"], describe(held, given)
+        if is_alone and key in self._effects:
+            results = self._effects[key].repeat(ledger, given)
+        else:
+            start, before = ledger.now, ledger.split
+            results = self.follow(body, dict(zip([*body.args, *reads[len(op.operands) :]], held)))
+            if is_alone and not self.in_flight:
+                self._effects[key] = CallEffect(ledger, start, before, given, results)
+        scope.update(zip(op.results, results))
         self.drop(dying, scope)
 
-    def region(self, block: Block, args: Sequence[_Buffer], scope: _Scope) -> list[_Buffer]:
+    def follow(self, body: Block, scope: _Scope) -> list[Buffer]:
+        """Takes over the `scope`, which has all that a function's body reads."""
+        deaths = self.last_uses(body, owns_all=True)
+        self.drop(set(body.args).difference(body.yields, *deaths), scope)
+        for op, dying in zip(body.ops, deaths):
+            self.step(op, dying, scope)
+        results = _hold_all(body.yields, scope)
+        self.ledger.release(scope.values())
+        return results
+
+    def region(self, block: Block, args: Sequence[Buffer], scope: _Scope) -> list[Buffer]:
         """Takes over `args`, which live to the end of the block."""
         outer, self.in_flight = self.in_flight, []
         scope.update(zip(block.args, args))
@@ -228,7 +189,7 @@ class _Walk:
         self.drop([*block.args, *(value for op in block.ops for value in op.results)], scope)
         return yielded
 
-    def branch(self, op: Op, scope: _Scope) -> list[_Buffer]:
+    def branch(self, op: Op, scope: _Scope) -> list[Buffer]:
         """Both sides count towards the peak. The results are those of the side that leaves more behind."""
 
         def left_behind(side: Block) -> int:
@@ -238,7 +199,7 @@ class _Walk:
 
         return self.region(max(op.regions, key=left_behind), (), scope)
 
-    def loop(self, op: Op, scope: _Scope) -> list[_Buffer]:
+    def loop(self, op: Op, scope: _Scope) -> list[Buffer]:
         """Iterations are followed until one leaves as much as it found, and its stacks as they were."""
         if (trips := self._trip_counts().of(op)) is None:
             self.unknown_loops[op], trips = None, 1
@@ -253,16 +214,16 @@ class _Walk:
         return carried
 
 
-def _stacks(loop: Op, carried: Sequence[_Buffer]) -> list[_Buffer]:
+def _stacks(loop: Op, carried: Sequence[Buffer]) -> list[Buffer]:
     """Those that hold anything: popping an empty one gives a new buffer each time."""
     return [each for value, each in zip(loop.results, carried) if isinstance(value.type, StackType) and each.keeps]
 
 
-def _hold(buffer: _Buffer) -> _Buffer:
+def _hold(buffer: Buffer) -> Buffer:
     buffer.holders += 1
     return buffer
 
 
-def _hold_all(values: Iterable[Value], scope: _Scope) -> list[_Buffer]:
+def _hold_all(values: Iterable[Value], scope: _Scope) -> list[Buffer]:
     """A new hold on the buffer of each value. A number has an empty one."""
-    return [_hold(scope[value]) if value in scope else _Buffer() for value in values]
+    return [_hold(scope[value]) if value in scope else Buffer() for value in values]

@@ -11,6 +11,7 @@ from ircli.support.errors import IllFormed
 from ircli.support.limits import WHOLE_NUMBERS
 
 Number = bool | int | float
+_SCALARS = frozenset({int, float, bool, str, type(None)})
 REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "required"})()
 
 
@@ -73,9 +74,11 @@ class Attr(NamedTuple):
 
 def freeze(value: Any) -> Any:
     """A hashable equal of a value made of lists and mappings."""
-    if isinstance(value, list | tuple):
-        return tuple(map(freeze, value))
-    if isinstance(value, Mapping):
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, (list, tuple)):
+        return tuple(value) if _SCALARS.issuperset(map(type, value)) else tuple(map(freeze, value))
+    if isinstance(value, (dict, Mapping)):
         return Attrs({key: freeze(entry) for key, entry in value.items()})
     return value
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -34,8 +34,9 @@ class Names:
 
     def fresh(self, wanted: str) -> str:
         """`wanted` if it is free, and otherwise its stem with the next free number: `h.1`, `h.2`."""
-        self._taken.update(self._unread)
-        self._unread = ()
+        if self._unread:
+            self._taken.update(self._unread)
+            self._unread = ()
         name = wanted
         if name in self._taken:
             stem, dot, number = wanted.rpartition(".")
@@ -63,6 +64,7 @@ class Builder:
         self.stem = "v"
         self.mesh: Mesh | None = None
         self._depth = 0
+        self._inferred: dict[Hashable, tuple[Attrs, Sequence[Type]]] = {}
 
     def value(self, type_: Type, name: str | None = None) -> Value:
         """A new value, with a free name like `name`."""
@@ -84,20 +86,17 @@ class Builder:
         `types` declares the results, layouts included. `names` are used as they are, so they must be free;
         one name for several results packs them as a vector.
         """
-        attrs = attrs or _NO_ATTRS
-        given = attrs if isinstance(attrs, Attrs) else freeze(attrs)
-        try:
-            bound, inferred = infer(kind, operands, given, types, regions, self.rank)
-        except IllFormed as error:
-            raise error.at(self.origin.place) from None
-        if types is None:
-            types = inferred
-            if self.mesh is not None:
-                types = [with_layout(type_, Layout(self.mesh)) for type_ in types]
-            if kind.variadic_results and not regions and names is not None and len(names) == 1 != len(types):
-                types = [VectorType(tuple(type_.tensors[0] for type_ in types))]
+        # Text tells 1 from 1.0 and True, and is quicker to compare than attributes are to freeze.
+        written = attrs if type(attrs) is Attrs or not attrs else repr(attrs)
+        declared = None if types is None else tuple(types)
+        key = kind, written or None, declared, self.mesh, self.rank, *[value.type for value in operands]
+        if regions or (found := self._inferred.get(key)) is None:
+            found = self._inferred[key] = self._infer(kind, operands, attrs, declared, regions)
+        bound, types = found
+        if kind.variadic_results and declared is None and not regions and names and len(names) == 1 != len(types):
+            types = [VectorType(tuple(type_.tensors[0] for type_ in types))]
         if names is None:
-            results = tuple([self.value(type_) for type_ in types])
+            results = tuple([Value(self.names.fresh(self.stem), type_) for type_ in types])
         elif len(names) == len(types):
             results = tuple(map(Value, names, types))
         else:
@@ -105,6 +104,23 @@ class Builder:
             raise IllFormed(message, self.origin.place, "give one name per result")
         self.ops.append(Op(kind, tuple(operands), results, bound, self.origin, regions, needs))
         return results
+
+    def _infer(
+        self,
+        kind: OpDef,
+        operands: Sequence[Value],
+        attrs: Mapping[str, Any] | None,
+        declared: Sequence[Type] | None,
+        regions: tuple[Block, ...],
+    ) -> tuple[Attrs, Sequence[Type]]:
+        given = attrs if isinstance(attrs, Attrs) else freeze(attrs or _NO_ATTRS)
+        try:
+            bound, inferred = infer(kind, operands, given, declared, regions, self.rank)
+        except IllFormed as error:
+            raise error.at(self.origin.place) from None
+        if declared is not None:
+            return bound, declared
+        return bound, [with_layout(type_, Layout(self.mesh)) for type_ in inferred] if self.mesh else inferred
 
     def sym(self, operand: Operand | Value) -> Sym:
         if isinstance(operand, Sym):

@@ -39,11 +39,13 @@ class Value:
 
     @property
     def shape(self) -> Shape:
-        return self.tensor.shape
+        type_ = self.type
+        return type_.shape if type(type_) is TensorType else self.tensor.shape
 
     @property
     def dtype(self) -> str:
-        return self.tensor.dtype
+        type_ = self.type
+        return type_.dtype if type(type_) is TensorType else self.tensor.dtype
 
     @property
     def layout(self) -> Layout | None:
@@ -96,10 +98,10 @@ class Op:
     """One use of an `OpDef`.
 
     `needs`, when given, holds the layout in which the op reads each operand, counting the elements of a vector
-    one by one. The operand's own type holds the layout that it has.
+    one by one. The operand's own type holds the layout that it has. `signature` is 0 until `signature_of` is asked.
     """
 
-    __slots__ = ("attrs", "kind", "needs", "operands", "origin", "regions", "results")
+    __slots__ = ("attrs", "kind", "needs", "operands", "origin", "regions", "results", "signature")
 
     def __init__(
         self,
@@ -118,6 +120,10 @@ class Op:
         self.origin = origin
         self.regions = regions
         self.needs = needs
+        self.signature = 0
+
+    def with_operands(self, operands: tuple[Value, ...]) -> Op:
+        return Op(self.kind, operands, self.results, self.attrs, self.origin, self.regions, self.needs)
 
     def replace(self, **changes: Any) -> Op:
         """A copy with other fields. Lists serve for tuples, and a plain dict for `attrs`, which defaults complete."""
@@ -134,7 +140,7 @@ class Op:
 
     @property
     def location(self) -> Location | None:
-        return self.origin.place
+        return self.origin.written_at or self.origin.location
 
     @property
     def mesh(self) -> Mesh | None:
@@ -145,23 +151,23 @@ class Op:
     @property
     def has_effects(self) -> bool:
         """Whether the op matters even if nothing reads its results."""
-        return any(op.kind.effects for op in walk([self]))
+        return any(op.kind.effects for op in walk([self])) if self.regions else self.kind.effects
 
     @property
     def communicates(self) -> bool:
         """Whether the op, or one in its regions, talks to other ranks."""
-        return any(op.kind.communicates for op in walk([self]))
+        return any(op.kind.communicates for op in walk([self])) if self.regions else self.kind.communicates
 
     @property
     def loops(self) -> bool:
         """Whether a region yields a condition, ahead of its values for the results, on which it runs again."""
         return bool(self.operands) and any(len(region.yields) > len(self.results) for region in self.regions)
 
-    def reads(self) -> Iterator[Value]:
+    def reads(self) -> tuple[Value, ...]:
         """The operands, and then the outer values that the regions read, each of those once."""
-        yield from self.operands
-        if self.regions:
-            yield from dict.fromkeys(value for region in self.regions for value in region.captures())
+        if not self.regions:
+            return self.operands
+        return (*self.operands, *dict.fromkeys(value for region in self.regions for value in region.captures()))
 
     def sources(self) -> list[tuple[Value, ...]]:
         """For each result of a branch or a loop, the values that may become it. The first operand is the condition."""
@@ -183,8 +189,8 @@ class Block(NamedTuple):
 
     def captures(self) -> list[Value]:
         """The outer values that the block reads, in order of first use."""
-        inner = {*self.args, *(value for op in self.ops for value in op.results)}
-        read = dict.fromkeys([*(value for op in self.ops for value in op.reads()), *self.yields])
+        inner = {value for op in self.ops for value in op.results}.union(self.args)
+        read = dict.fromkeys([value for op in self.ops for value in op.reads()] + [*self.yields])
         return [value for value in read if value not in inner and not isinstance(value, Literal)]
 
 
@@ -192,5 +198,6 @@ def walk(ops: Iterable[Op]) -> Iterator[Op]:
     """Every op in program order, each before those of its regions."""
     for op in ops:
         yield op
-        for region in op.regions:
-            yield from walk(region.ops)
+        if op.regions:
+            for region in op.regions:
+                yield from walk(region.ops)

@@ -10,6 +10,7 @@ from ircli.ir.attrs import Attrs
 from ircli.ir.factors import Factors, Rule
 from ircli.ir.graph import Op, Value
 from ircli.ir.opdef import OpDef, Site
+from ircli.ir.signatures import once_per_signature
 from ircli.ir.types import Type, VectorType
 from ircli.support.plugin_faults import wrong_result
 
@@ -35,6 +36,7 @@ def format_types(types: Sequence[Type]) -> str:
     return ", ".join(map(repr, types)) or "nothing"
 
 
+@once_per_signature
 def rule_of(op: Op) -> Rule:
     """The factor rule of an op on tensors. An op that declares none needs everything replicated."""
     operands = tuple([value.type.bare for value in op.operands])
@@ -78,6 +80,7 @@ def depends_on_place(op: Op, factor: int) -> bool:
     return any(attrs_at(index) != attrs_at(0) for index in (1, rule.sizes[factor] - 1))
 
 
+@once_per_signature
 def matmul_flops(op: Op) -> int:
     """2mnk over the matrix products of the op itself, at the shapes that it is written with."""
     if op.kind.flop_rule is None:

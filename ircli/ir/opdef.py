@@ -20,6 +20,7 @@ Hook = Callable[..., Any]
 F = TypeVar("F", bound=Hook)
 
 REGISTRY: dict[str, OpDef] = {}
+_BOUND: dict[Attrs, Attrs] = {}  # equal attributes are one object, so that caches compare them at a glance
 _OWN = "ircli."  # before the name of a built-in op that has given way
 
 
@@ -231,7 +232,7 @@ class OpDef:
                 raise IllFormed(f"{name} is too large", hint="integers are signed, and have 64 bits") from None
             except (TypeError, ValueError):
                 raise IllFormed(f"{name} must be {attr.what}, not {format_attr(value)}") from None
-        return bound
+        return _BOUND.setdefault(bound, bound)
 
     def __call__(self, *operands: Operand, **attrs: Any) -> Sym:
         """Builds the op where its operands were built, and returns its one result."""
@@ -241,8 +242,10 @@ class OpDef:
     def call(self, operands: Sequence[Operand], **attrs: Any) -> list[Sym]:
         if self.gives_way:  # its name must be settled before a program has it
             load_installed()
-        builder = next(x.builder for x in operands if not isinstance(x, int | float))
-        return builder.call_many(self, *operands, **attrs)
+        for x in operands:
+            if not isinstance(x, (int, float)):
+                return x.builder.call_many(self, *operands, **attrs)
+        raise IllFormed(f"{self} is given only numbers, so nothing says where to build it")
 
     def __repr__(self) -> str:
         return self.name

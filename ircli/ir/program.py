@@ -153,14 +153,15 @@ class Program(NamedTuple):
             yield entry.value
         for op in self.walk():
             yield from op.results
-            for region in op.regions:
-                yield from region.args
+            if op.regions:
+                for region in op.regions:
+                    yield from region.args
 
     def layouts(self) -> list[Layout]:
         """Every layout that the program mentions, once, in order of appearance."""
-        types = dict.fromkeys(value.type for value in self.values())
+        types = dict.fromkeys([value.type for value in self.values()])
         found = dict.fromkeys(tensor.layout for type_ in types for tensor in type_.tensors)
-        found |= dict.fromkeys(need for op in self.walk() for need in op.needs or ())
+        found |= dict.fromkeys([need for op in self.walk() if op.needs for need in op.needs])
         found |= dict.fromkeys(output.layout for output in self.outputs)
         return [layout for layout in found if layout is not None]
 

@@ -6,18 +6,20 @@ a fixed shift per step. A shift has the nesting of its value, or is one number f
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import product
 from typing import Any
 
 from ircli.ir.attrs import Attrs
-from ircli.ir.graph import Literal, Op
-from ircli.ir.program import ClassAxis, Input, Output, Program, Shifts
+from ircli.ir.graph import Op, Value
+from ircli.ir.program import ClassAxis, Input, Output, Program, Shard, Shifts
 from ircli.support.errors import IllFormed, Location
 
 SMALL_WORLD = 32  # up to so many ranks are made and checked one by one
+
+_Move = tuple[tuple[tuple[str, Any], ...], Any]  # the shift of each field, and a number of steps
 
 
 class RanksDiffer(Exception):
@@ -97,46 +99,55 @@ def _apply_shift(value: Any, shift: Any, count: Any) -> Any:
     return getattr(value, "_make", tuple)(parts)
 
 
-_apply_shift_to_ranks = lru_cache(maxsize=256)(_apply_shift)  # a group is long, and the same in every layer
-
-
 def class_member(program: Program, steps: Sequence[Any]) -> Program:
     """The program of the rank that lies so many steps along each axis. A step may also be a symbol."""
-    moves = [(axis.shifts, count) for axis, count in zip(program.stands_for, steps, strict=True) if count != 0]
+    moves: defaultdict[str, tuple[_Move, ...]] = defaultdict(tuple)
+    for axis, count in zip(program.stands_for, steps, strict=True):
+        for key, shifts in axis.shifts.items() if count != 0 else ():
+            moves[key] += ((tuple(shifts.items()), count),)
     seen: Counter[str] = Counter()
 
-    def shift_fields(key: str, fields: Mapping[str, Any]) -> dict[str, Any] | None:
-        changed = None
-        for shifts, count in moves:
-            for field, shift in shifts.get(key, {}).items():
-                changed = changed or dict(fields)
-                if field in fields:
-                    apply = _apply_shift_to_ranks if field == "group" else _apply_shift
-                    changed[field] = apply(changed[field], shift, count)
-        return changed
-
     def shift_port(each: Any) -> Any:
-        fields = each.shard and shift_fields(_port_key(each, seen), each.shard._asdict())
-        return each._replace(shard=each.shard._replace(**fields)) if fields else each
+        own = each.shard and moves.get(_port_key(each, seen))
+        return each._replace(shard=_shift_shard(each.shard, own)) if own else each
 
     def shift_op(each: Op) -> Op:
-        try:
-            attrs = shift_fields(_op_key(each, seen), each.attrs)
-        except IllFormed as error:
-            raise error.at(each.location) from None
-        each = each.replace(attrs=Attrs(attrs)) if attrs else each
-        regions = tuple([region._replace(ops=tuple(map(shift_op, region.ops))) for region in each.regions])
-        return each.replace(regions=regions) if regions else each
+        if own := moves.get(_op_key(each, seen)):
+            try:
+                attrs = _shift_attrs(each.attrs, own)
+            except IllFormed as error:
+                raise error.at(each.location) from None
+            each = Op(each.kind, each.operands, each.results, attrs, each.origin, each.regions, each.needs)
+        if not each.regions:
+            return each
+        return each.replace(regions=[region._replace(ops=tuple(map(shift_op, region.ops))) for region in each.regions])
 
     concrete = all(isinstance(count, int) for count in steps)
     return program.replace(
         inputs=tuple(map(shift_port, program.inputs)),
         ops=tuple(map(shift_op, program.ops)),
         outputs=tuple(map(shift_port, program.outputs)),
-        groups=shift_fields("groups", program.groups) or program.groups,
+        groups=_shift_fields(program.groups, moves["groups"]),
         rank=rank_at(program, steps) if concrete else program.rank,
         stands_for=(),
     )
+
+
+def _shift_fields(fields: Mapping[str, Any], moves: Sequence[_Move]) -> dict[str, Any]:
+    changed = dict(fields)
+    for shifts, count in moves:
+        changed |= {field: _apply_shift(changed[field], shift, count) for field, shift in shifts if field in fields}
+    return changed
+
+
+@lru_cache(maxsize=4096)  # every layer has the same ones
+def _shift_attrs(attrs: Attrs, moves: tuple[_Move, ...]) -> Attrs:
+    return Attrs(_shift_fields(attrs, moves))
+
+
+@lru_cache(maxsize=4096)
+def _shift_shard(shard: Shard, moves: tuple[_Move, ...]) -> Shard:
+    return Shard(**_shift_fields(shard._asdict(), moves))
 
 
 def _find_shift(first: Any, second: Any) -> Any:
@@ -154,54 +165,73 @@ def _find_shift(first: Any, second: Any) -> Any:
     return 0
 
 
+def _find_shifts(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+    if ours.keys() != theirs.keys():
+        raise RanksDiffer
+    return {field: shift for field in ours if (shift := _find_shift(ours[field], theirs[field])) != 0}
+
+
+_find_attrs_shifts = lru_cache(maxsize=4096)(_find_shifts)
+
+
+@lru_cache(maxsize=4096)
+def _find_shard_shifts(ours: Shard, theirs: Shard) -> dict[str, Any]:
+    return _find_shifts(ours._asdict(), theirs._asdict())
+
+
 def shifts_between(first: Program, second: Program) -> Shifts:
     """What makes the one rank's program of the other's. Raises RanksDiffer if no shifts do."""
     shifts: dict[str, dict[str, Any]] = {}
     seen: Counter[str] = Counter()
 
-    def note(key: str, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> None:
-        if ours.keys() != theirs.keys():
-            raise RanksDiffer
-        changes = {field: shift for field in ours if (shift := _find_shift(ours[field], theirs[field])) != 0}
-        if changes and shifts.setdefault(key, changes) is not changes:
-            raise RanksDiffer
+    def note(key: str, changes: dict[str, Any]) -> None:
+        if changes:
+            if key in shifts:
+                raise RanksDiffer
+            shifts[key] = changes
 
-    def compare(ours: Sequence[Any], theirs: Sequence[Any]) -> None:
+    def compare(ours: Sequence[Any], theirs: Sequence[Any], compare_one: Callable[[Any, Any], None]) -> None:
         for a, b in zip(ours, theirs):
             try:
-                if isinstance(a, Op):
-                    compare_ops(a, b)
-                elif _port_outline(a) != _port_outline(b):
-                    raise RanksDiffer
-                elif a.shard:
-                    note(_port_key(a, seen), a.shard._asdict(), b.shard._asdict())
+                compare_one(a, b)
             except RanksDiffer as error:
                 raise RanksDiffer(error.location or b.location) from None
         if len(ours) != len(theirs):
             raise RanksDiffer(theirs[-1].location if theirs else None)
 
+    def compare_ports(a: Any, b: Any) -> None:
+        if _port_outline(a) != _port_outline(b) or not _are_alike([a.value], [b.value]):
+            raise RanksDiffer
+        if a.shard:
+            note(_port_key(a, seen), _find_shard_shifts(a.shard, b.shard))
+
     def compare_ops(a: Op, b: Op) -> None:
         key = _op_key(a, seen)
-        if a.kind is not b.kind or _names_and_types(a.operands + a.results) != _names_and_types(b.operands + b.results):
+        if a.kind is not b.kind or not (_are_alike(a.operands, b.operands) and _are_alike(a.results, b.results)):
             raise RanksDiffer
         if a.attrs is not b.attrs:
-            note(key, a.attrs, b.attrs)
+            note(key, _find_attrs_shifts(a.attrs, b.attrs))
         for ours, theirs in zip(a.regions, b.regions):
-            compare(ours.ops, theirs.ops)
-            if _names_and_types(ours.args + ours.yields) != _names_and_types(theirs.args + theirs.yields):
+            compare(ours.ops, theirs.ops, compare_ops)
+            if not (_are_alike(ours.args, theirs.args) and _are_alike(ours.yields, theirs.yields)):
                 raise RanksDiffer
 
-    compare(first.inputs, second.inputs)
-    compare(first.ops, second.ops)
-    compare(first.outputs, second.outputs)
-    note("groups", first.groups, second.groups)
+    compare(first.inputs, second.inputs, compare_ports)
+    compare(first.ops, second.ops, compare_ops)
+    compare(first.outputs, second.outputs, compare_ports)
+    note("groups", _find_shifts(first.groups, second.groups))
     return shifts
 
 
-def _names_and_types(values: Iterable[Any]) -> list[object]:
-    return [(value.name, value.type, type(value) is Literal) for value in values]
+def _are_alike(ours: Sequence[Value], theirs: Sequence[Value]) -> bool:
+    if ours == theirs:
+        return True
+    for a, b in zip(ours, theirs):
+        if a.name != b.name or a.type is not b.type or type(a) is not type(b):
+            return False
+    return len(ours) == len(theirs)
 
 
 def _port_outline(port: Input | Output) -> object:
-    """All but the shard, and the line in the file."""
-    return port._replace(value=_names_and_types([port.value]), shard=port.shard and port.shard.shape, location=None)  # type: ignore[arg-type]
+    """All but the value, the shard's place, and the line in the file."""
+    return port.name, port[2:-2], port.shard and port.shard.shape

@@ -32,13 +32,16 @@ def _check_partial(layout: Layout, dtype: str) -> None:
 class TensorType:
     """A shape, a dtype and perhaps a layout. The shape is global, except in a rank program."""
 
-    __slots__ = ("bare", "dtype", "layout", "shape")
+    __slots__ = ("bare", "dtype", "layout", "ndim", "shape", "size", "tensors")
     _interned: ClassVar[dict[object, TensorType]] = {}
 
     shape: Shape
     dtype: str
     layout: Layout | None
     bare: TensorType  # the same without the layout
+    ndim: int
+    size: int
+    tensors: tuple[TensorType, ...]
 
     def __new__(cls, shape: Shape, dtype: str = "f32", layout: Layout | None = None) -> TensorType:
         self = cls._interned.get((shape, dtype, layout))
@@ -51,25 +54,14 @@ class TensorType:
                 _check_partial(layout, dtype)
             self = super().__new__(cls)
             self.shape, self.dtype, self.layout = tuple(map(int, shape)), dtype, layout
+            self.ndim, self.size, self.tensors = len(shape), prod(self.shape), (self,)
             self.bare = self if layout is None else TensorType(shape, dtype)
             cls._interned[shape, dtype, layout] = self
         return self
 
     @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    @property
     def nbytes(self) -> int:
-        return prod(self.shape) * WIDTH[concrete(self.dtype)]
-
-    @property
-    def tensors(self) -> tuple[TensorType, ...]:
-        return (self,)
+        return self.size * WIDTH[concrete(self.dtype)]
 
     def reshaped(self, shape: Iterable[int]) -> TensorType:
         return TensorType(tuple(shape), self.dtype)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from ircli.ir.boxes import extent, fits
 from ircli.ir.builder import infer
 from ircli.ir.dtypes import is_float
 from ircli.ir.graph import Literal, Op, Value
-from ircli.ir.program import Input, Output, Program
+from ircli.ir.layout import Layout
+from ircli.ir.program import Input, Output, Program, Shard
 from ircli.ir.rewriting.calls import check_calls
+from ircli.ir.signatures import signature_of
 from ircli.ir.types import TensorType
 from ircli.support.errors import IllFormed, Location
 
@@ -73,29 +76,36 @@ def _check_updated_once(program: Program) -> None:
 
 def _global_type(port: Input | Output) -> TensorType:
     try:
-        tensor = port.value.tensor
-        if isinstance(port, Output):
-            tensor.laid_out(port.layout)
-        if port.shard:
-            tensor.reshaped(port.shard.shape)
+        return _check_port(port.value.tensor, port.layout if isinstance(port, Output) else None, port.shard)
+    except _WrongShard as error:
+        raise IllFormed(f"{port.name!r} {error.message}", port.location, error.hint) from None
     except IllFormed as error:
         raise error.at(port.location) from None
-    if port.shard is None:
+
+
+class _WrongShard(IllFormed):
+    """Its message follows the port's name."""
+
+
+@cache
+def _check_port(tensor: TensorType, layout: Layout | None, shard: Shard | None) -> TensorType:
+    tensor.laid_out(layout)
+    if shard is None:
         return tensor.bare
-    shape, box, terms, elements = port.shard
+    shape, box, terms, elements = shard
+    global_type = tensor.reshaped(shape)
     if elements is not None:
         if not elements.fits(shape) or elements.size != tensor.size:
-            message = f"{port.name!r} is a {tensor.bare}, which is not the elements {elements} of {list(shape)}"
-            raise IllFormed(message, port.location, "they must be as many, lie inside the tensor, and not interleave")
+            message = f"is a {tensor.bare}, which is not the elements {elements} of {list(shape)}"
+            raise _WrongShard(message, hint="they must be as many, lie inside the tensor, and not interleave")
     elif not fits(box, shape) or extent(box) != tensor.shape:
-        message = f"{port.name!r} is a {tensor.bare}, which is not the box {list(map(list, box))} of {list(shape)}"
-        raise IllFormed(message, port.location)
+        raise _WrongShard(f"is a {tensor.bare}, which is not the box {list(map(list, box))} of {list(shape)}")
     if any(not 0 <= term.term < term.of for term in terms):
-        raise IllFormed(f"{port.name!r} is said to be a term that its reduction does not have", port.location)
+        raise _WrongShard("is said to be a term that its reduction does not have")
     kinds = sorted(term.reduce for term in terms)
     if len(kinds) > 1 and kinds != ["avg", "sum"]:
-        raise IllFormed(f"{port.name!r} cannot be a term of both {' and '.join(kinds)}", port.location)
-    return tensor.reshaped(shape)
+        raise _WrongShard(f"cannot be a term of both {' and '.join(kinds)}")
+    return global_type
 
 
 class _Checker:
@@ -103,6 +113,7 @@ class _Checker:
         self.rank = program.rank
         self.names: set[str] = set()
         self.visible: set[Value] = set()
+        self.checked: set[int] = set()  # signatures
 
     def define(self, values: Iterable[Value], location: Location | None) -> None:
         for value in values:
@@ -118,14 +129,17 @@ class _Checker:
 
     def check_ops(self, ops: Sequence[Op]) -> None:
         for op in ops:
-            self.read(op.operands, op.location)
+            if not self.visible.issuperset(op.operands):
+                self.read(op.operands, op.location)
             for region in op.regions:
                 self.define(region.args, op.location)
                 self.check_ops(region.ops)
                 self.read(region.yields, op.location)
                 self.visible.difference_update(region.args, *(inner.results for inner in region.ops))
             try:
-                infer(op.kind, op.operands, op.attrs, [v.type for v in op.results], op.regions, self.rank)
+                if op.regions or signature_of(op) not in self.checked:
+                    infer(op.kind, op.operands, op.attrs, [v.type for v in op.results], op.regions, self.rank)
+                    self.checked.update(() if op.regions else [op.signature])
                 check_needs(op)
             except IllFormed as error:
                 raise error.at(op.location) from None

@@ -10,6 +10,7 @@ from ircli.ir import Factors, IllFormed, Number, Op, OpDef, Operand, Shape, Sym,
 from ircli.ir.attrs import DTYPE
 from ircli.ir.factors import broadcast_dims, every_dim
 from ircli.ir.rewriting.folding import Elements, fold_pointwise
+from ircli.ir.signatures import once_per_signature
 
 Gradient = Callable[..., Sym | Sequence[Sym | None] | None]
 
@@ -58,6 +59,7 @@ def truth(*given: str) -> str:
     return "bool"
 
 
+@once_per_signature
 def literal_dtype(op: Op) -> str:
     """The dtype that a float literal takes on as an operand of `op`.
 

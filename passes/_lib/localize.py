@@ -20,9 +20,11 @@ from ircli.ir import (
     lookup,
     rule_of,
 )
+from ircli.ir.attrs import freeze
 from ircli.ir.boxes import extent, full_box, relative_box, with_span
 from ircli.ir.layout import format_axes
 from ircli.ir.mesh import count_shards
+from ircli.ir.signatures import signature_of
 from ircli.ops import collectives, creation, elementwise, shape, structure
 from ircli.sharding.axes import canonicalize_axes, refine_axes
 from ircli.sharding.local_shards import local_shard, splits_evenly
@@ -39,6 +41,7 @@ class LocalSteps:
         self.builder = builder
         self.rank = rank
         self.groups: dict[str, tuple[int, ...]] = {}
+        self._collectives: dict[int, tuple[OpDef, Attrs]] = {}  # by signature
 
     def lower(self, op: Op, shards: Sequence[Value]) -> Sequence[Value]:
         """This rank's shards of the results, from its `shards` of the operands."""
@@ -55,7 +58,10 @@ class LocalSteps:
         elif op.kind is structure.mesh_exchange:
             result = self.exchange(local, source, target)
         else:
-            return self.emit_collective(op, shards, source, target)
+            if signature_of(op) not in self._collectives:
+                self._collectives[op.signature] = self.find_collective(op, source, target)
+            kind, attrs = self._collectives[op.signature]
+            return self.builder.emit(kind, shards, attrs, names=[value.name for value in op.results])
         if len(self.builder.ops) > first and result in self.builder.ops[-1].results:
             result.name = op.results[0].name  # nothing has read the new value yet
         return [result]
@@ -69,9 +75,7 @@ class LocalSteps:
                 local = self.emit(shape.slice_, local, axis=axis, start=start, stop=stop)
         return local
 
-    def emit_collective(
-        self, op: Op, operands: Sequence[Value], source: TensorType, target: TensorType
-    ) -> Sequence[Value]:
+    def find_collective(self, op: Op, source: TensorType, target: TensorType) -> tuple[OpDef, Attrs]:
         attrs = dict(op.attrs)
         over, mesh = attrs.pop("over"), _layout(source).mesh
         group = mesh.group([mesh.axis(name) for name in over.split("*")], self.rank)
@@ -81,8 +85,7 @@ class LocalSteps:
                 sizes = [extent(local_shard(shards, member).box)[attrs["axis"]] for member in group]
                 attrs["sizes"] = sizes if len(set(sizes)) > 1 else None
         self.name_group(over, group)
-        kind, names = lookup(op.kind.name.removeprefix("mesh.")), [value.name for value in op.results]
-        return self.builder.emit(kind, operands, {"group": group, **attrs}, names=names)
+        return lookup(op.kind.name.removeprefix("mesh.")), freeze({"group": group, **attrs})
 
     def wait(self, results: Sequence[Value]) -> Sequence[Value]:
         """Makes the collective that yields `results` asynchronous, unless nothing has run beside it."""

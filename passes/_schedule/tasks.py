@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from ircli.analysis.batch_rows import (
     BatchRows,
     Dims,
@@ -11,8 +13,9 @@ from ircli.analysis.batch_rows import (
     sharding_axes,
     site_of,
 )
-from ircli.ir import Block, Builder, Literal, Mesh, Op, Program, Value
+from ircli.ir import Attrs, Block, Builder, Literal, Mesh, Op, OpDef, Program, TensorType, Value
 from ircli.ir.attrs import freeze
+from ircli.ir.signatures import signature_of
 from ircli.ops.creation import arange
 from ircli.ops.elementwise import add
 from ircli.ops.nn import dropout
@@ -92,6 +95,7 @@ class _Sorter:
 
 
 Read = tuple[Value, int | None]  # a value of the whole batch, and the dimension of its rows
+_Resized = tuple[OpDef, Attrs, list[TensorType]]  # an op on the rows of one micro-batch, with its results
 
 
 class Function:
@@ -105,6 +109,7 @@ class Function:
         self.reads: dict[Read, Value] = {}
         self.made: dict[Read, Value] = {}
         self.sums: list[Value] = []
+        self.alike: dict[Hashable, _Resized] = {}
         totals: list[Value] = []
         added: list[Value] = []
         with self.builder.region() as ops:
@@ -122,7 +127,16 @@ class Function:
 
     def emit(self, op: Op, dims: Dims, depth: int) -> tuple[Value, ...]:
         operands = tuple([self.read(value, dim, depth) for value, dim in zip(op.operands, dims)])
-        kind, attrs, rows, outs = op.kind, op.attrs, self.rows, dims[len(operands) :]
+        if (key := (signature_of(op), *dims)) not in self.alike:
+            self.alike[key] = self.resize(op, dims)
+        kind, attrs, types = self.alike[key]
+        results = tuple([self.builder.value(type_, value.name) for value, type_ in zip(op.results, types)])
+        self.builder.ops.append(Op(kind, operands, results, attrs, op.origin))
+        self.made.update(zip(zip(op.results, dims[len(operands) :]), results))
+        return results
+
+    def resize(self, op: Op, dims: Dims) -> _Resized:
+        kind, attrs, rows, outs = op.kind, op.attrs, self.rows, dims[len(op.operands) :]
         if kind.is_random and outs[0] is not None:
             if kind is not dropout:  # a mask by position needs a form like mesh.dropout
                 hint = "set train.micro_batches=1, or decompose the op into a dropout"
@@ -134,10 +148,7 @@ class Function:
         elif kind.local_rule and any(dim is not None for dim in dims):
             changes = kind.local_rule(site_of(op, dims, 0, rows.size, rows.batch), **attrs)
             attrs = kind.bind(freeze(attrs | changes), len((op.operands or op.results)[0].shape))
-        results = tuple([self.builder.value(rows.of_type(v.tensor, dim), v.name) for v, dim in zip(op.results, outs)])
-        self.builder.ops.append(Op(kind, operands, results, attrs, op.origin))
-        self.made.update(zip(zip(op.results, outs), results))
-        return results
+        return kind, attrs, [rows.of_type(value.tensor, dim) for value, dim in zip(op.results, outs)]
 
     def read(self, value: Value, dim: int | None, depth: int) -> Value:
         """A value of this task, or one that is remade here, or an argument, or one that is read from outside."""

@@ -44,10 +44,10 @@ class Rewriter:
     def visit_all(self, ops: Iterable[Op]) -> None:
         replaced = self.replaced
         for op in ops:
-            if replaced:
+            if not replaced.keys().isdisjoint(op.operands):
                 operands = tuple([replaced.get(value, value) for value in op.operands])
                 if operands != op.operands:
-                    op = op.replace(operands=operands)
+                    op = op.with_operands(operands)
             self.visit(op)
 
     def visit_block(self, block: Block) -> Block:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from ircli.analysis.aliasing import nbytes
 from ircli.comm.received_bytes import is_costed
-from ircli.cost.memory import Tensor
+from ircli.cost.ledger import Tensor
 from ircli.cost.op_counts import Tally, total_charge
 from ircli.cost.traffic import Collective, meshes_of
 from ircli.ir import Op, Program, Value
@@ -77,7 +77,7 @@ def _may_exceed(cost: RankCost, counted: Sequence[Collective], limit: int) -> bo
 def check_memory(report: CostSummary, limit: int) -> Check:
     known = {rank: figures.peak_memory_bytes for rank, figures in report.by_rank.items()}
     split = ", ".join(f"{role} {format_bytes(amount)}" for role, amount in report.memory.items())
-    largest = align_columns(tensor_cells(report.fullest.memory.tensors)[:MOST_DETAILS], "><<<<<")
+    largest = align_columns(tensor_cells(report.fullest.memory.list_tensors())[:MOST_DETAILS], "><<<<<")
     doubts, details = report.doubts_about("peak_memory_bytes"), [f"at its peak: {split}", *largest]
     return _check_bytes("peak_memory_bytes", "holds", "", limit, known, doubts, details)
 

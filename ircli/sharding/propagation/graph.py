@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from ircli.analysis.varying import Varying
 from ircli.ir import Axis, Layout, Mesh, Op, Output, Program, Shape, StackType, Value, rule_of
@@ -12,6 +12,7 @@ from ircli.ir.op_rules import types_of
 from ircli.ir.ports import PortKey
 from ircli.ir.rewriting.blocks import cut_into_blocks, trace_blocks
 from ircli.ir.rewriting.rewriter import builder_for, decompose
+from ircli.ir.signatures import signature_of
 from ircli.ops.attention import attention, attention_grad, has_large_scores
 from ircli.ops.contraction import linear
 from ircli.ops.elementwise import cast
@@ -38,6 +39,7 @@ class LayoutGraph:
         self.stack_of: dict[Value, Value] = {}  # towards the one value that stands for all states of a stack
         self.table_axes: dict[Shape, list[Axis]] = {}  # that shard the rows of a table of this shape
         self.stacks: dict[Value, Node] = {}
+        self.choices: dict[Hashable, tuple[Computation, bool]] = {}  # of ops that are alike, and if `constrained`
         self.users = Counter(value for op in program.walk() for value in op.operands)
         inputs = [self.add_group(entry.value.layout, results=[entry.value]) for entry in program.inputs]
         self.given = {entry.value for entry in program.inputs}
@@ -162,20 +164,33 @@ class LayoutGraph:
 
     def add_computation(self, op: Op) -> None:
         """Beside `needs`, the layouts of the results are a dump's hints. Without, they are constraints."""
-        rule, mesh = rule_of(op), op.mesh or self.home
         operands = [self.edges.get(value) for value in op.operands]
+        seen = [edge and (edge.held, value in self.weights) for edge, value in zip(operands, op.operands)]
+        key = signature_of(op), op.needs, op.origin.phase, self.barred(op.results), *seen
+        if op.kind in (embedding, segment_sum) or key not in self.choices:  # these two depend on each other
+            is_constrained = op.needs is None and any(_is_constraint(value.layout) for value in op.results)
+            self.choices[key] = self.find_choices(op), is_constrained
+        choices, constrained = self.choices[key]
+        results = [
+            Edge(value.tensor.bare, 1, self.repeats) if constrained else self.add_edge(value) for value in op.results
+        ]
+        self.node_of[op.results] = self.add_node(Node(choices, operands, results))
+        if constrained:
+            for value, made in zip(op.results, results):
+                group = ShardingGroup(value.layout or Layout(choices.mesh), self.barred(op.results))
+                self.add_node(Node(group, [made], [self.add_edge(value)]))
+
+    def find_choices(self, op: Op) -> Computation:
+        rule, mesh = rule_of(op), op.mesh or self.home
         written = [*zip(rule.operands, op.needs or ()), *zip(rule.results, [value.layout for value in op.results])]
         if op.kind is segment_sum and (axes := self.table_axes.get(op.results[0].shape)):
             written.append((rule.results[0], Layout(mesh, (tuple(axes), *[()] * (len(op.results[0].shape) - 1)))))
         hints = tuple([(dims, layout) for dims, layout in written if layout and layout.dims])
-        limit = least_work(rule, mesh, tuple([e and e.held for e in operands])) if op.kind.flop_rule else None
-        constrained = op.needs is None and any(_is_constraint(value.layout) for value in op.results)
-        results = [
-            Edge(value.tensor.bare, 1, self.repeats) if constrained else self.add_edge(value) for value in op.results
-        ]
+        held = tuple([edge and edge.held for edge in map(self.edges.get, op.operands)])
+        limit = least_work(rule, mesh, held) if op.kind.flop_rule else None
         halos = rule.seam is not None and self.exchanges_halo(op)
         choices = Computation(
-            rule, mesh, linear_groups(op, rule), hints, limit, self.axes_that_stay(op), self.detours_from, halos
+            rule, mesh, linear_groups(op), hints, limit, self.axes_that_stay(op), self.detours_from, halos
         )
         if op.kind is embedding and self.is_table(op.operands[0]) and op.operands[1] in self.edges:
             # The ids are the cheapest to gather, but all that follows would then lose the shards of the batch.
@@ -183,11 +198,7 @@ class LayoutGraph:
             choices = choices._replace(stays_at_first=tuple((1, dim, axis) for dim, axes in sharded for axis in axes))
         if barred := self.barred(op.results):
             choices = choices._replace(barred=barred.difference(*(over.split("*") for over in rule.pinned.values())))
-        self.node_of[op.results] = self.add_node(Node(choices, operands, results))
-        if constrained:
-            for value, made in zip(op.results, results):
-                group = ShardingGroup(value.layout or Layout(mesh), barred)
-                self.add_node(Node(group, [made], [self.add_edge(value)]))
+        return choices
 
     def is_table(self, value: Value) -> bool:
         """A StableHLO program does not say which of its inputs are weights."""

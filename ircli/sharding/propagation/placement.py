@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 
-from ircli.ir import Block, Layout, Literal, Mesh, Op, Program, TensorType, Value, walk, with_layout
+from ircli.ir import Block, Layout, Literal, Mesh, Op, Program, TensorType, Type, Value, walk, with_layout
 from ircli.ir.rewriting.rewriter import builder_for
 from ircli.sharding.axes import covering_mesh
 
@@ -45,6 +46,7 @@ class _Placer:
         self.program, self.home = program, home
         self.fixed_axes = {name for mesh in meshes for name, _ in mesh.at}
         self.builder = builder_for(program)
+        self.stated_mesh, self.move_type = cache(self._stated_mesh), cache(self._move_type)
         self.assigned: dict[Value, tuple[bool, int, Mesh]] = {}  # ranked: weights first, then the latest
         self.from_weights: set[Value] = set()
         self.single: set[Value] = set()
@@ -75,7 +77,7 @@ class _Placer:
             outputs.append(output._replace(value=value, layout=layout or output.layout))
         return program.replace(inputs=tuple(inputs), ops=ops, outputs=tuple(outputs))
 
-    def stated_mesh(self, layout: Layout | None) -> Mesh | None:
+    def _stated_mesh(self, layout: Layout | None) -> Mesh | None:
         """The mesh that a layout insists on. One without `at` fits any slice whose axes it does not use."""
         if layout is None:
             return None
@@ -87,6 +89,9 @@ class _Placer:
             return Layout(mesh, layout.dims if layout else None)
         movable = not self.stated_mesh(layout) and mesh.root is layout.mesh
         return Layout(mesh, layout.dims, layout.partial) if movable else layout
+
+    def _move_type(self, type_: Type, mesh: Mesh) -> Type:
+        return with_layout(type_, self.move_layout(type_.tensors[0].layout, mesh))
 
     def assign(self, value: Value, mesh: Mesh | None, weight: bool = False) -> None:
         if mesh is not None:
@@ -154,8 +159,11 @@ class _Placer:
     def make_copies(self, value: Value, meshes: Sequence[Mesh] | None = None) -> dict[Mesh, Value]:
         copies = self.copies[value] = {}
         for mesh in meshes or self.meshes_of([value]):
-            type_ = with_layout(value.type, self.move_layout(value.layout, mesh))
-            copies[mesh] = self.builder.value(type_, value.name) if copies else Value(value.name, type_)
+            type_ = self.move_type(value.type, mesh)
+            if copies:
+                copies[mesh] = self.builder.value(type_, value.name)
+            else:
+                copies[mesh] = value if type_ is value.type else Value(value.name, type_)
         return copies
 
     def copy_for(self, value: Value, mesh: Mesh | None) -> Value:
@@ -174,7 +182,9 @@ class _Placer:
             copies = [self.make_copies(value, meshes) for value in op.results]
             for mesh in meshes:
                 operands = tuple([self.copy_for(value, mesh) for value in op.operands])
-                built.append(op.replace(operands=operands, results=tuple([each[mesh] for each in copies])))
+                results = tuple([each[mesh] for each in copies])
+                is_same = operands == op.operands and results == op.results
+                built.append(op if is_same else Op(op.kind, operands, results, op.attrs, op.origin, (), op.needs))
         return tuple(built)
 
     def rebuild_regions(self, op: Op) -> Op:

@@ -236,7 +236,7 @@ class Node:
         for edge, need in zip(self.operands, self.strategy.needs):
             if edge is not None and edge.held is not need:
                 return False
-        return all(want is edge.held for edge in self.results for want in edge.wants)
+        return not [edge for edge in self.results if len(edge.wants) > (edge.held in edge.wants)]
 
     def limit_work(self) -> bool:
         """Holds a product to the work that its operands' shards allow by now. Says whether it had to change."""

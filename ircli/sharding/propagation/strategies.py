@@ -11,10 +11,11 @@ from functools import cache
 from math import gcd, isfinite, prod
 from typing import NamedTuple
 
-from ircli.ir import Layout, Literal, Mesh, Op, Rule
+from ircli.ir import Layout, Literal, Mesh, Op, Rule, rule_of
 from ircli.ir.factors import Dims
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import count_shards
+from ircli.ir.signatures import once_per_signature
 from ircli.sharding.axes import free_prefix, is_free, map_to_mesh, merge_axes
 from ircli.sharding.reshard.halo import can_exchange_halo
 
@@ -35,8 +36,10 @@ class Strategy(NamedTuple):
     fetches: float = 0
 
 
-def linear_groups(op: Op, rule: Rule) -> Groups:
+@once_per_signature
+def linear_groups(op: Op) -> Groups:
     """The sets of operands through which a partial sum can flow. A literal zero is its own sum of terms."""
+    rule = rule_of(op)
     literals = {index: value.number for index, value in enumerate(op.operands) if isinstance(value, Literal)}
     if not literals:
         return rule.linear

@@ -14,6 +14,7 @@ from ircli.ir.boxes import Span, shard_span
 from ircli.ir.dtypes import WIDTH, concrete
 from ircli.ir.layout import Axes
 from ircli.ir.mesh import count_shards
+from ircli.ir.signatures import once_per_signature
 from ircli.sharding.axes import merge_axes, shard_spans
 
 
@@ -26,6 +27,7 @@ class Move(NamedTuple):
     strip: Strip
 
 
+@once_per_signature
 def halo_axes(op: Op) -> Axes:
     """The axes that shard the seam of an op in a partitioned program."""
     layout = op.results[0].layout if op.kind.factor_rule and op.results else None

@@ -13,6 +13,7 @@ from ircli.ir.builder import infer
 from ircli.ir.ports import Holder, Result
 from ircli.ir.rank_classes import RanksDiffer, class_member, coordinates, rank_at, shifts_between
 from ircli.ir.rewriting.calls import CALL, FUNCTION
+from ircli.ir.signatures import signature_of
 from ircli.ir.well_formed import check_interface
 from ircli.verify.symmetry.affine import coordinate, names_in, substitute
 from ircli.verify.verdict import Finding
@@ -88,7 +89,8 @@ def ill_formed_members(classes: Sequence[Program], every: bool) -> Iterator[Find
     for first in filter(lambda program: program.stands_for, classes):
         for steps in product(*(range(axis.size) if every else (0, axis.size - 1) for axis in first.stands_for)):
             try:
-                yield from map(Finding.of, unknown_rank_faults(_checked_member(first, steps), set()))
+                if any(steps):  # the first is checked as any rank is
+                    yield from map(Finding.of, unknown_rank_faults(_checked_member(first, steps), set()))
             except IllFormed as error:
                 place = error.location or (first.ops[0].location if first.ops else None)
                 yield Finding("ill-formed", error.message, (rank_at(first, steps),), place, error.hint)
@@ -98,8 +100,10 @@ def ill_formed_members(classes: Sequence[Program], every: bool) -> Iterator[Find
 def _checked_member(first: Program, steps: Sequence[int]) -> Program:
     program = class_member(first, steps)
     check_interface(program)
+    checked = set()
     for old, op in zip(first.walk(), program.walk()):
-        if op.attrs is not old.attrs or op.kind.communicates:
+        if (op.attrs is not old.attrs or op.kind.communicates) and (op.regions or signature_of(op) not in checked):
+            checked.add(signature_of(op))
             try:
                 infer(op.kind, op.operands, op.attrs, [value.type for value in op.results], op.regions, program.rank)
             except IllFormed as error:
@@ -111,7 +115,8 @@ def distinct_holders(classes: Sequence[Program]) -> dict[Result, list[Holder]]:
     """The different shards in which results are held. Of results that are sharded alike, only the first is listed."""
     held: dict[Result, list[tuple[Program, Holder]]] = {}
     for each in classes:
-        for output in class_member(each, [coordinate(axis.name, axis.size) for axis in each.stands_for]).outputs:
+        ports = each.replace(inputs=(), ops=())
+        for output in class_member(ports, [coordinate(axis.name, axis.size) for axis in each.stands_for]).outputs:
             held.setdefault(Result(output.name, output.update), []).append((each, Holder(rank_of(each), output)))
     seen: Counter[object] = Counter()
     holders = {}

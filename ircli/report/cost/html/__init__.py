@@ -121,7 +121,7 @@ def _memory(report: CostSummary, estimate: Estimate, rows: Sequence[BarRow], pic
         picker.panel(
             index,
             charts.memory(row, estimate.step_time, report.peak_memory_bytes),
-            table(header, "><<<<<", tensor_cells(row.cost.memory.tensors), _MOST_TENSORS),
+            table(header, "><<<<<", tensor_cells(row.cost.memory.list_tensors()), _MOST_TENSORS),
         )
         for index, row in enumerate(rows)
     ]

@@ -8,7 +8,7 @@ from itertools import groupby
 from math import floor, log10
 from xml.etree.ElementTree import Element
 
-from ircli.cost.memory import Split
+from ircli.cost.ledger import Split
 from ircli.cost.memory_roles import ROLES
 from ircli.report.cost.bars import Bar, BarRow
 from ircli.report.cost.html.markup import tag

@@ -1,0 +1,137 @@
+"""The buffers that are live on a rank, and what a call does to them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from operator import add, sub
+from typing import NamedTuple
+
+from ircli.analysis.aliasing import nbytes
+from ircli.cost.memory_roles import ACTIVATIONS, ROLES
+from ircli.ir import Op, Value
+
+Split = tuple[int, ...]  # bytes, in the order of ROLES
+
+
+class Tensor(NamedTuple):
+    """`producer` is None for an input."""
+
+    value: Value
+    role: str
+    producer: Op | None
+
+
+class Buffer:
+    """It is freed when its last holder lets go: a value, an op in flight, or another buffer that `keeps` it."""
+
+    __slots__ = ("born", "died", "holders", "keeps", "nbytes", "role", "tensor")
+
+    def __init__(self, role: str = ACTIVATIONS, keeps: Sequence[Buffer] = ()) -> None:
+        self.role = role
+        self.keeps = keeps
+        self.holders = 1
+        self.tensor: Tensor | None = None  # for one that was allocated
+        self.nbytes = self.born = 0
+        self.died = float("inf")
+
+
+class Ledger:
+    """The bytes that are live. Time counts allocations."""
+
+    def __init__(self) -> None:
+        self.live = dict.fromkeys(ROLES, 0)
+        self.total = self.now = 0
+        self.entries: list[Buffer] = []
+        self.reset_mark()
+
+    def reset_mark(self) -> None:
+        self.mark, self.mark_split, self.mark_time = self.total, self.split, self.now
+
+    @property
+    def split(self) -> Split:
+        return tuple(self.live.values())
+
+    def allocate(self, tensor: Tensor) -> Buffer:
+        buffer = Buffer(tensor.role)
+        self.entries.append(buffer)
+        self.now += 1
+        buffer.tensor, buffer.nbytes, buffer.born = tensor, nbytes(tensor.value), self.now
+        self.live[buffer.role] += buffer.nbytes
+        self.total += buffer.nbytes
+        if self.total > self.mark:
+            self.reset_mark()
+        return buffer
+
+    def release(self, buffers: Iterable[Buffer]) -> None:
+        released = list(buffers)
+        while released:
+            buffer = released.pop()
+            buffer.holders -= 1
+            if not buffer.holders:
+                buffer.died = self.now
+                self.live[buffer.role] -= buffer.nbytes
+                self.total -= buffer.nbytes
+                released += buffer.keeps
+
+    def live_at(self, time: int) -> list[Tensor]:
+        return [each.tensor for each in self.entries if each.tensor and each.born <= time <= each.died]
+
+
+def reach(buffers: Iterable[Buffer]) -> dict[Buffer, int]:
+    """Numbers the buffers, and those that they keep."""
+    found = list(dict.fromkeys(buffers))
+    numbers = {buffer: number for number, buffer in enumerate(found)}
+    for buffer in found:
+        for kept in buffer.keeps:
+            if kept not in numbers:
+                numbers[kept] = len(found)
+                found.append(kept)
+    return numbers
+
+
+def describe(buffers: Sequence[Buffer], numbers: dict[Buffer, int]) -> Hashable:
+    """All that a function's body can tell of the buffers that it is given."""
+    states = [(each.role, each.nbytes, each.holders, *map(numbers.__getitem__, each.keeps)) for each in numbers]
+    return tuple(map(numbers.__getitem__, buffers)), tuple(states)
+
+
+class CallEffect:
+    """What a call has just done to the buffers that it was `given`, for other calls whose buffers are like those.
+
+    It began at `start`, with `before` live. Buffers go by their numbers: first those given, then those it leaves.
+    """
+
+    def __init__(
+        self, ledger: Ledger, start: int, before: Split, given: dict[Buffer, int], results: Sequence[Buffer]
+    ) -> None:
+        numbers = dict(given)
+        for buffer in reach(results):
+            numbers.setdefault(buffer, len(numbers))
+        self.given = [buffer.holders for buffer in given]
+        self.left = [
+            (each.role, each.nbytes, each.holders, each.tensor, each.born - start, [numbers[x] for x in each.keeps])
+            for each in list(numbers)[len(given) :]
+        ]
+        self.results = [numbers[buffer] for buffer in results]
+        self.allocations, self.mark_time = ledger.now - start, ledger.mark_time - start
+        self.change, self.mark_change = (tuple(map(sub, now, before)) for now in (ledger.split, ledger.mark_split))
+
+    def repeat(self, ledger: Ledger, given: Iterable[Buffer]) -> list[Buffer]:
+        """The results. What lives only within the call is not entered, so `live_at` knows no time inside it."""
+        buffers, start, before = list(given), ledger.now, ledger.split
+        for buffer, holders in zip(buffers, self.given):
+            buffer.holders = holders
+            if not holders:
+                buffer.died = start
+        left = [Buffer(role) for role, *_ in self.left]
+        buffers += left
+        for buffer, (_, size, holders, tensor, age, keeps) in zip(left, self.left):
+            buffer.nbytes, buffer.holders, buffer.tensor, buffer.born = size, holders, tensor, start + age
+            buffer.keeps = [buffers[number] for number in keeps]
+        ledger.entries += sorted((each for each in left if each.tensor), key=lambda each: each.born)
+        ledger.now += self.allocations
+        ledger.live = dict(zip(ROLES, map(add, before, self.change)))
+        ledger.total += sum(self.change)
+        ledger.mark_split, ledger.mark_time = tuple(map(add, before, self.mark_change)), start + self.mark_time
+        ledger.mark = sum(ledger.mark_split)
+        return [buffers[number] for number in self.results]
