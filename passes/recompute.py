@@ -32,13 +32,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ircli.analysis.activations import Activations
 from ircli.analysis.layers import find_layers
-from ircli.formats.plan.patterns import glob, recompute_policies
+from ircli.formats.plan.patterns import recompute_policies
 from ircli.ir import Op, Program, Rewriter, walk
 from ircli.ir.rewriting.rewriter import clone_ops, live_ops, remove_dead_ops
 from ircli.ir.rewriting.uses import last_reads
 from ircli.pipeline import Pass
 
-from ._lib.modules import find_calls
+from ._lib.modules import ModuleCalls
 from ._lib.preconditions import no_effect_error, require_pure_program
 from ._lib.repeating import repeat_on_demand
 
@@ -56,8 +56,7 @@ class Recompute(Pass):
             raise no_effect_error(program, "train.recompute", why, hint)
         policies = recompute_policies(program, entries)
         forward = program.replace(ops=tuple(op for op in program.ops if op.origin.phase == "forward"))
-        patterns = [glob(entry) for entry in entries if entry not in policies]
-        calls = find_calls(forward.ops, lambda module: any(pattern.fullmatch(module) for pattern in patterns))
+        calls = ModuleCalls(forward.ops).find(*(entry for entry in entries if entry not in policies))
         spans = [span for _, span in calls]
         layers = [layer.ops for layer in find_layers(forward)] if policies else []
         if "full" in policies:

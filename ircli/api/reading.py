@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -13,6 +14,7 @@ from ircli.formats.plan.apply import add_plan_options, apply_plan, read_on_mesh
 from ircli.formats.plan.overrides import Overrides, PlanFiles, load_plan
 from ircli.ir import Program
 from ircli.support.errors import InputError, Location, suggest
+from ircli.support.files import STANDARD_STREAM
 from ircli.support.plugins import load_installed
 from ircli.support.progress import report_progress
 
@@ -69,6 +71,17 @@ def load_together(
         if whole_programs:
             refuse_idle_mesh(_whole_programs(planned), overrides, options)
         return planned
+
+
+def load_classes(path: str | Path) -> list[Program] | None:
+    """The classes of ranks in a folder that has a file for every rank, if they can be read as that."""
+    from ircli.formats.class_folders import read_classes
+
+    if str(path) == STANDARD_STREAM or not os.path.isdir(path):
+        return None
+    with report_progress("read"):
+        classes = read_classes(Path(path))
+        return classes and list(map(apply_plan, classes))
 
 
 def _whole_programs(read: Iterable[Sequence[Program]]) -> list[Program]:

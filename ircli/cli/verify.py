@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
 import ircli
+from ircli.api.reading import load_classes
 from ircli.cli.options import (
     Passes,
     Source,
@@ -100,11 +102,12 @@ def _run_checks(
     passes: Passes,
     witness: str | None,
 ) -> Verdict:
-    programs = source.load_all(first, inputs)
+    classes = load_classes(second or first) if second or not any(source) else None
+    programs = classes if classes and second is None else source.load_all(first, inputs)
     whole = programs[0] if programs[0].rank is None else None
     ranks = programs
     if second is not None:
-        ranks = ircli.load_all(second, whole=whole)
+        ranks = classes or ircli.load_all(second, whole=whole)
         if whole is None or ranks[0].rank is None:
             path, found = (first, "rank programs") if whole is None else (second, "a whole program")
             raise InputError(f"this holds {found}", Location(path), "give the whole program, and then its ranks")
@@ -115,4 +118,7 @@ def _run_checks(
     if whole and second is None:
         return ircli.verify_program(whole, checks=checks, inputs=tensors, assume=assume, **passes.keywords())
     passes.refuse_if_given("these are rank programs")
-    return ircli.verify_ranks(ranks, whole, checks=checks, inputs=tensors, assume=assume)
+    verify = partial(ircli.verify_ranks, program=whole, checks=checks, inputs=tensors, assume=assume)
+    verdict = verify(ranks)
+    # A finding must name the file of its own rank, and a class has only that of its first.
+    return verify(ircli.load_all(second or first, whole=whole)) if classes and not verdict.ok else verdict

@@ -109,10 +109,10 @@ def parse_all(content: str | bytes, file: str, options: ReadOptions) -> list[Pro
 
 def _read_folder(folder: Path, options: ReadOptions) -> list[Program]:
     with guard_reading(folder):
-        return [_read_rank(path, rank, options) for rank, path in sorted(_list_rank_files(folder).items())]
+        return [read_rank(path, rank, options) for rank, path in sorted(list_rank_files(folder).items())]
 
 
-def _list_rank_files(folder: Path) -> dict[int, Path]:
+def list_rank_files(folder: Path) -> dict[int, Path]:
     with os_errors("read", folder):
         paths = sorted(folder.iterdir())
     files: dict[int, Path] = {}
@@ -127,7 +127,7 @@ def _list_rank_files(folder: Path) -> dict[int, Path]:
     return files
 
 
-def _read_rank(path: Path, rank: int, options: ReadOptions) -> Program:
+def read_rank(path: Path, rank: int, options: ReadOptions) -> Program:
     program, *others = parse_all(read_bytes(path), str(path), options)
     if others:
         held = "several programs"

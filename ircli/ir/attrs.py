@@ -18,8 +18,9 @@ REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "required"})()
 class Attrs(dict[str, Any]):
     """An op's attributes: complete, canonical, hashable, and never changed."""
 
-    __slots__ = ("_hash",)
+    __slots__ = ("_hash", "_text")
     _hash: int
+    _text: str
 
     def __hash__(self) -> int:  # type: ignore[override]
         try:
@@ -32,7 +33,12 @@ class Attrs(dict[str, Any]):
         """Python takes 1, 1.0 and True for equal, and 0.0 and -0.0. A cache of attributes must not."""
         if type(other) is not Attrs:
             return super().__eq__(other)
-        return dict.__eq__(self, other) and all(v is other[k] or repr(v) == repr(other[k]) for k, v in self.items())
+        return dict.__eq__(self, other) and self._as_text() == other._as_text()
+
+    def _as_text(self) -> str:
+        if not hasattr(self, "_text"):
+            self._text = repr(sorted(self.items()))
+        return self._text
 
     def __ne__(self, other: object) -> bool:
         return not self == other

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from math import prod
 
 Shape = tuple[int, ...]
@@ -16,6 +17,7 @@ def shard_span(span: Span, shards: int, index: int) -> Span:
     return min(start + index * length, stop), min(start + (index + 1) * length, stop)
 
 
+@cache
 def full_box(shape: Shape) -> Box:
     return tuple((0, size) for size in shape)
 

@@ -17,7 +17,7 @@ from ircli.ir.graph import Op, Value
 from ircli.ir.program import ClassAxis, Input, Output, Program, Shard, Shifts
 from ircli.support.errors import IllFormed, Location
 
-SMALL_WORLD = 32  # up to so many ranks are made and checked one by one
+SMALL_WORLD = 8  # up to so many ranks are made one by one, which takes no longer than making classes
 
 _Move = tuple[tuple[tuple[str, Any], ...], Any]  # the shift of each field, and a number of steps
 
@@ -39,6 +39,24 @@ def rank_at(program: Program, steps: Sequence[int]) -> int:
 
 def ranks_of(program: Program) -> list[int]:
     return [rank_at(program, steps) for steps in coordinates(program.stands_for)]
+
+
+def guess_axes(first: Program) -> list[ClassAxis]:
+    """The axes along which ranks may form classes: the named groups of rank 0, or else those of its collectives."""
+    axes: list[ClassAxis] = []
+    used = dict.fromkeys(op.attrs["group"] for op in first.walk() if op.kind.is_collective)
+    groups = first.groups or {f"group{index}": group for index, group in enumerate(used)}
+    for name, group in sorted(groups.items(), key=lambda entry: len(entry[1])):
+        step, size = (*group, 0)[1], len(group)
+        regular = size > 1 and group == tuple(range(0, step * size, step or 1)) and first.world % (step * size) == 0
+        if regular and all(step % (a.step * a.size) == 0 or a.step % (step * size) == 0 for a in axes):
+            axes.append(ClassAxis(name, size, step, {}))
+    return axes
+
+
+def first_ranks(world: int, axes: Sequence[ClassAxis]) -> list[int]:
+    """Those of the classes that have these axes."""
+    return [rank for rank in range(world) if not any(rank // axis.step % axis.size for axis in axes)]
 
 
 def expand_classes(programs: Iterable[Program]) -> list[Program]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from math import prod
 
 from ircli.comm.async_ops import body_of
-from ircli.ir import Attrs, Block, OpDef, Program, TensorType, Type, Value, trace
+from ircli.ir import Attrs, Block, Op, OpDef, Program, TensorType, Type, Value, trace
 from ircli.ir.op_rules import types_of
 from ircli.ir.rewriting.uses import last_uses
+from ircli.ops.contraction import einsum, subscripts
 from ircli.support.errors import InputError, Location
 from ircli.support.limits import available_memory
 from ircli.support.units import format_bytes
@@ -54,10 +56,21 @@ def _peak(block: Block, measure: _Measure) -> int:
         inside = max((_peak(region, measure) for region in op.regions), default=0)
         if op.kind.expansion:
             inside = _peak_within(op.kind, types_of(op.operands), op.attrs, measure)
+        elif op.kind is einsum and len(op.operands) > 2:
+            inside = _intermediate_bytes(op, measure)
         alive += _bytes(op.results, measure)
         peak = max(peak, alive + inside)
         alive -= _bytes((value for value in dying if value not in args), measure)
     return peak
+
+
+def _intermediate_bytes(op: Op, measure: _Measure) -> int:
+    """The kernel multiplies from left to right, and keeps each dimension until its last operand."""
+    terms, result = subscripts(op.attrs["equation"], tuple(len(value.shape) for value in op.operands))
+    sizes = dict(sorted(pair for term, value in zip(terms, op.operands) for pair in zip(term, value.shape)))
+    kept = (set("".join(terms[:done])) & set("".join([*terms[done:], result])) for done in range(2, len(terms)))
+    most = max(prod(sizes[letter] for letter in letters) for letters in kept)
+    return 2 * most * measure(TensorType((), op.results[0].dtype))  # a step holds its operand and its result
 
 
 @cache

@@ -9,6 +9,7 @@ from ircli.support.errors import IllFormed, InputError
 
 MAX_FILE_BYTES = 512 << 20  # of a program or a plan, also once it is unpacked
 MAX_RANKS = 1 << 20
+MAX_MICRO_BATCHES = 1 << 14
 MAX_PROCESSES = 256  # that ircli starts on one machine, one per rank
 MAX_MESH_RANKS = 4 << 20  # of all meshes of a program together
 MAX_DIMENSIONS = 64  # of a tensor

@@ -42,7 +42,7 @@ def verify(
     """Checks rank programs, and with `reference` holds them against that one-device program.
 
     A check that was not asked for still runs if a later one rests on it, and is reported only if it fails.
-    `by_class` follows one program for each class of ranks; by default that is done in worlds of over 32.
+    `by_class` says whether to follow one program for each class of ranks. By default that is tried first.
     `races` are those of the programs as they were before their writes were resolved.
     `source` is the program that `reference` was made of, which shows the gradient rules that it rests on.
     `assume` names the conditions that the proof may rest on.

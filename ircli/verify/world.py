@@ -35,7 +35,7 @@ class World:
         self._quotient: Quotient | None = None
         self.is_walkable = steps_to_follow(given) <= _MOST_STEPS
         classes = given
-        if by_class or (by_class is None and given[0].world > SMALL_WORLD):
+        if by_class is not False:
             if not any(program.stands_for for program in given):
                 classes, self._odd = sort_into_classes(given)
             with suppress(NotUniform):
@@ -43,7 +43,8 @@ class World:
         self.programs = classes if self._quotient else self.every_rank
         self.shards = distinct_holders(classes) if self._quotient else None
         count = format_count(len(classes), "class", "es")
-        self.notes = (f"the {given[0].world} ranks fall into {count}",) if self._quotient else ()
+        is_noted = self._quotient and (by_class or given[0].world > SMALL_WORLD)
+        self.notes = (f"the {given[0].world} ranks fall into {count}",) if is_noted else ()
 
     @cached_property
     def every_rank(self) -> list[Program]:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ircli.formats.plan.patterns import glob
 from ircli.ir import Layout, Literal, Op, Program, Rewriter, Value
 from ircli.ir.rewriting.uses import last_reads
 from ircli.ops.structure import reshard
 from ircli.support.errors import InputError, Location
 
-from .modules import find_calls
+from .modules import ModuleCalls
 from .preconditions import plan_location
 
 Constraints = dict[Op, dict[Value, tuple[str, Layout]]]  # each with its pattern
@@ -21,12 +20,13 @@ def constrain_activations(program: Program) -> Program:
     last_read = last_reads(program.ops)
     last_read |= {output.value: len(program.ops) for output in program.outputs}
     params = {entry.value for entry in program.inputs if entry.param}
+    calls = ModuleCalls(program.ops)
     before: Constraints = {}
     after: Constraints = {}
     for pattern, shard in program.plan.activations.items():
         modules, _, side = pattern.rpartition(":")
         where = plan_location(program, "activations", pattern)
-        for module, span in find_calls(program.ops, glob(modules).fullmatch):
+        for module, span in calls.find(modules):
             ops = program.ops[span.start : span.stop]
             if side == "in":
                 made = {value for op in ops for value in op.results}

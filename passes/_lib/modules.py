@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from itertools import groupby
 
-from ircli.formats.plan.patterns import enclosing_modules
+from ircli.formats.plan.patterns import NameTable, enclosing_modules
 from ircli.ir import Op
 
 
-def find_calls(ops: Sequence[Op], wanted: Callable[[str], object]) -> list[tuple[str, range]]:
-    """Each outermost wanted module with the indices of its ops, once for each time that it is called."""
-    outermost = cache(lambda module: next(filter(wanted, enclosing_modules(module)), None))
-    calls = []
-    for module, run in groupby(range(len(ops)), lambda index: outermost(ops[index].origin.module)):
-        if module is not None:
+class ModuleCalls:
+    """The indices of each module's ops, once for each time that it is called."""
+
+    def __init__(self, ops: Sequence[Op]) -> None:
+        self._spans: dict[str, list[range]] = {}
+        for path, run in groupby(range(len(ops)), lambda index: ops[index].origin.module):
             indices = list(run)
-            calls.append((module, range(indices[0], indices[-1] + 1)))
-    return calls
+            for module in enclosing_modules(path):
+                spans = self._spans.setdefault(module, [])
+                start = spans.pop().start if spans and spans[-1].stop == indices[0] else indices[0]
+                spans.append(range(start, indices[-1] + 1))
+        self._names = NameTable(self._spans)
+
+    def find(self, *patterns: str) -> list[tuple[str, range]]:
+        """The calls of the outermost modules that match, in program order."""
+        named = {module for pattern in patterns for module in self._names.find(pattern)}
+        outermost = (module for module in named if named.isdisjoint(enclosing_modules(module)[:-1]))
+        calls = ((module, span) for module in outermost for span in self._spans[module])
+        return sorted(calls, key=lambda call: call[1].start)

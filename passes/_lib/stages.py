@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from ircli.analysis.layers import find_layers
-from ircli.formats.plan.patterns import glob
 from ircli.ir import Layout, Mesh, Op, Program, Rewriter, Value, matmul_flops, walk, with_layout
 from ircli.ir.plan import Stages
 from ircli.support.errors import InputError, Location
 
-from .modules import find_calls
+from .modules import ModuleCalls
 from .preconditions import no_effect_error, plan_location
 
 # Of the largest stage's work. Unequal stages move layers from the head to earlier stages, which hold more activations.
@@ -67,7 +66,8 @@ def _named_starts(ops: Sequence[Op], modules: Sequence[str], count: int, where: 
     if len(modules) != count - 1:
         hint = "name the first module of every stage but the first, or leave `starts` out to balance them"
         raise InputError(f"{count} stages need {count - 1} starts, not {len(modules)}", where, hint)
-    starts = [min((span.start for _, span in find_calls(ops, glob(name).fullmatch)), default=0) for name in modules]
+    calls = ModuleCalls(ops)
+    starts = [min((span.start for _, span in calls.find(name)), default=0) for name in modules]
     if starts != sorted(set(starts)):
         raise InputError("the starts are not in the order in which they run", where, "see `ircli inspect`")
     return starts

@@ -9,7 +9,7 @@ from ircli.formats.detect import read_all
 from ircli.formats.dropout_masks import add_iteration_steps
 from ircli.formats.options import NO_OPTIONS, ReadOptions
 from ircli.formats.plan.overrides import NO_OVERRIDES, Overrides, load_plan
-from ircli.formats.plan.patterns import inputs_by_name, match_names, module_paths, recompute_policies
+from ircli.formats.plan.patterns import NameTable, inputs_by_name, module_paths, recompute_policies
 from ircli.formats.plan.schema import check_complete
 from ircli.formats.plan.trained import mark_trained
 from ircli.ir import IllFormed, Input, Layout, Mesh, Program, Rewriter
@@ -73,9 +73,9 @@ def apply_plan(program: Program, overrides: Overrides = NO_OVERRIDES) -> Program
 
 def _shard_inputs(program: Program, plan: Plan) -> Program:
     by_name = inputs_by_name(program)
-    chosen: dict[int, str] = {}
+    names, chosen = NameTable(by_name), dict[int, str]()
     for pattern in plan.shard:
-        for name in match_names(pattern, by_name, "input or parameter", plan.where("shard", pattern)):
+        for name in names.require(pattern, "input or parameter", plan.where("shard", pattern)):
             for index in by_name[name]:
                 chosen.setdefault(index, pattern)
     rewriter, inputs = Rewriter(program), list(program.inputs)
@@ -127,6 +127,6 @@ def _check_names(program: Program, plan: Plan) -> None:
     for index, entry in enumerate(plan.train.recompute):
         if entry not in policies:
             patterns.append((entry, plan.train.where("recompute", index)))
-    modules = module_paths(inline_written_calls(program)) if patterns else ()
+    modules = NameTable(module_paths(inline_written_calls(program)) if patterns else ())
     for pattern, location in patterns:
-        match_names(pattern, modules, "module of the program", location)
+        modules.require(pattern, "module of the program", location)

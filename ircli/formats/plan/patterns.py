@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from itertools import accumulate
 
@@ -20,12 +21,36 @@ def glob(pattern: str) -> re.Pattern[str]:
     return re.compile(first + inner + (f".*{rest[-1]}" if rest else ""), re.DOTALL)
 
 
-def match_names(pattern: str, names: Collection[str], what: str, location: Location | None) -> list[str]:
-    """The names that match. There must be one."""
-    found = list(filter(glob(pattern).fullmatch, names))
-    if not found:
-        raise InputError(f"{pattern!r} matches no {what}", location, suggest(pattern, _names_like(pattern, names)))
-    return found
+class NameTable:
+    """Names, to be matched by many patterns. Each is tried only on those that begin, or end, as it does."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._order = {name: index for index, name in enumerate(names)}
+        self._forwards = sorted(self._order)
+        self._backwards = sorted(name[::-1] for name in self._order)
+
+    def find(self, pattern: str) -> list[str]:
+        """The names that match, in their order."""
+        parts = re.split(r"[*?]", pattern)
+        heads, tails = _starting_with(self._forwards, parts[0]), _starting_with(self._backwards, parts[-1][::-1])
+        if len(heads) <= len(tails):
+            tried = [self._forwards[index] for index in heads]
+        else:
+            tried = [self._backwards[index][::-1] for index in tails]
+        matches = pattern.__eq__ if len(parts) == 1 else glob(pattern).fullmatch
+        return sorted(filter(matches, tried), key=self._order.__getitem__)
+
+    def require(self, pattern: str, what: str, location: Location | None) -> list[str]:
+        """As `find`, but there must be one."""
+        if found := self.find(pattern):
+            return found
+        raise InputError(
+            f"{pattern!r} matches no {what}", location, suggest(pattern, _names_like(pattern, self._order))
+        )
+
+
+def _starting_with(texts: Sequence[str], start: str) -> range:
+    return range(bisect_left(texts, start), bisect_right(texts, start, key=lambda text: text[: len(start)]))
 
 
 def _names_like(pattern: str, names: Collection[str]) -> set[str]:

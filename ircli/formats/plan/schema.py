@@ -13,6 +13,7 @@ from ircli.ir.plan import OPTIMIZER_KEYS, Optimizer, Plan, Section
 from ircli.support.documents.located import Items, Table, as_count, as_flag, as_name, as_table, mismatch, quote_value
 from ircli.support.documents.scalars import parse_count, parse_number
 from ircli.support.errors import InputError, Location, suggest
+from ircli.support.limits import MAX_MICRO_BATCHES
 
 # Takes a value, its key for messages, and its line. Returns the value as a plan keeps it.
 Check = Callable[[Any, str, Location | None], Any]
@@ -39,6 +40,9 @@ def check_complete(plan: Plan) -> None:
     _check_required(plan, "")
     if plan.train.optimizer:
         _check_optimizer(plan.train.optimizer)
+    if plan.train.micro_batches > MAX_MICRO_BATCHES:
+        message = f"{plan.train.micro_batches} micro-batches are beyond the limit of {MAX_MICRO_BATCHES}"
+        raise InputError(message, plan.train.where("micro_batches"))
     _check_roles(plan)
 
 

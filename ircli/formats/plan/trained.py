@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ircli.formats.plan.patterns import inputs_by_name, match_names
+from ircli.formats.plan.patterns import NameTable, inputs_by_name
 from ircli.ir import Input, Program, dtypes
 from ircli.ir.plan import Train
 from ircli.support.errors import InputError
@@ -31,9 +31,10 @@ def updates_weights(program: Program) -> bool:
 def mark_trained(program: Program, train: Train) -> Program:
     """Makes the inputs that match `train.params` parameters, and freezes all other parameters."""
     by_name, chosen = inputs_by_name(program), set()
+    table = NameTable(by_name)
     for position, pattern in enumerate(train.params):
         location = train.where("params", position)
-        names = match_names(pattern, by_name, "input or parameter", location)
+        names = table.require(pattern, "input or parameter", location)
         trainable = {index for name in names for index in by_name[name] if can_train(program.inputs[index])}
         if not trainable:
             hint = "only floats without stop_gradient can be; export the model with these as trainable parameters"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ircli.formats.plan.patterns import enclosing_modules, glob, inputs_by_name, module_paths, recompute_policies
+from ircli.formats.plan.patterns import NameTable, enclosing_modules, inputs_by_name, module_paths, recompute_policies
 from ircli.formats.plan.trained import can_train
 from ircli.ir import Program
 from ircli.ir.plan import Plan
@@ -27,11 +27,12 @@ class Match(NamedTuple):
 
 def match_patterns(program: Program, plan: Plan) -> list[Match]:
     """Inputs go by their first name, also where a pattern fits an alias."""
-    modules, by_name = module_paths(program), inputs_by_name(program)
+    by_name = inputs_by_name(program)
+    modules, inputs = NameTable(module_paths(program)), NameTable(by_name)
     trainable = {entry.name for entry in program.inputs if can_train(entry)}
 
     def match_inputs(pattern: str) -> list[str]:
-        indices = sorted(index for name in filter(glob(pattern).fullmatch, by_name) for index in by_name[name])
+        indices = sorted(index for name in inputs.find(pattern) for index in by_name[name])
         return list(dict.fromkeys(program.inputs[index].name for index in indices))
 
     def match_ports(pattern: str) -> list[str]:
@@ -42,7 +43,7 @@ def match_patterns(program: Program, plan: Plan) -> list[Match]:
         return [name for name in match_inputs(pattern) if name in trainable]
 
     def match_outermost(pattern: str) -> list[str]:
-        found = list(filter(glob(pattern).fullmatch, modules))
+        found = modules.find(pattern)
         nested = _inside_others(found)
         return [module for module in found if module not in nested]
 

@@ -74,7 +74,7 @@ class Deriver:
         outer, self._matched = self._matched, []
         candidates = list(find_candidates(self.reference, op, operands))
         for theirs in candidates:
-            for match in match_boxes(theirs, step):
+            for match in match_boxes(theirs, step, self.equalities.placed):
                 self.add_facts(match, step, results)
         if not self._matched and op.kind in (attention, attention_grad):  # its rows may lie at strides
             for match in self.list_matches(step):

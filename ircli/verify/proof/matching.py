@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import product
-from math import prod
+from itertools import chain, product
+from math import inf, prod
 from string import ascii_letters
 from typing import NamedTuple
 
 from ircli.ir import Attrs, Op
+from ircli.ir.signatures import signature_of
 from ircli.ops.contraction import einsum, subscripts
 from ircli.verify.proof.factor_match import Placing, Side, placings
 from ircli.verify.proof.facts import AbstractValue, Place, Step
 from ircli.verify.proof.partial_sums import Partial, Scale, Share, is_linear, multiply_share
-from ircli.verify.proof.reference import Reference, ReferenceOp, element_type
+from ircli.verify.proof.reference import ONE, Reference, ReferenceOp, element_type
 
 
 class Match(NamedTuple):
@@ -28,21 +29,29 @@ class Match(NamedTuple):
 
 def find_candidates(reference: Reference, op: Op, operands: Sequence[AbstractValue]) -> Iterable[ReferenceOp]:
     """The whole program's ops of this kind that read the operand which the fewest do. Zeros fit any addend."""
-    telling = [(i, known) for i, known in enumerate(operands) if not known.empty]
-    telling = [(i, known) for i, known in telling if known.number != 0] or telling
-    if not telling:
-        return reference.users_by_kind.get((op.kind, 0, None), ())
-    lists = ([reference.users_by_kind.get((op.kind, i, node), ()) for node in known.facts] for i, known in telling)
-    return (theirs for listed in min(lists, key=lambda lists: sum(map(len, lists))) for theirs in listed)
+    telling = [i for i, known in enumerate(operands) if not known.empty]
+    telling = [i for i in telling if ONE not in operands[i].facts or operands[i].number != 0] or telling
+    users = reference.users_by_kind
+    fewest: Sequence[Sequence[ReferenceOp]] = [] if telling else [users.get((op.kind, 0, None), ())]
+    least = inf
+    for index in telling:
+        lists = [users.get((op.kind, index, node), ()) for node in operands[index].facts]
+        if (count := sum(map(len, lists))) < least:
+            fewest, least = lists, count
+    return chain.from_iterable(fewest)
 
 
-def match_boxes(theirs: ReferenceOp, step: Step) -> Iterator[Match]:
-    """Each way in which the step is that very op, on boxes of its operands."""
+def match_boxes(theirs: ReferenceOp, step: Step, placed: dict[Hashable, list[Placing]]) -> Iterator[Match]:
+    """Each way in which the step is that very op, on boxes of its operands. `placed` remembers those of like ops."""
     if len(step.operands) == len(theirs.operands):
         choices = [known.of(ref) for known, ref in zip(step.operands, theirs.operands)]
         for facts in product(*choices):
-            for placing in place_op(theirs, step, tuple([place for place, _ in facts])):
-                yield Match(theirs, [share for _, share in facts], placing)
+            places, shares = zip(*facts) if facts else ((), ())
+            key = signature_of(theirs.op), signature_of(step.op), places, *[known.type for known in step.operands]
+            if key not in placed:
+                placed[key] = place_op(theirs, step, places)
+            for placing in placed[key]:
+                yield Match(theirs, shares, placing)
 
 
 def place_op(theirs: ReferenceOp, step: Step, places: tuple[Place, ...]) -> list[Placing]:

@@ -128,5 +128,5 @@ def drop_primes(value: Any) -> Any:
 
 def names_in(value: Any) -> set[str]:
     if isinstance(value, tuple):
-        return set().union(*map(names_in, value))
+        return set().union(*[names_in(part) for part in value if type(part) is not int])
     return {name for (name, _), _ in value.slopes} if isinstance(value, Affine) else set()

@@ -11,7 +11,15 @@ from ircli.comm.world import rank_of, unknown_rank_faults
 from ircli.ir import ClassAxis, IllFormed, IndexMap, Program
 from ircli.ir.builder import infer
 from ircli.ir.ports import Holder, Result
-from ircli.ir.rank_classes import RanksDiffer, class_member, coordinates, rank_at, shifts_between
+from ircli.ir.rank_classes import (
+    RanksDiffer,
+    class_member,
+    coordinates,
+    first_ranks,
+    guess_axes,
+    rank_at,
+    shifts_between,
+)
 from ircli.ir.rewriting.calls import CALL, FUNCTION
 from ircli.ir.signatures import signature_of
 from ircli.ir.well_formed import check_interface
@@ -32,19 +40,10 @@ def steps_to_follow(programs: Sequence[Program]) -> int:
 def sort_into_classes(ranks: Sequence[Program]) -> tuple[list[Program], Finding | None]:
     """One program per class, of which every rank's is shown to be a member, for a world with each rank once.
 
-    The axes to try are the named groups of rank 0, or else those of its collectives. The finding names a rank that
-    spoils one of them.
+    The finding names a rank that spoils one of the axes that were tried.
     """
     ranks = sorted(ranks, key=rank_of)
-    axes: list[ClassAxis] = []
-    odd = None
-    used = dict.fromkeys(op.attrs["group"] for op in ranks[0].walk() if op.kind.is_collective)
-    groups = ranks[0].groups or {f"group{index}": group for index, group in enumerate(used)}
-    for name, group in sorted(groups.items(), key=lambda entry: len(entry[1])):
-        step, size = (*group, 0)[1], len(group)
-        regular = size > 1 and group == tuple(range(0, step * size, step or 1)) and len(ranks) % (step * size) == 0
-        if regular and all(step % (a.step * a.size) == 0 or a.step % (step * size) == 0 for a in axes):
-            axes.append(ClassAxis(name, size, step, {}))
+    axes, odd = guess_axes(ranks[0]), None
     while True:
         classes, faults = _classes(ranks, axes)
         if not faults:
@@ -55,9 +54,7 @@ def sort_into_classes(ranks: Sequence[Program]) -> tuple[list[Program], Finding 
 
 def _classes(ranks: Sequence[Program], axes: list[ClassAxis]) -> tuple[list[Program], list[tuple[ClassAxis, Finding]]]:
     classes = []
-    for first in ranks:
-        if any(rank_of(first) // axis.step % axis.size for axis in axes):
-            continue
+    for first in (ranks[rank] for rank in first_ranks(len(ranks), axes)):
         spreads = []
         for axis in axes:
             try:

@@ -6,7 +6,7 @@ failed to match as it is written.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from math import prod
@@ -20,6 +20,7 @@ from ircli.ops.shape import concat, pad, padding
 from ircli.verify.proof.canonical.index_functions import IndexFunctions
 from ircli.verify.proof.canonical.loop_nests import lay_inside, nest_of_elements
 from ircli.verify.proof.canonical.sums import Sums
+from ircli.verify.proof.factor_match import Placing
 from ircli.verify.proof.facts import AbstractValue, Mapped, is_exact, scale_tensor
 from ircli.verify.proof.partial_sums import Partial, Scale, divide_share, multiply_share
 from ircli.verify.proof.reference import CONSTANTS, ONE, Node, Ref, Reference, ReferenceOp, constant, scaling
@@ -92,6 +93,7 @@ class Equalities:
         self.reference, self.sums = reference, Sums(self)
         self.functions = IndexFunctions(self)
         self.identities: dict[tuple[Identity, Types], Location | None] = {}  # of plug-ins, where first used
+        self.placed: dict[Hashable, list[Placing]] = {}  # for `match_boxes`
         self._roots: dict[Node, Root] = {}
         self._views: dict[Node, list[Node]] = {}
         self._joins: dict[Node, AbstractValue] = {}

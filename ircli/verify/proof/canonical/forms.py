@@ -39,7 +39,8 @@ def _form_of(op: Op) -> Hashable:
 
 def match_forms(equalities: Equalities, step: Step) -> list[Match]:
     op, operands, form = step.op, step.operands, _form_of(step.op)
-    matches = [x for theirs in find_candidates(equalities.reference, op, operands) for x in match_boxes(theirs, step)]
+    candidates = find_candidates(equalities.reference, op, operands)
+    matches = [match for theirs in candidates for match in match_boxes(theirs, step, equalities.placed)]
     if any(known.is_stack or known.empty for known in operands) or op.regions:
         return matches
     telling = [rooted for known in operands if (rooted := equalities.list_rooted(known)) and known.number is None]
