@@ -3,10 +3,12 @@ import pytest
 from cost.meter import high_water_marks
 from distributed_programs import random_program
 from draws import programs
+from helpers import SAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ircli
+from ircli.cost.memory import memory_of
 from ircli.ir.rewriting.calls import inline_calls
 from ircli.runtime import random_inputs
 
@@ -170,3 +172,12 @@ def test_the_budget_names_the_rank_and_its_tensors(cli, write, budget, code):
     assert (result.code, result.json["peak_memory_bytes"]) == (code, 2000)
     expected = ["rank 1 holds 2,000 bytes, which is 1 over", "1 x f32[2, 100]  table", "wide = multiply", "p.ir:5"]
     assert [words in result.err for words in expected] == [bool(code)] * 4
+
+
+@pytest.mark.parametrize("schedule", ["gpipe", "1f1b", "zero-bubble"])
+def test_a_call_that_is_like_an_earlier_one_holds_what_its_body_would(schedule):
+    settings = ["train.micro_batches=8", f"train.schedule={schedule}"]
+    ranks = ircli.partition(ircli.load(SAMPLES / "llama.yaml", dims={"batch": 16}, settings=settings), [0, 4])
+    for rank in ranks:
+        called, inlined = (memory_of(each) for each in (rank, inline_calls(rank)))
+        assert called.peak == inlined.peak == sum(each.value.type.nbytes for each in called.list_tensors())

@@ -1,8 +1,13 @@
+from fnmatch import fnmatchcase
+
 import pytest
+from helpers import SAMPLES
+from hypothesis import given
+from hypothesis import strategies as st
 
 import ircli
 from ircli.formats import write
-from ircli.formats.plan.patterns import glob
+from ircli.formats.plan.patterns import NameTable, glob
 from ircli.ir import check_program
 from ircli.ir.plan import Optimizer, Plan, Train
 from ircli.support.errors import InputError, IrcliWarning
@@ -238,3 +243,13 @@ def test_a_bad_setting_is_quoted(planned, setting, message):
 def test_an_empty_plan_is_refused(planned):
     with pytest.raises(InputError, match="the plan is empty"):
         planned("# the export failed\n")
+
+
+def test_micro_batches_have_a_limit():
+    with pytest.raises(InputError, match="beyond the limit of 16384"):
+        ircli.load(SAMPLES / "llama.yaml", settings=["train.micro_batches=16385"])
+
+
+@given(st.lists(st.text("ab.", max_size=4), unique=True), st.text("ab.*?", max_size=4))
+def test_a_table_of_names_finds_what_a_pattern_matches(names, pattern):
+    assert NameTable(names).find(pattern) == [name for name in names if fnmatchcase(name, pattern)]

@@ -211,3 +211,10 @@ def test_clipping_hides_no_wrong_norm(limit):
     right, wrong = clipped.format(1.0, 1.0, limit), clipped.format(2.0 if limit < 1 else 1.0, 2.0, limit)
     assert against(right, right) == PASSED
     assert against(right, wrong) == WRONG
+
+
+def test_an_einsum_with_a_huge_intermediate_is_not_run():
+    inputs = "\n".join(f"input {name} : f32[1000000]" for name in "abc")
+    body = f'{inputs}\ny = einsum(a, b, c, a, b, equation="i,j,k,i,j->k")\noutput y'
+    verdict = ircli.verify_program(ircli.parse(f"program p mesh(dp=2) {{\n{body}\n}}"))
+    assert verdict.checks["numeric"] == "skipped" and "it would take about" in " ".join(verdict.notes)

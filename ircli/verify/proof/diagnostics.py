@@ -157,9 +157,9 @@ def explain_lost_facts(step: Step, reference: Reference) -> Finding:
         step = step.within  # the user knows the composite's attributes, and not its steps
     op, operands = step.op, step.operands
     read = ", ".join(dict.fromkeys(map(describe, operands[:8]))) or "nothing"
-    message = (
-        f"on rank {step.rank}, {PostedOp(step.rank, step.shown)} matches nothing in the whole program; it reads {read}"
-    )
+    module = f" in {step.shown.origin.module}" if step.shown.origin.module else ""
+    subject = f"on rank {step.rank}, {PostedOp(step.rank, step.shown)}{module}"
+    message = f"{subject} matches nothing in the whole program; it reads {read}"
     code, hint = "no-match", None
     if op.kind.communicates:
         code = "wrong-communication"
