@@ -1,9 +1,9 @@
-"""Times ircli beside Paddle and XLA on a 32-layer Llama, and by itself on large plans.
+"""Times ircli beside Paddle and XLA on a 32-layer Llama, and beside another ircli on large plans.
 
-    python benchmarks/against_peers.py [--paddle PYTHON] [--jax PYTHON] [--large FOLDER]
+    python benchmarks/against_peers.py [--paddle PYTHON] [--jax PYTHON] [--large FOLDER --release IRCLI]
 
 PYTHON is an interpreter that has the peer. Each peer dumps the program that ircli then reads. FOLDER holds
-llama3_8b, llama3_70b and llama3_405b, each with a program.pt2 and a plan.yaml.
+llama3_8b, llama3_70b and llama3_405b, each with a program.pt2 and a plan.yaml. IRCLI is the command of a release.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from measure import IRCLI, ROOT, compile_package, machine, side_by_side
+from measure import IRCLI, ROOT, compile_package, machine, once, side_by_side
 
 PEERS = ROOT / "benchmarks" / "peers"
 
@@ -31,12 +31,15 @@ def phases(*command):
 
 
 def paddle(python, folder, repeats):
-    peer, dump = [python, PEERS / "paddle_peer.py", "--layers", "32"], folder / "llama.pir"
-    subprocess.run([*peer, "--dump", dump], check=True, capture_output=True)
+    dump, passes, runs = folder / "llama.pir", [], []
     ours = [IRCLI, "partition", dump, "--all-ranks", "-o", folder / "ranks"]
-    theirs, measured = side_by_side([peer, ours], repeats)
-    row("Paddle: build and partition, one rank", theirs)
-    row("ircli: read, partition and write, all 8 ranks", measured, theirs.seconds)
+    for _ in range(repeats):
+        peer = [python, PEERS / "paddle_peer.py", "--layers", "32", "--dump", dump]
+        report = json.loads(subprocess.run(peer, check=True, capture_output=True).stdout.splitlines()[-1])
+        passes.append(report["cpu_s"]["passes"])
+        runs += side_by_side([ours], 1)
+    print(f"{'Paddle: its partitioning passes alone, one rank':58}{statistics.median(passes):7.2f} s")
+    row("ircli: read, partition, report and write, all 8 ranks", sorted(runs)[repeats // 2], statistics.median(passes))
     phases(*ours)
 
 
@@ -53,18 +56,28 @@ def xla(python, folder, repeats):
     phases(*ours)
 
 
-def large(folder, repeats):
-    def command(name, model, *more):
-        return [IRCLI, name, folder / model / "program.pt2", "--plan", folder / model / "plan.yaml", *more]
+def large(folder, release, scratch, repeats):
+    def arguments(name, model, *more):
+        return [name, folder / model / "program.pt2", "--plan", folder / model / "plan.yaml", *more]
+
+    def compare(what, ours, theirs=None):
+        measured, released = side_by_side([[IRCLI, *ours], [release, *(theirs or ours)]], repeats)
+        row(what, measured, released.seconds)
+        return measured
 
     checks = ("--checks", "structure,comm,proof")
     for model in ("llama3_8b", "llama3_70b", "llama3_405b"):
-        verified, reported = side_by_side([command("verify", model, *checks), command("report", model)], repeats)
-        row(f"verify {model}", verified)
-        row(f"report {model}", reported)
-    (few,) = side_by_side([command("verify", "llama3_405b", *checks, "--mesh", "dp=1")], repeats)
+        verified = compare(f"verify {model}", arguments("verify", model, *checks))
+        compare(f"report {model}", arguments("report", model))
+    (few,) = side_by_side([[IRCLI, *arguments("verify", "llama3_405b", *checks, "--mesh", "dp=1")]], repeats)
     row("verify llama3_405b on 128 ranks", few)
     print(f"8,192 ranks against 128: {verified.seconds / few.seconds:.2f}x")
+    commands = []
+    for index, ircli in enumerate((IRCLI, release)):  # each verifies its own files
+        ranks = ("--mesh", "dp=2", scratch / f"ranks{index}")
+        once([ircli, *arguments("partition", "llama3_70b", "--all-ranks", *ranks[:2], "-o", ranks[2])])
+        commands.append(arguments("verify", "llama3_70b", *ranks, *checks))
+    compare("verify the 64 rank files of llama3_70b", *commands)
 
 
 def main():
@@ -72,6 +85,7 @@ def main():
     parser.add_argument("--paddle", metavar="PYTHON")
     parser.add_argument("--jax", metavar="PYTHON")
     parser.add_argument("--large", metavar="FOLDER", type=Path)
+    parser.add_argument("--release", metavar="IRCLI", default=IRCLI)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     print(machine())
@@ -81,8 +95,8 @@ def main():
             paddle(options.paddle, Path(folder), options.repeats)
         if options.jax:
             xla(options.jax, Path(folder), options.repeats)
-    if options.large:
-        large(options.large, options.repeats)
+        if options.large:
+            large(options.large, options.release, Path(folder), options.repeats)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,9 @@ from ircli.verify.proof.reference import CONSTANTS
 from ircli.verify.proof.views import assemble_tiles, reshape_tensor
 from ircli.verify.symmetry.affine import coordinate, names_in, substitute
 
+_Total = tuple[Share | None, bool]  # and whether replicas were added up in it
+_Totalling = Generator[Share, _Total, _Total]
+
 
 def sum_over_class(known: AbstractValue, name: str, size: int) -> AbstractValue | None:
     """The sum of the tensors of the members that differ in the coordinate `name`."""
@@ -58,7 +61,7 @@ def gather_over_class(
                 return None
             corner = span[0] - index * known.type.shape[axis]
             widened = (*place[:axis], (corner, corner + type_.shape[axis]), *place[axis + 1 :])
-            if not names_in(widened).isdisjoint(names) or share_at(share, origin, {}) != share:
+            if not names_in(widened).isdisjoint(names) or share_at(share, origin) != share:
                 return None
             result.add(node, widened, share)
     return result
@@ -72,35 +75,41 @@ class _Summer:
     def __init__(self, name: str, size: int) -> None:
         self._name, self._size = name, size
         self.met_replicas = False
-        self._totals: dict[Share, Share | None] = {}
-        self._at_first: dict[Partial, Partial] = {}
 
     def total(self, share: Share) -> Share | None:
-        return recurse(self._total, share, self._totals)
+        total, met_replicas = recurse(self._remembered, share, {})
+        self.met_replicas |= met_replicas
+        return total
 
-    def _total(self, share: Share) -> Generator[Share, Share | None, Share | None]:
-        """Where all members cover the same boxes their shares add up. Where they have one share, their boxes do."""
+    def _remembered(self, share: Share) -> _Totalling:
         if not isinstance(share, Partial):
-            self.met_replicas |= share != 0
-            return share * self._size
+            return share * self._size, share != 0
+        if (key := (self._name, self._size)) not in share.totals:
+            share.totals[key] = yield from self._total(share)
+        return share.totals[key]
+
+    def _total(self, share: Partial) -> _Totalling:
+        """Where all members cover the same boxes their shares add up. Where they have one share, their boxes do."""
         if share.reduction.kind != "sum":
-            return None
+            return None, False
+        cells, met_replicas = list[Cell](), False
         if any(self._name in names_in(box) for box, _ in share.cells):
             cells = self._tile_cells(share.cells)
         else:
-            cells = []
             for box, parts in share.cells:
                 totals = []
                 for part in parts:
-                    if (total := (yield part)) is None:
-                        return None
+                    total, met_inside = yield part
+                    if total is None:
+                        return None, False
                     totals.append(total)
+                    met_replicas |= met_inside
                 cells.append((box, tuple(totals)))
-        return multiply_share(share.reduction.share(cells), share.scale) if cells else None
+        return (multiply_share(share.reduction.share(cells), share.scale) if cells else None), met_replicas
 
     def _tile_cells(self, cells: tuple[Cell, ...]) -> list[Cell]:
         (box, parts), *others = cells
-        if others or any(share_at(part, {self._name: 0}, self._at_first) != part for part in parts):
+        if others or any(share_at(part, {self._name: 0}) != part for part in parts):
             return []
         tiled = self._tile_box(box)
         return [] if tiled is None else [(tiled, parts)]

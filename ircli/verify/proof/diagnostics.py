@@ -112,8 +112,12 @@ def explain_flaw(flaw: Flaw, program: Program, coverage: Coverage) -> Finding:
         message = f"rank {step.rank} divides by its own count, so the ranks can only take a mean of means"
         hint = f"all-reduce the count first or, if {CONDITIONS[EQUAL_COUNTS]}, give --assume {EQUAL_COUNTS}"
         return Finding("wrong-terms", message, (step.rank,), step.shown.location, hint)
-    use = f"{step.shown.kind.name} reads it"
+    use = f"{step.shown.kind.name}{_in_module(step)} reads it"
     return explain_share(_subject(step, flaw.operand), use, flaw.share, program, step.shown.location, coverage)
+
+
+def _in_module(step: Step) -> str:
+    return f" in {step.shown.origin.module}" if step.shown.origin.module else ""
 
 
 def find_partial_shift(step: Step) -> Flaw | None:
@@ -157,8 +161,7 @@ def explain_lost_facts(step: Step, reference: Reference) -> Finding:
         step = step.within  # the user knows the composite's attributes, and not its steps
     op, operands = step.op, step.operands
     read = ", ".join(dict.fromkeys(map(describe, operands[:8]))) or "nothing"
-    module = f" in {step.shown.origin.module}" if step.shown.origin.module else ""
-    subject = f"on rank {step.rank}, {PostedOp(step.rank, step.shown)}{module}"
+    subject = f"on rank {step.rank}, {PostedOp(step.rank, step.shown)}{_in_module(step)}"
     message = f"{subject} matches nothing in the whole program; it reads {read}"
     code, hint = "no-match", None
     if op.kind.communicates:

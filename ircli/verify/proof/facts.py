@@ -300,15 +300,15 @@ def scale_tensor(known: AbstractValue, factor: Scale) -> AbstractValue:
 
 def at_member(known: AbstractValue, where: Mapping[str, int]) -> AbstractValue:
     """What is known of that member of a class whose coordinates are `where`."""
-    result, shares = AbstractValue(known.type, sources=[known]), dict[Partial, Partial]()
+    result = AbstractValue(known.type, sources=[known])
     for node, facts in known.facts.items():
-        result.facts[node] = [(substitute(place, where), share_at(share, where, shares)) for place, share in facts]
+        result.facts[node] = [(substitute(place, where), share_at(share, where)) for place, share in facts]
     for node, elements, share in known.maps:
-        result.add_map(node, IndexMap(*substitute(elements, where)), share_at(share, where, shares))
+        result.add_map(node, IndexMap(*substitute(elements, where)), share_at(share, where))
     if known.rescaled:
         base, factors, is_logarithm = known.rescaled
         powers = [
-            ((node, IndexMap(*substitute(rows, where)), share_at(share, where, shares)), power)
+            ((node, IndexMap(*substitute(rows, where)), share_at(share, where)), power)
             for (node, rows, share), power in factors.items()
         ]
         result.set_rescaled(at_member(base, where), powers, is_logarithm)

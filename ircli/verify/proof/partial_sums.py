@@ -8,7 +8,7 @@ Partials nest once for each linear op that they flow through, so nothing here re
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Hashable, Mapping, Sequence
 from fractions import Fraction
 from itertools import pairwise, product
 from math import prod
@@ -29,10 +29,13 @@ class Partial:
     the one number in a cell only says that it is covered, and for `prod` how often.
     """
 
-    __slots__ = ("cells", "reduction", "scale")
+    __slots__ = ("at_members", "cells", "reduction", "scale", "totals")
 
     def __init__(self, reduction: Reduction, cells: tuple[Cell, ...], scale: Scale) -> None:
         self.reduction, self.cells, self.scale = reduction, cells, scale
+        # A partial lies inside those of all later layers, so what is worked out of it stays with it.
+        self.at_members: dict[Hashable, Partial] = {}
+        self.totals: dict[Hashable, tuple[Share | None, bool]] = {}
 
 
 Share = Scale | Partial
@@ -188,16 +191,19 @@ def _merge_neighbours(cells: Sequence[Cell]) -> list[Cell]:
     return merged
 
 
-def share_at(share: Share, where: Mapping[str, int], memo: dict[Partial, Partial]) -> Share:
+def share_at(share: Share, where: Mapping[str, int]) -> Share:
     """The share of that member of a class whose coordinates are `where`."""
 
     def at_member(partial: Partial) -> Generator[Partial, Partial, Partial]:
+        if key in partial.at_members:
+            return partial.at_members[key]
         cells: list[Cell] = []
         for box, parts in partial.cells:
             own: list[Share] = []
             for part in parts:
                 own.append((yield part) if isinstance(part, Partial) else part)
             cells.append((substitute(box, where), tuple(own)))
-        return partial.reduction.partial(tuple(cells), partial.scale)
+        return partial.at_members.setdefault(key, partial.reduction.partial(tuple(cells), partial.scale))
 
-    return recurse(at_member, share, memo) if isinstance(share, Partial) else share
+    key = tuple(where.items())
+    return recurse(at_member, share, {}) if isinstance(share, Partial) else share

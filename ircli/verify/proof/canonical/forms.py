@@ -43,7 +43,10 @@ def match_forms(equalities: Equalities, step: Step) -> list[Match]:
     matches = [match for theirs in candidates for match in match_boxes(theirs, step, equalities.placed)]
     if any(known.is_stack or known.empty for known in operands) or op.regions:
         return matches
-    telling = [rooted for known in operands if (rooted := equalities.list_rooted(known)) and known.number is None]
+    roots = [(known, equalities.list_rooted(known)) for known in operands]
+    if not all(rooted or known.facts for known, rooted in roots):  # another operand may have a use in every layer
+        return matches
+    telling = [rooted for known, rooted in roots if rooted and known.number is None]
     uses = ({x: None for node, *_ in rooted for x in equalities.list_uses(node)} for rooted in telling)
     for theirs in min(uses, key=len, default={}):
         with suppress(NotUniform):

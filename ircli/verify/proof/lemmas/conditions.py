@@ -63,7 +63,7 @@ def are_the_ranks_counts(by_rank: Iterable[Collection[Partial]]) -> bool:
             if MICRO_BATCH in sizes or fractions.setdefault(count.reduction, fraction) != fraction:
                 return False
             members = (dict(zip(sizes, where)) for where in product(*map(range, sizes.values())))
-            parts.setdefault(count.reduction, set()).update(share_at(count, where, {}) for where in members)
+            parts.setdefault(count.reduction, set()).update(share_at(count, where) for where in members)
     return all(total_shares(list(each)) == 1 for each in parts.values())
 
 
