@@ -21,6 +21,7 @@ from ircli.ir.boxes import extent, full_box
 from ircli.ir.rank_classes import class_member, coordinates, rank_at
 from ircli.ops import collectives as ops
 from ircli.ops.routing import global_gather, global_scatter
+from ircli.ops.shape import slice_
 from ircli.verify.symmetry.affine import NotUniform, coordinate, may_equal, names_in, substitute
 
 _POSITIONS = ("start", "stop", "offset")  # all that may differ between the members in an op that computes
@@ -85,6 +86,8 @@ class Quotient:
                     self._made[key] = self._attrs(op, rank_of(program))
                 return op.replace(attrs=self._made[key])
             _require_fixed(op.attrs, but=_POSITIONS)
+            if op.kind is slice_:
+                _require_within(op)
             if op.regions and op.operands and op.communicates:
                 raise NotUniform
             regions = tuple([region._replace(ops=tuple(map(convert, region.ops))) for region in op.regions])
@@ -231,6 +234,13 @@ class Quotient:
 
 def _require_fixed(attrs: Attrs, but: Sequence[str]) -> None:
     if any(names_in(value) for name, value in attrs.items() if name not in but):
+        raise NotUniform
+
+
+def _require_within(op: Op) -> None:
+    """Only the members at the ends are checked one by one. Between them, no bound may wrap round or be clamped."""
+    bounds, size = (op.attrs["start"], op.attrs["stop"]), op.operands[0].shape[op.attrs["axis"]]
+    if not all(0 <= bound <= size for bound in bounds if names_in(bound)):
         raise NotUniform
 
 
