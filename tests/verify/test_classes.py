@@ -17,6 +17,7 @@ from ircli.ir import REGISTRY
 from ircli.ir.rank_classes import expand_classes
 from ircli.verify import verify, world
 from ircli.verify.proof import check_proof
+from ircli.verify.symmetry.affine import NotUniform, coordinate
 from ircli.verify.symmetry.micro_batches import merge_micro_batches
 from ircli.verify.symmetry.quotient import Quotient
 
@@ -300,3 +301,10 @@ def test_crossed_asynchronous_ops_pass_only_on_separate_gloo_communicators(backe
     two = f"b = all_reduce(x, group=[2, 3, 0, 1], {other}, {how})\n"
     verdicts = by_class_and_by_rank(None, two_classes(one + two, two + one))
     assert [verdict.checks["comm"] for verdict in verdicts] == [status] * 2
+
+
+@pytest.mark.parametrize("use", [abs, range, float, lambda x: 8 // x, lambda x: 8 % x, lambda x: x / 2, lambda x: x**2])
+def test_what_is_not_affine_in_a_coordinate_gives_the_classes_up(use):
+    assert -coordinate("dp", 4) + coordinate("dp", 4) == 0
+    with pytest.raises(NotUniform):
+        use(coordinate("dp", 4))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 Variable = tuple[str, int]  # a name, and how many values it takes from 0 on
 Slopes = tuple[tuple[Variable, int], ...]
@@ -38,6 +38,18 @@ class Affine:
         return _affine(self.base * factor, tuple([(name, slope * factor) for name, slope in self.slopes if factor]))
 
     __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def _leave_affine(self, *_: object) -> NoReturn:
+        raise NotUniform
+
+    __index__ = __abs__ = __pow__ = __truediv__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _leave_affine
+    __rdivmod__ = _leave_affine
+
+    def __divmod__(self, period: int) -> tuple[Any, Any]:
+        return self // period, self % period
 
     def __sub__(self, other: Any) -> Any:
         return self + other * -1
