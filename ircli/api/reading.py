@@ -75,10 +75,10 @@ def load_together(
 
 def load_classes(path: str | Path) -> list[Program] | None:
     """The classes of ranks in a folder that has a file for every rank, if they can be read as that."""
-    from ircli.formats.class_folders import read_classes
-
     if str(path) == STANDARD_STREAM or not os.path.isdir(path):
         return None
+    from ircli.formats.class_folders import read_classes
+
     with report_progress("read"):
         classes = read_classes(Path(path))
         return classes and list(map(apply_plan, classes))

@@ -21,6 +21,7 @@ from ircli.ir.rank_classes import (
     coordinates,
     first_ranks,
     guess_axes,
+    make_class,
     rank_at,
     shifts_between,
 )
@@ -45,20 +46,14 @@ class _Folder:
     def read(self) -> list[Program] | None:
         axes = guess_axes(self.parse(0)) if self.parse(0).world == len(self.files) else []
         while axes:
-            classes = []
+            firsts = first_ranks(len(self.files), axes)
             try:
-                for first in map(self.parse, first_ranks(len(self.files), axes)):
-                    shifted = []
-                    for axis in axes:
-                        neighbour = self.parse((first.rank or 0) + axis.step)
-                        shifted.append(axis._replace(shifts=shifts_between(first, neighbour)))
-                    if first.stands_for:
-                        return None
-                    classes.append(first.replace(stands_for=tuple(shifted)))
-            except RanksDiffer:
-                axes.remove(axis)
-            else:
-                return classes if all(map(self.holds_members, classes)) else None
+                classes = [make_class(rank, axes, self.parse) for rank in firsts]
+            except RanksDiffer as error:
+                axes.remove(error.axis)
+                continue
+            is_one_rank_each = not any(self.parse(rank).stands_for for rank in firsts)
+            return classes if is_one_rank_each and all(map(self.holds_members, classes)) else None
         return None
 
     def holds_members(self, first: Program) -> bool:

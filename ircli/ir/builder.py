@@ -90,7 +90,11 @@ class Builder:
         written = attrs if type(attrs) is Attrs or not attrs else repr(attrs)
         declared = None if types is None else tuple(types)
         key = kind, written or None, declared, self.mesh, self.rank, *[value.type for value in operands]
-        if regions or (found := self._inferred.get(key)) is None:
+        if regions:  # the key does not hold them
+            found = self._infer(kind, operands, attrs, declared, regions)
+        elif key in self._inferred:
+            found = self._inferred[key]
+        else:
             found = self._inferred[key] = self._infer(kind, operands, attrs, declared, regions)
         bound, types = found
         if kind.variadic_results and declared is None and not regions and names and len(names) == 1 != len(types):

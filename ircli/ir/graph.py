@@ -140,7 +140,7 @@ class Op:
 
     @property
     def location(self) -> Location | None:
-        return self.origin.written_at or self.origin.location
+        return self.origin.place
 
     @property
     def mesh(self) -> Mesh | None:

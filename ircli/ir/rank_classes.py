@@ -23,7 +23,9 @@ _Move = tuple[tuple[tuple[str, Any], ...], Any]  # the shift of each field, and 
 
 
 class RanksDiffer(Exception):
-    """Two rank programs differ in more than position, first at `location` in the second."""
+    """Two rank programs differ in more than position, first at `location` in the second. They lie along `axis`."""
+
+    axis: ClassAxis  # set by `make_class`
 
     def __init__(self, location: Location | None = None) -> None:
         self.location = location
@@ -57,6 +59,18 @@ def guess_axes(first: Program) -> list[ClassAxis]:
 def first_ranks(world: int, axes: Sequence[ClassAxis]) -> list[int]:
     """Those of the classes that have these axes."""
     return [rank for rank in range(world) if not any(rank // axis.step % axis.size for axis in axes)]
+
+
+def make_class(rank: int, axes: Sequence[ClassAxis], program_of: Callable[[int], Program]) -> Program:
+    """The class that begins at `rank`. An axis's shifts are read off the next rank along it."""
+    first, shifted = program_of(rank), []
+    for axis in axes:
+        try:
+            shifted.append(axis._replace(shifts=shifts_between(first, program_of(rank + axis.step))))
+        except RanksDiffer as error:
+            error.axis = axis
+            raise
+    return first.replace(stands_for=tuple(shifted))
 
 
 def expand_classes(programs: Iterable[Program]) -> list[Program]:

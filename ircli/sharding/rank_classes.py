@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ircli.ir import Axis, ClassAxis, Layout, Mesh, Program, Shape, TensorType
 from ircli.ir.boxes import extent, volume
-from ircli.ir.rank_classes import RanksDiffer, shifts_between
+from ircli.ir.rank_classes import RanksDiffer, make_class
 from ircli.ops import manual
 from ircli.ops.scheduling import call
 from ircli.sharding.local_shards import unequal_term_axes, uneven_axes
@@ -34,25 +34,19 @@ class Asymmetry(NamedTuple):
 
 
 def classes_of(lowered: Program, program_of: Callable[[int], Program], alike: bool) -> dict[int, Program]:
-    """The first rank of each class, with its program. An axis's shifts are read off the next rank along it.
+    """The first rank of each class, with its program.
 
-    An axis along which that next rank differs in more is given up. Unless the passes treat ranks `alike`, all are.
+    An axis along which the next rank differs in more is given up. Unless the passes treat ranks `alike`, all are.
     """
     axes = []
     if alike and program_of(0).rank is not None and not program_of(0).layouts():
         axes = uniform_axes(lowered, find_asymmetries(lowered))
     while True:
-        classes = {}
+        along = [ClassAxis(axis.name, axis.size, axis.stride, {}) for axis in axes]
         try:
-            for rank in group_ranks(lowered, axes):
-                first, class_axes = program_of(rank), []
-                for axis in axes:
-                    shifts = shifts_between(first, program_of(rank + axis.stride))
-                    class_axes.append(ClassAxis(axis.name, axis.size, axis.stride, shifts))
-                classes[rank] = first.replace(stands_for=tuple(class_axes))
-            return classes
-        except RanksDiffer:
-            axes.remove(axis)
+            return {rank: make_class(rank, along, program_of) for rank in group_ranks(lowered, axes)}
+        except RanksDiffer as error:
+            del axes[along.index(error.axis)]
 
 
 def uniform_axes(lowered: Program, asymmetries: Iterable[Asymmetry]) -> list[Axis]:

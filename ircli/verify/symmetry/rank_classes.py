@@ -17,6 +17,7 @@ from ircli.ir.rank_classes import (
     coordinates,
     first_ranks,
     guess_axes,
+    make_class,
     rank_at,
     shifts_between,
 )
@@ -55,13 +56,10 @@ def sort_into_classes(ranks: Sequence[Program]) -> tuple[list[Program], Finding 
 def _classes(ranks: Sequence[Program], axes: list[ClassAxis]) -> tuple[list[Program], list[tuple[ClassAxis, Finding]]]:
     classes = []
     for first in (ranks[rank] for rank in first_ranks(len(ranks), axes)):
-        spreads = []
-        for axis in axes:
-            try:
-                spreads.append(axis._replace(shifts=shifts_between(first, ranks[rank_of(first) + axis.step])))
-            except RanksDiffer as unlike:
-                return [], [(axis, _odd_one(rank_of(first) + axis.step, rank_of(first), unlike))]
-        classes.append(first.replace(stands_for=tuple(spreads)))
+        try:
+            classes.append(make_class(rank_of(first), axes, ranks.__getitem__))
+        except RanksDiffer as unlike:
+            return [], [(unlike.axis, _odd_one(rank_of(first) + unlike.axis.step, rank_of(first), unlike))]
         if not axes:
             continue
         for steps in coordinates(axes):
