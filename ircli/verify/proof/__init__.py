@@ -6,13 +6,15 @@ decompositions, computes over the real numbers, and looks at no tensor data. doc
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
+from ircli.analysis.layers import find_layer_modules
 from ircli.comm.world import rank_of
-from ircli.ir import Program, Shard, dtypes
+from ircli.ir import Literal, Program, Shard, dtypes
 from ircli.ir.ports import Holder, Result, group_by_term, holders_of, shard_of
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.support.errors import Location, RankFault
@@ -21,7 +23,10 @@ from ircli.verify.proof.canonical.equalities import Equalities
 from ircli.verify.proof.collective_rules import OutOfStep
 from ircli.verify.proof.deriving import Coverage
 from ircli.verify.proof.facts import AbstractValue, Flaw, meet
-from ircli.verify.proof.interpreter import walk_ranks
+from ircli.verify.proof.interpreter import Walked, walk_ranks
+from ircli.verify.proof.layers.reference import LayeredReference
+from ircli.verify.proof.layers.walking import NotByLayer, walk_by_layer
+from ircli.verify.proof.lemmas.identities import IDENTITIES
 from ircli.verify.proof.partial_sums import Partial, Share, divide_share
 from ircli.verify.proof.reductions import reduce_tensors
 from ircli.verify.proof.reference import CONSTANTS, Ref, Reference
@@ -46,10 +51,22 @@ class _Unproved(NamedTuple):
     order: float = inf
 
 
-def check_proof(reference: Program, ranks: Sequence[Program], granted: Collection[str] = ()) -> Outcome:
-    """Needs rank programs that pass `structure`, and do not fail `comm`. It may rest on the `granted` conditions."""
-    prover = _Prover(unpack_vectors(reference), [unpack_vectors(rank) for rank in ranks], granted)
-    doubts = list(prover.doubts())
+def check_proof(
+    reference: Program, ranks: Sequence[Program], granted: Collection[str] = (), by_layer: bool | None = None
+) -> Outcome:
+    """Needs rank programs that pass `structure`, and do not fail `comm`. It may rest on the `granted` conditions.
+
+    `by_layer` says whether to follow one layer of each kind. By default that is tried first.
+    """
+    reference, ranks = unpack_vectors(reference), [unpack_vectors(rank) for rank in ranks]
+    world = max((program.world or 1 for program in ranks), default=1)
+    if by_layer is not False and _is_proved_by_layer(reference, ranks, world):
+        return Outcome("passed")
+    if by_layer:
+        return Outcome("undecided")
+
+    prover = _Prover(Reference(reference, world), ranks)
+    doubts = list(prover.doubts(partial(walk_ranks, granted=granted)))
     faults = list(prover.examine_identities())
     if wrong := tuple(fault for fault in faults if fault.code == "wrong-rule"):
         return Outcome("failed", wrong[:_SHOWN])
@@ -67,23 +84,37 @@ def check_proof(reference: Program, ranks: Sequence[Program], granted: Collectio
     return Outcome("failed" if sure else "undecided", tuple(places.values())[:_SHOWN])
 
 
+def _is_proved_by_layer(reference: Program, ranks: Sequence[Program], world: int) -> bool:
+    """A plug-in's lemmas are left to the walk through every layer, which tests those that it uses."""
+    names = [name for entry in reference.inputs for name in (entry.name, *entry.aliases)]
+    if IDENTITIES or len(set(names)) < len(names) or any(op.regions for op in reference.ops):
+        return False
+    if any(isinstance(output.value, Literal) for output in reference.outputs):
+        return False
+    modules = find_layer_modules(reference)
+    if 2 * sum(op.origin.module in modules for op in reference.ops) <= len(reference.ops):
+        return False  # too little to gain
+    with suppress(NotByLayer, NotUniform):
+        return not any(_Prover(LayeredReference(reference, world, modules), ranks).doubts(walk_by_layer))
+    return False
+
+
 class _Prover:
-    def __init__(self, reference: Program, ranks: Sequence[Program], granted: Collection[str]) -> None:
+    def __init__(self, reference: Reference, ranks: Sequence[Program]) -> None:
         self.ranks = {rank_of(program): program for program in ranks}
-        self.reference = Reference(reference, max((program.world or 1 for program in ranks), default=1))
-        self.equalities, self.granted = Equalities(self.reference), granted
+        self.reference, self.equalities = reference, Equalities(reference)
         self.assumed: dict[str, Location | None] = {}
         self.known: dict[tuple[int, int], AbstractValue] = {}
         self.coverage = Coverage({}, {})
 
-    def doubts(self) -> Iterator[_Unproved]:
+    def doubts(self, walk: Callable[[Equalities, Sequence[Program]], Walked]) -> Iterator[_Unproved]:
         for program in self.ranks.values():
             if write := program.first_write():
                 message, hint = f"{write.kind.name} writes in place", "run `ircli opt -p functionalize` on the ranks"
                 yield _Unproved(Finding("not-followed", message, (rank_of(program),), write.location, hint))
                 return
         try:
-            walked = walk_ranks(self.equalities, [*self.ranks.values()], self.granted)
+            walked = walk(self.equalities, [*self.ranks.values()])
         except OutOfStep as stop:
             message = (
                 f"{stop.post} on rank {stop.post.rank} is not known to meet its peers in the same branch or iteration"

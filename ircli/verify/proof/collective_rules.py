@@ -20,6 +20,7 @@ from ircli.verify.proof.facts import (
     constant_tensor,
     scale_tensor,
 )
+from ircli.verify.proof.layers.reference import Layer
 from ircli.verify.proof.reductions import reduce_tensors
 from ircli.verify.proof.reference import element_type
 from ircli.verify.proof.routing import Routes
@@ -40,6 +41,7 @@ class Payload(NamedTuple):
     known: AbstractValue
     frames: tuple[Frame, ...] = ()
     pattern: Pattern | None = None
+    layer: Layer | None = None  # that the facts are about, in a walk by layer
 
 
 class OutOfStep(Exception):
@@ -57,7 +59,7 @@ class FactTransport:
 
     def _check_in_step(self, post: PostedOp, senders: Sequence[tuple[int, tuple[Frame, ...]]]) -> None:
         """Two loops are walked as one, so neither may also be walked with another loop of the same rank."""
-        own = self.frames[post]
+        own = self.frames.get(post, ())
         for rank, frames in senders:
             if len(frames) != len(own):
                 raise OutOfStep(post)
@@ -76,19 +78,22 @@ class FactTransport:
         return _deliver(post, assemble_tiles(element_type(result), parts), [part for _, part in parts])
 
     def collective(self, posts: Sequence[PostedOp], operands: Sequence[list[Payload]]) -> list[list[Payload]]:
-        if any(self.frames[post] for post in posts):
+        if any(map(self.frames.get, posts)):
             for post in posts:
                 self._check_in_step(post, [(other.rank, self.frames[other]) for other in posts])
         results: list[list[Payload]] = [[] for _ in posts]
         for index in range(len(posts[0].op.results)):
             types = [element_type(post.op.results[index]) for post in posts]
             members = [payloads[index].known for payloads in operands if index < len(payloads)]
-            for own, post, known in zip(results, posts, _collective_results(posts[0].op, members, types)):
+            for own, post, known in zip(results, posts, self.move(posts[0].op, members, types)):
                 own.append(_deliver(post, known, members))
         if any(payload.known.routed for payload in operands[0]):
             given = [[payload.known for payload in payloads] for payloads in operands]
             self._routes.follow(posts[0].op, given, [payload.known for own in results for payload in own])
         return results
+
+    def move(self, op: Op, members: Sequence[AbstractValue], types: Sequence[TensorType]) -> Sequence[AbstractValue]:
+        return _collective_results(op, members, types)
 
 
 def _deliver(post: PostedOp, known: AbstractValue, sources: Sequence[AbstractValue]) -> Payload:
@@ -174,7 +179,7 @@ def _arriving_tiles(post: PostedOp, messages: Sequence[Message[Payload]]) -> lis
     """One message from a class stands for one from each of its members that the op names."""
     payloads, parts = {message.sender: message.tensor for message in messages}, []
     for (first, where), target in post.op.attrs[PATTERN].recvs:
-        known, _, pattern = payloads[first]
+        known, _, pattern, _ = payloads[first]
         assert pattern is not None
         source = drop_primes(substitute(dict(pattern.sends)[post.rank], dict(where)))
         parts.append((target, slice_tensor(at_member(known, dict(where)) if where else known, source)))

@@ -27,7 +27,7 @@ from ircli.verify.proof.facts import AbstractValue, Flaw, Place, Step, meet
 from ircli.verify.proof.lemmas.conditions import are_the_ranks_counts
 from ircli.verify.proof.lemmas.identities import IDENTITIES
 from ircli.verify.proof.partial_sums import Partial, Share, is_linear
-from ircli.verify.proof.reference import Choice, Loop, Node, Ref, element_type
+from ircli.verify.proof.reference import Choice, Loop, Node, Ref, Reference, element_type
 from ircli.verify.proof.traps import Guards, may_trap, runs_too
 from ircli.verify.symmetry.quotient import PATTERN
 from ircli.verify.verdict import EQUAL_COUNTS
@@ -71,6 +71,25 @@ def walk_ranks(equalities: Equalities, ranks: Sequence[Program], granted: Collec
             return Walked(outputs, flaw, trap, coverage, assumed)
 
 
+def input_facts(reference: Reference, entry: Input) -> AbstractValue:
+    known, (shape, box, terms, elements) = AbstractValue(element_type(entry.value)), shard_of(entry)
+    ref = reference.inputs.get(entry.name)
+    if not dtypes.is_float(known.type.dtype) and any(term.reduce == "avg" for term in terms):
+        return known  # integers wrap round, so the average of such terms does not pass through linear ops
+    if ref is not None and ref.type is known.type.reshaped(shape):
+        terms = tuple(sorted(terms))
+        kind = next((term.reduce for term in terms if term.reduce != "avg"), "sum")
+        variant, extents = tuple((term.reduce, term.of) for term in terms), tuple(term.of for term in terms)
+        weight = next((term.of for term in terms if term.reduce == "avg"), 1)
+        cell = tuple((term.term, term.term + 1) for term in terms), (weight,)
+        share = reference.reduction(ref.node, variant, kind, extents).share([cell])
+        if elements is None:
+            known.add(ref.node, box, share)
+        elif not known.empty:
+            known.add_map(ref.node, elements, share)
+    return known
+
+
 class _Walker:
     def __init__(
         self, deriver: Deriver, program: Program, transport: FactTransport, hypotheses: dict[PostedOp, Hypothesis]
@@ -84,26 +103,8 @@ class _Walker:
         self.flaw: Flaw | None = None
 
     def run(self, body: Block) -> Run[Payload]:
-        results = yield from self.block(body, [self.input(entry) for entry in self.program.inputs], ())
+        results = yield from self.block(body, [input_facts(self.reference, entry) for entry in self.program.inputs], ())
         return [Payload(known) for known in results]
-
-    def input(self, entry: Input) -> AbstractValue:
-        known, (shape, box, terms, elements) = AbstractValue(element_type(entry.value)), shard_of(entry)
-        ref = self.reference.inputs.get(entry.name)
-        if not dtypes.is_float(known.type.dtype) and any(term.reduce == "avg" for term in terms):
-            return known  # integers wrap round, so the average of such terms does not pass through linear ops
-        if ref is not None and ref.type is known.type.reshaped(shape):
-            terms = tuple(sorted(terms))
-            kind = next((term.reduce for term in terms if term.reduce != "avg"), "sum")
-            variant, extents = tuple((term.reduce, term.of) for term in terms), tuple(term.of for term in terms)
-            weight = next((term.of for term in terms if term.reduce == "avg"), 1)
-            cell = tuple((term.term, term.term + 1) for term in terms), (weight,)
-            share = self.reference.reduction(ref.node, variant, kind, extents).share([cell])
-            if elements is None:
-                known.add(ref.node, box, share)
-            elif not known.empty:
-                known.add_map(ref.node, elements, share)
-        return known
 
     def block(self, block: Block, args: Sequence[AbstractValue], frames: tuple[Frame, ...]) -> Walk:
         self.scope.update(zip(block.args, args, strict=True))

@@ -157,14 +157,13 @@ class Reference:
         for entry in program.inputs:
             names = (entry.name, *entry.aliases)
             known = next(filter(None, map(self.inputs.get, names)), None)
-            self.inputs |= dict.fromkeys(
-                names,
-                known
-                or Ref(Node(entry.name, entry.value.shape, None, entry.value.dtype), 1, element_type(entry.value)),
-            )
-        refs = self._block(program.body(), [self.inputs[entry.name] for entry in program.inputs], {}, None)
+            self.inputs |= dict.fromkeys(names, known or input_ref(entry.name, entry.value))
+        refs = self.add_block(program.body(), [self.inputs[entry.name] for entry in program.inputs])
         self.outputs = {Result(output.name, output.update): ref for output, ref in zip(program.outputs, refs)}
         self.outputs |= {name: self.outputs[own] for name, own in counterparts(program).items()}
+
+    def add_block(self, block: Block, args: Iterable[Ref]) -> list[Ref]:
+        return self._block(block, args, {}, None)
 
     def reduction(self, source: Hashable, variant: Hashable, kind: str, extents: Shape) -> Reduction:
         """The one reduction that arises at `source`. Terms of different variants do not add up to a value."""
@@ -279,6 +278,12 @@ def _empty_reduction(op: Op) -> int | None:
         return None
     rule = rule_of(op)
     return {"sum": 0, "prod": 1}.get(rule.reduction) if any(not rule.sizes[f] for f in rule.reduced) else None
+
+
+def input_ref(name: str, value: Value) -> Ref:
+    """A node of which nothing is known."""
+    type_ = element_type(value)
+    return Ref(Node(name, type_.shape, None, type_.dtype), 1, type_)
 
 
 def _new_nodes(values: Sequence[Value], shown: Op) -> list[Ref]:
