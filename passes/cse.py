@@ -26,6 +26,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from ircli.ir import Block, Literal, Op, Program, Rewriter, Value
+from ircli.ir.signatures import signature_of
 from ircli.pipeline import Pass
 
 
@@ -53,10 +54,8 @@ class _Merger(Rewriter):
     def visit(self, op: Op) -> None:
         if op.regions or op.kind.effects:
             return self.keep(op)
-        # Numbers compare by their text: 0.0 equals -0.0 and 1 equals 1.0, but they compute differently.
-        operands = tuple([value.name if isinstance(value, Literal) else value for value in op.operands])
-        types = tuple([value.type for value in op.results])
-        key = (op.kind, operands, repr(op.attrs) if op.attrs else "", types, op.needs, op.origin.phase)
+        operands = tuple([value for value in op.operands if type(value) is not Literal])  # the signature has those
+        key = signature_of(op), operands, op.needs, op.origin.phase
         first = self.seen.setdefault(key, op.results)
         if first is op.results:
             self.keep(op)

@@ -22,15 +22,17 @@ After:
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
 from ircli.analysis.varying import Varying
-from ircli.ir import Block, Op, Program, Rewriter, Value, with_layout
-from ircli.ir.rewriting.rewriter import remove_dead_ops
+from ircli.ir import Block, Layout, Op, Program, Rewriter, Type, Value, with_layout
+from ircli.ir.rewriting.rewriter import builder_for, decompose, remove_dead_ops
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.pipeline import Pass
 from ircli.sharding.propagation.chains import remove_reshards
 from ircli.sharding.propagation.graph import LayoutGraph
+from ircli.sharding.propagation.layers import shorten
 from ircli.sharding.propagation.placement import place
 from ircli.sharding.propagation.search import moved_bytes, refine
 
@@ -46,13 +48,20 @@ class Propagate(Pass):
         require_carried_out(program)
         require_manual_axes(program, Varying(program))
         placed = place(remove_dead_ops(unpack_vectors(program)))
-        graphs = [plain := _search_layouts(placed)]
-        # Several users must leave a gather together, so each other way starts afresh.
-        if any(node.has_detour() for node in plain.nodes):
-            graphs.append(_search_layouts(placed, detours=True))
-        if plain.could_exchange_halo:
-            graphs.append(_search_layouts(placed, detours=True, halos=True))
-        return _Annotator(min(graphs, key=lambda each: moved_bytes(each.nodes)) if graphs[1:] else plain).run()
+        if (short := shorten(placed)) and (graph := _choose_graph(short.program)) and not graph.halos:
+            return _Annotator(_take_apart_alike(placed, graph, short.like), graph, short.like).run()
+        graph = _choose_graph(placed)
+        return _Annotator(graph.program, graph, {}).run()
+
+
+def _choose_graph(program: Program) -> LayoutGraph:
+    graphs = [plain := _search_layouts(program)]
+    # Several users must leave a gather together, so each other way starts afresh.
+    if any(node.has_detour() for node in plain.nodes):
+        graphs.append(_search_layouts(program, detours=True))
+    if plain.could_exchange_halo:
+        graphs.append(_search_layouts(program, detours=True, halos=True))
+    return min(graphs, key=lambda each: moved_bytes(each.nodes)) if graphs[1:] else plain
 
 
 def _search_layouts(program: Program, detours: bool = False, halos: bool = False) -> LayoutGraph:
@@ -62,21 +71,55 @@ def _search_layouts(program: Program, detours: bool = False, halos: bool = False
     return graph
 
 
-class _Annotator(Rewriter):
-    """Writes the chosen layouts into the program."""
+def _take_apart_alike(program: Program, graph: LayoutGraph, like: dict[Value, Value]) -> Program:
+    """Decomposes the composites that the graph has, and those that are `like` them. Their parts are added to that."""
+    builder = builder_for(program)
 
-    def __init__(self, graph: LayoutGraph) -> None:
-        super().__init__(graph.program)
-        self.graph = graph
+    def take_apart(ops: Iterable[Op]) -> Iterator[Op]:
+        for op in ops:
+            if op.kind.expansion and (parts := graph.parts.get((op.kind, like.get(op.results[0], op.results[0])))):
+                builder.mesh = op.mesh
+                inside = decompose(op, builder)
+                for ours, theirs in zip(inside, parts, strict=True):
+                    like.update(zip(ours.results, theirs.results))
+                yield from take_apart(inside)
+            else:
+                yield op
+
+    return program.replace(ops=tuple(take_apart(program.ops)))
+
+
+class _Annotator(Rewriter):
+    """Writes the chosen layouts into the program. A value that the graph lacks takes that of the one it is `like`."""
+
+    def __init__(self, program: Program, graph: LayoutGraph, like: Mapping[Value, Value]) -> None:
+        super().__init__(program)
+        self.graph, self.like = graph, like
+        self.made: dict[tuple[Value, Type], tuple[list[Type], tuple[Layout | None, ...] | None]] = {}
 
     def run(self) -> Program:
         inputs = tuple(entry._replace(value=self.annotate(entry.value)) for entry in self.program.inputs)
-        program = super().run()
-        outputs = (output._replace(layout=node.layout) for output, node in zip(program.outputs, self.graph.outputs))
+        program, graph = super().run(), self.graph
+        chosen: dict[Value, list[Layout]] = {}  # one value may be yielded several times
+        for output, node in zip(graph.program.outputs, graph.outputs):
+            chosen.setdefault(output.value, []).append(node.layout)
+        seen, outputs = Counter[Value](), []
+        for value, output in zip((output.value for output in self.program.outputs), program.outputs):
+            outputs.append(output._replace(layout=self.move(chosen[self.like.get(value, value)][seen[value]], value)))
+            seen[value] += 1
         return program.replace(inputs=inputs, outputs=tuple(outputs))
 
+    def move(self, layout: Layout, value: Value) -> Layout:
+        """A layout of the value that this one is like, on this one's mesh."""
+        own, theirs = value.layout, self.like.get(value, value).layout
+        is_moved = own and theirs and own.mesh is not theirs.mesh
+        return Layout(own.mesh, layout.dims, layout.partial) if own and is_moved else layout
+
+    def choose_type(self, value: Value) -> Type:
+        return with_layout(value.type, self.move(self.graph.layout(self.like.get(value, value)), value))
+
     def annotate(self, value: Value) -> Value:
-        return self.retype(value, with_layout(value.type, self.graph.layout(value)))
+        return self.retype(value, self.choose_type(value))
 
     def visit_block(self, block: Block) -> Block:
         for arg in block.args:
@@ -84,14 +127,30 @@ class _Annotator(Rewriter):
         return super().visit_block(block)
 
     def visit_all(self, ops: Iterable[Op]) -> None:
-        """`visit` replaces the operands too, so that each op is rebuilt once."""
+        """Each op is rebuilt once, so its operands are replaced here too."""
+        replaced = self.replaced
         for op in ops:
-            self.visit(op)
+            first = op.results[0] if op.results else op.operands[0]
+            key = self.like.get(first, first), first.type
+            if op.regions or key not in self.made:
+                self.made[key] = [*map(self.choose_type, op.results)], self.choose_needs(op)
+            types, needs = self.made[key]
+            operands = tuple([replaced.get(value, value) for value in op.operands])
+            self.keep(
+                Op(
+                    op.kind,
+                    operands,
+                    tuple(map(self.retype, op.results, types)),
+                    op.attrs,
+                    op.origin,
+                    op.regions,
+                    needs,
+                )
+            )
 
-    def visit(self, op: Op) -> None:
-        node = None if op.kind.is_reshard else self.graph.node_of.get(op.results)
-        needs = None
-        if node:
-            needs = tuple([need if edge else None for edge, need in zip(node.operands, node.strategy.needs)])
-        operands, results = tuple(map(self.current, op.operands)), tuple(map(self.annotate, op.results))
-        self.keep(Op(op.kind, operands, results, op.attrs, op.origin, op.regions, needs))
+    def choose_needs(self, op: Op) -> tuple[Layout | None, ...] | None:
+        node = None if op.kind.is_reshard else self.graph.node_of.get(tuple([self.like.get(x, x) for x in op.results]))
+        if node is None:
+            return None
+        reads = zip(node.operands, node.strategy.needs)
+        return tuple([self.move(need, op.results[0]) if edge else None for edge, need in reads])

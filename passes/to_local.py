@@ -63,7 +63,7 @@ from ircli.sharding.propagation.strategies import linear_groups, settle
 from ircli.sharding.reshard.halo import halo_axes
 from ircli.support.errors import InputError, Location
 
-from ._lib.localize import LocalSteps
+from ._lib.localize import COLLECTIVES, LocalSteps
 from ._lib.manual import IndexFolder, lower_manual
 from ._lib.preconditions import closed_layout, no_effect_error
 from ._lib.routing import LocalRouting
@@ -72,12 +72,15 @@ from ._lib.routing import LocalRouting
 class ToLocal(RankPass):
     name = "to-local"
 
+    _last: _Localizer | None = None
+
     def run_for(self, program: Program, rank: int) -> Program:
         if program.rank is not None and not any(value.layout for value in program.values()):
             return program
         _require_plan_carried_out(program)
         world = program.count_ranks() if program.rank is None else program.world
-        return _Localizer(unpack_vectors(program).replace(rank=rank, world=world), rank).run()
+        self._last = _Localizer(unpack_vectors(program).replace(rank=rank, world=world), rank, self._last)
+        return self._last.run()
 
 
 def _require_plan_carried_out(program: Program) -> None:
@@ -109,7 +112,9 @@ class _Local(NamedTuple):
 
 
 class _Localizer(Rewriter):
-    def __init__(self, program: Program, rank: int) -> None:
+    """Ranks that keep the same ops, on shards of the same shapes, share the values and the ops that are equal."""
+
+    def __init__(self, program: Program, rank: int, other: _Localizer | None) -> None:
         super().__init__(program)
         self.rank = rank
         self.steps = LocalSteps(self.builder, rank)
@@ -117,6 +122,16 @@ class _Localizer(Rewriter):
         self.on_own_shards: dict[tuple[int, bool], _Local] = {}  # by signature, and whether in a function
         self.indices: set[Value] = set()
         self.in_function = False
+        self.types: dict[Type, Type] = {}
+        self.local_ops: dict[Op, Op] = {}
+        self.unshared: set[Value] = set()
+        if other and other.program.ops is program.ops and other.has_shapes_of(rank):
+            self.types, self.local_ops, self.replaced = other.types, other.local_ops, other.replaced
+
+    def has_shapes_of(self, rank: int) -> bool:
+        meshes = {tensor.layout.mesh for type_ in self.types for tensor in type_.tensors if tensor.layout}
+        is_held = all(rank in mesh for mesh in meshes)
+        return is_held and all(_local_type(type_, rank) is local for type_, local in self.types.items())
 
     def run(self) -> Program:
         program, rank = self.program, self.rank
@@ -139,10 +154,12 @@ class _Localizer(Rewriter):
         return IndexFolder(local, self.indices).run() if self.indices else local
 
     def localize(self, value: Value, location: Location | None) -> Value:
-        if self.rank not in closed_layout(value, location).mesh:
-            message = f"rank {self.rank} does not hold {value.name}"
-            raise InputError(message, location, "run `remove-other-rank-ops` first")
-        return self.retype(value, _local_type(value.type, self.rank))
+        if value.type not in self.types:
+            if self.rank not in closed_layout(value, location).mesh:
+                message = f"rank {self.rank} does not hold {value.name}"
+                raise InputError(message, location, "run `remove-other-rank-ops` first")
+            self.types[value.type] = _local_type(value.type, self.rank)
+        return self.replaced.get(value) or self.retype(value, self.types[value.type])
 
     def visit_block(self, block: Block) -> Block:
         for arg in block.args:
@@ -151,36 +168,56 @@ class _Localizer(Rewriter):
 
     def visit_all(self, ops: Iterable[Op]) -> None:
         """Unlike in other passes, an op is looked at with its old operands, which have the layouts."""
-        replaced = self.replaced
+        replaced, local_ops = self.replaced, self.local_ops
         for op in ops:
-            operands = tuple([replaced.get(value, value) for value in op.operands])
-            if local := self.on_own_shards.get((signature_of(op), self.in_function)):
-                results = tuple(map(self.retype, op.results, local.types))
-                self.builder.ops.append(Op(local.kind, operands, results, local.attrs, op.origin))
-            elif op.kind.is_reshard and op.kind is not reshard:
-                self.stand_at(op)
-                self.replace(op.results, self.steps.lower(op, operands))
-            elif halo_axes(op):
-                self.check_layouts(op)
-                self.stand_at(op)
-                self.replace(op.results, self.steps.exchange_halo(op, operands))
-            elif op.kind in MANUAL:
-                self.check_layouts(op)
-                self.stand_at(op, op.origin.reason or "the manual region has it")
-                self.replace(op.results, lower_manual(self.steps, op, operands))
-                self.indices.update(map(self.current, op.results) if op.kind is axis_index else ())
-            elif op.kind is function:
-                self.in_function = True
-                self.keep(op)
-                self.in_function = False
-            elif op.kind in PLAIN or op.kind in TRAVEL:
-                self.stand_at(op)
-                self.replace(op.results, [self.routing.lower(op, operands)])
-            elif op.kind is not remote:
-                self.keep(made := self.on_shards(op, operands))
-                if not op.regions:
-                    types = [value.type for value in made.results]
-                    self.on_own_shards[op.signature, self.in_function] = _Local(made.kind, made.attrs, types)
+            key = op.signature or signature_of(op), self.in_function
+            if key not in self.on_own_shards and (found := self.find_local(op)):
+                self.on_own_shards[key] = found
+            if (local := self.on_own_shards.get(key)) is None:
+                self.lower(op, tuple([replaced.get(value, value) for value in op.operands]))
+                continue
+            made = local_ops.get(op)
+            if made is None or made.attrs is not local.attrs or not self.unshared.isdisjoint(op.operands):
+                operands = tuple([replaced.get(value, value) for value in op.operands])
+                results = made.results if made else tuple(map(self.retype, op.results, local.types))
+                made = local_ops[op] = Op(local.kind, operands, results, local.attrs, op.origin)
+            self.builder.ops.append(made)
+
+    def find_local(self, op: Op) -> _Local | None:
+        """None unless the op becomes one op, whose results have the same names."""
+        if op.kind in COLLECTIVES:
+            kind, attrs = self.steps.find_collective(op)
+            return _Local(kind, attrs, [self.localize(value, op.location).type for value in op.results])
+        is_step = op.kind.is_reshard and op.kind is not reshard
+        if is_step or op.regions or op.kind is remote or halo_axes(op) or op.kind in (*MANUAL, *PLAIN, *TRAVEL):
+            return None
+        made = self.on_shards(op, op.operands)
+        return _Local(made.kind, made.attrs, [value.type for value in made.results])
+
+    def lower(self, op: Op, operands: tuple[Value, ...]) -> None:
+        if op.kind is function:
+            self.in_function = True
+            self.keep(op)
+            self.in_function = False
+        elif op.regions:
+            self.keep(self.on_shards(op, operands))
+        elif op.kind is not remote:
+            self.replace(op.results, self.lower_to_several(op, operands))
+            self.unshared.update(op.results)
+            self.indices.update(map(self.current, op.results) if op.kind is axis_index else ())
+
+    def lower_to_several(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        self.stand_at(op)
+        if op.kind.is_reshard:
+            return self.steps.lower(op, operands)
+        if halo_axes(op):
+            self.check_layouts(op)
+            return self.steps.exchange_halo(op, operands)
+        if op.kind in MANUAL:
+            self.check_layouts(op)
+            self.stand_at(op, op.origin.reason or "the manual region has it")
+            return lower_manual(self.steps, op, operands)
+        return [self.routing.lower(op, operands)]
 
     def on_shards(self, op: Op, operands: tuple[Value, ...]) -> Op:
         """This rank's part of an op that moves nothing."""

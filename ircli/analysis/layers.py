@@ -51,15 +51,6 @@ def find_layers(program: Program) -> list[Layer]:
     ]
 
 
-def find_layer_modules(program: Program) -> dict[str, int]:
-    """The number of the layer that each module lies in, for those that lie in one. Ops of any phase name modules."""
-    numbers: dict[str, set[int]] = defaultdict(set)
-    for number, layer in enumerate(find_layers(program)):
-        for op in program.ops[layer.ops.start : layer.ops.stop]:
-            numbers[op.origin.module].add(number)
-    return {module: min(own) for module, own in numbers.items() if module and len(own) == 1}
-
-
 class _Finder:
     def __init__(self, program: Program) -> None:
         activations, self.ops = Activations(program), program.ops

@@ -147,15 +147,15 @@ class Program(NamedTuple):
     def overwritten(self) -> set[Value]:
         return {op.operands[op.kind.writes] for op in self.walk() if op.kind.writes is not None}
 
-    def values(self) -> Iterator[Value]:
+    def values(self) -> list[Value]:
         """Every value that the program defines, regions included."""
-        for entry in self.inputs:
-            yield entry.value
+        values = [entry.value for entry in self.inputs]
         for op in self.walk():
-            yield from op.results
+            values += op.results
             if op.regions:
                 for region in op.regions:
-                    yield from region.args
+                    values += region.args
+        return values
 
     def layouts(self) -> list[Layout]:
         """Every layout that the program mentions, once, in order of appearance."""

@@ -239,6 +239,8 @@ def shifts_between(first: Program, second: Program) -> Shifts:
 
     def compare_ops(a: Op, b: Op) -> None:
         key = _op_key(a, seen)
+        if a is b and not a.regions:
+            return
         if a.kind is not b.kind or not (_are_alike(a.operands, b.operands) and _are_alike(a.results, b.results)):
             raise RanksDiffer
         if a.attrs is not b.attrs:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from ircli.ir import Block, Builder, Op, Origin, StackType, Sym, Value
 from ircli.ir.rewriting.gradients import Gradients, accumulate, is_differentiable, pull_back
 from ircli.ir.rewriting.rewriter import clone_ops, decompose
+from ircli.ir.signatures import signature_of
 from ircli.ops.control import if_, stack_new, stack_pop, stack_push, while_
 from ircli.ops.creation import full
 from ircli.support.errors import InputError
@@ -20,6 +21,14 @@ class _Record(NamedTuple):
     saved: tuple[Value, ...] = ()
 
 
+class _Applied(NamedTuple):
+    """A gradient rule's work on `args`: the operands, the results, and the gradients that were given."""
+
+    args: Sequence[Value]
+    ops: Sequence[Op]
+    gradients: Sequence[Value | None]
+
+
 class ReverseMode:
     """Emits forward ops, and then their gradients, through `builder`.
 
@@ -30,6 +39,7 @@ class ReverseMode:
     def __init__(self, builder: Builder, wanted: Iterable[Value]) -> None:
         self.builder = builder
         self.active = set(wanted)  # what depends on a value whose gradient is wanted
+        self.applied: dict[Hashable, _Applied] = {}
 
     def loss_gradients(self, ops: Sequence[Op], loss: Value) -> Gradients:
         tape = self.forward(ops, [loss])
@@ -76,7 +86,7 @@ class ReverseMode:
             if op.regions:
                 pulled = self.loop_gradient(op, saved, given) if op.loops else self.branch_gradient(op, given)
             else:
-                pulled = zip(op.operands, pull_back(self.builder, op.kind, op.operands, op.results, op.attrs, given))
+                pulled = zip(op.operands, self.pull_back(op, given))
             unnamed = {value for made in self.builder.ops[first:] for value in made.results}
             for value, gradient in pulled:
                 if gradient is not None and value in self.active:
@@ -86,6 +96,25 @@ class ReverseMode:
                         gradient.value.name = self.builder.names.fresh(self.builder.stem)
                     accumulate(gradients, value, gradient)
         return gradients
+
+    def pull_back(self, op: Op, given: Sequence[Sym | None]) -> list[Sym | None]:
+        """The rule is applied to the first op of a signature, and what it has emitted is copied for the others."""
+        builder, args = self.builder, [*op.operands, *op.results, *[g.value for g in given if g is not None]]
+        key = signature_of(op), *[g and g.value.type for g in given]
+        if key not in self.applied:
+            first = len(builder.ops)
+            gradients = pull_back(builder, op.kind, op.operands, op.results, op.attrs, given)
+            if len(set(args)) == len(args) and not any(made.regions for made in builder.ops[first:]):
+                self.applied[key] = _Applied(args, builder.ops[first:], [g.value if g else None for g in gradients])
+            return gradients
+        applied = self.applied[key]
+        copies = dict(zip(applied.args, args))
+        for old in applied.ops:
+            operands = tuple([copies.get(value, value) for value in old.operands])
+            results = tuple([builder.value(value.type) for value in old.results])
+            copies.update(zip(old.results, results))
+            builder.ops.append(Op(old.kind, operands, results, old.attrs, builder.origin, needs=old.needs))
+        return [Sym(builder, copies.get(value, value)) if value else None for value in applied.gradients]
 
     def region_gradient(self, region: Block, args: Sequence[Value], given: Sequence[Sym | None]) -> Gradients:
         """The gradients of what a region reads, from those `given` for its last yields."""

@@ -24,13 +24,18 @@ from ircli.ir.attrs import freeze
 from ircli.ir.boxes import extent, full_box, relative_box, with_span
 from ircli.ir.layout import format_axes
 from ircli.ir.mesh import count_shards
-from ircli.ir.signatures import signature_of
 from ircli.ops import collectives, creation, elementwise, shape, structure
 from ircli.sharding.axes import canonicalize_axes, refine_axes
 from ircli.sharding.local_shards import local_shard, splits_evenly
 from ircli.sharding.reshard.halo import Move, halo_axes, moves_of
 from ircli.sharding.reshard.transfers import plan_recvs, plan_sends
 
+COLLECTIVES = (
+    structure.mesh_all_gather,
+    structure.mesh_all_reduce,
+    structure.mesh_reduce_scatter,
+    structure.mesh_all_to_all,
+)
 _NEUTRAL = {"sum": 0, "prod": 1}  # for the other reductions, every term may be the value itself
 
 
@@ -41,10 +46,9 @@ class LocalSteps:
         self.builder = builder
         self.rank = rank
         self.groups: dict[str, tuple[int, ...]] = {}
-        self._collectives: dict[int, tuple[OpDef, Attrs]] = {}  # by signature
 
     def lower(self, op: Op, shards: Sequence[Value]) -> Sequence[Value]:
-        """This rank's shards of the results, from its `shards` of the operands."""
+        """This rank's shards of the results, from its `shards` of the operands, for a step that is no collective."""
         local, source, target = shards[0], op.operands[0].tensor, op.results[0].tensor
         first = len(self.builder.ops)
         if op.kind is structure.mesh_wait:
@@ -55,13 +59,8 @@ class LocalSteps:
             )
         elif op.kind is structure.mesh_defer:
             result = self.defer(local, source, target)
-        elif op.kind is structure.mesh_exchange:
-            result = self.exchange(local, source, target)
         else:
-            if signature_of(op) not in self._collectives:
-                self._collectives[op.signature] = self.find_collective(op, source, target)
-            kind, attrs = self._collectives[op.signature]
-            return self.builder.emit(kind, shards, attrs, names=[value.name for value in op.results])
+            result = self.exchange(local, source, target)
         if len(self.builder.ops) > first and result in self.builder.ops[-1].results:
             result.name = op.results[0].name  # nothing has read the new value yet
         return [result]
@@ -75,8 +74,8 @@ class LocalSteps:
                 local = self.emit(shape.slice_, local, axis=axis, start=start, stop=stop)
         return local
 
-    def find_collective(self, op: Op, source: TensorType, target: TensorType) -> tuple[OpDef, Attrs]:
-        attrs = dict(op.attrs)
+    def find_collective(self, op: Op) -> tuple[OpDef, Attrs]:
+        attrs, source, target = dict(op.attrs), op.operands[0].tensor, op.results[0].tensor
         over, mesh = attrs.pop("over"), _layout(source).mesh
         group = mesh.group([mesh.axis(name) for name in over.split("*")], self.rank)
         if "axis" in attrs:
@@ -85,7 +84,8 @@ class LocalSteps:
                 sizes = [extent(local_shard(shards, member).box)[attrs["axis"]] for member in group]
                 attrs["sizes"] = sizes if len(set(sizes)) > 1 else None
         self.name_group(over, group)
-        return lookup(op.kind.name.removeprefix("mesh.")), freeze({"group": group, **attrs})
+        kind = lookup(op.kind.name.removeprefix("mesh."))
+        return kind, kind.bind(freeze({"group": group, **attrs}), source.ndim)
 
     def wait(self, results: Sequence[Value]) -> Sequence[Value]:
         """Makes the collective that yields `results` asynchronous, unless nothing has run beside it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress
 
 from ircli.ir.builder import Builder, Names
@@ -14,7 +14,11 @@ from ircli.ir.types import Type
 
 def builder_for(program: Program) -> Builder:
     """A builder whose new names clash with none of the program's."""
-    return Builder(Names(value.name for value in program.values()), program.rank)
+    return Builder(Names(_list_names(program)), program.rank)
+
+
+def _list_names(program: Program) -> Iterator[str]:
+    yield from [value.name for value in program.values()]
 
 
 class Rewriter:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from ircli.analysis.varying import Varying
-from ircli.ir import Axis, Layout, Mesh, Op, Output, Program, Shape, StackType, Value, rule_of
+from ircli.ir import Axis, Layout, Mesh, Op, OpDef, Output, Program, Shape, StackType, Value, rule_of
 from ircli.ir.mesh import count_shards
 from ircli.ir.op_rules import types_of
 from ircli.ir.ports import PortKey
@@ -39,6 +39,7 @@ class LayoutGraph:
         self.stack_of: dict[Value, Value] = {}  # towards the one value that stands for all states of a stack
         self.table_axes: dict[Shape, list[Axis]] = {}  # that shard the rows of a table of this shape
         self.stacks: dict[Value, Node] = {}
+        self.parts: dict[tuple[OpDef, Value], list[Op]] = {}  # of each op that was taken apart, by its first result
         self.choices: dict[Hashable, tuple[Computation, bool]] = {}  # of ops that are alike, and if `constrained`
         self.users = Counter(value for op in program.walk() for value in op.operands)
         inputs = [self.add_group(entry.value.layout, results=[entry.value]) for entry in program.inputs]
@@ -114,6 +115,7 @@ class LayoutGraph:
                 self.users.update(value for inner in inside for value in inner.operands)
                 if op.needs is not None:
                     inside = [inner.replace(needs=(None,) * len(inner.operands)) for inner in inside]
+                self.parts[op.kind, op.results[0]] = inside
                 added += self.add_all(inside)
                 continue
             else:

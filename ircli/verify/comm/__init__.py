@@ -70,16 +70,22 @@ def _fixed_order(program: Program) -> list[Op] | None:
                     return None
                 order.append(op)
             elif op.kind is call:
-                order += functions[op.attrs["function"]]
+                order += (inside := functions[op.attrs["function"]])
+                functions[op.attrs["function"]] = [each for each in inside if not _meets_nobody(each)]
             elif op.kind is function:
-                if (inside := collect(op.regions[0].ops)) is None:
+                if (body := collect(op.regions[0].ops)) is None:
                     return None
-                functions[op.attrs["name"]] = inside
+                functions[op.attrs["name"]] = body
             elif op.regions and op.communicates:
                 return None
         return order
 
     return collect(program.ops)
+
+
+def _meets_nobody(op: Op) -> bool:
+    """So is a collective within a class. It goes the same way in every call, so only the first has it."""
+    return op.kind.is_collective and len(op.attrs["group"]) == 1
 
 
 class _Nothing:

@@ -12,7 +12,7 @@ from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from ircli.analysis.layers import find_layer_modules
+from ircli.analysis.repetition import Cut
 from ircli.comm.world import rank_of
 from ircli.ir import Literal, Program, Shard, dtypes
 from ircli.ir.ports import Holder, Result, group_by_term, holders_of, shard_of
@@ -91,11 +91,11 @@ def _is_proved_by_layer(reference: Program, ranks: Sequence[Program], world: int
         return False
     if any(isinstance(output.value, Literal) for output in reference.outputs):
         return False
-    modules = find_layer_modules(reference)
-    if 2 * sum(op.origin.module in modules for op in reference.ops) <= len(reference.ops):
+    cut = Cut(reference)
+    if 2 * len(cut.rest.ops) > len(reference.ops):
         return False  # too little to gain
     with suppress(NotByLayer, NotUniform):
-        return not any(_Prover(LayeredReference(reference, world, modules), ranks).doubts(walk_by_layer))
+        return not any(_Prover(LayeredReference(cut, world), ranks).doubts(walk_by_layer))
     return False
 
 

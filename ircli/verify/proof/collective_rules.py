@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+from ircli.analysis.repetition import LayerOps
 from ircli.comm.matching import Message
 from ircli.comm.posted import PostedOp
 from ircli.ir import Attrs, Box, Op, Shape, TensorType, Value
@@ -20,7 +21,6 @@ from ircli.verify.proof.facts import (
     constant_tensor,
     scale_tensor,
 )
-from ircli.verify.proof.layers.reference import Layer
 from ircli.verify.proof.reductions import reduce_tensors
 from ircli.verify.proof.reference import element_type
 from ircli.verify.proof.routing import Routes
@@ -41,7 +41,7 @@ class Payload(NamedTuple):
     known: AbstractValue
     frames: tuple[Frame, ...] = ()
     pattern: Pattern | None = None
-    layer: Layer | None = None  # that the facts are about, in a walk by layer
+    layer: LayerOps | None = None  # that the facts are about, in a walk by layer
 
 
 class OutOfStep(Exception):

@@ -155,7 +155,8 @@ class _Schedule:
                 raise NotUniform
 
     def communication(self) -> Iterator[tuple[Op, Part]]:
-        inside = {name: [op for op in walk(body.ops) if op.kind.communicates] for name, body in self.bodies.items()}
+        """Without what a class does among its own members, in a call: that meets its own micro-batch."""
+        inside = {name: [op for op in walk(body.ops) if _leaves_class(op)] for name, body in self.bodies.items()}
         for op in self.program.ops:
             batch, role = self.parts.get(op, (None, op))
             if op.kind is not call and not op.kind.communicates:
@@ -185,6 +186,12 @@ class _Schedule:
                     raise NotUniform
                 attrs[key] = bounds[0] + coordinate(MICRO_BATCH, self.count) * (bounds[1] - bounds[0])
         return first.replace(attrs=Attrs(attrs))
+
+
+def _leaves_class(op: Op) -> bool:
+    return op.kind.communicates and not (
+        op.kind.is_collective and len(op.attrs["group"]) == 1 and not is_asynchronous(op)
+    )
 
 
 class _Meetings:

@@ -7,24 +7,16 @@ Where the cuts lie is a guess that can cost a proof, but never make one: kinds a
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 
-from ircli.ir import Block, Literal, Op, Program, Value
+from ircli.analysis.repetition import Cut, LayerOps
+from ircli.ir import Block, Program, Value
 from ircli.ir.ports import Result
 from ircli.ir.signatures import signature_of
 from ircli.verify.proof.facts import AbstractValue
 from ircli.verify.proof.partial_sums import Partial, is_linear, multiply_share
 from ircli.verify.proof.reference import CONSTANTS, Ref, Reference, input_ref
 from ircli.verify.structure import counterparts
-
-
-class Layer:
-    """Ops of all phases, or the `rest` of the program. `refs` has their results, and the values that they read."""
-
-    def __init__(self) -> None:
-        self.ops: list[Op] = []
-        self.args: dict[Value, None] = {}
-        self.refs: dict[Value, Ref] = {}
 
 
 class _Shared:
@@ -36,73 +28,45 @@ class _Shared:
 
 
 class LayeredReference(Reference):
-    """For a program without regions in which no two inputs have one name. `modules` gives each module's layer."""
+    """For a program in which no two inputs have one name. `refs` has the values that each layer makes or reads."""
 
-    def __init__(self, program: Program, world: int, modules: Mapping[str, int]) -> None:
+    def __init__(self, cut: Cut, world: int) -> None:
         super().__init__(Program(), world)
-        layers = {number: Layer() for number in modules.values()}
-        self.rest, self.by_module = Layer(), {module: layers[number] for module, number in modules.items()}
-        self._homes: dict[Value, Layer] = {}
+        self.cut, program, homes = cut, cut.program, cut.homes
+        self.refs: dict[LayerOps, dict[Value, Ref]] = {}
         self._shared: dict[Hashable, _Shared] = {}
         self._interned: dict[Hashable, AbstractValue] = {}
-        self._cut(program)
         kinds: dict[Hashable, list[Ref]] = {}
-        for layer in (self.rest, *layers.values()):
+        for layer in (cut.rest, *cut.layers):
             self._add_layer(layer, kinds)
 
-        self.input_layers: dict[str, Layer | None] = {}
+        self.input_layers: dict[str, LayerOps | None] = {}
         for entry in program.inputs:
-            home = self._homes[entry.value]
+            home = homes[entry.value]
             for name in (entry.name, *entry.aliases):
-                self.inputs[name] = home.refs[entry.value]
-                self.input_layers[name] = home if entry.is_weight or home is not self.rest else None
+                self.inputs[name] = self.refs[home][entry.value]
+                self.input_layers[name] = home if entry.is_weight or home is not cut.rest else None
         yielded = {Result(output.name, output.update): output.value for output in program.outputs}
         yielded |= {name: yielded[own] for name, own in counterparts(program).items()}
-        self.output_layers = {result: self._homes[value] for result, value in yielded.items()}
-        self.outputs = {result: self._homes[value].refs[value] for result, value in yielded.items()}
+        self.output_layers = {result: homes[value] for result, value in yielded.items()}
+        self.outputs = {result: self.refs[homes[value]][value] for result, value in yielded.items()}
 
-    def _cut(self, program: Program) -> None:
-        """What needs no weight is in no layer, since ranks share one mask or table of positions among all."""
-        heavy, homes = {entry.value for entry in program.inputs if entry.is_weight}, self._homes
-        readers: dict[Value, Layer] = {}
-        for op in program.ops:
-            layer = self.rest
-            if not heavy.isdisjoint(op.operands):
-                heavy.update(op.results)
-                layer = self.by_module.get(op.origin.module, layer)
-            layer.ops.append(op)
-            for value in op.operands:
-                if homes.get(value) is not layer and type(value) is not Literal:
-                    layer.args[value] = None
-                    readers[value] = layer if readers.get(value, layer) is layer else self.rest
-            for value in op.results:
-                homes[value] = layer
-        for entry in program.inputs:
-            homes[entry.value] = readers.get(entry.value, self.rest)
-            homes[entry.value].args[entry.value] = None
-
-    def _add_layer(self, layer: Layer, kinds: dict[Hashable, list[Ref]]) -> None:
-        """Layers are of one kind if their ops have the same signatures, and are wired alike."""
-        values = [*layer.args, *(value for op in layer.ops for value in op.results)]
-        numbers = {value: number for number, value in enumerate(values)}
-        outer = map(self.rest.refs.get, layer.args)
+    def _add_layer(self, layer: LayerOps, kinds: dict[Hashable, list[Ref]]) -> None:
+        """Layers of one kind have ops of the same signatures, which are wired alike and read the same constants."""
+        outer = map(self.refs.get(self.cut.rest, {}).get, layer.args)
         constants = tuple([ref if ref and ref.node in CONSTANTS else None for ref in outer])
-        key = (
-            tuple(map(signature_of, layer.ops)),
-            tuple([numbers.get(value) for op in layer.ops for value in op.operands]),
-            tuple([value.type for value in layer.args]),
-            constants,
-        )
+        key = layer.structure(signature_of), tuple([value.type for value in layer.args]), constants
         if key not in kinds:
             args = [ref or input_ref(value.name, value) for value, ref in zip(layer.args, constants)]
-            kinds[key] = self.add_block(Block(tuple(layer.ops), tuple(values), tuple(layer.args)), args)
-        layer.refs = dict(zip(values, kinds[key]))
+            kinds[key] = self.add_block(Block(tuple(layer.ops), tuple(layer.values), tuple(layer.args)), args)
+        self.refs[layer] = dict(zip(layer.values, kinds[key], strict=True))
 
-    def move(self, known: AbstractValue, source: Layer, target: Layer) -> AbstractValue | None:
+    def move(self, known: AbstractValue, source: LayerOps, target: LayerOps) -> AbstractValue | None:
         """What facts about one layer say about another, if anything."""
         if (source, target) not in self._shared:
-            both = [value for value in (*source.args, *target.args) if value in source.refs and value in target.refs]
-            refs = tuple((source.refs[x], target.refs[x], self._homes[x] is source) for x in dict.fromkeys(both))
+            theirs, ours = self.refs[source], self.refs[target]
+            both = dict.fromkeys(x for x in (*source.args, *target.args) if x in theirs and x in ours)
+            refs = tuple((theirs[x], ours[x], self.cut.homes[x] is source) for x in both)
             self._shared[source, target] = self._shared.setdefault(refs, _Shared(refs))
         shared = self._shared[source, target]
         if known not in shared.moved:

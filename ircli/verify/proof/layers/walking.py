@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Hashable, Iterable, Sequence
 
+from ircli.analysis.repetition import LayerOps
 from ircli.comm.async_ops import body_of
 from ircli.comm.matching import Message, Network, Run
 from ircli.comm.posted import PostedOp
@@ -18,7 +19,7 @@ from ircli.verify.proof.collective_rules import FactTransport, Payload
 from ircli.verify.proof.deriving import Coverage, Deriver
 from ircli.verify.proof.facts import AbstractValue, Step, literal_tensor
 from ircli.verify.proof.interpreter import Walked, input_facts
-from ircli.verify.proof.layers.reference import Layer, LayeredReference
+from ircli.verify.proof.layers.reference import LayeredReference
 from ircli.verify.proof.traps import may_trap
 from ircli.verify.symmetry.quotient import PATTERN
 
@@ -49,8 +50,9 @@ class _Walker:
     def __init__(self, deriver: Deriver, program: Program, steps: dict[Hashable, list[AbstractValue]]) -> None:
         assert isinstance(deriver.reference, LayeredReference)
         self.deriver, self.reference, self.program, self.steps = deriver, deriver.reference, program, steps
+        self.cut = deriver.reference.cut
         self.facts: dict[Value, AbstractValue] = {}
-        self.layers: dict[Value, Layer | None] = {}
+        self.layers: dict[Value, LayerOps | None] = {}
         self.functions: dict[str, Block] = {}
 
     def run(self, body: Block) -> Run[Payload]:
@@ -98,17 +100,17 @@ class _Walker:
                 self.deriver.equalities.complete(known)
             self.facts[value], self.layers[value] = known, layer
 
-    def read(self, value: Value, layer: Layer | None, user: Op | None = None) -> AbstractValue | None:
+    def read(self, value: Value, layer: LayerOps | None, user: Op | None = None) -> AbstractValue | None:
         if isinstance(value, Literal):
             return self.reference.intern(literal_tensor(value, user))
-        rest = self.reference.rest
+        rest = self.cut.rest
         known, source, target = self.facts[value], self.layers[value] or rest, layer or rest
         return known if source is target else self.reference.move(known, source, target)
 
     def compute(self, op: Op) -> None:
         """A step that needs a weight is about the layer of its module, if all its operands have facts there."""
         facts, layers = self.facts, self.layers
-        layer: Layer | None = self.reference.by_module.get(op.origin.module, self.reference.rest)
+        layer: LayerOps | None = self.cut.by_module.get(op.origin.module, self.cut.rest)
         if {layers[value] for value in op.operands if value in layers} == {layer}:
             operands = [*map(facts.get, op.operands)]
         else:
@@ -120,7 +122,7 @@ class _Walker:
         for value, known in zip(op.results, results):
             facts[value], layers[value] = known, layer
 
-    def move_operands(self, op: Op, wanted: Layer | None) -> tuple[Layer | None, list[AbstractValue | None]]:
+    def move_operands(self, op: Op, wanted: LayerOps | None) -> tuple[LayerOps | None, list[AbstractValue | None]]:
         own = [layer for layer in map(self.layers.get, op.operands) if layer]
         for layer in (wanted, *own) if own else [None]:
             operands = [self.read(value, layer) for value in op.operands if type(value) is not Literal]
@@ -168,7 +170,7 @@ class _Transport(FactTransport):
         return self._found[key]
 
 
-def _common_layer(payloads: Iterable[Payload]) -> Layer | None:
+def _common_layer(payloads: Iterable[Payload]) -> LayerOps | None:
     layers = {payload.layer for payload in payloads}
     if len(layers) > 1:
         raise NotByLayer

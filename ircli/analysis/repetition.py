@@ -1,0 +1,106 @@
+"""Cuts a program of any phases into its layers, and leaves out those that repeat others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import cached_property
+from itertools import count
+
+from ircli.analysis.layers import find_layers
+from ircli.ir import Literal, Op, Program, Value
+
+
+class LayerOps:
+    """The ops of one layer in all phases, or the rest of a program. `args` are what they read from outside."""
+
+    def __init__(self) -> None:
+        self.ops: list[Op] = []
+        self.args: dict[Value, None] = {}
+
+    @cached_property
+    def values(self) -> list[Value]:
+        """In layers of one structure, those at one index correspond."""
+        return [*self.args, *[value for op in self.ops for value in op.results]]
+
+    @cached_property
+    def numbers(self) -> dict[Value, int]:
+        return dict(zip(self.values, count()))
+
+    def structure(self, describe: Callable[[Op], Hashable]) -> Hashable:
+        """What each op is, and how they are wired."""
+        wiring = map(self.numbers.get, [value for op in self.ops for value in op.operands])
+        return tuple(map(describe, self.ops)), tuple(wiring), len(self.args)
+
+
+class Cut:
+    """For a program without regions. `homes` has the layer that makes each value, or alone reads each input.
+
+    Forward ops go by their place, and others by their module. What needs no weight is in no layer, since one mask or
+    table of positions may serve all.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.rest = program, LayerOps()
+        self.layers: list[LayerOps] = []
+        self.homes: dict[Value, LayerOps] = {}
+        placed: dict[Op, LayerOps] = {}
+        modules: dict[str, LayerOps] = {"": self.rest}
+        for found in find_layers(program):
+            self.layers.append(layer := LayerOps())
+            for op in program.ops[found.ops.start : found.ops.stop]:
+                if op.origin.phase == "forward":
+                    placed[op] = layer
+                    modules[op.origin.module] = layer if modules.get(op.origin.module, layer) is layer else self.rest
+        self.by_module = modules
+        self._sort(placed)
+
+    def _sort(self, placed: dict[Op, LayerOps]) -> None:
+        homes, rest, readers = self.homes, self.rest, dict[Value, LayerOps]()
+        heavy = {entry.value for entry in self.program.inputs if entry.is_weight}
+        for op in self.program.ops:
+            layer = rest
+            if not heavy.isdisjoint(op.operands):
+                heavy.update(op.results)
+                layer = placed.get(op) or self.by_module.get(op.origin.module, rest)
+                if op.kind.is_reshard and op not in placed:  # a plan may ask for it anywhere
+                    layer = homes.get(op.operands[0], layer)
+            layer.ops.append(op)
+            for value in op.operands:
+                if homes.get(value) is not layer and type(value) is not Literal:
+                    layer.args[value] = None
+                    readers[value] = layer if readers.get(value, layer) is layer else rest
+            for value in op.results:
+                homes[value] = layer
+        for entry in self.program.inputs:
+            homes[entry.value] = readers.get(entry.value, rest)
+            homes[entry.value].args[entry.value] = None
+
+    def drop(self, runs: Sequence[range]) -> Program | None:
+        """The program without some runs of layers, and without their inputs and outputs, if it can be joined up again.
+
+        The last of each run has the structure of the layer before the run, which takes its place.
+        """
+        dropped: set[LayerOps] = set()
+        joins: dict[Value, Value] = {}
+        for run in runs:
+            before, last = self.layers[run.start - 1], self.layers[run[-1]]
+            dropped.update(self.layers[run.start : run.stop])
+            pairs = list(zip(before.values, last.values, strict=True))
+            joins |= {theirs: ours for ours, theirs in pairs if self.homes[theirs] is last}
+            joins |= {ours: theirs for ours, theirs in pairs if self.homes[ours] is self.layers[run.start]}
+        return self._without(dropped, joins)
+
+    def _without(self, dropped: Collection[LayerOps], joins: dict[Value, Value]) -> Program | None:
+        program, homes = self.program, self.homes
+        gone = {op for layer in dropped for op in layer.ops}
+        inputs = tuple(entry for entry in program.inputs if homes[entry.value] not in dropped)
+        defined, ops = {entry.value for entry in inputs}, []
+        for op in program.ops:
+            if op not in gone:
+                operands = tuple([joins.get(value, value) for value in op.operands])
+                if not all(value in defined or type(value) is Literal for value in operands):
+                    return None
+                defined.update(op.results)
+                ops.append(op if operands == op.operands else op.with_operands(operands))
+        outputs = [output for output in program.outputs if homes.get(output.value) not in dropped]
+        return program.replace(inputs=inputs, ops=tuple(ops), outputs=tuple(outputs))
