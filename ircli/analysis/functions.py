@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
+from itertools import count
+
 from ircli.ir import Block, Op, Program, Value
 from ircli.ops.scheduling import call, function
 
@@ -19,3 +22,13 @@ class Functions:
         if op.kind is call:
             return (*op.operands, *self._captures[op.attrs["function"]])
         return () if op.kind is function else op.reads()
+
+    def structure(self, op: Op, describe: Callable[[Op], Hashable]) -> Hashable:
+        """What the ops of a call are, and how they are wired. Stages that hold as many layers have the same."""
+        body = self.body(op)
+        if any(inner.regions for inner in body.ops):
+            return body
+        results = [value for inner in body.ops for value in inner.results]
+        numbers = dict(zip([*body.args, *self._captures[op.attrs["function"]], *results], count()))
+        reads = [*[value for inner in body.ops for value in inner.operands], *body.yields]
+        return tuple(map(describe, body.ops)), tuple(map(numbers.get, reads)), len(body.args), len(body.yields)

@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 
 from ircli.analysis.aliasing import find_overwriting, nbytes, viewed_operands
 from ircli.analysis.functions import Functions
 from ircli.analysis.trip_counts import TripCounts
+from ircli.comm.matching import communicator
 from ircli.comm.received_bytes import received_bytes
 from ircli.cost.cluster import Cluster
 from ircli.cost.flops import flops_of, is_attention, product_dtype
 from ircli.cost.fusion import Fused, fuse
 from ircli.cost.timeline import Timeline, peers
 from ircli.ir import Block, Op, Program
+from ircli.ir.signatures import signature_of
 from ircli.ops.attention import causal_share
-from ircli.ops.collectives import is_asynchronous
+from ircli.ops.collectives import is_asynchronous, wait
 from ircli.ops.indexing import update_slice
 from ircli.ops.scheduling import call, function
 from ircli.ops.shape import concat
 
 
 class Durations:
-    """The seconds of the ops of one rank program."""
+    """The seconds of the ops of one rank program. Programs may share `calls`, to time like functions once."""
 
-    def __init__(self, program: Program, cluster: Cluster) -> None:
+    def __init__(self, program: Program, cluster: Cluster, calls: dict[Hashable, float] | None = None) -> None:
         self.rank = program.rank or 0
         self.cluster = cluster
         self.functions = Functions(program)
@@ -33,9 +35,23 @@ class Durations:
         self._overwriting = cache(lambda: find_overwriting(program))
         self._link = cache(self._link_time)
         self._seconds: dict[Op | str, float] = {}
+        self._calls = {} if calls is None else calls
         self._fused: dict[Op, Fused] = {}
-        for block in (program.body(), *(region for op in program.walk() for region in op.regions)):
-            self._fused |= fuse(block.ops, block.yields, self.functions)
+        self._unfused = {op.attrs["name"] for op in program.ops if op.kind is function}
+        self._fuse(program.body())
+
+    def _fuse(self, block: Block) -> None:
+        self._fused |= fuse(block.ops, block.yields, self.functions)
+        for op in block.ops:
+            for region in () if op.kind is function else op.regions:
+                self._fuse(region)
+
+    def enter(self, op: Op) -> Block:
+        """The body of a call, whose ops can then be timed."""
+        if op.attrs["function"] in self._unfused:
+            self._unfused.remove(op.attrs["function"])
+            self._fuse(self.functions.body(op))
+        return self.functions.body(op)
 
     def along(self, ops: Sequence[Op]) -> Iterator[float]:
         """Each op's time, with the wait for the host, which launches kernels in order and runs ahead if it can."""
@@ -58,13 +74,29 @@ class Durations:
     def _time(self, op: Op) -> float:
         """A branch takes as long as its slower side, and a loop of unknown length runs once."""
         if op.kind is call:
-            return self._alone(self.functions.body(op))
+            return self._call(op)
         if op.kind is function:
             return 0
         if op.regions:
             trips = self._trip_counts().of(op) if op.loops else 1
             return max(map(self._alone, op.regions)) * (1 if trips is None else trips)
         return self._communication(op) if op.kind.communicates else self._computation(op)
+
+    def _call(self, op: Op) -> float:
+        streams: dict[Hashable, int] = {}
+
+        def describe(inner: Op) -> Hashable:
+            if not inner.kind.communicates:
+                overwrites = inner.kind in (concat, update_slice) and inner.results[0] in self._overwriting()
+                return inner.signature or signature_of(inner), overwrites
+            if not (inner.kind.is_collective or inner.kind is wait):
+                return inner
+            stream = None if inner.kind is wait else streams.setdefault(communicator(inner), len(streams))
+            return inner.kind, is_asynchronous(inner), stream, self._communication(inner), nbytes(*inner.results)
+
+        if (key := self.functions.structure(op, describe)) not in self._calls:
+            self._calls[key] = self._alone(self.enter(op))
+        return self._calls[key]
 
     def _computation(self, op: Op) -> float:
         """Its flops or its reading and writing of memory, whichever takes longer."""

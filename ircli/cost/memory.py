@@ -18,6 +18,7 @@ from ircli.cost.ledger import Buffer, CallEffect, Ledger, Split, Tensor, describ
 from ircli.cost.memory_roles import Roles
 from ircli.ir import Block, Op, Program, StackType, Value
 from ircli.ir.rewriting.uses import last_uses
+from ircli.ir.signatures import signature_of
 from ircli.ops.collectives import completes, is_asynchronous, wait
 from ircli.ops.control import stack_pop
 from ircli.ops.scheduling import call, function
@@ -45,8 +46,12 @@ class Memory(NamedTuple):
         return sum(self.split)
 
 
-def memory_of(program: Program) -> Memory:
-    return _Walk(program).run()
+Effects = dict[Hashable, dict[Hashable, CallEffect]]  # by the structure of a function, and then by what it is given
+
+
+def memory_of(program: Program, effects: Effects | None = None) -> Memory:
+    """Programs that are given the same `effects` follow functions that are alike once among them."""
+    return _Walk(program, {} if effects is None else effects).run()
 
 
 _Scope = dict[Value, Buffer]
@@ -54,7 +59,8 @@ _InFlight = tuple[Op, list[Buffer]]
 
 
 class _Walk:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, effects: Effects | None) -> None:
+        """Without `effects`, functions share none, so that each tensor that is listed has its own name."""
         self.program = program
         self.functions = Functions(program)
         self.roles = Roles(program, self.functions)
@@ -63,7 +69,8 @@ class _Walk:
         self.ledger = Ledger()
         self.in_flight: list[_InFlight] = []
         self.unknown_loops: dict[Op, None] = {}
-        self._effects: dict[Hashable, CallEffect] = {}
+        self._all_effects = effects
+        self._effects: dict[str, dict[Hashable, CallEffect]] = {}
         self._trip_counts = cache(lambda: TripCounts(program))
         self._last_uses: dict[tuple[int, bool], list[list[Value]]] = {}
 
@@ -79,7 +86,7 @@ class _Walk:
             levels.append(Level(ledger.mark_split, at, ledger.split))
             if ledger.mark > sum(peak):
                 peak, peak_index = ledger.mark_split, index
-        list_tensors = cache(lambda: _Walk(self.program).list_tensors(peak_index))
+        list_tensors = cache(lambda: _Walk(self.program, None).list_tensors(peak_index))
         return Memory(peak, list_tensors, inputs, levels, list(self.unknown_loops))
 
     def start(self) -> _Scope:
@@ -156,16 +163,25 @@ class _Walk:
         held = _hold_all(reads, scope)
         self.drop(dying, scope)
         given, ledger, is_alone = reach(held), self.ledger, not self.in_flight
-        key = op.attrs["function"], describe(held, given)
-        if is_alone and key in self._effects:
-            results = self._effects[key].repeat(ledger, given)
+        effects, key = self.effects_of(op), describe(held, given)
+        if is_alone and key in effects:
+            results = effects[key].repeat(ledger, given)
         else:
             start, before = ledger.now, ledger.split
             results = self.follow(body, dict(zip([*body.args, *reads[len(op.operands) :]], held)))
             if is_alone and not self.in_flight:
-                self._effects[key] = CallEffect(ledger, start, before, given, results)
+                effects[key] = CallEffect(ledger, start, before, given, results)
         scope.update(zip(op.results, results))
         self.drop(dying, scope)
+
+    def effects_of(self, op: Op) -> dict[Hashable, CallEffect]:
+        if (name := op.attrs["function"]) not in self._effects:
+            results = [value for inner in self.functions.body(op).ops for value in inner.results]
+            marked = (self.overwriting, self.in_place, *self.roles.marked)
+            marks = (tuple(map(values.__contains__, results)) if values else () for values in marked)
+            key = self.functions.structure(op, _describe_op), *marks
+            self._effects[name] = {} if self._all_effects is None else self._all_effects.setdefault(key, {})
+        return self._effects[name]
 
     def follow(self, body: Block, scope: _Scope) -> list[Buffer]:
         """Takes over the `scope`, which has all that a function's body reads."""
@@ -212,6 +228,14 @@ class _Walk:
                 break
         self.ledger.release([condition])
         return carried
+
+
+def _describe_op(op: Op) -> Hashable:
+    """With whom an op communicates takes no memory."""
+    if not op.kind.communicates:
+        return op.signature or signature_of(op), op.origin.phase
+    types = [value.type for value in op.operands + op.results]
+    return op.kind, op.origin.phase, is_asynchronous(op), op.attrs["comm"], *types
 
 
 def _stacks(loop: Op, carried: Sequence[Buffer]) -> list[Buffer]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ircli.analysis.aliasing import viewed_operands
 from ircli.analysis.functions import Functions
@@ -34,6 +34,11 @@ class Roles:
         self._gradients = self._read_by_optimizer - stepped
         self._gradients.update(output.value for output in program.outputs if output.name.endswith(".grad"))
         self._trace_back(program.ops)
+
+    @property
+    def marked(self) -> tuple[Collection[Value], ...]:
+        """The results whose role depends on more than their op and its operands."""
+        return self._gradients, self._kv_cache.written
 
     def of_input(self, entry: Input) -> str:
         if entry.value in self._kv_cache.inputs:

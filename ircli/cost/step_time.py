@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from ircli.cost.cluster import Cluster
@@ -11,6 +11,7 @@ from ircli.cost.flops import flops_of, model_flops_of, product_dtype
 from ircli.cost.op_counts import Tally
 from ircli.cost.timeline import Lane, StandIn, Step, Timeline
 from ircli.ir import Program
+from ircli.ops.scheduling import call
 
 ASSUMPTIONS = (
     "matrix products, attention, memory and links reach the shares of their peak rates that the cluster states",
@@ -43,7 +44,8 @@ def estimate_step(
     programs: Sequence[Program], stand_in: StandIn, cluster: Cluster, lowered: Program | None
 ) -> Estimate | None:
     """None if the ranks wait for each other. Without their `lowered` source, repeated products count as the model's."""
-    durations = [Durations(program, cluster) for program in programs]
+    calls: dict[Hashable, float] = {}
+    durations = [Durations(program, cluster, calls) for program in programs]
     if (step := simulate_step(programs, durations, stand_in)) is None:
         return None
     if lowered:
@@ -71,6 +73,9 @@ def _ideal_time(program: Program, cluster: Cluster) -> float:
 
 def _spending(program: Program, durations: Durations, step_time: float) -> Spending:
     products = other_ops = collectives = 0.0
+    for op in program.ops:
+        if op.kind is call:
+            durations.enter(op)
     for op, each, times, _ in Tally(program, lambda op: durations.of(op) if holds_up(op) else None).charges:
         if op.kind.communicates:
             collectives += each * times

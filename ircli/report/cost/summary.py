@@ -14,7 +14,7 @@ from ircli.cost.captured_memory import captured_memory, has_allocations
 from ircli.cost.captured_step import choose_step, cut_step
 from ircli.cost.cluster import Cluster
 from ircli.cost.flops import flops_of
-from ircli.cost.memory import Memory, memory_of
+from ircli.cost.memory import Effects, Memory, memory_of
 from ircli.cost.memory_roles import by_role
 from ircli.cost.op_counts import Amount, Tally, total_charge
 from ircli.cost.step_time import Estimate, estimate_step
@@ -83,6 +83,7 @@ class CostSummary:
         self._lints: dict[Hashable, Lint] = {}
         self._products: set[str] = set()
         self._routes = False
+        self._effects: Effects = {}
         self.captured_step = choose_step(programs)
         for program in sorted(programs, key=lambda program: program.rank or 0):
             self._add(program)
@@ -97,7 +98,7 @@ class CostSummary:
         recorded, program = program, cut_step(program, None)
         step = cut_step(recorded, self.captured_step) if self.captured_step else program
         traffic, work = traffic_of(program, self._meshes), Tally(program, lambda op: flops_of(op) or None)
-        memory = memory_of(program) if step is recorded else captured_memory(recorded, step)
+        memory = memory_of(program, self._effects) if step is recorded else captured_memory(recorded, step)
         figures = Figures(traffic.recv_bytes, round(total_charge(work.charges)), memory.peak)
         rows = group_rows(traffic.collectives)
         self.costs[rank] = RankCost(program, step, figures, traffic.collectives, rows, memory)

@@ -189,9 +189,8 @@ class _Schedule:
 
 
 def _leaves_class(op: Op) -> bool:
-    return op.kind.communicates and not (
-        op.kind.is_collective and len(op.attrs["group"]) == 1 and not is_asynchronous(op)
-    )
+    is_within = op.kind.is_collective and len(op.attrs["group"]) == 1 and not is_asynchronous(op)
+    return op.kind.communicates and not is_within
 
 
 class _Meetings:
