@@ -41,7 +41,6 @@ from ircli.pipeline import Pass
 from ircli.support.errors import InputError, suggest
 from ircli.support.warning_policy import warn
 
-from ._lib.autodiff import ReverseMode
 from ._lib.preconditions import plan_location, require_pure_program
 
 
@@ -83,6 +82,8 @@ class Backward(Pass):
 
 def _differentiate(builder: Builder, ops: Sequence[Op], loss: Value, trained: Sequence[Input]) -> dict[PortKey, Sym]:
     """The gradient of each parameter that the loss depends on, summed over the inputs that are the same tensor."""
+    from ._lib.autodiff import ReverseMode
+
     gradients = ReverseMode(builder, {entry.value for entry in trained}).loss_gradients(ops, loss)
     by_name: dict[PortKey, Sym] = {}
     for entry in trained:

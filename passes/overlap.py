@@ -25,17 +25,10 @@ After:
 
 from __future__ import annotations
 
-from ircli.analysis.activations import Activations
-from ircli.analysis.layers import find_layers
 from ircli.ir import Program
-from ircli.ir.rewriting.calls import inline_calls
-from ircli.ops.scheduling import call
-from ircli.ops.structure import mesh_all_gather
 from ircli.pipeline import Pass
 
 from ._lib.preconditions import no_effect_error, require_lowered
-from ._overlap.calls import move_into_calls
-from ._overlap.windows import Windows, overlap_collectives
 
 
 class Overlap(Pass):
@@ -47,19 +40,7 @@ class Overlap(Pass):
         require_lowered(program)
         if all(op.origin.phase != "backward" for op in program.walk()):
             raise no_effect_error(program, "train.overlap", "the program has no backward pass", "set train.loss")
-        program = move_into_calls(program)
-        return overlap_collectives(program, _one_layer(program)).replace(plan=program.plan.without_train("overlap"))
+        from ._overlap.calls import move_into_calls
+        from ._overlap.windows import overlap_collectives
 
-
-def _one_layer(program: Program) -> Windows:
-    """How many weights a repeated layer gathers, and how many it trains. Without layers, one weight stands for one."""
-    first = (op for op in program.ops if op.kind is not call or not op.attrs["micro_batch"])
-    program = inline_calls(program.replace(ops=tuple(first), outputs=()))
-    weights = Activations(program).weights
-    trained = {entry.value for entry in program.inputs if entry.is_trained}
-    gathers = reductions = 1
-    for layer in find_layers(program):
-        ops = program.ops[layer.ops.start : layer.ops.stop]
-        gathers = max(gathers, sum(op.kind is mesh_all_gather and op.operands[0] in weights for op in ops))
-        reductions = max(reductions, len(trained & {weights.get(value) for op in ops for value in op.operands}))
-    return Windows(gathers, reductions)
+        return overlap_collectives(move_into_calls(program)).replace(plan=program.plan.without_train("overlap"))

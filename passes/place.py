@@ -28,10 +28,7 @@ from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.pipeline import Pass
 from ircli.sharding.propagation.placement import place
 
-from ._lib.activations import constrain_activations
-from ._lib.merged_batch import unmerge_batch
 from ._lib.preconditions import require_placeable
-from ._lib.stages import assign_stages
 
 
 class Place(Pass):
@@ -41,13 +38,19 @@ class Place(Pass):
         require_placeable(program)
         program = unpack_vectors(program)
         if program.plan.train.micro_batches > 1:
+            from ._lib.merged_batch import unmerge_batch
+
             program = unmerge_batch(program)
         if "parallel" in program.plan.given:
             from ircli.sharding.roles import assign_roles
 
             program, _ = assign_roles(program)
         if program.plan.activations:
+            from ._lib.activations import constrain_activations
+
             program = constrain_activations(program)
         if program.plan.stages:
+            from ._lib.stages import assign_stages
+
             program = assign_stages(program, program.plan.stages)
         return place(program).replace(plan=program.plan.without("activations", "stages"))

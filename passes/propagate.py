@@ -32,12 +32,13 @@ from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.pipeline import Pass
 from ircli.sharding.propagation.chains import remove_reshards
 from ircli.sharding.propagation.graph import LayoutGraph
-from ircli.sharding.propagation.layers import shorten
 from ircli.sharding.propagation.placement import place
 from ircli.sharding.propagation.search import moved_bytes, refine
 
 from ._lib.preconditions import require_manual_axes, require_placeable
 from .zero import require_carried_out
+
+MANY_OPS = 2000  # in fewer, it is as quick to search all layers as to find their kinds
 
 
 class Propagate(Pass):
@@ -48,8 +49,11 @@ class Propagate(Pass):
         require_carried_out(program)
         require_manual_axes(program, Varying(program))
         placed = place(remove_dead_ops(unpack_vectors(program)))
-        if (short := shorten(placed)) and (graph := _choose_graph(short.program)) and not graph.halos:
-            return _Annotator(_take_apart_alike(placed, graph, short.like), graph, short.like).run()
+        if len(placed.ops) >= MANY_OPS:
+            from ircli.sharding.propagation.layers import shorten
+
+            if (short := shorten(placed)) and not (graph := _choose_graph(short.program)).halos:
+                return _Annotator(_take_apart_alike(placed, graph, short.like), graph, short.like).run()
         graph = _choose_graph(placed)
         return _Annotator(graph.program, graph, {}).run()
 

@@ -31,7 +31,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from ircli.analysis.activations import Activations
-from ircli.analysis.layers import find_layers
 from ircli.formats.plan.patterns import recompute_policies
 from ircli.ir import Op, Program, Rewriter, walk
 from ircli.ir.rewriting.rewriter import clone_ops, live_ops, remove_dead_ops
@@ -54,6 +53,8 @@ class Recompute(Pass):
         if all(op.origin.phase != "backward" for op in program.ops):
             why, hint = "the program has no backward pass", "set train.loss, and run `backward` first"
             raise no_effect_error(program, "train.recompute", why, hint)
+        from ircli.analysis.layers import find_layers
+
         policies = recompute_policies(program, entries)
         forward = program.replace(ops=tuple(op for op in program.ops if op.origin.phase == "forward"))
         calls = ModuleCalls(forward.ops).find(*(entry for entry in entries if entry not in policies))

@@ -25,6 +25,7 @@ from ircli.cli.options import (
 from ircli.cli.origins import apply_origins_option, origins_option
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
 from ircli.formats import form_of, member_writers
+from ircli.formats.native.text.printer import Printed
 from ircli.formats.origins import strip_origins
 from ircli.formats.rank_folders import REPORT_FILE, write_programs, write_ranks, write_report
 from ircli.formats.signature import sign_text
@@ -130,13 +131,14 @@ def _collect_ranks(
 ) -> dict[int, Callable[[], str]]:
     """What writes each rank, in order; the report gets them too. With `expand`, a class gives all its members."""
     writers: dict[int, Callable[[], str]] = {}
+    printed: Printed = {}
     for index, stages in enumerate(runs, rank or 0):
         result = prepare(stages[-1].program)
         number = result.rank or index
         if report:
             report.add(number, stages)
-        if expand and result.stands_for:
-            writers |= member_writers(result, form)
+        if expand and result.rank is not None:
+            writers |= member_writers(result, form, printed)
         else:
             writers[number] = partial(ircli.write, result, form)
     return dict(sorted(writers.items()))

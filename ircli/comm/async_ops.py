@@ -14,6 +14,7 @@ from ircli.comm.posted import PostedOp
 from ircli.ir import Block, Op, Origin, Program, Value, walk
 from ircli.ir.rewriting.calls import inline_calls
 from ircli.ops.collectives import completes, is_asynchronous, wait
+from ircli.ops.scheduling import call
 
 _NO_COMM = wait.bind({}, 0)
 
@@ -43,9 +44,25 @@ def body_of(program: Program, keep_calls: bool = False) -> Block:
 
     Calls are inlined, unless the caller can follow them and nothing runs beside them.
     """
-    if not keep_calls or any(map(is_asynchronous, program.walk())):
+    if not keep_calls or not waits_between_calls(program.ops):
         program = inline_calls(program)
     return program.body() if program.rank is None else _split_asynchronous(program, program.body())
+
+
+def waits_between_calls(ops: Iterable[Op]) -> bool:
+    """Whether each asynchronous op is a collective, and is waited for before any call or region, or its block's end."""
+    in_progress: list[Op] = []
+    for op in ops:
+        if op.kind is wait:
+            in_progress = [started for started in in_progress if not completes(op, started)]
+        elif op.regions or op.kind is call:
+            if in_progress or not all(waits_between_calls(region.ops) for region in op.regions):
+                return False
+        elif op.kind.communicates and is_asynchronous(op):
+            if not op.kind.is_collective or op.attrs["backend"]:
+                return False
+            in_progress.append(op)
+    return not in_progress
 
 
 def _split_asynchronous(program: Program, body: Block) -> Block:

@@ -32,7 +32,7 @@ def world_faults(programs: Sequence[Program]) -> Iterator[RankFault]:
         yield RankFault("not-a-rank", message, [], file_of(unranked[0]), "give it `rank` and `world`, or partition it")
     else:
         yield from _missing_or_duplicate_ranks(programs)
-        groups: set[int] = set()
+        groups: dict[int, Sequence[int]] = {}
         for program in programs:
             yield from unknown_rank_faults(program, groups)
             yield from _distributed_leftovers(program)
@@ -55,14 +55,14 @@ def _missing_or_duplicate_ranks(programs: Sequence[Program]) -> Iterator[RankFau
         yield RankFault("missing-rank", message, missing, file_of(first), "`partition --all-ranks` writes them all")
 
 
-def unknown_rank_faults(program: Program, checked: set[int]) -> Iterator[RankFault]:
-    """`checked` has the ids of the groups that are known to be right. A large one is shared by all its members."""
+def unknown_rank_faults(program: Program, checked: dict[int, Sequence[int]]) -> Iterator[RankFault]:
+    """`checked` has the groups that are known to be right, by identity: a large one is shared by all its members."""
     rank, world = rank_of(program), program.world
 
     def is_in_world(ranks: Sequence[int]) -> bool:
         if id(ranks) not in checked and ranks and not 0 <= min(ranks) <= max(ranks) < world:
             return False
-        checked.update([id(ranks)] if type(ranks) is tuple else ())  # a list is made anew, and its id used again
+        checked[id(ranks)] = ranks
         return True
 
     for op in program.walk():

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import ircli.ops  # noqa: F401
 from ircli.formats.detect import parse_all
 from ircli.formats.native.assembler import IllFormedRank
-from ircli.formats.native.text import Printer
+from ircli.formats.native.text.printer import Printed, Printer
 from ircli.formats.options import NO_OPTIONS, ReadOptions
 from ircli.formats.plan.apply import apply_plan
 from ircli.ir import Program
@@ -44,16 +44,18 @@ def write(program: Program, form: str = "text", *, origins: bool = True) -> str:
     return write_yaml(program, origins)
 
 
-def member_writers(first: Program, form: str) -> dict[int, Callable[[], str]]:
+def member_writers(first: Program, form: str, printed: Printed | None = None) -> dict[int, Callable[[], str]]:
     """For each rank that a program stands for, what writes that rank's own. Common lines are made once."""
-    printer = Printer(first, origins=True)
-    shared = cache(lambda: {op: printer.line(op) for op in first.walk() if not op.regions and not op.kind.communicates})
+    shared = {} if printed is None else printed
 
     @report_progress("write")
     def text(steps: Sequence[int]) -> str:
-        program = class_member(first, steps)
+        program = class_member(first, steps) if steps else first
         advance_progress()
-        return Printer(program, True, shared()).text() if form == "text" else write(program, form)
+        if form != "text":
+            return write(program, form)
+        # Members add lines of their own, which nothing would read again.
+        return Printer(program, True, dict(shared) if any(steps) else shared).text()
 
     return {rank_at(first, steps): partial(text, steps) for steps in coordinates(first.stands_for)}
 

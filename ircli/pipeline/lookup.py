@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from functools import cache
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
@@ -22,6 +23,7 @@ def _find_folder(package: str) -> Path:
     return Path(importlib.import_module(package).__path__[0])
 
 
+@cache
 def _built_in_passes() -> list[str]:
     return [path.stem.replace("_", "-") for path in _find_folder("ircli.passes").glob("[!_]*.py")]
 

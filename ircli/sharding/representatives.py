@@ -29,7 +29,8 @@ class Representatives(NamedTuple):
 def choose_representatives(lowered: Program, alike: bool) -> Representatives:
     """`lowered` is the last program that all ranks share. Unless the passes treat ranks `alike`, each is costed."""
     world = lowered.count_ranks()
-    if world <= _FEW_RANKS or not alike or lowered.named_meshes():
+    shapes = {tuple(mesh.sizes.values()) for mesh in lowered.named_meshes()}
+    if world <= _FEW_RANKS or not alike or len(shapes) > 1:
         return Representatives.each(range(world))
     asymmetries = list(find_asymmetries(lowered))
     classes = group_ranks(lowered, uniform_axes(lowered, asymmetries))

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from ircli.analysis.activations import Activations
 from ircli.analysis.batch_rows import crosses_meshes
+from ircli.analysis.layers import find_layers
 from ircli.ir import Attrs, Op, Program, Value
+from ircli.ir.rewriting.calls import inline_calls
 from ircli.ir.rewriting.rewriter import builder_for
-from ircli.ops.scheduling import function
+from ircli.ops.scheduling import call, function
 from ircli.ops.structure import mesh_all_gather, mesh_all_reduce, mesh_reduce_scatter, mesh_wait
 
 REDUCTIONS = (mesh_all_reduce, mesh_reduce_scatter)
@@ -23,8 +25,22 @@ class Windows(NamedTuple):
     reductions: int
 
 
-def overlap_collectives(program: Program, windows: Windows) -> Program:
-    return _Overlapper(program, windows).run()
+def overlap_collectives(program: Program) -> Program:
+    return _Overlapper(program, _one_layer(program)).run()
+
+
+def _one_layer(program: Program) -> Windows:
+    """How many weights a repeated layer gathers, and how many it trains. Without layers, one weight stands for one."""
+    first = (op for op in program.ops if op.kind is not call or not op.attrs["micro_batch"])
+    program = inline_calls(program.replace(ops=tuple(first), outputs=()))
+    weights = Activations(program).weights
+    trained = {entry.value for entry in program.inputs if entry.is_trained}
+    gathers = reductions = 1
+    for layer in find_layers(program):
+        ops = program.ops[layer.ops.start : layer.ops.stop]
+        gathers = max(gathers, sum(op.kind is mesh_all_gather and op.operands[0] in weights for op in ops))
+        reductions = max(reductions, len(trained & {weights.get(value) for op in ops for value in op.operands}))
+    return Windows(gathers, reductions)
 
 
 class _Overlapper:

@@ -19,6 +19,7 @@ from ircli.ir import Op, Program, Rewriter, Shape, TensorType, Value, rule_of
 from ircli.ir.attrs import as_tuple
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ir.rewriting.uses import users_of
+from ircli.ir.signatures import once_per_signature
 from ircli.ops.attention import attention
 from ircli.ops.contraction import einsum, linear, matmul, subscripts
 from ircli.ops.creation import full
@@ -41,13 +42,14 @@ def unmerge_dims(program: Program) -> Program:
     return program
 
 
+@once_per_signature
 def _label_dims(op: Op) -> Labels | None:
     """Dimensions with one label are the same, or broadcast. The op means the same with several in their place.
 
     That does not hold for a dimension whose label is None.
     """
     kind, attrs, tensors = op.kind, op.attrs, op.operands + op.results
-    if op.regions or any(type(value.type) is not TensorType for value in tensors):
+    if kind.regions or any(type(value.type) is not TensorType for value in tensors):
         return None
     ndims = [len(value.shape) for value in tensors]
     first, last = ndims[0], ndims[-1]

@@ -16,8 +16,6 @@ from ircli.ir import Layout, Literal, Mesh, Op, Program, Value
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ir.signatures import once_per_signature
 
-_FEWEST_OPS = 2000  # in fewer, all layers are searched as quickly
-
 
 class Shortened(NamedTuple):
     """`like` has, for each value that the `program` lacks, the one whose layout it takes."""
@@ -28,7 +26,7 @@ class Shortened(NamedTuple):
 
 def shorten(program: Program) -> Shortened | None:
     """None if there is little to gain, or if what is left out does not only repeat the rest."""
-    if len(program.ops) < _FEWEST_OPS or program.named_meshes() or any(op.regions for op in program.ops):
+    if program.named_meshes() or any(op.regions for op in program.ops):
         return None
     cut = Cut(program)
     if 2 * len(cut.rest.ops) > len(program.ops):

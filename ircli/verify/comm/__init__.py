@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
+from ircli.comm.async_ops import body_of, waits_between_calls
 from ircli.comm.backends import RULES
 from ircli.comm.faults import describe_context
 from ircli.comm.matching import Message, Network, Run
@@ -59,16 +61,20 @@ def _find_misuses(ranks: Sequence[Program]) -> Iterator[Finding]:
 
 
 def _fixed_order(program: Program) -> list[Op] | None:
-    """All communication of a rank in order, if none of it waits on a condition or runs beside the rank."""
+    """All communication of a rank in order, if none of it waits on a condition.
+
+    In a schedule, collectives may run beside the rank: on its one stream they meet as if they blocked it.
+    """
+    is_in_order = any(op.kind is function for op in program.ops) and _waits_before_reading(program)
     functions: dict[str, list[Op]] = {}
 
     def collect(ops: Sequence[Op]) -> list[Op] | None:
         order: list[Op] = []
         for op in ops:
             if op.kind.communicates:
-                if op.kind is wait or is_asynchronous(op):
+                if not is_in_order and (op.kind is wait or is_asynchronous(op)):
                     return None
-                order.append(op)
+                order += [] if op.kind is wait else [op]
             elif op.kind is call:
                 order += (inside := functions[op.attrs["function"]])
                 functions[op.attrs["function"]] = [each for each in inside if not _meets_nobody(each)]
@@ -81,6 +87,12 @@ def _fixed_order(program: Program) -> list[Op] | None:
         return order
 
     return collect(program.ops)
+
+
+def _waits_before_reading(program: Program) -> bool:
+    with suppress(RankFault):
+        return waits_between_calls(program.ops) and bool(body_of(program, keep_calls=True))
+    return False
 
 
 def _meets_nobody(op: Op) -> bool:

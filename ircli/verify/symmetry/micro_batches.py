@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from ircli.comm.async_ops import waits_between_calls
 from ircli.comm.matching import Message, Network, Run
 from ircli.comm.posted import PostedOp
 from ircli.comm.world import rank_of
@@ -40,7 +41,7 @@ def merge_micro_batches(programs: Sequence[Program]) -> list[Program]:
     if len(numbers) < 2 or numbers != set(range(len(numbers))):
         raise NotUniform
     regions = (op for program in programs for op in program.walk() if op.regions and op.kind is not function)
-    if any(op.communicates for op in regions):
+    if any(op.communicates for op in regions) or not all(waits_between_calls(each.ops) for each in programs):
         raise NotUniform
     schedules = [_Schedule(program, len(numbers)) for program in programs]
     _Meetings(len(numbers)).check(schedules)
@@ -155,14 +156,14 @@ class _Schedule:
                 raise NotUniform
 
     def communication(self) -> Iterator[tuple[Op, Part]]:
-        """Without what a class does among its own members, in a call: that meets its own micro-batch."""
+        """Without what a class does among its own members, who are all at the same op."""
         inside = {name: [op for op in walk(body.ops) if _leaves_class(op)] for name, body in self.bodies.items()}
         for op in self.program.ops:
             batch, role = self.parts.get(op, (None, op))
-            if op.kind is not call and not op.kind.communicates:
+            if op.kind is not call and not _leaves_class(op):
                 continue
             for each in inside[op.attrs["function"]] if op.kind is call else [op]:
-                if each.kind is wait or is_asynchronous(each):
+                if is_asynchronous(each):
                     raise NotUniform
                 yield each, Part(batch, (role, each if op.kind is call else None))
 
@@ -189,7 +190,7 @@ class _Schedule:
 
 
 def _leaves_class(op: Op) -> bool:
-    is_within = op.kind.is_collective and len(op.attrs["group"]) == 1 and not is_asynchronous(op)
+    is_within = op.kind is wait or (op.kind.is_collective and len(op.attrs["group"]) == 1)
     return op.kind.communicates and not is_within
 
 

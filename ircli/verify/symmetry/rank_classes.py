@@ -85,7 +85,7 @@ def ill_formed_members(classes: Sequence[Program], every: bool) -> Iterator[Find
         for steps in product(*(range(axis.size) if every else (0, axis.size - 1) for axis in first.stands_for)):
             try:
                 if any(steps):  # the first is checked as any rank is
-                    yield from map(Finding.of, unknown_rank_faults(_checked_member(first, steps), set()))
+                    yield from map(Finding.of, unknown_rank_faults(_checked_member(first, steps), {}))
             except IllFormed as error:
                 place = error.location or (first.ops[0].location if first.ops else None)
                 yield Finding("ill-formed", error.message, (rank_at(first, steps),), place, error.hint)

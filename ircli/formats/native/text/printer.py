@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
 from typing import Any
 
 from ircli.formats.native import stands_for
@@ -20,6 +20,7 @@ _is_bare_name = re.compile(NAME).fullmatch
 _is_bare_path = re.compile(PATH).fullmatch
 
 
+@lru_cache(maxsize=4096)
 def _name(text: str) -> str:
     return text if _is_bare_name(text) and text not in CONSTANTS else quote_string(text)
 
@@ -49,6 +50,7 @@ def _mesh(mesh: Mesh) -> str:
     return f"({axes})" + (f" ranks({', '.join(map(str, ranks))})" if ranks else "")
 
 
+@lru_cache(maxsize=4096)
 def _shard(shard: Shard | None) -> str:
     if shard is None:
         return ""
@@ -57,12 +59,15 @@ def _shard(shard: Shard | None) -> str:
     return f" piece{place}" + "".join(f" term({reduce}, {term} of {of})" for reduce, term, of in shard.pending)
 
 
+Printed = dict[Op | Input | Output, str]
+
+
 class Printer:
     """Prints a program, or single ops of it. Without `origins`, lines end before the `|`."""
 
-    def __init__(self, program: Program, origins: bool = False, printed: Mapping[Op, str] | None = None) -> None:
-        """`printed` has the lines of ops that this program shares with others."""
-        self.printed = printed or {}
+    def __init__(self, program: Program, origins: bool = False, printed: Printed | None = None) -> None:
+        """Rank programs that share ops and ports may share `printed`, which gathers their lines."""
+        self.printed = {} if printed is None else printed
         self.program = program
         self.origins = origins
         self.facts = Facts(program, _attrs)
@@ -78,10 +83,11 @@ class Printer:
             for name, axis in stands_for.axes_as_data(program).items()
         ]
         lines += [f"  plan {key} = {format_flow(value, _scalar)}" for key, value in program.plan.to_table().items()]
-        lines += map(self.input, program.inputs)
+        printed = self.printed
+        lines += [printed.get(each) or printed.setdefault(each, self.input(each)) for each in program.inputs]
         for op in program.ops:
             lines += self.lines(op, "  ")
-        lines += map(self.output, program.outputs)
+        lines += [printed.get(each) or printed.setdefault(each, self.output(each)) for each in program.outputs]
         first, rest = f"ircli {VERSION}", "\n".join([*lines, "}\n"])
         return sign_text(f"{first}  # ", rest) if self.origins and program.rank is not None else first + rest
 
@@ -97,8 +103,10 @@ class Printer:
         return " ".join([*parts, "{"])
 
     def input(self, entry: Input) -> str:
-        sizes = map(_scalar, self.facts.input_shape(entry))
-        type_ = re.sub(r"(?<=[\[ ])\d+", lambda size: next(sizes), _type(entry.value.type))
+        type_ = _type(entry.value.type)
+        if entry.dims:
+            sizes = map(_scalar, self.facts.input_shape(entry))
+            type_ = re.sub(r"(?<=[\[ ])\d+", lambda size: next(sizes), type_)
         text = f"  {'param' if entry.param else 'input'} {_name(entry.value.name)} : {type_}{_shard(entry.shard)}"
         if entry.name != entry.value.name:
             text += f" name({_name(entry.name)})"
@@ -125,7 +133,10 @@ class Printer:
     def lines(self, op: Op, indent: str = "") -> Iterator[str]:
         """The op with its regions."""
         if not op.regions:
-            yield indent + (self.printed.get(op) or self.line(op))
+            line = self.printed.get(op) or self.line(op)
+            if not op.kind.communicates:  # each rank has its own names for groups
+                self.printed[op] = line
+            yield indent + line
             return
         before, after = self.call(op), self.origin(op.origin)
         for name, region in zip(op.kind.regions, op.regions):
