@@ -32,6 +32,16 @@ class LayerOps:
         return tuple(map(describe, self.ops)), tuple(wiring), len(self.args)
 
 
+class _Modules(dict[str, LayerOps]):
+    """A module in which no forward op stands, such as that of a weight alone, goes with the one around it."""
+
+    def __missing__(self, module: str) -> LayerOps:
+        outer = module
+        while outer not in self:
+            outer = outer.rpartition(".")[0]
+        return self.setdefault(module, self[outer])
+
+
 class Cut:
     """For a program without regions. `homes` has the layer that makes each value, or alone reads each input.
 
@@ -44,14 +54,13 @@ class Cut:
         self.layers: list[LayerOps] = []
         self.homes: dict[Value, LayerOps] = {}
         placed: dict[Op, LayerOps] = {}
-        modules: dict[str, LayerOps] = {"": self.rest}
+        modules = self.by_module = _Modules({"": self.rest})
         for found in find_layers(program):
             self.layers.append(layer := LayerOps())
             for op in program.ops[found.ops.start : found.ops.stop]:
                 if op.origin.phase == "forward":
                     placed[op] = layer
                     modules[op.origin.module] = layer if modules.get(op.origin.module, layer) is layer else self.rest
-        self.by_module = modules
         self._sort(placed)
 
     def _sort(self, placed: dict[Op, LayerOps]) -> None:
@@ -61,7 +70,7 @@ class Cut:
             layer = rest
             if not heavy.isdisjoint(op.operands):
                 heavy.update(op.results)
-                layer = placed.get(op) or self.by_module.get(op.origin.module, rest)
+                layer = placed.get(op) or self.by_module[op.origin.module]
                 if op.kind.is_reshard and op not in placed:  # a plan may ask for it anywhere
                     layer = homes.get(op.operands[0], layer)
             layer.ops.append(op)

@@ -1,14 +1,20 @@
 """What is worked out for one layer is looked up for the others, and must never hide a slip in one of them."""
 
+import random
+from collections import Counter
 from functools import cache
+from itertools import islice
 
 import pytest
+from generators.damage import agrees, mutants
 from helpers import SAMPLES
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import ircli
 from ircli.ir import Literal, lookup, signatures
+from ircli.verify import verify
+from ircli.verify.proof import check_proof
 
 CHECKS = ["structure", "comm", "proof"]
 
@@ -73,5 +79,82 @@ def test_a_slip_in_a_middle_layer_is_found_with_and_without_reuse(slip, layer, c
     assert not verdict.ok
     assert f"layers.{layer}." in str(verdict.findings[0])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(signatures, "_SIGNATURES", Forgetful())
+        patch.setattr(signatures, "_SIGNATURES", Forgetful())  # so each layer is of its own kind too
         assert verdict_on(slip, layer, choice).to_json() == verdict.to_json()
+
+
+STACK = """
+mesh: {pp: 2, dp: 2, tp: 2}
+inputs: {x: {shape: [8, 4], shard: [dp, null]}, bias: {shape: [4]}}
+modules:
+  layer:
+    in: [x, bias]
+    params: {up: {shape: [4, 4], shard: [null, tp]}, down: {shape: [4, 4], shard: [tp, null]}}
+    ops: ["y = add(x, matmul(tanh(matmul(add(x, bias), up)), down))"]
+    yield: [y]
+ops:
+  - {out: h, use: layer, as: layers, in: [x, bias], repeat: 6}
+  - loss = mean(square(h))
+outputs: [loss]
+stages: {axis: pp}
+train: {loss: loss, optimizer: {kind: sgd, lr: 0.5}, clip_norm: 0.01, zero: {stage: 1, axis: dp}, micro_batches: 2}
+"""
+
+
+@cache
+def stack():
+    whole = ircli.parse(STACK)
+    return ircli.meaning(whole), ircli.partition(whole)
+
+
+def is_proved_by_layer(meaning, ranks):
+    is_sound = verify(meaning, ranks, ["structure", "comm"], by_class=False).ok
+    return is_sound and check_proof(meaning, ranks, by_layer=True).status == "passed"
+
+
+def read_from_another_layer(program, rng):
+    """One operand or output is the like value of another layer, on all ranks: the slip that reuse could hide."""
+    ours, theirs = (f"layers.{number}." for number in rng.sample(range(3), 2))
+    ops = [op for op in program.walk() if any(ours in value.name for value in op.operands)]
+    victim = rng.choice([*ops, *(output for output in program.outputs if ours in output.value.name)])
+    name = victim.results[0].name if getattr(victim, "results", None) else getattr(victim, "name", None)
+
+    def damage(rank):
+        values = {value.name: value for value in rank.values()}
+
+        def swap(value):
+            other = values.get(value.name.replace(ours, theirs), value)
+            return other if other.type is value.type else value
+
+        def visit(op):
+            op = op.replace(regions=[region._replace(ops=tuple(map(visit, region.ops))) for region in op.regions])
+            return op.replace(operands=[*map(swap, op.operands)]) if op.results and op.results[0].name == name else op
+
+        outputs = [each._replace(value=swap(each.value)) if each.name == name else each for each in rank.outputs]
+        return rank.replace(ops=tuple(map(visit, rank.ops)), outputs=tuple(outputs))
+
+    return damage
+
+
+def test_a_step_is_proved_by_layer():
+    assert is_proved_by_layer(*stack())
+
+
+@pytest.mark.parametrize("kind", ["another layer's value", "any damage"])
+def test_what_is_proved_by_layer_is_proved_layer_after_layer_and_is_right(kind):
+    (meaning, ranks), rng, counts = stack(), random.Random(0), Counter()
+    swapped = ([*map(read_from_another_layer(ranks[0], rng), ranks)] for _ in range(40))
+    for damaged in islice(mutants(ranks, rng), 25) if kind == "any damage" else swapped:
+        counts[proved := is_proved_by_layer(meaning, damaged)] += 1
+        if proved:
+            assert check_proof(meaning, damaged, by_layer=False).status == "passed"
+            assert agrees(meaning, damaged, seed=0, trials=1)
+    assert counts[False] > counts[True]
+
+
+@pytest.mark.parametrize("layer", range(6))
+def test_ranks_whose_layers_are_alike_do_not_prove_a_program_with_an_odd_one(layer):
+    meaning, ranks = stack()
+    odd = next(op for op in meaning.ops if op.kind.name == "tanh" and op.origin.module == f"layers.{layer}")
+    ops = tuple(op.replace(kind=lookup("sigmoid")) if op is odd else op for op in meaning.ops)
+    assert not is_proved_by_layer(meaning.replace(ops=ops), ranks)

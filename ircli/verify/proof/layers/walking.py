@@ -110,7 +110,7 @@ class _Walker:
     def compute(self, op: Op) -> None:
         """A step that needs a weight is about the layer of its module, if all its operands have facts there."""
         facts, layers = self.facts, self.layers
-        layer: LayerOps | None = self.cut.by_module.get(op.origin.module, self.cut.rest)
+        layer: LayerOps | None = self.cut.by_module[op.origin.module]
         if {layers[value] for value in op.operands if value in layers} == {layer}:
             operands = [*map(facts.get, op.operands)]
         else:
