@@ -52,24 +52,27 @@ class Propagate(Pass):
         if len(placed.ops) >= MANY_OPS:
             from ircli.sharding.propagation.layers import shorten
 
-            if (short := shorten(placed)) and not (graph := _choose_graph(short.program)).halos:
+            short = shorten(placed)
+            if short and not (graph := _choose_graph(short.program, Counter(short.like.values()))).halos:
                 return _Annotator(_take_apart_alike(placed, graph, short.like), graph, short.like).run()
-        graph = _choose_graph(placed)
+        graph = _choose_graph(placed, {})
         return _Annotator(graph.program, graph, {}).run()
 
 
-def _choose_graph(program: Program) -> LayoutGraph:
-    graphs = [plain := _search_layouts(program)]
+def _choose_graph(program: Program, copies: Mapping[Value, int]) -> LayoutGraph:
+    graphs = [plain := _search_layouts(program, copies)]
     # Several users must leave a gather together, so each other way starts afresh.
     if any(node.has_detour() for node in plain.nodes):
-        graphs.append(_search_layouts(program, detours=True))
+        graphs.append(_search_layouts(program, copies, detours=True))
     if plain.could_exchange_halo:
-        graphs.append(_search_layouts(program, detours=True, halos=True))
+        graphs.append(_search_layouts(program, copies, detours=True, halos=True))
     return min(graphs, key=lambda each: moved_bytes(each.nodes)) if graphs[1:] else plain
 
 
-def _search_layouts(program: Program, detours: bool = False, halos: bool = False) -> LayoutGraph:
-    graph = LayoutGraph(program, detours, halos)
+def _search_layouts(
+    program: Program, copies: Mapping[Value, int], detours: bool = False, halos: bool = False
+) -> LayoutGraph:
+    graph = LayoutGraph(program, copies, detours, halos)
     refine(graph.nodes, graph.loop_ends)
     remove_reshards(graph.nodes)
     return graph

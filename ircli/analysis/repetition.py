@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import count
 
 from ircli.analysis.layers import find_layers
-from ircli.ir import Literal, Op, Program, Value
+from ircli.ir import Literal, Mesh, Op, Program, Value
 
 
 class LayerOps:
@@ -113,3 +113,31 @@ class Cut:
                 ops.append(op if operands == op.operands else op.with_operands(operands))
         outputs = [output for output in program.outputs if homes.get(output.value) not in dropped]
         return program.replace(inputs=inputs, ops=tuple(ops), outputs=tuple(outputs))
+
+
+def list_kinds(structures: Sequence[Hashable], meshes: Sequence[Mesh | None]) -> list[Hashable]:
+    """Layers are of one kind if they and their neighbours have the same structures, and share their meshes alike."""
+    numbers: dict[Hashable, int] = {}
+    padded = [None, *(numbers.setdefault(each, len(numbers)) for each in structures), None]
+    places = [None, *meshes, None]
+    return [
+        (*padded[index : index + 3], places[index] is mesh, places[index + 2] is mesh)
+        for index, mesh in enumerate(meshes)
+    ]
+
+
+def find_repeats(kinds: Sequence[Hashable], meshes: Sequence[Mesh | None]) -> Iterator[range]:
+    """Runs of layers of kinds that have been met, without which all others are still of their kinds."""
+    met, index = set[Hashable](), 0
+    while index < len(kinds):
+        met.add(kinds[index])
+        last = index
+        for other in range(index + 1, len(kinds) - 1):
+            if kinds[other] not in met:
+                break
+            following = meshes[other + 1]
+            if kinds[other] == kinds[index] and (meshes[index] is following) == (meshes[other] is following):
+                last = other
+        if last > index:
+            yield range(index + 1, last + 1)
+        index = last + 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 from ircli.analysis.aliasing import find_overwriting, nbytes, viewed_operands
 from ircli.analysis.functions import Functions
@@ -33,7 +33,7 @@ class Durations:
         self.functions = Functions(program)
         self._trip_counts = cache(lambda: TripCounts(program))
         self._overwriting = cache(lambda: find_overwriting(program))
-        self._link = cache(self._link_time)
+        self._link = cache(partial(link_rates, cluster))
         self._seconds: dict[Op | str, float] = {}
         self._calls = {} if calls is None else calls
         self._fused: dict[Op, Fused] = {}
@@ -130,20 +130,6 @@ class Durations:
         latency, bandwidth = self._link(op.attrs.get("group") or (self.rank, *peers(op)[1]), is_ring)
         return latency + float(arriving) / bandwidth
 
-    def _link_time(self, ranks: tuple[int, ...], is_ring: bool) -> tuple[float, float]:
-        """The latency and the bandwidth. A ring through several nodes uses the adapters of its members in a node."""
-        cluster, members = self.cluster, len(set(ranks))
-        inside, between = cluster.inside, cluster.between
-        bandwidth = min(inside.bandwidth, cluster.peer_bandwidth * max(members - 1, 1)) * inside.efficiency
-        per_node = Counter(rank // cluster.devices_per_node for rank in set(ranks))
-        link = inside if len(per_node) == 1 else between
-        if link is between:
-            local = min(per_node.values()) if is_ring else 1
-            adapters = min(local, cluster.adapters) * (1 if local == cluster.devices_per_node else cluster.cross_rail)
-            one = between.bandwidth * between.efficiency
-            bandwidth = max(one, min(one * adapters, inside.bandwidth * inside.efficiency))
-        return link.latency + link.step_latency * (members - 1 if is_ring else 1), bandwidth
-
     def _alone(self, block: Block) -> float:
         """Inside a call or a region, all partners are taken to keep step with this rank."""
         timeline = Timeline(lambda rank: self.rank)
@@ -151,6 +137,21 @@ class Durations:
         step = timeline.run()
         assert step is not None, "one rank alone waits for nobody"
         return step.length
+
+
+def link_rates(cluster: Cluster, ranks: tuple[int, ...], is_ring: bool) -> tuple[float, float]:
+    """The latency and the bandwidth. A ring through several nodes uses the adapters of its members in a node."""
+    members = len(set(ranks))
+    inside, between = cluster.inside, cluster.between
+    bandwidth = min(inside.bandwidth, cluster.peer_bandwidth * max(members - 1, 1)) * inside.efficiency
+    per_node = Counter(rank // cluster.devices_per_node for rank in set(ranks))
+    link = inside if len(per_node) == 1 else between
+    if link is between:
+        local = min(per_node.values()) if is_ring else 1
+        adapters = min(local, cluster.adapters) * (1 if local == cluster.devices_per_node else cluster.cross_rail)
+        one = between.bandwidth * between.efficiency
+        bandwidth = max(one, min(one * adapters, inside.bandwidth * inside.efficiency))
+    return link.latency + link.step_latency * (members - 1 if is_ring else 1), bandwidth
 
 
 def holds_up(op: Op) -> bool:

@@ -30,7 +30,9 @@ def assign_stages(program: Program, stages: Stages) -> Program:
         return program
     heavy = _from_weights(program)
     if stages.starts is None:
-        starts = _balanced_starts(program, heavy, count, where)
+        if not (starts := Balancer(program).find_starts(count)):
+            hint = "use a smaller axis, or fewer chunks"
+            raise InputError(f"the program has too few ops for {count} stages", where, hint)
     else:
         starts = _named_starts(program.ops, stages.starts, count, where)
     meshes = [program.mesh.slice({axis.name: index % axis.size}) for index in range(count)]
@@ -73,36 +75,38 @@ def _named_starts(ops: Sequence[Op], modules: Sequence[str], count: int, where: 
     return starts
 
 
-def _balanced_starts(program: Program, heavy: set[Value], count: int, where: Location) -> list[int]:
-    """Makes the most expensive stage as cheap as can be, splitting between repeated layers if there are enough."""
-    ops = program.ops
-    costs = [0 if heavy.isdisjoint(op.results) else _cost(op) + 1 for op in ops]
-    products = [index for index, cost in enumerate(costs) if cost > 1]
-    placed = [index for index, cost in enumerate(costs) if cost]
-    layers = find_layers(program)
-    around_layers = sorted({end for layer in layers for end in (layer.ops.start, layer.ops.stop)})
-    totals = [0, *accumulate(costs)]
+class Balancer:
+    def __init__(self, program: Program) -> None:
+        heavy = _from_weights(program)
+        costs = [0 if heavy.isdisjoint(op.results) else _cost(op) + 1 for op in program.ops]
+        products = [index for index, cost in enumerate(costs) if cost > 1]
+        placed = [index for index, cost in enumerate(costs) if cost]
+        self.layers, self.totals = find_layers(program), [0, *accumulate(costs)]
+        around_layers = sorted({end for layer in self.layers for end in (layer.ops.start, layer.ops.stop)})
+        self.boundaries = (
+            [index for index in around_layers[:-1] if products and index > products[0]],
+            [index for index in around_layers if placed and placed[0] < index <= placed[-1]],
+            products[1:],
+            placed[1:],
+        )
 
-    def largest(starts: Sequence[int]) -> int:
-        return max(totals[stop] - totals[start] for start, stop in pairwise((0, *starts, len(ops))))
+    def find_starts(self, count: int) -> list[int]:
+        """Makes the most expensive stage as cheap as can be, splitting between repeated layers if there are enough."""
+        boundaries = next((each for each in self.boundaries if len(each) >= count - 1), None)
+        if boundaries is None:
+            return []
+        chosen = split_evenly([self.totals[index] for index in (0, *boundaries, -1)], count)
+        balanced = [boundaries[i - 1] for i in chosen]
+        if not self.layers or len(self.layers) % count:
+            return balanced
+        equal = sorted(layer.ops.start for layer in self.layers)[:: len(self.layers) // count][1:]
+        return equal if self.largest(balanced) > (1 - WORTH_UNEQUAL) * self.largest(equal) else balanced
 
-    for boundaries in (
-        [index for index in around_layers[:-1] if products and index > products[0]],
-        [index for index in around_layers if placed and placed[0] < index <= placed[-1]],
-        products[1:],
-        placed[1:],
-    ):
-        if len(boundaries) >= count - 1:
-            chosen = _split_evenly([totals[index] for index in (0, *boundaries, len(ops))], count)
-            balanced = [boundaries[i - 1] for i in chosen]
-            if not layers or len(layers) % count:
-                return balanced
-            equal = sorted(layer.ops.start for layer in layers)[:: len(layers) // count][1:]
-            return equal if largest(balanced) > (1 - WORTH_UNEQUAL) * largest(equal) else balanced
-    raise InputError(f"the program has too few ops for {count} stages", where, "use a smaller axis, or fewer chunks")
+    def largest(self, starts: Sequence[int]) -> int:
+        return max(self.totals[stop] - self.totals[start] for start, stop in pairwise((0, *starts, -1)))
 
 
-def _split_evenly(totals: Sequence[int], count: int) -> list[int]:
+def split_evenly(totals: Sequence[int], count: int) -> list[int]:
     """Where to split parts, given by their running totals, into `count` runs of which the largest is least."""
     parts = len(totals) - 1
 

@@ -24,19 +24,13 @@ def device_order(
 
     With several chunks, micro-batches go through each in groups of as many as there are stages. Weight gradients
     lag by as many runs as there are stages before this one, which leaves them to fill the waits at the end.
-
-    Megatron warms interleaved stages up for longer than the bubble needs, which hides the transfers. A step that
-    `saves_memory` does not.
     """
     groups = [range(first, min(first + stages, micro_batches)) for first in range(0, micro_batches, stages)]
     forward, backward = (
         [(task, index) for group in groups for task in tasks for index in group]
         for tasks in (device.forward, device.backward)
     )
-    later, chunks = stages - position - 1, len(device.forward)
-    warm_up = later if chunks <= 1 else (1 if saves_memory else 2) * later + (chunks - 1) * stages
-    if schedule == "gpipe":
-        warm_up = len(forward)
+    warm_up = count_warm_up(schedule, position, stages, len(device.forward), micro_batches, saves_memory)
     order, deferred = forward[:warm_up], []
     for step, (task, index) in enumerate(backward, warm_up):
         order += [*forward[step : step + 1], (task, index)]
@@ -47,22 +41,37 @@ def device_order(
     return order + forward[warm_up + len(backward) :] + deferred
 
 
+def count_warm_up(
+    schedule: str, position: int, stages: int, chunks: int, micro_batches: int, saves_memory: bool
+) -> int:
+    """The forward runs of a device before it begins to alternate.
+
+    Megatron warms interleaved stages up for longer than the bubble needs, which hides the transfers. A step that
+    `saves_memory` does not.
+    """
+    later = stages - position - 1
+    if schedule == "gpipe":
+        return chunks * micro_batches
+    return later if chunks <= 1 else (1 if saves_memory else 2) * later + (chunks - 1) * stages
+
+
 def timeline(
-    orders: Sequence[Sequence[Run[T]]], needs: Mapping[T, Collection[T]], length: Mapping[T, int]
-) -> list[tuple[int, int, Run[T]]]:
+    orders: Sequence[Sequence[Run[T]]], needs: Mapping[T, Collection[T]], length: Mapping[T, float], delay: float = 0
+) -> list[tuple[float, float, Run[T]]]:
     """The start and the end of every run, if each device keeps its order and waits for the tasks that one `needs`.
 
-    Where all devices would wait for each other, the run that is nearest its turn and can start goes ahead.
+    What it needs arrives after a `delay`. Where all devices would wait for each other, the run that is nearest its
+    turn and can start goes ahead.
     """
     queues = [list(order) for order in orders]
-    free, ends, runs = [0] * len(queues), dict[Run[T], int](), []
+    free, ends, runs = [0.0] * len(queues), dict[Run[T], float](), []
 
     def is_ready(run: Run[T]) -> bool:
         return all((task, run[1]) in ends for task in needs[run[0]])
 
     def start(device: int, place: int) -> None:
         task, index = run = queues[device].pop(place)
-        begin = max([free[device], *(ends[other, index] for other in needs[task])])
+        begin = max([free[device], *(ends[other, index] + delay for other in needs[task])])
         free[device] = ends[run] = begin + length[task]
         runs.append((begin, ends[run], run))
 

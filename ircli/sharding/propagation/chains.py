@@ -45,7 +45,7 @@ def remove_reshards(nodes: Sequence[Node]) -> None:
         for edge in makers:
             if (len(edge.wants) != 1 or edge.held not in edge.wants) and (nbytes := edge.nbytes()):
                 kinds[kind := kind_of(edge)].append(edge)
-                moved[kind] += nbytes
+                moved[kind] += nbytes * edge.copies
         least, gained = _NEGLIGIBLE * sum(moved.values()), False
         for kind in sorted(kinds, key=lambda kind: -moved[kind]):
             *others, last = kinds[kind]  # the last layer is the least like the others

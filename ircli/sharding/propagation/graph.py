@@ -27,7 +27,9 @@ _ASSUMED_TRIPS = 4
 class LayoutGraph:
     """The program as nodes that choose layouts. Each takes a first choice as it is added."""
 
-    def __init__(self, program: Program, detours: bool, halos: bool) -> None:
+    def __init__(self, program: Program, copies: Mapping[Value, int], detours: bool, halos: bool) -> None:
+        """`copies` says how many others a value stands for."""
+        self.copies = dict(copies)
         self.home = home_mesh(program)
         self.builder = builder_for(program)
         self.varying = Varying(program)
@@ -78,7 +80,9 @@ class LayoutGraph:
         return held
 
     def add_edge(self, value: Value) -> Edge:
-        self.edges[value] = edge = Edge(value.tensor.bare, self.users[value], self.repeats)
+        self.edges[value] = edge = Edge(
+            value.tensor.bare, self.users[value], self.repeats, 1 + self.copies.get(value, 0)
+        )
         return edge
 
     def add_node(self, node: Node) -> Node:
@@ -111,6 +115,7 @@ class LayoutGraph:
             elif inside := self.take_apart(op):
                 if axes := self.barred(op.results):
                     self.varying.update((value, axes) for inner in inside for value in inner.results)
+                self.copies |= {x: self.copies.get(op.results[0], 0) for inner in inside for x in inner.results}
                 self.users.subtract(op.operands)
                 self.users.update(value for inner in inside for value in inner.operands)
                 if op.needs is not None:
@@ -173,9 +178,9 @@ class LayoutGraph:
             is_constrained = op.needs is None and any(_is_constraint(value.layout) for value in op.results)
             self.choices[key] = self.find_choices(op), is_constrained
         choices, constrained = self.choices[key]
-        results = [
-            Edge(value.tensor.bare, 1, self.repeats) if constrained else self.add_edge(value) for value in op.results
-        ]
+        results = [*map(self.add_edge, op.results)]
+        for edge in results if constrained else ():
+            edge.users = 1
         self.node_of[op.results] = self.add_node(Node(choices, operands, results))
         if constrained:
             for value, made in zip(op.results, results):

@@ -1,7 +1,7 @@
 """Has layouts chosen for one layer of each kind, and gives them to the others.
 
-Layers are of one kind if they have one structure, whatever their mesh, and so have their neighbours, and if they lie
-on the meshes of those alike. Layouts are hints, so a choice that suits the first less well can only cost bytes.
+A layer's structure is taken without its mesh. Layouts are hints, so a choice that suits only the first layer
+of a kind can cost bytes, but never a result.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from ircli.analysis.repetition import Cut, LayerOps
+from ircli.analysis.repetition import Cut, LayerOps, find_repeats, list_kinds
 from ircli.ir import Layout, Literal, Mesh, Op, Program, Value
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ir.signatures import once_per_signature
@@ -33,7 +33,7 @@ def shorten(program: Program) -> Shortened | None:
         return None
     meshes = [layer.ops[0].mesh if layer.ops else None for layer in cut.layers]
     kinds = _list_kinds(cut, meshes)
-    runs = list(_find_repeats(kinds, meshes))
+    runs = list(find_repeats(kinds, meshes))
     if not runs or (short := cut.drop(runs)) is None:
         return None
     short = remove_dead_ops(short)
@@ -72,31 +72,7 @@ def _list_kinds(cut: Cut, meshes: Sequence[Mesh | None]) -> list[Hashable]:
             is_elsewhere = output.layout and output.layout.mesh is not (output.value.layout or output.layout).mesh
             yield layer.numbers[output.value], updated, output.layout if is_elsewhere else _sharding(output.layout)
 
-    numbers: dict[Hashable, int] = {}
-    described = ((layer.structure(_describe), *describe_ports(layer)) for layer in cut.layers)
-    structures = [numbers.setdefault(each, len(numbers)) for each in described]
-    padded, places = [None, *structures, None], [None, *meshes, None]
-    return [
-        (*padded[index : index + 3], places[index] is mesh, places[index + 2] is mesh)
-        for index, mesh in enumerate(meshes)
-    ]
-
-
-def _find_repeats(kinds: Sequence[Hashable], meshes: Sequence[Mesh | None]) -> Iterator[range]:
-    """Runs of layers of kinds that have been met, without which all others are still of their kinds."""
-    met, index = set[Hashable](), 0
-    while index < len(kinds):
-        met.add(kinds[index])
-        last = index
-        for other in range(index + 1, len(kinds) - 1):
-            if kinds[other] not in met:
-                break
-            following = meshes[other + 1]
-            if kinds[other] == kinds[index] and (meshes[index] is following) == (meshes[other] is following):
-                last = other
-        if last > index:
-            yield range(index + 1, last + 1)
-        index = last + 1
+    return list_kinds([(layer.structure(_describe), *describe_ports(layer)) for layer in cut.layers], meshes)
 
 
 def _describe(op: Op) -> Hashable:

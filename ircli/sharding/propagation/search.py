@@ -27,13 +27,13 @@ _ROUNDS = 4
 class Edge:
     """A value: the layout in which it is made, and how many users want each other layout.
 
-    `repeats` is how often the value is made, and so resharded.
+    `repeats` is how often the value is made, and so resharded. It stands for `copies` values of repeated layers.
     """
 
-    __slots__ = ("held", "repeats", "sums", "tensor", "users", "wants")
+    __slots__ = ("copies", "held", "repeats", "sums", "tensor", "users", "wants")
 
-    def __init__(self, tensor: TensorType, users: int, repeats: int) -> None:
-        self.repeats = repeats
+    def __init__(self, tensor: TensorType, users: int, repeats: int, copies: int) -> None:
+        self.repeats, self.copies = repeats, copies
         self.tensor = tensor
         self.users = users
         self.held: Layout | None = None
@@ -339,7 +339,7 @@ def moved_bytes(nodes: Sequence[Node]) -> float:
             types = [(edge or _LITERAL).tensor.laid_out(need) for edge, need in zip(node.operands, node.strategy.needs)]
             for shard, nbytes in fetched_bytes(seam, types, node.strategy.yields[0]).items():
                 fetched[node.strategy.yields[0].dim_axes[seam.axis]][shard] += nbytes * node.results[0].repeats
-    routed = sum(edge.nbytes() for node in nodes for edge in node.results)
+    routed = sum(edge.nbytes() * edge.copies for node in nodes for edge in node.results)
     return routed + sum(max(each.values()) for each in fetched.values())
 
 
