@@ -9,6 +9,7 @@ from pathlib import Path
 from ircli.api.completing import complete_ranks
 from ircli.api.exporting import export_model
 from ircli.api.partitioning import meaning, optimize, partition, partition_stages
+from ircli.api.planning import search_plans
 from ircli.api.reading import inspect, listing, load, load_all, load_tensors, parse, save_tensors, starter
 from ircli.api.reporting import diff, report_cost, report_partition
 from ircli.api.running import run
@@ -27,6 +28,6 @@ __all__ = [
     "CheckFailed", "IllFormed", "InputError", "InternalError", "IrcliError", "Pass", "Program", "RankPass", "Stage",
     "Undecided", "capture_script", "check_script", "complete_ranks", "diff", "export_model", "handle_warnings",
     "inspect", "listing", "load", "load_all", "load_plugin", "load_tensors", "meaning", "optimize", "parse",
-    "partition", "partition_stages", "report_cost", "report_partition", "run", "save_tensors", "starter",
-    "verify_program", "verify_ranks", "write",
+    "partition", "partition_stages", "report_cost", "report_partition", "run", "save_tensors", "search_plans",
+    "starter", "verify_program", "verify_ranks", "write",
 ]  # fmt: skip

@@ -31,13 +31,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from ircli.analysis.activations import Activations
+from ircli.formats.plan.modules import ModuleCalls
 from ircli.formats.plan.patterns import recompute_policies
 from ircli.ir import Op, Program, Rewriter, walk
 from ircli.ir.rewriting.rewriter import clone_ops, live_ops, remove_dead_ops
 from ircli.ir.rewriting.uses import last_reads
 from ircli.pipeline import Pass
 
-from ._lib.modules import ModuleCalls
 from ._lib.preconditions import no_effect_error, require_pure_program
 from ._lib.repeating import repeat_on_demand
 

@@ -59,7 +59,7 @@ def load_together(
 
         at_hand = tensor_shapes(inputs)
     with report_progress("read"):
-        overrides, options = _how_to_read(**reading)
+        overrides, options = how_to_read(**reading)
         options = options._replace(fallback_shapes=at_hand, whole=whole)
         read = [read_on_mesh(path, overrides, options) for path in paths]
         if whole_programs := _whole_programs(read):
@@ -88,7 +88,7 @@ def _whole_programs(read: Iterable[Sequence[Program]]) -> list[Program]:
     return [program for programs in read for program in programs if program.rank is None]
 
 
-def _how_to_read(
+def how_to_read(
     plan: PlanFiles = None,
     settings: Sequence[str] = (),
     mesh: Mapping[str, int] | None = None,
@@ -148,7 +148,7 @@ def inspect(path: str | Path, *, rank: int | None = None, **reading: Unpack[Read
     from ircli.report.inspect.inspection import Inspection
     from ircli.sharding.roles import assign_roles
 
-    overrides, options = _how_to_read(**reading)
+    overrides, options = how_to_read(**reading)
     found = read_leniently(path, overrides, options, rank)
     if found.program.rank is not None:
         refuse_on_ranks([found.program], overrides, options)

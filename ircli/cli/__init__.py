@@ -28,7 +28,8 @@ from ircli.support.warning_policy import handle_warnings
 _COMMANDS = {
     name: "listing" if name == "list" else name
     for name in (
-        "init", "export", "inspect", "partition", "verify", "check", "run", "report", "diff", "opt", "capture", "list",
+        "init", "export", "inspect", "partition", "verify", "check", "plan", "run", "report", "diff", "opt", "capture",
+        "list",
     )
 }  # fmt: skip
 # As a shell reports a process that the signal has ended.

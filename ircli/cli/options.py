@@ -20,6 +20,7 @@ from ircli.pipeline import Stage, all_passes, parse_passes, pipeline_files, read
 from ircli.support.errors import InputError, IrcliWarning, suggest
 from ircli.support.files import STANDARD_STREAM
 from ircli.support.progress import WATCHER
+from ircli.support.units import parse_size
 from ircli.support.warning_policy import ALL, CODES, current_policy
 
 if TYPE_CHECKING:
@@ -71,6 +72,19 @@ def _as_mapping(pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
         if values.setdefault(name, value) != value:
             raise click.BadParameter(f"{name!r} is given twice, as {values[name]} and as {value}; keep one")
     return values
+
+
+def parse_with(parse: Callable[[str], T], advice: str) -> Callable[[click.Context, click.Parameter, Any], T | None]:
+    def convert(ctx: click.Context, option: click.Parameter, given: str | None) -> T | None:
+        try:
+            return None if given is None else parse(given)
+        except ValueError:
+            raise click.BadParameter(f"{given!r} {advice}") from None
+
+    return convert
+
+
+as_bytes = parse_with(parse_size, "is no size; write it as 512, 64KiB or 1.5GB")
 
 
 def _load_plugins(ctx: click.Context, option: click.Parameter, files: Sequence[str]) -> None:

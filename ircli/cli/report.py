@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
 
 import click
 
@@ -12,11 +11,13 @@ import ircli
 from ircli.cli.options import (
     Passes,
     Source,
+    as_bytes,
     console,
     examples,
     github_option,
     json_option,
     name_subject,
+    parse_with,
     pass_options,
     print_json,
     quiet_option,
@@ -25,25 +26,11 @@ from ircli.cli.options import (
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
 from ircli.support.errors import InputError
 from ircli.support.files import STANDARD_STREAM, is_standard_output, write_files
-from ircli.support.units import parse_percentage, parse_seconds, parse_size
+from ircli.support.units import parse_percentage, parse_seconds
 from ircli.support.warning_policy import current_policy
 
-T = TypeVar("T")
-
-
-def _parse_with(parse: Callable[[str], T], advice: str) -> Callable[[click.Context, click.Parameter, Any], T | None]:
-    def convert(ctx: click.Context, option: click.Parameter, given: str | None) -> T | None:
-        try:
-            return None if given is None else parse(given)
-        except ValueError:
-            raise click.BadParameter(f"{given!r} {advice}") from None
-
-    return convert
-
-
-_as_size = _parse_with(parse_size, "is no size; write it as 512, 64KiB or 1.5GB")
-_as_time = _parse_with(parse_seconds, "is no time; write it with its unit, as 450ms or 1.5s")
-_as_percentage = _parse_with(parse_percentage, "is no percentage; write it as 5%, 0.5% or 0")
+_as_time = parse_with(parse_seconds, "is no time; write it with its unit, as 450ms or 1.5s")
+_as_percentage = parse_with(parse_percentage, "is no percentage; write it as 5%, 0.5% or 0")
 
 
 def _as_recv_budgets(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str | None, int | None]:
@@ -56,7 +43,7 @@ def _as_recv_budgets(ctx: click.Context, option: click.Parameter, given: Sequenc
             raise click.BadParameter(
                 f"the budget for {'all traffic' if axis is None else axis} is given twice; keep one"
             )
-        budgets[axis] = _as_size(ctx, option, size)
+        budgets[axis] = as_bytes(ctx, option, size)
     return budgets
 
 
@@ -84,7 +71,7 @@ def _as_recv_budgets(ctx: click.Context, option: click.Parameter, given: Sequenc
     callback=_as_percentage,
     help="Exit 1 if traffic, flops, memory or step time grew by more; 5% by default.",
 )
-@click.option("--max-memory", metavar="SIZE", callback=_as_size, help="Exit 1 if a rank holds more: 79GiB.")
+@click.option("--max-memory", metavar="SIZE", callback=as_bytes, help="Exit 1 if a rank holds more: 79GiB.")
 @click.option(
     "--max-recv",
     multiple=True,

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
+from itertools import combinations, groupby, pairwise
 from math import prod
+from operator import itemgetter
 
 Shape = tuple[int, ...]
 Span = tuple[int, int]
@@ -38,6 +41,17 @@ def overlap(first: Box, second: Box) -> Box | None:
     """The indices in both boxes, or None if there are none."""
     box = tuple((max(a, c), min(b, d)) for (a, b), (c, d) in zip(first, second))
     return box if all(start < stop for start, stop in box) else None
+
+
+def any_overlap(boxes: Iterable[Box]) -> bool:
+    """Shards lie on a grid, so a dimension at a time sets them apart, and few pairs are left to compare."""
+    groups = [[box for box in boxes if volume(box)]]
+    for dim in range(len(groups[0][0]) if groups[0] else 0):
+        spans = sorted({box[dim] for group in groups for box in group})
+        if all(stop <= start for (_, stop), (start, _) in pairwise(spans)):
+            span_of = itemgetter(dim)
+            groups = [[*run] for group in groups for _, run in groupby(sorted(group, key=span_of), span_of)]
+    return any(overlap(*pair) is not None for group in groups for pair in combinations(group, 2))
 
 
 def relative_box(box: Box, outer: Box) -> Box:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ircli.ir import REDUCTIONS, IllFormed, Op, OpDef, Shape, TensorType, Transfer, dtypes
 from ircli.ir.attrs import AXIS, BOOL, COUNT, RANKS, SIZES, STRING, TRANSFERS, Attr, one_of
-from ircli.ir.boxes import extent, fits, full_box, overlap, volume
+from ircli.ir.boxes import any_overlap, extent, fits, full_box, volume
 from ircli.ir.movement import Group, Movement, shard_sizes
 from ircli.ops.shape import resize_dim
 from ircli.ops.structure import check_one_tensor
@@ -244,8 +244,7 @@ def _(
                 raise IllFormed(f"the box {list(map(list, box))} lies outside the {side}")
     for number, result in enumerate(results):
         boxes = [transfer.box for transfer in recvs if transfer.tensor == number]
-        twice = any(overlap(box, other) is not None for index, box in enumerate(boxes) for other in boxes[:index])
-        if twice or sum(map(volume, boxes)) != result.size:
+        if any_overlap(boxes) or sum(map(volume, boxes)) != result.size:
             raise IllFormed("the boxes of `recvs` must fill the result exactly once")
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from ircli.formats.plan.modules import ModuleCalls
 from ircli.ir import Layout, Literal, Op, Program, Rewriter, Value
 from ircli.ir.rewriting.uses import last_reads
 from ircli.ops.structure import reshard
 from ircli.support.errors import InputError, Location
 
-from .modules import ModuleCalls
 from .preconditions import plan_location
 
 Constraints = dict[Op, dict[Value, tuple[str, Layout]]]  # each with its pattern

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ircli.analysis.batch_rows import batch_rows, find_scatters
+from ircli.analysis.schedules import Device, device_order, timeline
 from ircli.ir import Mesh, Op, Origin, Program, Rewriter, Value
 from ircli.ir.plan import Train
 from ircli.ir.rewriting.rewriter import clone_ops
@@ -15,7 +16,6 @@ from ircli.ops.scheduling import call, function
 
 from .._lib.preconditions import plan_location
 from .micro_batches import join_rows, split_rows
-from .orders import Device, device_order, timeline
 from .tasks import Function, Step, Task, split_into_tasks
 from .widening import widen_sums
 

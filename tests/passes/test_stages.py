@@ -5,9 +5,9 @@ import random
 
 import pytest
 from helpers import checked_ranks, collectives, program
-from ircli.passes._lib.stages import _split_evenly
 
 import ircli
+from ircli.sharding.balancing import split_evenly
 
 
 def model(plan, widths=(8, 8, 8, 8), mesh="pp=2"):
@@ -59,8 +59,8 @@ def test_cuts_are_the_best_of_all(seed):
         return max(totals[b] - totals[a] for a, b in itertools.pairwise([0, *cuts, len(totals) - 1]))
 
     choices = list(itertools.combinations(range(1, len(totals) - 1), count - 1))
-    assert tuple(_split_evenly(totals, count)) in choices
-    assert dearest(_split_evenly(totals, count)) == min(map(dearest, choices))
+    assert tuple(split_evenly(totals, count)) in choices
+    assert dearest(split_evenly(totals, count)) == min(map(dearest, choices))
 
 
 @pytest.mark.parametrize(("port", "op"), [("*.norm:in", "rms_norm"), ("*.down:out", "multiply")])

@@ -158,3 +158,24 @@ def test_ranks_whose_layers_are_alike_do_not_prove_a_program_with_an_odd_one(lay
     odd = next(op for op in meaning.ops if op.kind.name == "tanh" and op.origin.module == f"layers.{layer}")
     ops = tuple(op.replace(kind=lookup("sigmoid")) if op is odd else op for op in meaning.ops)
     assert not is_proved_by_layer(meaning.replace(ops=ops), ranks)
+
+
+def striped_llama(path):
+    """Its tokens are in stripes, and it turns q and k by halves, as transformers does, so its gradient pads."""
+    text = (SAMPLES / "llama.yaml").read_text().replace("rotary(q, base=500000), rotary(k, base=500000)", "turned, k")
+    half = "slice(q, axis=3, start=4), negative(slice(q, axis=3, stop=4))"
+    turned = f"- turned = add(q, concat({half}, axis=3))"
+    path.write_text(text.replace("- a = attention", f"{turned}\n      - a = attention"))
+    settings = ["parallel.context=cp", "train.micro_batches=1"]
+    sizes = {"dims": {"length": 256, "kv_heads": 1, "batch": 2}, "mesh": {"pp": 1, "dp": 2, "tp": 1, "cp": 2}}
+    return ircli.load(path, settings=settings, **sizes)
+
+
+def test_rows_at_strides_are_proved_by_layer_and_by_class(tmp_path):
+    whole = striped_llama(tmp_path / "striped.yaml")
+    meaning, ranks = ircli.meaning(whole), ircli.partition(whole)
+    assert {op.attrs["stripes"] for op in ranks[0].walk() if op.kind.name == "attention"} == {2}
+    assert is_proved_by_layer(meaning, ranks)
+    assert verify(meaning, ircli.partition(whole, distinct=True), ["proof"], by_class=True).ok
+    for damaged in islice(mutants(ranks, random.Random(0)), 8):
+        assert not is_proved_by_layer(meaning, damaged) or agrees(meaning, damaged, seed=0, trials=1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -122,6 +122,16 @@ def write_yaml(program: Program, origins: bool) -> str:
         return first + rest
     first = f"---\n{first}"  # so that rank programs can follow one another in a stream
     return sign_text(f"{first}  # ", rest) if origins else first + rest
+
+
+def write_plan(keys: Mapping[str, Mapping[str, Any]]) -> str:
+    """A plan file, from its sections as plain data."""
+    lines = []
+    for section, entries in keys.items():
+        is_short = section in ("dims", "mesh", "parallel")
+        lines.append(_entry(section, entries, "") if is_short or not entries else f"{section}:")
+        lines += [] if is_short else [_entry(name, value) for name, value in entries.items()]
+    return "\n".join([*lines, ""])
 
 
 class _Writer:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ircli.ir import Box, IndexMap, Literal, Op, Value, dtypes, trace
 from ircli.ops.attention import attention, attention_grad
-from ircli.ops.shape import concat
+from ircli.ops.shape import concat, pad
 from ircli.support.errors import Location
 from ircli.verify.proof.canonical.equalities import Equalities
 from ircli.verify.proof.canonical.forms import match_forms
@@ -76,7 +76,8 @@ class Deriver:
         for theirs in candidates:
             for match in match_boxes(theirs, step, self.equalities.placed):
                 self.add_facts(match, step, results)
-        if not self._matched and op.kind in (attention, attention_grad):  # its rows may lie at strides
+        may_be_strided = op.kind in (attention, attention_grad) or (op.kind is pad and operands[0].maps)
+        if not self._matched and may_be_strided:  # its decomposition, or its tiles, would hide that it is theirs
             for match in self.list_matches(step):
                 self.add_facts(match, step, results)
         if not self._matched and op.kind.expansion and not op.kind.selects:

@@ -27,16 +27,21 @@ _NOTHING_FROM_OUTSIDE = "default-src 'none'; style-src 'unsafe-inline'; script-s
 
 
 def render(report: CostSummary) -> str:
+    script = verbatim("script", _asset("page.js"))
+    return write_page(f"{report.source.name}: ircli report", *_sections(report), script)
+
+
+def write_page(title: str, *body: Element) -> str:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width"),
         tag("meta", http_equiv="Content-Security-Policy", content=_NOTHING_FROM_OUTSIDE),
-        tag("title", f"{report.source.name}: ircli report"),
+        tag("title", title),
         verbatim("style", _asset("page.css")),
     )
-    body = tag("body", *_sections(report), verbatim("script", _asset("page.js")))
-    return f"<!doctype html>\n{tostring(tag('html', head, body, lang='en'), 'unicode', method='html')}\n"
+    page = tag("html", head, tag("body", *body), lang="en")
+    return f"<!doctype html>\n{tostring(page, 'unicode', method='html')}\n"
 
 
 def _asset(name: str) -> str:

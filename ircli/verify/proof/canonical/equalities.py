@@ -22,7 +22,7 @@ from ircli.verify.proof.canonical.loop_nests import lay_inside, nest_of_elements
 from ircli.verify.proof.canonical.sums import Sums
 from ircli.verify.proof.factor_match import Placing
 from ircli.verify.proof.facts import AbstractValue, Mapped, is_exact, scale_tensor
-from ircli.verify.proof.partial_sums import Partial, Scale, divide_share, multiply_share
+from ircli.verify.proof.partial_sums import Partial, Scale, Share, divide_share, multiply_share
 from ircli.verify.proof.reference import CONSTANTS, ONE, Node, Ref, Reference, ReferenceOp, constant, scaling
 from ircli.verify.proof.views import (
     VIEWS,
@@ -177,6 +177,15 @@ class Equalities:
     def list_rooted(self, known: AbstractValue) -> list[Mapped]:
         self.complete(known)
         return [mapped for mapped in known.list_maps() if self.find_root(mapped[0]).node is mapped[0]]
+
+    def list_within(self, known: AbstractValue, ref: Ref) -> Iterator[tuple[IndexMap, Share]]:
+        """The elements of a value of the whole program that the tensor is, each with its share of that value."""
+        root = self.root_of(ref)
+        for node, elements, share in self.list_rooted(known):
+            with suppress(NotUniform):
+                inside = locate(elements, root.elements) if node is root.node else None
+                if inside is not None and (own := divide_share(share, root.scale)) is not None:
+                    yield inside, own
 
     def complete(self, known: AbstractValue) -> None:
         """Adds the facts about roots: the tensor's own, their parts, and the joins that they are part of."""

@@ -13,8 +13,9 @@ from ircli.analysis.repetition import Cut, LayerOps
 from ircli.ir import Block, Program, Value
 from ircli.ir.ports import Result
 from ircli.ir.signatures import signature_of
+from ircli.verify.proof.canonical.equalities import Equalities
 from ircli.verify.proof.facts import AbstractValue
-from ircli.verify.proof.partial_sums import Partial, is_linear, multiply_share
+from ircli.verify.proof.partial_sums import Partial, Share, is_linear, multiply_share
 from ircli.verify.proof.reference import CONSTANTS, Ref, Reference, input_ref
 from ircli.verify.structure import counterparts
 
@@ -61,7 +62,9 @@ class LayeredReference(Reference):
             kinds[key] = self.add_block(Block(tuple(layer.ops), tuple(layer.values), tuple(layer.args)), args)
         self.refs[layer] = dict(zip(layer.values, kinds[key], strict=True))
 
-    def move(self, known: AbstractValue, source: LayerOps, target: LayerOps) -> AbstractValue | None:
+    def move(
+        self, known: AbstractValue, source: LayerOps, target: LayerOps, equalities: Equalities
+    ) -> AbstractValue | None:
         """What facts about one layer say about another, if anything."""
         if (source, target) not in self._shared:
             theirs, ours = self.refs[source], self.refs[target]
@@ -70,24 +73,29 @@ class LayeredReference(Reference):
             self._shared[source, target] = self._shared.setdefault(refs, _Shared(refs))
         shared = self._shared[source, target]
         if known not in shared.moved:
-            shared.moved[known] = self._move(known, shared)
+            shared.moved[known] = self._move(known, shared, equalities)
         return shared.moved[known]
 
-    def _move(self, known: AbstractValue, shared: _Shared) -> AbstractValue | None:
-        """A term is wrapped as it leaves its home. Else the reductions of two layers of one kind could be confused."""
+    def _move(self, known: AbstractValue, shared: _Shared, equalities: Equalities) -> AbstractValue | None:
         moved = AbstractValue(known.type)
         for node in CONSTANTS & known.facts.keys():
             moved.facts[node] = [fact for fact in known.facts[node] if not isinstance(fact[1], Partial)]
         for theirs, ours, is_home in shared.refs:
-            if theirs.node not in known.facts or theirs.node in CONSTANTS or ours.node in CONSTANTS:
+            if theirs.node in CONSTANTS or ours.node in CONSTANTS:
                 continue
-            for place, share in known.of(theirs):
-                if isinstance(share, Partial):
-                    if not (is_home and is_linear(share) and ours.node.op is None):
-                        continue
-                    share = self.reduction(ours.node, "moved", "sum", ()).share([((), (share,))])
-                moved.add(ours.node, place, multiply_share(share, ours.scale))
-        return self.intern(moved) if moved.facts and all(moved.facts.values()) else None
+            for place, share in known.of(theirs) if theirs.node in known.facts else ():
+                moved.add(ours.node, place, self._move_share(share, ours, is_home))
+            for elements, share in equalities.list_within(known, theirs) if known.maps else ():
+                moved.add_map(ours.node, elements, self._move_share(share, ours, is_home))
+        return self.intern(moved) if (moved.facts or moved.maps) and all(moved.facts.values()) else None
+
+    def _move_share(self, share: Share, ours: Ref, is_home: bool) -> Share | None:
+        """A term is wrapped as it leaves its home. Else the reductions of two layers of one kind could be confused."""
+        if isinstance(share, Partial):
+            if not (is_home and is_linear(share) and ours.node.op is None):
+                return None
+            share = self.reduction(ours.node, "moved", "sum", ()).share([((), (share,))])
+        return multiply_share(share, ours.scale)
 
     def intern(self, known: AbstractValue) -> AbstractValue:
         """One object for equal facts, by which later steps are looked up. Only for what has nothing but facts."""

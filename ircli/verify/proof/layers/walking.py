@@ -105,7 +105,7 @@ class _Walker:
             return self.reference.intern(literal_tensor(value, user))
         rest = self.cut.rest
         known, source, target = self.facts[value], self.layers[value] or rest, layer or rest
-        return known if source is target else self.reference.move(known, source, target)
+        return known if source is target else self.reference.move(known, source, target, self.deriver.equalities)
 
     def compute(self, op: Op) -> None:
         """A step that needs a weight is about the layer of its module, if all its operands have facts there."""

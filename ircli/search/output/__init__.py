@@ -1,0 +1,1 @@
+"""The forms in which the plans that were found are shown."""
