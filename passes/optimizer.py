@@ -31,6 +31,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
+from itertools import starmap
 
 from ircli.formats.plan.trained import GRADIENT_SUFFIX
 from ircli.ir import (
@@ -213,12 +214,18 @@ class _Step(Rewriter):
         return self.state("optimizer.step", TensorType((), "i64"), 0)
 
     def clip(self, gradients: Sequence[tuple[Input, Sym]], limit: float) -> list[tuple[Input, Sym]]:
-        """The squares are summed in the order in which the weights are used, so one number passes each stage."""
+        """The squares are summed in the order in which the weights are used, so one number passes each stage.
+
+        The parts of a fused weight come together first, so that the totals are those of the whole program.
+        """
         used = first_reads(self.program.ops)
-        total = None
+        parts = defaultdict[str, list[tuple[Input, Sym]]](list)
         for entry, gradient in sorted(gradients, key=lambda pair: used.get(pair[0].value, 0)):
-            self.stand_by(entry, "norm")
-            squares = sum_(square(gradient.astype(self.scalar_dtype)))
+            parts[entry.name].append((entry, gradient))
+        total = None
+        for own in parts.values():
+            first, *others = starmap(self.sum_squares, own)
+            squares = sum(others, first)
             total = squares if total is None else total + squares
         assert total is not None
         self.builder.origin, self.builder.stem = self.origin, "clip"
@@ -228,6 +235,10 @@ class _Step(Rewriter):
             self.stand_by(entry, "clipped")
             scaled.append((entry, (gradient * scale).astype(gradient.dtype)))
         return scaled
+
+    def sum_squares(self, entry: Input, gradient: Sym) -> Sym:
+        self.stand_by(entry, "norm")
+        return sum_(square(gradient.astype(self.scalar_dtype)))
 
     def sgd_step(self, entry: Input, gradient: Sym) -> Sym:
         param = self.builder.sym(entry.value)

@@ -15,7 +15,7 @@ from ircli.search.summaries import Summary
 from ircli.support.errors import InputError
 from ircli.support.progress import advance_progress, report_progress
 
-MOST_VARIANTS = 40
+MOST_VARIANTS = 60
 _SLACK = 1.03  # the neighbours of a variant that is slower than the best by more are not tried
 _MOVES = ("splits_backward", "rows", "sequence", "tp", "ep", "recompute", "zero", "accumulates", "cp")  # as tried
 _RECOMPUTING = {"none": 0, "selective": 1, "full": 2, "given": 3}
@@ -75,15 +75,19 @@ class Explorer:
         return min(each.step_time * max(each.peak_memory / self.limit, 1) ** 2 for each in estimates)
 
     def _list_seeds(self) -> Iterator[Variant | None]:
-        """What people try first: data parallelism alone, and tensor parallelism in a node with a pipeline."""
-        model, node = self.space.model, self.cluster.devices_per_node
-        share = max(model.rows // self.space.devices, 1)
+        """What people try first: a pipeline or ZeRO 3, each with and without tensor parallelism in a node."""
+        model, devices, node = self.space.model, self.space.devices, self.cluster.devices_per_node
+        share, of_node = max(model.rows // devices, 1), max(model.rows * node // devices, 1)
         yield self._find_nearest(Variant("none", 1, node, 1, 1, 1, True, True, False), "tp")
         yield self._find_nearest(Variant("none", 1, 1, 1, min(model.experts, node), 1, True, False, False), "tp")
         yield self._find_nearest(Variant("none", 3, 1, 1, 1, share, False, False, False), "tp")
+        yield self._find_nearest(Variant("full", 3, node, 1, 1, of_node, False, True, False), "tp")
 
     def _list_neighbours(self, variant: Variant) -> Iterator[Variant | None]:
         """If its fastest plan fits, moves that only save memory are left out."""
+        if variant.tp > 1:  # less of it alone seldom fits, and more of `cp` alone seldom pays
+            zero = max(variant.zero, 1)
+            yield self._find_nearest(variant._replace(tp=variant.tp // 2, cp=variant.cp * 2, zero=zero), "cp")
         for field in _MOVES:
             values, own = self._values[Variant._fields.index(field)], getattr(variant, field)
             place = values.index(own)

@@ -46,6 +46,7 @@ class _Widener(Rewriter):
         self.stand_at(op, "gradients are accumulated in f32")
         if not self.wide.keys().isdisjoint(op.operands):
             if op.kind is cast:
+                del self.wide[op.operands[0]]  # those that read the cast want it in f32
                 return self.replace(op.results, op.operands)
             if _passes_on(op):
                 (result,) = op.results

@@ -48,6 +48,7 @@ class Reduction:
     def __init__(self, source: object, kind: str, extents: Shape, variant: object = ()) -> None:
         self.source, self.kind, self.extents, self.variant = source, kind, extents, variant
         self._partials: dict[tuple[tuple[Cell, ...], Scale], Partial] = {}
+        self.sums: dict[tuple[Share, ...], Share] = {}  # which every stage of like layers needs again
 
     def partial(self, cells: tuple[Cell, ...], scale: Scale) -> Partial:
         return self._partials.setdefault((cells, scale), Partial(self, cells, scale))
@@ -145,6 +146,8 @@ def _sum_shares(shares: tuple[Share, ...]) -> _Totalling:
         return None
     if len(partials) == 1 and not rest:
         return partials[0]
+    if shares in reduction.sums:
+        return reduction.sums[shares]
     cells: list[Cell] = []
     for partial in partials:
         for box, parts in partial.cells:
@@ -162,7 +165,7 @@ def _sum_shares(shares: tuple[Share, ...]) -> _Totalling:
                 return None
             totals.append(total)
         summed.append((box, tuple(totals)))
-    return reduction.share(_merge_neighbours(summed))
+    return reduction.sums.setdefault(shares, reduction.share(_merge_neighbours(summed)))
 
 
 def _overlay(cells: Sequence[Cell]) -> list[tuple[Box, list[tuple[Share, ...]]]]:

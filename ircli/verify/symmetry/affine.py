@@ -70,7 +70,8 @@ class Affine:
         return _affine(multiple.base // period, tuple([(name, slope // period) for name, slope in multiple.slopes]))
 
     def __lt__(self, other: Any) -> bool:
-        return _negative(self - other)
+        is_parallel = type(other) is Affine and other.slopes == self.slopes
+        return self.base < other.base if is_parallel else _negative(self - other)
 
     def __gt__(self, other: Any) -> bool:
         return _negative(other - self)
