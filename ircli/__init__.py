@@ -23,7 +23,7 @@ from ircli.support.warning_policy import handle_warnings
 if not Path(__path__[0], "passes").is_dir():  # in a checkout, `passes` and `specs` lie beside this folder
     __path__.append(str(Path(__path__[0]).parent))
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CheckFailed", "IllFormed", "InputError", "InternalError", "IrcliError", "Pass", "Program", "RankPass", "Stage",
     "Undecided", "capture_script", "check_script", "complete_ranks", "diff", "export_model", "handle_warnings",

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterator
 
 from ircli.search.choices import Choice
-from ircli.search.estimating import Estimate, estimate_choices
+from ircli.search.estimating import Estimate
 from ircli.search.exploring import Explorer
 from ircli.search.plans import Entry, Loser
 from ircli.search.ranking import list_fastest
-from ircli.search.space import Space
 from ircli.search.trainers import Trainer
 from ircli.support.limits import MAX_RANKS
 from ircli.support.units import format_bytes
@@ -60,13 +59,5 @@ def advise_on_memory(explorer: Explorer, nearest: Entry, trainer: Trainer | None
 
 
 def _list_enough_devices(explorer: Explorer) -> Iterator[int]:
-    """The summaries at hand serve any number of devices."""
-    old = explorer.space
-    for devices in (old.devices << doublings for doublings in range(1, _MOST_DOUBLINGS + 1)):
-        if devices > MAX_RANKS:
-            return
-        space = Space(old.model, old.given, devices, old.allows)
-        for variant, summary in explorer.summaries.items():
-            estimates = estimate_choices(space, [*space.list_choices(variant)], summary, explorer.cluster)
-            if any(each.peak_memory <= explorer.limit for each in estimates):
-                yield devices
+    counts = (explorer.space.devices << doublings for doublings in range(1, _MOST_DOUBLINGS + 1))
+    return (devices for devices in counts if devices <= MAX_RANKS and explorer.finds_fit(devices))

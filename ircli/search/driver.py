@@ -11,7 +11,7 @@ from ircli.report.cost.report import CostReport
 from ircli.search.advice import advise_on_memory, explain_losers
 from ircli.search.estimating import Estimate
 from ircli.search.exploring import Explorer
-from ircli.search.plans import Entry, Plans
+from ircli.search.plans import Entry, Loser, Plans
 from ircli.search.ranking import Finalist, find_finalists, list_fastest
 from ircli.search.space import Keys, Space
 from ircli.search.trainers import Job, Trainer
@@ -60,7 +60,8 @@ def search(
     slower = sorted((each for each in others if each.step_time >= best.step_time), key=lambda each: each.step_time)
     entries = [_make_entry(space, best.estimate, best), *slower]
     settings = trainer and trainer.write(Job(best.estimate.choice, space.model, space.given.plan))
-    losers = explain_losers(explorer, best.estimate, costed)
+    passed_over = (_explain_passing_over(each, best) for each in fitting if each.step_time < best.step_time)
+    losers = [*passed_over, *explain_losers(explorer, best.estimate, costed)]
     return plans._replace(entries=entries, losers=losers, report=best.report, verdict=verdict, settings=settings)
 
 
@@ -72,6 +73,13 @@ def _prove_first(fitting: Sequence[Finalist], prove: Callable[[CostReport], Verd
         if verdicts[-1].ok:
             return finalist, verdicts[-1]
     return fitting[0], verdicts[0]
+
+
+def _explain_passing_over(faster: Finalist, best: Finalist) -> Loser:
+    why = "is not proved" if faster.is_quick_to_prove else "has too many classes of ranks to prove quickly"
+    return Loser(
+        "a shorter step", faster.estimate.choice, f"{1 - faster.step_time / best.step_time:.1%} faster, but {why}"
+    )
 
 
 def _list_best_on_meshes(estimates: Sequence[Estimate], listed: Sequence[Estimate]) -> Iterator[Estimate]:

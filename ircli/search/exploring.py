@@ -46,6 +46,18 @@ class Explorer:
                 untried[variant] = self._list_neighbours(variant)
                 advance_progress()
 
+    def finds_fit(self, devices: int) -> bool:
+        """Whether a usual variant, or one that was tried, fits on another number of devices. Summaries serve any."""
+        space = Space(self.space.model, self.space.given, devices, self.space.allows)
+        other = Explorer(space, self.cluster, self.limit, self.needs_whole_axes)
+        other.summaries = self.summaries
+        for variant in filter(None, (*self.summaries, *other._list_seeds())):
+            if other._choices(variant):
+                other._try(variant)
+            if any(each.peak_memory <= self.limit for each in other.estimates):
+                return True
+        return False
+
     def _find_next(
         self, seeds: Iterator[Variant | None], untried: dict[Variant, Iterator[Variant | None]]
     ) -> Variant | None:
@@ -61,7 +73,7 @@ class Explorer:
     def _try(self, variant: Variant) -> float:
         """A plan that does not fit counts as slower, so that the search heads for those that do."""
         try:
-            summary = summarise_variant(self.space, self._choices(variant), self.cluster)
+            summary = self.summaries.get(variant) or summarise_variant(self.space, self._choices(variant), self.cluster)
         except InputError as error:
             self.refusals.append(error)
             return inf

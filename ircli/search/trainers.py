@@ -116,7 +116,7 @@ def _write_torchtitan(job: Job) -> Settings:
         schedules = {"gpipe": "GPipe", "zero-bubble": "InterleavedZeroBubble"}
         schedule = schedules.get(choice.schedule, "Interleaved1F1B" if choice.chunks > 1 else "1F1B")
         parallelism |= {"pipeline_parallel_schedule": schedule, "pipeline_parallel_microbatch_size": job.micro_batch}
-        parallelism["module_fqns_per_model_part"] = repr(names).replace(" ", "")
+        parallelism["module_fqns_per_model_part"] = [",".join(chunk) for chunk in names]
     training = {
         "global_batch_size": job.model.rows,
         "local_batch_size": job.micro_batch * (choice.micro_batches if choice.pp > 1 else 1),

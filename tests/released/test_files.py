@@ -1,4 +1,4 @@
-"""What each release stored opens, whole. A folder here is never changed: a new format version gets a new one."""
+"""What each release stored opens, whole. A folder here is never changed: each release gets a new one."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def assert_computes(programs, case, expected="expected.npz", **options):
 
 def test_there_are_files_for_the_version_that_is_written():
     version = ircli.write(ircli.load(PROGRAMS[0])).split()[1]
-    assert any(folder.name == f"format{version}" for folder in VERSIONS) and RANKS
+    assert any(folder.name.partition("-")[0] == f"format{version}" for folder in VERSIONS) and RANKS
 
 
 @pytest.mark.parametrize("path", PROGRAMS, ids=label)
@@ -41,6 +41,12 @@ def test_rank_programs_compute_what_they_did_and_are_proved(path):
     ranks = ircli.load_all(path)
     assert_computes(ranks, path.parent)
     assert ircli.verify_ranks(ranks, ircli.load(path.parent / "whole.ir")).checks["proof"] == "passed"
+
+
+def test_a_report_of_0_2_0_serves_as_a_baseline():
+    case = Path(__file__).parent / "format1-0.2.0/step"
+    report = ircli.report_cost(ircli.load(case / "forward.yaml", plan=case / "plan.yaml", dims={"length": 64}))
+    assert report.judge(case / "report.json").checks["matmul_flops against the baseline"] == "failed"
 
 
 def test_a_report_of_0_1_0_serves_as_a_baseline():

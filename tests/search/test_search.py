@@ -44,22 +44,23 @@ def search(run, *options, exits=0):
     return run("plan", *MODEL, "--json", *options, exits=exits).json
 
 
-def report(run, plan):
+def report(run, plan, *options):
     Path("other.yaml").write_text(json.dumps(plan))
-    return run("report", LLAMA, "--plan", "other.yaml", "--json").json
+    return run("report", LLAMA, "--plan", "other.yaml", "--json", *options).json
 
 
 def test_the_best_plan_has_the_figures_of_its_report_and_the_others_nearly(run):
-    found = search(run, "--devices", 8, "--max-memory", "3GiB", "-o", "best.yaml")
+    Path("cluster.yaml").write_text("{base: h100, device: {launch: 0}}")  # or so small a job would wait for the host
+    found = search(run, "--devices", 8, "--max-memory", "3GiB", "--cluster", "cluster.yaml", "-o", "best.yaml")
     best, *others = found["plans"]
     assert found["proved"] and yaml.safe_load(Path("best.yaml").read_text()) == best["plan"]
     assert best["peak_memory_bytes"] <= 3 << 30 and len(others) >= 3
     run("verify", LLAMA, "--plan", "best.yaml", "--checks", "structure,comm,proof")
     for entry in found["plans"]:
-        real = report(run, entry["plan"])
+        real = report(run, entry["plan"], "--cluster", "cluster.yaml")
         assert real["world"] == 8 and entry["step_time_s"] >= best["step_time_s"]
         for key in ("step_time_s", "peak_memory_bytes"):
-            assert entry[key] == pytest.approx(real[key], rel=1e-9 if entry["costed_in_full"] else 0.2)
+            assert entry[key] == pytest.approx(real[key], rel=1e-9 if entry["costed_in_full"] else 0.12)
 
 
 def test_no_plain_plan_that_fits_is_faster(run):
@@ -81,7 +82,7 @@ def test_what_is_fixed_is_kept(run):
 
 
 def test_if_nothing_fits_each_piece_of_advice_works_and_nothing_is_written(run):
-    few = "--mesh", "pp=1,cp=1", "--set", "train.micro_batches=1", "--set", "train.zero.stage=3"
+    few = "--mesh", "pp=1,cp=1", "--set", "train.recompute=[]", "--set", "train.zero.stage=3"
     found = search(run, *few, "--devices", 2, "--max-memory", "2GiB", "-o", "best.yaml", exits=1)
     nearest = found["nearest"]
     assert found["plans"] == [] and not Path("best.yaml").exists()

@@ -64,17 +64,10 @@ def test_torchtitan(run):
     assert not piped["enable_sequence_parallel"] and sharded["enable_sequence_parallel"]
     assert "Full" in piped["recompute"] and sharded["recompute"] == "NoneType"
     modules = piped["module_fqns_per_model_part"]
-    assert len(modules) == 4 and sum(modules, []) == [
-        "tok_embeddings",
-        *(f"layers.{n}" for n in range(4)),
-        "norm",
-        "lm_head",
-    ]
-    assert (
-        piped["local_batch_size"]
-        == 8
-        == piped["pipeline_parallel_microbatch_size"] * plans[0]["train"]["micro_batches"]
-    )
+    names = ["tok_embeddings", *(f"layers.{n}" for n in range(4)), "norm", "lm_head"]
+    assert len(modules) == 4 and [name for chunk in modules for name in chunk] == names
+    rows = piped["pipeline_parallel_microbatch_size"] * plans[0]["train"]["micro_batches"]
+    assert piped["local_batch_size"] == rows == 8
     assert (sharded["fsdp_reshard_after_forward"], sharded["mixed_precision_param"]) == ("always", "bfloat16")
 
 
@@ -83,19 +76,18 @@ def test_torchtitan(run):
     "fixed", [("dp=2,tp=1", "train.zero.stage=3"), ("dp=2,tp=2", "parallel.sequence=true")], ids=["fsdp", "tp"]
 )
 def test_torchtitan_computes_the_step_and_moves_the_bytes_of_the_plan(run, fixed):
-    """The sizes are those of torchtitan's debug Llama."""
-    sizes = "vocab=2048,hidden=256,ffn=768,heads=16,kv_heads=16,layers=2,length=16,batch=4"
+    """The sizes are those of its debug Llama. With fewer tokens, ircli would move those in place of gradients."""
+    sizes = "vocab=2048,hidden=256,ffn=768,heads=16,kv_heads=16,layers=2,length=256,batch=4"
     model = [SAMPLES / "llama.yaml", "--dim", sizes]
     text, plan, world = settings_for(run, "torchtitan", *fixed, model=model)
     script = [Path(__file__).with_name("titan.py"), *shlex.split(text)]
-    alone = "--training.global_batch_size 4 --training.local_batch_size 4 --training.seq_len 16"
+    alone = "--training.global_batch_size 4 --training.local_batch_size 4 --training.seq_len 256"
     run("check", "--world", world, "--reference", alone, *script)
     run("capture", "--world", world, "-o", "ranks", *script)
     Path("plan.yaml").write_text(json.dumps(plan))
     captured, planned = (
         run("report", *each, "--json").json["recv_bytes"] for each in (["ranks"], [model[0], "--plan", "plan.yaml"])
     )
-    print(captured, planned, file=open("/tmp/w/circle.txt", "a"))
     assert captured == pytest.approx(planned, rel=0.25)
 
 
@@ -115,11 +107,8 @@ print(json.dumps(vars(arguments.validate_args(arguments.parse_args())), default=
 )
 def test_megatron(run, fixed):
     text, plan, world = settings_for(run, "megatron", *fixed, "train.precision=bf16")
-    read, mesh, train = (
-        ask(MEGATRON_PARSER, *shlex.split(text), world=world, python=MEGATRON),
-        plan["mesh"],
-        plan["train"],
-    )
+    read = ask(MEGATRON_PARSER, *shlex.split(text), world=world, python=MEGATRON)
+    mesh, train = plan["mesh"], plan["train"]
     sizes = [read[f"{kind}_parallel_size"] for kind in ("pipeline_model", "data", "tensor_model")]
     assert sizes == [mesh["pp"], mesh["dp"], mesh["tp"]] and read["bf16"]
     assert (read["virtual_pipeline_model_parallel_size"] or 1) == plan["stages"]["chunks"]

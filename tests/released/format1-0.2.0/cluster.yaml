@@ -1,0 +1,1 @@
+{base: h100, device: {memory: 40GiB, launch: 0}}
