@@ -29,9 +29,8 @@ def print_accuracy(program, devices, folder):
         report = ask("report", program, "--plan", folder / "plan.yaml")
         errors.append([abs(entry[key] / report[key] - 1) for key in ("step_time_s", "peak_memory_bytes")])
     for name, each in zip(("time", "memory"), zip(*errors)):
-        print(
-            f"composed {name} of {len(each)} plans: off by a mean of {statistics.mean(each):.1%}, at most {max(each):.1%}"
-        )
+        mean = statistics.mean(each)
+        print(f"composed {name} of {len(each)} plans: off by a mean of {mean:.1%}, and at most {max(each):.1%}")
 
 
 def print_times(program, devices, release, repeats, folder):

@@ -77,9 +77,8 @@ def _prove_first(fitting: Sequence[Finalist], prove: Callable[[CostReport], Verd
 
 def _explain_passing_over(faster: Finalist, best: Finalist) -> Loser:
     why = "is not proved" if faster.is_quick_to_prove else "has too many classes of ranks to prove quickly"
-    return Loser(
-        "a shorter step", faster.estimate.choice, f"{1 - faster.step_time / best.step_time:.1%} faster, but {why}"
-    )
+    gain = 1 - faster.step_time / best.step_time
+    return Loser("a shorter step", faster.estimate.choice, f"{gain:.1%} faster, but {why}")
 
 
 def _list_best_on_meshes(estimates: Sequence[Estimate], listed: Sequence[Estimate]) -> Iterator[Estimate]:
