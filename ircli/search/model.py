@@ -5,12 +5,14 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Hashable, Sequence
 from functools import cache, cached_property
+from math import gcd
 from typing import NamedTuple
 
 from ircli.analysis.repetition import Cut, LayerOps, find_repeats, list_kinds
 from ircli.formats.plan.modules import ModuleCalls
 from ircli.formats.plan.patterns import enclosing_modules
 from ircli.ir import Op, Program
+from ircli.ops.attention import attention
 from ircli.sharding.balancing import Balancer
 from ircli.sharding.roles.experts import find_experts
 from ircli.sharding.roles.model import Model
@@ -95,6 +97,12 @@ class ShortModel:
         """In a row, or 1 if the products have no rows but the batch."""
         batch = self._model.batch
         return max((x.shape[dim] for x, dim in self._model.tokens.items() if dim != batch.get(x)), default=1)
+
+    @cached_property
+    def heads(self) -> int:
+        """What divides the key heads of every attention: any number, so 0, if there is none."""
+        keys = (op.operands[1].shape for op in self.short.ops if op.kind is attention)
+        return gcd(*(shape[-3] for shape in keys if len(shape) > 3))
 
     @cached_property
     def experts(self) -> int:

@@ -34,9 +34,9 @@ class Job(NamedTuple):
 
     @property
     def is_even(self) -> bool:
-        """Trainers take equal micro-batches, and know no modules to recompute by name."""
+        """Trainers take equal micro-batches and equal numbers of heads, and know no modules to recompute by name."""
         rows = self.micro_batch * self.replicas * self.choice.micro_batches
-        return rows == self.model.rows and self.choice.recompute != "given"
+        return rows == self.model.rows and self.model.heads % self.choice.tp == 0 and self.choice.recompute != "given"
 
     @property
     def shares_weights(self) -> bool:

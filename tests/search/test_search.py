@@ -113,6 +113,7 @@ def test_the_page_plots_the_plans_and_keeps_a_name_as_text(run):
         ([LLAMA, "--devices", 6, "--mesh", "tp=4"], "no plan uses 6 devices"),
         ([SAMPLES / "prog.yaml", "--devices", 8], "places its values itself"),
         ([LLAMA, "--devices", 4, "--mesh", "pp=2", "--for", "deepspeed"], "has no pipeline"),
+        ([LLAMA, "--dim", "hidden=24,heads=3,kv_heads=3", "--devices=2", "--mesh=tp=2", "--for=megatron"], "no plan"),
         ([LLAMA, "--devices", 4, "--set", "serve.precision=bf16"], "serve"),
     ],
 )
