@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 
 from ircli.search.choices import Choice
 from ircli.search.estimating import Estimate
@@ -50,7 +50,8 @@ def explain_losers(explorer: Explorer, best: Estimate, costed: Container[Choice]
 
 def advise_on_memory(explorer: Explorer, nearest: Entry, trainer: Trainer | None) -> list[str]:
     advice = [f"devices that hold {format_bytes(nearest.peak_memory)}, or --max-memory {nearest.peak_memory}"]
-    advice += [f"--devices {count}" for count in [next(_list_enough_devices(explorer), None)] if count]
+    if devices := _find_enough_devices(explorer):
+        advice.append(f"--devices {devices}")
     if fixed := explorer.space.list_fixed():
         advice.append(f"perhaps leaving open {', '.join(fixed)}")
     if trainer:
@@ -58,6 +59,6 @@ def advise_on_memory(explorer: Explorer, nearest: Entry, trainer: Trainer | None
     return advice
 
 
-def _list_enough_devices(explorer: Explorer) -> Iterator[int]:
+def _find_enough_devices(explorer: Explorer) -> int | None:
     counts = (explorer.space.devices << doublings for doublings in range(1, _MOST_DOUBLINGS + 1))
-    return (devices for devices in counts if devices <= MAX_RANKS and explorer.finds_fit(devices))
+    return next((devices for devices in counts if devices <= MAX_RANKS and explorer.finds_fit(devices)), None)

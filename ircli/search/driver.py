@@ -66,7 +66,7 @@ def search(
 
 
 def _prove_first(fitting: Sequence[Finalist], prove: Callable[[CostReport], Verdict]) -> tuple[Finalist, Verdict]:
-    """The fastest that is proved, or else the fastest."""
+    """The first that is proved, or else the first."""
     verdicts = []
     for finalist in fitting:
         verdicts.append(prove(finalist.report))
