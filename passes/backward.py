@@ -37,14 +37,14 @@ from ircli.ir.ports import PortKey
 from ircli.ir.rewriting.gradients import is_differentiable
 from ircli.ir.rewriting.rewriter import builder_for, live_ops
 from ircli.ir.rewriting.vectors import unpack_vectors
-from ircli.pipeline import Pass
+from ircli.pipeline import LayerwisePass
 from ircli.support.errors import InputError, suggest
 from ircli.support.warning_policy import warn
 
 from ._lib.preconditions import plan_location, require_pure_program
 
 
-class Backward(Pass):
+class Backward(LayerwisePass):
     name = "backward"
     loss: str | None = None
 

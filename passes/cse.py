@@ -27,10 +27,10 @@ from collections.abc import Hashable
 
 from ircli.ir import Block, Literal, Op, Program, Rewriter, Value
 from ircli.ir.signatures import signature_of
-from ircli.pipeline import Pass
+from ircli.pipeline import LayerwisePass
 
 
-class CommonSubexpressionElimination(Pass):
+class CommonSubexpressionElimination(LayerwisePass):
     name = "cse"
 
     def run(self, program: Program) -> Program:

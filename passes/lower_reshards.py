@@ -23,13 +23,13 @@ from ircli.ir import Block, Layout, Op, Program, Rewriter, Value, lookup
 from ircli.ir.layout import format_axes
 from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.structure import reshard
-from ircli.pipeline import Pass
+from ircli.pipeline import LayerwisePass
 from ircli.sharding.reshard.planner import Step, plan_reshard
 
 from ._lib.preconditions import closed_layout
 
 
-class LowerReshards(Pass):
+class LowerReshards(LayerwisePass):
     name = "lower-reshards"
 
     def run(self, program: Program) -> Program:

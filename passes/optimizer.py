@@ -60,13 +60,13 @@ from ircli.ops.optimizers import adam, sgd
 from ircli.ops.reduction import sum_
 from ircli.ops.storage import PORT
 from ircli.ops.structure import reshard
-from ircli.pipeline import Pass
+from ircli.pipeline import LayerwisePass
 from ircli.support.errors import InputError
 
 from ._lib.preconditions import no_effect_error, plan_location, require_pure_program
 
 
-class Optimizer(Pass):
+class Optimizer(LayerwisePass):
     name = "optimizer"
 
     def run(self, program: Program) -> Program:

@@ -32,7 +32,7 @@ from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ir.signatures import signature_of
 from ircli.ops.elementwise import identity
 from ircli.ops.structure import reshard
-from ircli.pipeline import Pass
+from ircli.pipeline import LayerwisePass
 from ircli.sharding.axes import canonicalize_axes
 from ircli.sharding.propagation.placement import condition_layout, home_mesh
 from ircli.sharding.propagation.strategies import linear_groups, settle
@@ -44,7 +44,7 @@ from ._lib.preconditions import closed_layout, require_manual_axes, require_plac
 from ._lib.regather import regather
 
 
-class Partition(Pass):
+class Partition(LayerwisePass):
     name = "partition"
 
     def run(self, program: Program) -> Program:

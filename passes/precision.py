@@ -39,14 +39,14 @@ from ircli.ir.rewriting.vectors import unpack_vectors
 from ircli.ops.contraction import linear
 from ircli.ops.elementwise import cast
 from ircli.ops.nn import cross_entropy
-from ircli.pipeline import Pass
+from ircli.pipeline import LayerwisePass
 
 from ._lib.preconditions import no_effect_error, require_pure_program
 
 _MASTER = "f32"
 
 
-class Precision(Pass):
+class Precision(LayerwisePass):
     name = "precision"
 
     def run(self, program: Program) -> Program:

@@ -29,7 +29,7 @@ from ircli.analysis.varying import Varying
 from ircli.ir import Block, Layout, Op, Program, Rewriter, Type, Value, with_layout
 from ircli.ir.rewriting.rewriter import builder_for, decompose, remove_dead_ops
 from ircli.ir.rewriting.vectors import unpack_vectors
-from ircli.pipeline import Pass
+from ircli.pipeline import LayerwisePass
 from ircli.sharding.propagation.chains import remove_reshards
 from ircli.sharding.propagation.graph import LayoutGraph
 from ircli.sharding.propagation.placement import place
@@ -41,7 +41,7 @@ from .zero import require_carried_out
 MANY_OPS = 2000  # in fewer, it is as quick to search all layers as to find their kinds
 
 
-class Propagate(Pass):
+class Propagate(LayerwisePass):
     name = "propagate"
 
     def run(self, program: Program) -> Program:

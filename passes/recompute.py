@@ -36,14 +36,19 @@ from ircli.formats.plan.patterns import recompute_policies
 from ircli.ir import Op, Program, Rewriter, walk
 from ircli.ir.rewriting.rewriter import clone_ops, live_ops, remove_dead_ops
 from ircli.ir.rewriting.uses import last_reads
-from ircli.pipeline import Pass
+from ircli.pipeline import LayerwisePass
 
 from ._lib.preconditions import no_effect_error, require_pure_program
 from ._lib.repeating import repeat_on_demand
 
 
-class Recompute(Pass):
+class Recompute(LayerwisePass):
     name = "recompute"
+
+    def treats_layers_alike(self, program: Program) -> bool:
+        """A pattern may name some layers only."""
+        entries = program.plan.train.recompute
+        return recompute_policies(program, entries).issuperset(entries)
 
     def run(self, program: Program) -> Program:
         entries = program.plan.train.recompute

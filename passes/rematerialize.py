@@ -33,13 +33,13 @@ from ircli.analysis.activations import Activations
 from ircli.analysis.aliasing import viewed_operands
 from ircli.ir import Literal, Op, Program, TensorType, Value
 from ircli.ir.signatures import once_per_signature
-from ircli.pipeline import Pass
+from ircli.pipeline import LayerwisePass
 
 from ._lib.preconditions import require_lowered
 from ._lib.repeating import repeat_on_demand
 
 
-class Rematerialize(Pass):
+class Rematerialize(LayerwisePass):
     name = "rematerialize"
 
     def run(self, program: Program) -> Program:

@@ -31,12 +31,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ircli.formats.plan.trained import GRADIENT_SUFFIX
-from ircli.ir import Attrs, Input, Layout, Op, Program, Rewriter, Shape, Value
+from ircli.ir import Attrs, Input, Layout, Op, Origin, Program, Rewriter, Shape, Value
 from ircli.ir.mesh import count_shards
 from ircli.ir.rewriting.uses import users_of
 from ircli.ops.elementwise import cast, identity
 from ircli.ops.structure import reshard
-from ircli.pipeline import Pass
+from ircli.pipeline import LayerwisePass
 from ircli.sharding.axes import is_free
 
 from ._lib.preconditions import no_effect_error, require_pure_program
@@ -45,7 +45,7 @@ from ._lib.repeating import repeat_on_demand
 _REASON = "ZeRO keeps a"  # stored programs are known by these words
 
 
-class Zero(Pass):
+class Zero(LayerwisePass):
     name = "zero"
 
     def run(self, program: Program) -> Program:
@@ -143,11 +143,12 @@ class _Sharder(Rewriter):
             for e in reversed(program.inputs)  # a tied weight's gradient is summed where its first copy is
             if e.value in self.layouts
         }
-        outputs = []
+        outputs, origins = [], {value: op.origin for op in program.ops for value in op.results}
         for output in program.outputs:
             value, layout = self.current(output.value), wanted.get((output.name, output.shard))
             if layout:
-                self.builder.origin = self.builder.origin._replace(reason=f"{_REASON} shard of each gradient")
+                origin = origins.get(output.value, Origin(output.location))
+                self.builder.origin = origin._replace(reason=f"{_REASON} shard of each gradient")
                 self.builder.stem = output.name
                 (value,) = self.builder.emit(reshard, [value], types=[value.tensor.laid_out(layout)])
             outputs.append(output._replace(value=value, layout=layout or output.layout))

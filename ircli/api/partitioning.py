@@ -23,14 +23,16 @@ class Checking(TypedDict, total=False):
     observer: Observer | None
 
 
-def build_pipeline(passes: Passes, verify_each: bool = False, observer: Observer | None = None) -> Pipeline:
+def build_pipeline(
+    passes: Passes, verify_each: bool = False, observer: Observer | None = None, every_stage: bool = False
+) -> Pipeline:
     if isinstance(passes, str | Path):
         steps = read_pipeline(passes)[1]
     else:
         steps = [step for entry in passes for step in (parse_passes(entry) if isinstance(entry, str) else [entry])]
     if not steps and (verify_each or observer):
         raise InputError("`verify_each` and `observer` can take no effect, since no pass runs", hint="leave them out")
-    return Pipeline(steps, verify_each, observer)
+    return Pipeline(steps, verify_each, observer, every_stage=every_stage)
 
 
 def optimize(program: Program, passes: Passes, *, rank: int | None = None, **checking: Unpack[Checking]) -> Program:
@@ -50,7 +52,8 @@ def meaning(program: Program) -> Program:
         if shards.setdefault(entry.name, entry.shard) != entry.shard:
             message = f"{entry.name} is split into parts already, so this program can only be partitioned"
             raise InputError(message, entry.location, "give the program and the plan that it was made from")
-    return optimize(program, "meaning")
+    # The verifier holds all else against this, so no layer of it is a copy.
+    return Pipeline(read_pipeline("meaning")[1], shortens=False).run(program)
 
 
 def partition(
@@ -65,7 +68,7 @@ def partition(
 
     With `distinct`, those of the first rank of each class; each says which ranks it `stands_for`.
     """
-    runs = partition_stages(program, ranks, distinct=distinct, passes=passes, **checking)
+    runs = run_for_ranks(program, build_pipeline(passes, **checking), ranks, distinct)
     return [stages[-1].program for stages in runs]
 
 
@@ -78,7 +81,12 @@ def partition_stages(
     **checking: Unpack[Checking],
 ) -> Iterator[list[Stage]]:
     """As `partition`, but for each rank in turn the program as every pass left it."""
-    pipeline = build_pipeline(passes, **checking)
+    return run_for_ranks(program, build_pipeline(passes, every_stage=True, **checking), ranks, distinct)
+
+
+def run_for_ranks(
+    program: Program, pipeline: Pipeline, ranks: Iterable[int] | None, distinct: bool
+) -> Iterator[list[Stage]]:
     if distinct and ranks is not None:
         raise InputError("`distinct` chooses the ranks itself", hint="leave out `ranks`")
     return (

@@ -1,6 +1,6 @@
 """What a pass is; finding passes by name; running them."""
 
-from ircli.pipeline.base import Pass, RankPass
+from ircli.pipeline.base import LayerwisePass, Pass, RankPass
 from ircli.pipeline.lookup import (
     all_passes,
     find_built_in_pass,
@@ -14,6 +14,7 @@ from ircli.pipeline.lookup import (
 from ircli.pipeline.runner import Observer, Pipeline, Stage
 
 __all__ = [
+    "LayerwisePass",
     "Observer",
     "Pass",
     "Pipeline",

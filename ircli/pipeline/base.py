@@ -80,6 +80,13 @@ class Pass:
         raise NotImplementedError
 
 
+class LayerwisePass(Pass):
+    """A built-in pass that makes the same of like layers, however many there are. It may be given a short model."""
+
+    def treats_layers_alike(self, program: Program) -> bool:
+        return True
+
+
 class RankPass(Pass):
     """A pass that works for one rank. A pipeline runs once up to its first such pass, and per rank from there."""
 

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import dropwhile, takewhile
+from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from ircli.ir import IllFormed, Literal, Program, check_program
 from ircli.ir.rank_classes import ranks_of
-from ircli.pipeline.base import Pass, RankPass, check_rank
+from ircli.pipeline.base import LayerwisePass, Pass, RankPass, check_rank
 from ircli.support.errors import InputError, InternalError, IrcliError, Location
 from ircli.support.plugin_faults import wrong_result
 from ircli.support.plugins import is_built_in
 from ircli.support.progress import advance_progress, report_progress
+from ircli.support.warning_policy import hold_warnings
+
+# With fewer, to find the layers and to repeat them costs more than it saves.
+FEWEST_OPS = 500
+_FEWEST_PASSES = 4
 
 
 class Stage(NamedTuple):
@@ -26,18 +32,32 @@ Observer = Callable[[Stage], None]
 
 
 class Pipeline:
-    """Passes in order. The IR is checked after a user's, and with `verify_each` after all. `observer` sees stages."""
+    """Passes in order. The IR is checked after a user's, and with `verify_each` after all. `observer` sees stages.
 
-    def __init__(self, passes: Sequence[Pass], verify_each: bool = False, observer: Observer | None = None) -> None:
+    If it `shortens`, passes that treat layers alike run on a short model, and their layers are repeated afterwards.
+    The stages between those passes are then made only for who asks: with `every_stage`, or to be checked or observed.
+    """
+
+    def __init__(
+        self,
+        passes: Sequence[Pass],
+        verify_each: bool = False,
+        observer: Observer | None = None,
+        *,
+        every_stage: bool = False,
+        shortens: bool = True,
+    ) -> None:
         self.passes = list(passes)
         self.verify_each = verify_each
         self.observer = observer
+        self.every_stage = every_stage or verify_each or observer is not None
+        self.shortens = shortens
+        self.shared_passes = list(takewhile(lambda step: not isinstance(step, RankPass), self.passes))
 
     @property
     def treats_ranks_alike(self) -> bool:
         """Whether layouts alone decide how ranks differ. A plug-in that runs per rank may single out any."""
-        per_rank = dropwhile(lambda step: not isinstance(step, RankPass), self.passes)
-        return all(is_built_in(type(step)) for step in per_rank)
+        return all(is_built_in(type(step)) for step in self.passes[len(self.shared_passes) :])
 
     def run(self, program: Program, rank: int | None = None) -> Program:
         if rank is not None:
@@ -58,39 +78,77 @@ class Pipeline:
 
     def run_shared(self, program: Program) -> list[Stage]:
         """The stages before the first rank pass."""
-        passes = list(takewhile(lambda step: not isinstance(step, RankPass), self.passes))
-        return self._continue([Stage("input", program.replace(world=program.count_ranks()))], passes, None)
+        return self._continue([Stage("input", program.replace(world=program.count_ranks()))], self.shared_passes, None)
 
     def run_rest(self, shared: Sequence[Stage], rank: int) -> list[Stage]:
         """The stages of one rank, given those that `run_shared` made."""
-        return self._continue(list(shared), self.passes[len(shared) - 1 :], rank)
+        return self._continue(list(shared), self.passes[len(self.shared_passes) :], rank)
 
     def _continue(self, stages: list[Stage], passes: Sequence[Pass], rank: int | None) -> list[Stage]:
-        for step in passes:
+        while passes:
             program = stages[-1].program
-            given = None if is_built_in(type(step)) else _list_parts(program)
-            try:
-                with report_progress(step.name):
-                    program = step.run(program, rank) if isinstance(step, RankPass) else step.run(program)
-                if not isinstance(program, Program):
-                    method = step.run_for if isinstance(step, RankPass) else step.run
-                    raise wrong_result(method, f"the pass gave a {type(program).__name__}", "return the new program")
-                if given and given != _list_parts(stages[-1].program):
-                    hint = "the verifier reads those very ops; make new ones, with `op.replace(...)`"
-                    raise InputError("the pass changed the program that it was given", hint=hint)
-                _require_same_class(stages[-1].program, program)
-            except IrcliError as error:
-                error.message += f" (in pass {step.name})"
-                source = stages[-1].program.source
-                raise error.at(Location(source) if source else None) from None
-            if program.dims:  # a pass may fix a size for good, as in the count of a mean
-                program = program.replace(dims={}, inputs=tuple(entry._replace(dims=()) for entry in program.inputs))
-            if self.verify_each or not is_built_in(type(step)):
-                _check_result(step, program)
-            stages.append(Stage(step.name, program))
-            if self.observer:
-                self.observer(stages[-1])
+            span = list(takewhile(partial(_treats_layers_alike, program), passes)) or passes[:1]
+            is_worth = self.shortens and len(span) >= _FEWEST_PASSES and len(program.ops) >= FEWEST_OPS
+            for step, result in (is_worth and self._run_by_layer(program, span)) or _run_each(program, span, rank):
+                if self.verify_each or not is_built_in(type(step)):
+                    _check_result(step, result)
+                stages.append(Stage(step.name, result))
+                if self.observer:
+                    self.observer(stages[-1])
+            passes = passes[len(span) :]
         return stages
+
+    def _run_by_layer(self, program: Program, passes: Sequence[Pass]) -> list[tuple[Pass, Program]]:
+        """Empty if the passes have to see all layers. So they do to give an error or a warning, which may name any."""
+        from ircli.pipeline.layers.repeating import DoesNotRepeat, Repeater
+        from ircli.pipeline.layers.shortening import shorten
+
+        with report_progress("layers"):
+            if (short := shorten(program)) is None:
+                return []
+            try:
+                with hold_warnings() as warnings:
+                    *earlier, (last, result) = _run_each(short.program, passes, None)
+                repeater = Repeater(short.runs)
+                whole = repeater.repeat(result)
+            except (IrcliError, DoesNotRepeat):
+                return []
+            if warnings or not self.every_stage:
+                return [] if warnings else [(last, whole)]
+            try:
+                return [*((step, repeater.repeat(each)) for step, each in earlier), (last, whole)]
+            except DoesNotRepeat:  # the result must not depend on who watches
+                return [*_run_each(program, passes[:-1], None), (last, whole)]
+
+
+def _treats_layers_alike(program: Program, step: Pass) -> bool:
+    return isinstance(step, LayerwisePass) and is_built_in(type(step)) and step.treats_layers_alike(program)
+
+
+def _run_each(program: Program, passes: Sequence[Pass], rank: int | None) -> Iterator[tuple[Pass, Program]]:
+    for step in passes:
+        try:
+            program = _run_pass(step, program, rank)
+        except IrcliError as error:
+            error.message += f" (in pass {step.name})"
+            raise error.at(Location(program.source) if program.source else None) from None
+        yield step, program
+
+
+def _run_pass(step: Pass, program: Program, rank: int | None) -> Program:
+    given = None if is_built_in(type(step)) else _list_parts(program)
+    with report_progress(step.name):
+        result = step.run(program, rank) if isinstance(step, RankPass) else step.run(program)
+    if not isinstance(result, Program):
+        method = step.run_for if isinstance(step, RankPass) else step.run
+        raise wrong_result(method, f"the pass gave a {type(result).__name__}", "return the new program")
+    if given and given != _list_parts(program):
+        hint = "the verifier reads those very ops; make new ones, with `op.replace(...)`"
+        raise InputError("the pass changed the program that it was given", hint=hint)
+    _require_same_class(program, result)
+    if result.dims:  # a pass may fix a size for good, as in the count of a mean
+        return result.replace(dims={}, inputs=tuple(entry._replace(dims=()) for entry in result.inputs))
+    return result
 
 
 def _list_parts(program: Program) -> list[object]:

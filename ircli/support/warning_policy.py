@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from fnmatch import fnmatchcase
@@ -97,6 +97,18 @@ def handle_warnings(accept: str | Iterable[str] = (), fatal: str | Iterable[str]
         _POLICY.reset(token)
     if found := policy.describe_fatal():
         raise CheckFailed("\n".join(found))
+
+
+@contextmanager
+def hold_warnings() -> Iterator[Collection[str]]:
+    """Gives no warning, and yields their texts."""
+    policy = WarningPolicy()
+    policy.make_fatal(ALL)
+    token = _POLICY.set(policy)
+    try:
+        yield policy.given
+    finally:
+        _POLICY.reset(token)
 
 
 def warn(code: str, message: str, location: Location | None = None, module: str = "") -> None:

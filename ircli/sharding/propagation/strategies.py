@@ -145,6 +145,11 @@ def _flowing_axes(rule: Rule, mesh: Mesh, assigned: Assignment, layout: Layout |
     return tuple(axis for axis, kind in layout.partial if kind == "sum" and is_free(axis, taken))
 
 
+def _on_stage(layout: Layout, mesh: Mesh) -> Layout:
+    is_like = layout.mesh.root is mesh.root and layout.mesh.axes == mesh.axes
+    return Layout(mesh, layout.dims, layout.partial) if is_like else layout
+
+
 def candidates(
     rule: Rule,
     mesh: Mesh,
@@ -156,8 +161,10 @@ def candidates(
     """The strategies that follow one hint, or one hint first and the others as far as they fit.
 
     Each comes also with the partial sums that a group of operands has in `held` flowing through it. With `defers`,
-    it is enough that one of the group is partial: the others are made so.
+    it is enough that one of the group is partial: the others are made so. It may then come from another stage.
     """
+    if defers:
+        held = [each and _on_stage(each, mesh) for each in held]
     projected = dict.fromkeys(project(rule, dims, map_to_mesh(layout, mesh)) for dims, layout in hints)
     assignments = dict.fromkeys(_merge(rule, mesh, [first, *projected]) for first in projected)
     assignments |= dict.fromkeys(_merge(rule, mesh, [alone]) for alone in [*projected, ()])

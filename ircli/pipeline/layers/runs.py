@@ -1,0 +1,127 @@
+"""Runs of like layers: modules that do the same, each to what its neighbours make and to what all of them read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import count
+from typing import NamedTuple
+
+from ircli.ir import Input, Literal, Op, Output, Program, Value
+
+
+class Layer:
+    """The ops of a module in all phases, and the inputs and outputs that are named after it."""
+
+    def __init__(self, module: str) -> None:
+        self.module = module
+        self.ops: list[Op] = []
+        self.inputs: list[Input] = []
+        self.outputs: list[Output] = []
+
+    @cached_property
+    def values(self) -> list[Value]:
+        """In layers of one structure, those at one index correspond."""
+        return [entry.value for entry in self.inputs] + [value for op in self.ops for value in op.results]
+
+    @cached_property
+    def numbers(self) -> dict[Value, int]:
+        return dict(zip(self.values, count()))
+
+    @cached_property
+    def reads(self) -> list[Value]:
+        return [value for op in self.ops for value in op.operands] + [output.value for output in self.outputs]
+
+    @cached_property
+    def args(self) -> list[Value]:
+        """What it reads from outside."""
+        return [
+            value for value in dict.fromkeys(self.reads) if value not in self.numbers and type(value) is not Literal
+        ]
+
+    @cached_property
+    def structure(self) -> Hashable:
+        """All but the module, the lines, the names of values, and the meshes that its `args` come from."""
+        start, numbers = len(self.module), self.numbers | dict(zip(self.args, count(len(self.numbers))))
+        return (
+            *[(op.kind, op.attrs, op.needs, len(op.operands), len(op.results)) for op in self.ops],
+            *[(op.origin.module[start:], op.origin.phase) for op in self.ops],
+            *[(e.name[start:], e.param, e.stop_gradient, repr(e.init), e.shard) for e in self.inputs],
+            *[(output.name[start:], output.layout, output.update, output.shard) for output in self.outputs],
+            *[value.type for value in self.values],
+            *[(value.type.bare, value.layout and (value.layout.dims, value.layout.partial)) for value in self.args],
+            *[numbers.get(value, value.name) for value in self.reads],
+        )
+
+
+class Split(dict[str, Layer]):
+    """A program without regions, as the layers of some modules and the `rest`. A path gives the layer it is in."""
+
+    def __init__(self, program: Program, modules: Iterable[str]) -> None:
+        self.layers, self.rest = [Layer(module) for module in modules], Layer("")
+        self.update((layer.module, layer) for layer in (*self.layers, self.rest))
+        for op in program.ops:
+            self[op.origin.module].ops.append(op)
+        for entry in program.inputs:
+            self[entry.name].inputs.append(entry)
+        for output in program.outputs:
+            self[output.name].outputs.append(output)
+
+    def __missing__(self, path: str) -> Layer:
+        outer = path
+        while outer not in self:
+            outer = outer.rpartition(".")[0]
+        return self.setdefault(path, self[outer])
+
+    @cached_property
+    def readers(self) -> Counter[Value]:
+        """How many layers read each value from outside. The rest counts as one."""
+        return Counter(value for layer in (*self.layers, self.rest) for value in layer.args)
+
+    def is_chain(self, run: Sequence[Layer], links: Links) -> bool:
+        """Whether all that is read of a run from outside is what its ends pass on."""
+        forward, backward = set(links.forward.values()), set(links.backward.values())
+        for layer in run:
+            for value in self.readers.keys() & layer.values:
+                goes_forward, goes_backward = layer.numbers[value] in forward, layer.numbers[value] in backward
+                leaves = (goes_forward and layer is run[-1]) or (goes_backward and layer is run[0])
+                if not leaves and self.readers[value] != goes_forward + goes_backward:
+                    return False
+        return True
+
+
+class Links(NamedTuple):
+    """The `args` that a layer takes from the one before it and from the one after, each with its number there."""
+
+    forward: dict[int, int]
+    backward: dict[int, int]
+
+
+def find_links(first: Layer, second: Layer) -> Links | None:
+    """None unless the two have one structure, and read the same values wherever they do not read each other's."""
+    if first.structure != second.structure or any(output.value not in first.numbers for output in first.outputs):
+        return None
+    links = Links({}, {})
+    for index, (ours, theirs) in enumerate(zip(first.args, second.args)):
+        goes_forward, goes_backward = theirs in first.numbers, ours in second.numbers
+        if ours is not theirs and goes_forward == goes_backward:
+            return None
+        if goes_forward:
+            links.forward[index] = first.numbers[theirs]
+        elif goes_backward:
+            links.backward[index] = second.numbers[ours]
+    return links
+
+
+def read_instead(layer: Layer, args: Mapping[int, Value]) -> Iterator[tuple[Op, Op]]:
+    """The ops that read some of a layer's `args`, each with a copy that reads the given values."""
+    values = {layer.args[index]: value for index, value in args.items()}
+    for op in layer.ops:
+        if not values.keys().isdisjoint(op.operands):
+            yield op, op.with_operands(tuple([values.get(value, value) for value in op.operands]))
+
+
+class Run(NamedTuple):
+    layers: Sequence[Layer]
+    links: Links

@@ -1,0 +1,78 @@
+"""Leaves out of a program all layers of each run but the first and the last."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from os.path import commonprefix
+from typing import NamedTuple
+
+from ircli.analysis.layers import find_layers
+from ircli.ir import Literal, Op, Program, Value
+from ircli.pipeline.layers.runs import Run, Split, find_links, read_instead
+
+_LONG_RUN = 12
+
+
+class ShortModel(NamedTuple):
+    program: Program
+    runs: Sequence[Run]
+
+
+def shorten(program: Program) -> ShortModel | None:
+    """None unless that takes out half of the ops."""
+    if any(op.regions or not op.results or op.kind.effects or op.kind.writes is not None for op in program.ops):
+        return None
+    split = Split(program, _list_modules(program))
+    runs = [run for run in _find_runs(split) if len(run.layers) > 2 and split.is_chain(*run)]
+    dropped = [layer for run in runs for layer in run.layers[1:-1]]
+    aliases = [(entry.name, alias) for entry in program.inputs for alias in entry.aliases]
+    is_tied = any(split[name] is not split.rest for pair in aliases for name in pair)
+    if is_tied or 2 * sum(len(layer.ops) for layer in dropped) < len(program.ops):
+        return None
+    modules = {layer.module for layer in dropped}
+    inputs = tuple(entry for entry in program.inputs if split[entry.name].module not in modules)
+    outputs = tuple(output for output in program.outputs if split[output.name].module not in modules)
+    joined = {op: joined for run in runs for op, joined in _join_ends(run)}
+    ops = tuple(joined.get(op, op) for op in program.ops if split[op.origin.module].module not in modules)
+    short = program.replace(inputs=inputs, ops=ops, outputs=outputs)
+    return ShortModel(short, runs) if _is_in_order(short) else None
+
+
+def _list_modules(program: Program) -> list[str]:
+    """The module of each layer: the innermost that has all its products. None, unless each has one of its own."""
+    modules = []
+    for layer in find_layers(program):
+        paths = [op.origin.module.split(".") for op in map(program.ops.__getitem__, layer.ops) if op.kind.flop_rule]
+        modules.append(".".join(commonprefix(paths)))  # noqa: RUF071  (these are no file paths)
+    ordered = sorted(f"{module}." for module in modules)
+    return modules if all(modules) and not any(b.startswith(a) for a, b in pairwise(ordered)) else []
+
+
+def _find_runs(split: Split) -> Iterator[Run]:
+    """Passes may treat a layer differently for what it borders on. So the model's first and last stay out of runs.
+
+    A stage's do so only in a long run, where that costs little.
+    """
+    for links, pairs in groupby(pairwise(split.layers[1:-1]), lambda pair: find_links(*pair)):
+        if links and links.forward:
+            layers = list(dict.fromkeys(layer for pair in pairs for layer in pair))
+            first, last = layers[0] is not split.layers[1], layers[-1] is not split.layers[-2]
+            yield Run(layers[first : len(layers) - last] if len(layers) >= _LONG_RUN else layers, links)
+
+
+def _join_ends(run: Run) -> Iterator[tuple[Op, Op]]:
+    """The ops of the first and the last layer, each with one that reads the other layer in place of its neighbour."""
+    first, last = run.layers[0], run.layers[-1]
+    yield from read_instead(first, {index: last.values[number] for index, number in run.links.backward.items()})
+    yield from read_instead(last, {index: first.values[number] for index, number in run.links.forward.items()})
+
+
+def _is_in_order(program: Program) -> bool:
+    """Whether each value is defined before it is read."""
+    defined: set[Value] = {entry.value for entry in program.inputs}
+    for op in program.ops:
+        if not all(value in defined or type(value) is Literal for value in op.operands):
+            return False
+        defined.update(op.results)
+    return all(output.value in defined or type(output.value) is Literal for output in program.outputs)
