@@ -52,7 +52,7 @@ class _Bucket:
         return first.replace(
             operands=tuple(value for op in self.ops for value in op.operands),
             results=tuple(value for op in self.ops for value in op.results),
-            origin=first.origin._replace(reason=reason),
+            origin=first.origin.because(reason),
         )
 
 

@@ -164,7 +164,7 @@ class _Step(Rewriter):
             if copy is not entry and own and wanted and own.mesh.root is wanted.mesh.root:
                 type_ = self.state_types[copy.value] = copy.value.tensor.laid_out(Layout(own.mesh, wanted.dims))
                 self.stand_by(copy, "grad")
-                self.builder.origin = self.builder.origin._replace(reason=f"each stage updates its `{entry.name}`")
+                self.builder.origin = self.builder.origin.because(f"each stage updates its `{entry.name}`")
                 yield copy, self.builder.sym(self.builder.emit(reshard, [gradient.value], types=[type_])[0])
             elif copy is not entry:
                 self.state_types[copy.value] = copy.value.tensor

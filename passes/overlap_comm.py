@@ -91,7 +91,7 @@ def _wait_late(ops: Sequence[Op]) -> list[Op]:
         result += waits.pop(index, [])
         if due.get(index, 0) > index + 1:
             op = op.replace(attrs=Attrs(op.attrs | {"use_calc_stream": False}))
-            origin = op.origin._replace(reason=f"the {op.kind.name} ran beside other ops until here")
+            origin = op.origin.because(f"the {op.kind.name} ran beside other ops until here")
             waits[due[index]].append(Op(wait, op.results, (), wait.bind({}, 0), origin))
         result.append(op)
     return result + waits[len(ops)]

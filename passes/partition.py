@@ -58,6 +58,8 @@ class Partition(LayerwisePass):
 class _Family:
     """One tensor in all its layouts. Copies go into the block that made it, so a loop does not repeat them."""
 
+    __slots__ = ("asked", "block", "copies", "layout", "names", "producer", "users")
+
     def __init__(self, layout: Layout, producer: Op | None) -> None:
         self.layout = layout
         self.producer = producer  # for a partial value, the op at which it became so
@@ -95,7 +97,7 @@ class _Partitioner:
             self.note_use(out.value, out.layout or _layout(out.value, out.location).reduced(), out)
             for out in program.outputs
         ]
-        inputs = tuple(entry._replace(value=self.define(entry.value)) for entry in program.inputs)
+        inputs = tuple(entry.with_value(self.define(entry.value)) for entry in program.inputs)
         self.rebuild(program.ops)
         outputs = tuple(
             o._replace(value=self.copy(o.value, need), layout=need) for o, need in zip(program.outputs, wanted)
@@ -169,9 +171,8 @@ class _Partitioner:
         return value
 
     def copy(self, value: Value, need: Layout | None) -> Value:
-        if isinstance(value, Literal):
+        if (family := self.families.get(value)) is None:  # a number
             return value
-        family = self.families[value]
         if need is None or need in family.copies:
             return family.copies[need or family.layout]
         source = self.copy(value, route(value.tensor.bare, family.layout, tuple(family.users)).sources[need])
@@ -186,21 +187,22 @@ class _Partitioner:
             if op not in self.reads:
                 continue
             operands = tuple(map(self.copy, op.operands, self.reads[op]))
-            regions = []
-            for region, needs in zip(op.regions, self.yielded.get(op, ())):
-                with self.builder.region() as inner:
-                    args = tuple(map(self.define, region.args))
-                    self.rebuild(region.ops)
-                    yields = tuple(map(self.copy, region.yields, needs))
-                regions.append(Block(tuple(inner), yields, args))
+            regions = tuple(map(self.rebuild_region, op.regions, self.yielded[op])) if op.regions else ()
             results = tuple(map(self.define, op.results))
             kind = identity if op.kind.is_reshard else op.kind  # a reshard of a number
-            self.builder.ops.append(Op(kind, operands, results, op.attrs, op.origin, tuple(regions)))
+            self.builder.ops.append(Op(kind, operands, results, op.attrs, op.origin, regions))
             for value in op.results:  # a reduction shrinks the data, so it comes early; a gather waits for its user
                 family = self.families[value]
                 if family.layout.partial:
                     for need in family.users:
                         self.copy(value, need)
+
+    def rebuild_region(self, region: Block, needs: Sequence[Layout | None]) -> Block:
+        with self.builder.region() as ops:
+            args = tuple(map(self.define, region.args))
+            self.rebuild(region.ops)
+            yields = tuple(map(self.copy, region.yields, needs))
+        return Block(tuple(ops), yields, args)
 
 
 def _canonical_need(value: Value, need: Layout | None) -> Layout | None:

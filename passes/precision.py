@@ -109,8 +109,8 @@ class _Mixer(Rewriter):
         if not self.has_lowered:
             why = "no op outside a branch or a loop reads a trained parameter, or multiplies by a weight"
             raise no_effect_error(program, key, why, "name the weights in train.params")
-        inputs = tuple(entry._replace(value=self.current(entry.value)) for entry in program.inputs)
-        outputs = tuple(output._replace(value=self.yielded(output.value)) for output in program.outputs)
+        inputs = tuple(entry.with_value(self.current(entry.value)) for entry in program.inputs)
+        outputs = tuple(output.with_value(self.yielded(output.value)) for output in program.outputs)
         return program.replace(inputs=inputs, ops=tuple(self.builder.ops), outputs=outputs)
 
     def yielded(self, value: Value) -> Value:

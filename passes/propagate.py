@@ -105,7 +105,7 @@ class _Annotator(Rewriter):
         self.made: dict[tuple[Value, Type], tuple[list[Type], tuple[Layout | None, ...] | None]] = {}
 
     def run(self) -> Program:
-        inputs = tuple(entry._replace(value=self.annotate(entry.value)) for entry in self.program.inputs)
+        inputs = tuple(entry.with_value(self.annotate(entry.value)) for entry in self.program.inputs)
         program, graph = super().run(), self.graph
         chosen: dict[Value, list[Layout]] = {}  # one value may be yielded several times
         for output, node in zip(graph.program.outputs, graph.outputs):
@@ -142,18 +142,8 @@ class _Annotator(Rewriter):
             if op.regions or key not in self.made:
                 self.made[key] = [*map(self.choose_type, op.results)], self.choose_needs(op)
             types, needs = self.made[key]
-            operands = tuple([replaced.get(value, value) for value in op.operands])
-            self.keep(
-                Op(
-                    op.kind,
-                    operands,
-                    tuple(map(self.retype, op.results, types)),
-                    op.attrs,
-                    op.origin,
-                    op.regions,
-                    needs,
-                )
-            )
+            operands, results = tuple(map(replaced.get, op.operands, op.operands)), map(self.retype, op.results, types)
+            self.keep(Op(op.kind, operands, tuple(results), op.attrs, op.origin, op.regions, needs))
 
     def choose_needs(self, op: Op) -> tuple[Layout | None, ...] | None:
         node = None if op.kind.is_reshard else self.graph.node_of.get(tuple([self.like.get(x, x) for x in op.results]))

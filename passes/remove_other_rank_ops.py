@@ -88,7 +88,8 @@ def _meshes_of(op: Op) -> set[Mesh | None]:
         return {None}
     else:
         values = [*op.operands, *op.results] if op.kind.is_reshard else [op.results[0]]
-    return {each.layout.mesh if each.layout else None for value in values for each in value.type.tensors}
+    types = {value.type for value in values}
+    return {each.layout.mesh if each.layout else None for type_ in types for each in type_.tensors}
 
 
 class _Pruner:

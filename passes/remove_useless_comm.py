@@ -42,7 +42,7 @@ class RemoveUselessComm(Pass):
     name = "remove-useless-comm"
 
     def run(self, program: Program) -> Program:
-        if program.rank is None or not any(_is_useless(op, program.rank) for op in program.walk()):
+        if program.rank is None or not any(_is_useless(op, program.rank) for op in program.walk() if op.kind.effects):
             return program
         return _Remover(unpack_vectors(program), program.rank).run()
 

@@ -50,7 +50,7 @@ class RouteExperts(Pass):
     name = "route-experts"
 
     def run(self, program: Program) -> Program:
-        if not any(map(_needs_routing, program.ops)):
+        if program.kinds().isdisjoint(PLAIN) or not any(map(_needs_routing, program.ops)):
             return program
         require_lowered(program)
         return remove_dead_ops(_Router(program).run())
@@ -148,7 +148,7 @@ class _Router(Rewriter):
         for value in values:
             if value in self.made_away and value not in self.returned:
                 route, maker = self.made_away[value]
-                origin = maker.origin._replace(reason="each row returns from its expert")
+                origin = maker.origin.because("each row returns from its expert")
                 operands = (self.routed[value, route], route.ids)
                 self.builder.ops.append(Op(mesh_combine, operands, (value,), route.attrs, origin))
                 self.returned.add(value)

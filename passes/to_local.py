@@ -75,7 +75,7 @@ class ToLocal(RankPass):
     _last: _Localizer | None = None
 
     def run_for(self, program: Program, rank: int) -> Program:
-        if program.rank is not None and not any(value.layout for value in program.values()):
+        if program.rank is not None and not any(type_.layout for type_ in program.types()):
             return program
         _require_plan_carried_out(program)
         world = program.count_ranks() if program.rank is None else program.world
@@ -170,15 +170,18 @@ class _Localizer(Rewriter):
         """Unlike in other passes, an op is looked at with its old operands, which have the layouts."""
         replaced, local_ops = self.replaced, self.local_ops
         for op in ops:
+            if op.kind is call or op.kind is function:  # no two have one signature
+                self.lower(op, tuple(map(replaced.get, op.operands, op.operands)))
+                continue
             key = op.signature or signature_of(op), self.in_function
             if key not in self.on_own_shards and (found := self.find_local(op)):
                 self.on_own_shards[key] = found
             if (local := self.on_own_shards.get(key)) is None:
-                self.lower(op, tuple([replaced.get(value, value) for value in op.operands]))
+                self.lower(op, tuple(map(replaced.get, op.operands, op.operands)))
                 continue
             made = local_ops.get(op)
             if made is None or made.attrs is not local.attrs or not self.unshared.isdisjoint(op.operands):
-                operands = tuple([replaced.get(value, value) for value in op.operands])
+                operands = tuple(map(replaced.get, op.operands, op.operands))
                 results = made.results if made else tuple(map(self.retype, op.results, local.types))
                 made = local_ops[op] = Op(local.kind, operands, results, local.attrs, op.origin)
             self.builder.ops.append(made)
@@ -199,7 +202,7 @@ class _Localizer(Rewriter):
             self.in_function = True
             self.keep(op)
             self.in_function = False
-        elif op.regions:
+        elif op.regions or op.kind is call:
             self.keep(self.on_shards(op, operands))
         elif op.kind is not remote:
             self.replace(op.results, self.lower_to_several(op, operands))

@@ -70,7 +70,7 @@ class _Unroller:
 
     def run(self) -> Program:
         self.unroll(self.program.ops, {})
-        outputs = tuple(output._replace(value=self.copy(output.value, {})) for output in self.program.outputs)
+        outputs = tuple(output.with_value(self.copy(output.value, {})) for output in self.program.outputs)
         return self.program.replace(ops=tuple(self.builder.ops), outputs=outputs)
 
     def positions(self, axes: frozenset[str], fixed: Position) -> Iterator[Position]:

@@ -148,11 +148,11 @@ class _Sharder(Rewriter):
             value, layout = self.current(output.value), wanted.get((output.name, output.shard))
             if layout:
                 origin = origins.get(output.value, Origin(output.location))
-                self.builder.origin = origin._replace(reason=f"{_REASON} shard of each gradient")
+                self.builder.origin = origin.because(f"{_REASON} shard of each gradient")
                 self.builder.stem = output.name
                 (value,) = self.builder.emit(reshard, [value], types=[value.tensor.laid_out(layout)])
             outputs.append(output._replace(value=value, layout=layout or output.layout))
-        inputs = tuple(entry._replace(value=self.params.get(entry.value, entry.value)) for entry in program.inputs)
+        inputs = tuple(entry.with_value(self.params.get(entry.value, entry.value)) for entry in program.inputs)
         return program.replace(inputs=inputs, ops=tuple(self.builder.ops), outputs=tuple(outputs))
 
     def visit_all(self, ops: Iterable[Op]) -> None:

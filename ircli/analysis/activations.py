@@ -24,15 +24,16 @@ class Activations:
         self.data |= self.kv_cache.inputs
         self.values: set[Value] = set()
         self.from_data = from_data = set(self.data)
+        weights, values = self.weights, self.values
         for op in program.ops:
-            reads = [value for value in op.reads() if type(value) is not Literal]
-            if len(reads) == len(op.results) == 1 and reads[0] in self.weights:
-                self.weights[op.results[0]] = self.weights[reads[0]]
+            reads = op.reads()
+            meets_weight = not weights.keys().isdisjoint(reads)
+            if meets_weight and (weight := _only_tensor(reads)) and len(op.results) == 1:
+                weights[op.results[0]] = weights[weight]
             elif not from_data.isdisjoint(reads):
                 from_data.update(op.results)
-                meets_weight = not self.weights.keys().isdisjoint(reads) and _multiplies_or_looks_up(op)
-                if meets_weight or not self.values.isdisjoint(reads):
-                    self.values.update(op.results)
+                if not values.isdisjoint(reads) or (meets_weight and _multiplies_or_looks_up(op)):
+                    values.update(op.results)
 
     def __contains__(self, value: Value) -> bool:
         return value in self.values
@@ -42,6 +43,11 @@ class Activations:
         if op.results and op.results[0] in self.values:
             return next((value for value in op.operands if value in self.weights), None)
         return None
+
+
+def _only_tensor(values: Sequence[Value]) -> Value | None:
+    tensors = [value for value in values if type(value) is not Literal]
+    return tensors[0] if len(tensors) == 1 else None
 
 
 def _multiplies_or_looks_up(op: Op) -> bool:

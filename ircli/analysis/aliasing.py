@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
-from functools import cache
 from itertools import pairwise
 
 from ircli.analysis.functions import Functions
-from ircli.ir import Block, Op, Program, Type, Value
+from ircli.ir import Block, Op, Program, Value
 from ircli.ir.rewriting.uses import users_of
 from ircli.ops.collectives import is_asynchronous
 from ircli.ops.elementwise import cast
@@ -60,7 +59,7 @@ def find_overwriting(program: Program) -> set[Value]:
     The caller keeps every input that has no update. Where micro-batches so write their slices of an input, the `concat`
     of those is among the results too: it is that input again.
     """
-    if not any(op.kind is update_slice for op in program.walk()):
+    if update_slice not in program.kinds():
         return set()
     updated = {output.name for output in program.outputs if output.update}
     given = [entry.value for entry in program.inputs if entry.name in updated]
@@ -163,10 +162,6 @@ class _Buffers:
 def nbytes(*values: Value) -> int:
     total = 0
     for value in values:
-        total += _bytes_of(value.type)
+        for tensor in value.type.tensors:
+            total += tensor.nbytes
     return total
-
-
-@cache
-def _bytes_of(type_: Type) -> int:
-    return sum(tensor.nbytes for tensor in type_.tensors)

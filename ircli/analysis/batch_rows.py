@@ -93,7 +93,7 @@ class BatchRows:
         self._rows = dict(batched)
         self._heavy = {entry.value for entry in program.inputs if entry.is_weight}
         self._totals: dict[Value, Op] = {}  # what follows from a sum, with the op that made the sum
-        self._users = users_of(program.ops)
+        self.users = users_of(program.ops)
         self._outputs = {output.value for output in program.outputs}
         self._scatters = scatters
         self._dims: dict[Hashable, Dims | None] = {}  # of ops that are alike
@@ -109,30 +109,35 @@ class BatchRows:
 
     def _sort(self, op: Op) -> None:
         reads, rows = op.reads(), self._rows
-        with_rows = tuple([(index, rows[value]) for index, value in enumerate(reads) if value in rows])
-        if not self._heavy.isdisjoint(reads) or (with_rows and (op.kind.flop_rule or op.kind in TRAVEL)):
-            self._heavy.update(op.results)
-        heavy = not self._heavy.isdisjoint(op.results)
         if not self._totals.keys().isdisjoint(reads):
-            return self._add_late(op, next(self._totals[value] for value in reads if value in self._totals))
-        if self._moves_yielded_rows(op):
+            return self._add_late(op, reads)
+        with_rows = tuple(map(rows.get, reads))
+        has_rows = with_rows.count(None) < len(reads)
+        heavy = not self._heavy.isdisjoint(reads) or (has_rows and bool(op.kind.flop_rule or op.kind in TRAVEL))
+        if heavy:
+            self._heavy.update(op.results)
+        if op.kind.is_reshard and self._moves_yielded_rows(op):
             self.joined[op.operands[0]], self._totals[op.results[0]] = self._rows[op.operands[0]], op
             return self.late.append(op)
-        if op.regions and with_rows and heavy:
+        if op.regions and has_rows and heavy and op.results:
             hint = "set train.micro_batches=1"
             raise InputError(f"micro-batches cannot pass through this `{op.kind.name}`", op.location, hint)
-        if (key := (signature_of(op), with_rows)) not in self._dims:
-            self._dims[key] = self._row_dims(op, with_rows)
-        dims = self._dims[key]
-        if dims is None and any(map(self.per_micro_batch, reads)):
-            self._refuse(op, "it neither keeps them apart, as the major part of a dimension, nor sums over them")
-        for value, dim in zip(op.results, dims[len(op.operands) :] if dims else ()):
+        if (key := (op.signature or signature_of(op), with_rows)) not in self._dims:
+            self._dims[key] = self._row_dims(op, [(i, dim) for i, dim in enumerate(with_rows) if dim is not None])
+        if (dims := self._dims[key]) is None:
+            if any(map(self.per_micro_batch, reads)):
+                self._refuse(op, "it neither keeps them apart, as the major part of a dimension, nor sums over them")
+            return self.early.append(op)
+        if heavy and op.results:
+            self.body[op] = dims
+        else:
+            self.early.append(op)
+        for value, dim in zip(op.results, dims[len(op.operands) :]):
             if dim is not None:
                 rows[value] = dim
-        if dims is None or not heavy:
-            self.early.append(op)
-        else:
-            self._add_to_body(op, dims)
+            elif heavy:
+                total = self._follow_sum(value)
+                self.sums[total], self._totals[total] = op, op
 
     def _moves_yielded_rows(self, op: Op) -> bool:
         """Rows that change ranks only to be yielded do so once, and each rank can still split its own."""
@@ -141,7 +146,7 @@ class BatchRows:
         return sharding_axes(value, self._rows[value]) != sharding_axes(op.results[0], self._rows[value])
 
     def _only_yields(self, op: Op) -> bool:
-        return op.kind.is_reshard and all(map(self._only_yields, self._users[op.results[0]]))
+        return op.kind.is_reshard and all(map(self._only_yields, self.users[op.results[0]]))
 
     def _row_dims(self, op: Op, with_rows: Sequence[tuple[int, int]]) -> Dims | None:
         """Where the op has the rows, if that suits all operands that have any, and it treats every row alike."""
@@ -150,25 +155,20 @@ class BatchRows:
             return None
         return None if op.kind is not dropout and depends_on_position(op, dims, self.batch) else dims
 
-    def _add_late(self, op: Op, source: Op) -> None:
-        """The op reads what follows from the sum that `source` makes."""
-        if any(map(self.per_micro_batch, op.reads())):
+    def _add_late(self, op: Op, reads: Sequence[Value]) -> None:
+        """The op reads what follows from a sum."""
+        source = next(filter(None, map(self._totals.get, reads)))
+        if not self._rows.keys().isdisjoint(reads) and any(map(self.per_micro_batch, reads)):
             self._refuse(source, f"{op.kind.name} needs its result for the full batch")
-        self._totals.update(dict.fromkeys(op.results, source))
+        for value in op.results:
+            self._totals[value] = source
         self.late.append(op)
-
-    def _add_to_body(self, op: Op, dims: Dims) -> None:
-        self.body[op] = dims
-        for value, dim in zip(op.results, dims[len(op.operands) :]):
-            if dim is None:
-                total = self._follow_sum(value)
-                self.sums[total], self._totals[total] = op, op
 
     def _follow_sum(self, value: Value) -> Value:
         """A sum is widened, and with ZeRO 2 scattered, in each micro-batch: what is accumulated is the result."""
         chain: list[Op] = []
         length, last = 0, value
-        while len(self._users[last]) == 1 and last not in self._outputs and _is_linear_step(op := self._users[last][0]):
+        while len(self.users[last]) == 1 and last not in self._outputs and _is_linear_step(op := self.users[last][0]):
             chain.append(op)
             widens = op.kind is cast and WIDTH[op.results[0].dtype] > WIDTH[last.dtype]
             if widens or (self._scatters and op.kind is mesh_reduce_scatter):

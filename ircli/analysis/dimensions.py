@@ -12,6 +12,7 @@ from ircli.analysis.activations import Activations
 from ircli.ir import Attrs, Op, OpDef, Program, Rule, TensorType, Type, Value, rule_of, trace
 from ircli.ir.op_rules import types_of
 from ircli.ir.rewriting.uses import users_of
+from ircli.ir.signatures import once_per_signature
 
 
 class Link(NamedTuple):
@@ -64,22 +65,27 @@ class Dataflow:
                         reach.dims[other] = dim
                         left.append(other)
         for op, link in reach.links.items():
-            reach.twice.update(x for x, dim in zip(op.operands + op.results, link.dims) if reach.dims.get(x) != dim)
+            if tuple(map(reach.dims.get, tensors := op.operands + op.results)) != link.dims:
+                reach.twice.update(x for x, dim in zip(tensors, link.dims) if reach.dims.get(x) != dim)
         return reach
 
 
 def link_of(op: Op, value: Value, dim: int) -> Link | None:
     """None if the op cannot work on shards of that dimension of the value."""
-    tensors = op.operands + op.results
-    if op.regions or not all(type(each.type) is TensorType for each in tensors):
+    if op.regions or not _is_on_tensors(op):
         return None
     if op.kind.is_reshard:
         return Link((dim, dim), value.shape[dim], False)
-    position = tensors.index(value)
+    position = (op.operands + op.results).index(value)
     link = link_by_rule(rule_of(op), position, dim)
     if link is None and op.kind.expansion and not op.kind.selects:
         link = _link_inside(op.kind, types_of(op.operands), op.attrs, position, dim)
     return link
+
+
+@once_per_signature
+def _is_on_tensors(op: Op) -> bool:
+    return all(type(value.type) is TensorType for value in op.operands + op.results)
 
 
 @cache
@@ -137,9 +143,9 @@ def _rank_inputs(program: Program, activations: Activations) -> list[Value]:
     sources = {value: 1 << index for index, value in enumerate(data)}
     meeting_weights = 0
     for op in program.ops:
-        mask = reduce(or_, (sources.get(value, 0) for value in op.reads()), 0)
+        mask = reduce(or_, filter(None, map(sources.get, op.reads())), 0)
         sources.update(dict.fromkeys(op.results, mask))
-        if activations.weight_read_by(op) and not any(value in activations for value in op.operands):
+        if activations.values.isdisjoint(op.operands) and activations.weight_read_by(op):
             meeting_weights |= mask
     counts = Counter(sources[value] for value in activations.values or sources)
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from functools import cache
 from itertools import accumulate, groupby, pairwise
+from operator import eq
 from os.path import commonprefix
 from typing import NamedTuple
 
 from ircli.analysis.activations import Activations
 from ircli.ir import Program, Value
-from ircli.ir.rewriting.uses import last_reads
 
 _MOST_ALIKE = 16  # weights of one shape in a layer, for its rarest shape
 
@@ -26,7 +27,7 @@ class _Use(NamedTuple):
     """An op that reads a weight. It depends on no use later than number `after`."""
 
     position: int
-    form: Hashable
+    form: int
     after: int
     is_product: bool
 
@@ -51,26 +52,39 @@ def find_layers(program: Program) -> list[Layer]:
     ]
 
 
+@cache
+def _count_common(*modules: str) -> int:
+    return len(commonprefix([module.split(".") for module in modules]))  # noqa: RUF071  (these are no file paths)
+
+
 class _Finder:
     def __init__(self, program: Program) -> None:
         activations, self.ops = Activations(program), program.ops
-        self.active = [index for index, op in enumerate(self.ops) if op.results and op.results[0] in activations]
+        values, weights = activations.values, activations.weights
+        self.active = [index for index, op in enumerate(self.ops) if op.results and op.results[0] in values]
         self.uses: list[_Use] = []  # `position` counts among the active ops
+        forms: dict[Hashable, int] = {}
         latest: dict[Value, int] = {}
+        made_at: dict[Value, int] = {}
+        last_read: dict[Value, int] = {}
         for position, op in enumerate(map(self.ops.__getitem__, self.active)):
-            after = max((latest.get(value, -1) for value in op.reads()), default=-1)
-            if weight := activations.weight_read_by(op):
-                self.uses.append(_Use(position, (op.kind, weight.type.bare), after, bool(op.kind.flop_rule)))
+            after = -1
+            for value in op.reads():
+                if value in latest:
+                    after, last_read[value] = max(after, latest[value]), position
+            if not weights.keys().isdisjoint(op.operands) and (weight := activations.weight_read_by(op)):
+                form = forms.setdefault((op.kind, weight.type.bare), len(forms))
+                self.uses.append(_Use(position, form, after, bool(op.kind.flop_rule)))
                 after = len(self.uses) - 1
-            latest.update(dict.fromkeys(op.results, after))
-        active = [self.ops[index] for index in self.active]
-        changes = [0] * (len(active) + 2)
-        last = last_reads(active)
-        for position, op in enumerate(active):
-            for value in filter(last.__contains__, op.results):
-                changes[position + 1] += 1
-                changes[last[value] + 1] -= 1
+            for value in op.results:
+                latest[value], made_at[value] = after, position
+        changes = [0] * (len(self.active) + 2)
+        for value, position in last_read.items():
+            changes[made_at[value] + 1] += 1
+            changes[position + 1] -= 1
         self.live = list(accumulate(changes))  # the activations that pass from before each active op
+        self.forms = [use.form for use in self.uses]
+        self.boundary = cache(self._boundary)
 
     def stacks(self, first: int, stop: int) -> Iterator[list[int]]:
         """The bounds of the layers of each stack among these uses: the longest stack, and those on either side."""
@@ -94,10 +108,12 @@ class _Finder:
         return sorted({later - each[0] for each in middles for later in each[1:]})
 
     def runs(self, first: int, stop: int, period: int) -> Iterator[_Run]:
-        uses = self.uses
-        for repeats, numbers in groupby(range(first, stop - period), lambda n: uses[n].form == uses[n + period].form):
-            if repeats and len(listed := list(numbers)) >= period:
-                yield _Run(listed[0], len(listed) + period, period)
+        start = first
+        for repeats, alike in groupby(map(eq, self.forms[first : stop - period], self.forms[first + period : stop])):
+            length = len(list(alike))
+            if repeats and length >= period:
+                yield _Run(start, length + period, period)
+            start += length
 
     def align(self, run: _Run) -> _Run:
         """Where there are uses to spare, as a last norm is, the layers begin where they part most cleanly."""
@@ -113,12 +129,14 @@ class _Finder:
 
     def width(self, position: int) -> tuple[int, int]:
         """How many activations pass from before an active op, and how many modules around it go on."""
-        paths = [self.ops[self.active[each]].origin.module.split(".") for each in (position - 1, position)]
-        return self.live[position], len(commonprefix(paths))  # noqa: RUF071  (these are no file paths)
+        before, after = (self.ops[self.active[each]].origin.module for each in (position - 1, position))
+        return self.live[position], _count_common(before, after)
 
-    def boundary(self, use: int) -> int:
+    def _boundary(self, use: int) -> int:
         """The active op that begins the layer whose first use this is."""
-        return min(range(self.uses[use - 1].position + 1, self.uses[use].position + 1), key=self.width)
+        positions = range(self.uses[use - 1].position + 1, self.uses[use].position + 1)
+        fewest = min(self.live[positions.start : positions.stop])
+        return min((position for position in positions if self.live[position] == fewest), key=self.width)
 
     def bounds(self, run: _Run) -> list[int]:
         """The first and the last layer reach as far beyond their uses as their neighbours do."""

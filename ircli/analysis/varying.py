@@ -15,7 +15,7 @@ class Varying(dict[Value, frozenset[str]]):
     """The axes of each value that has some. All that a branch or a loop makes varies as its condition does."""
 
     def __init__(self, program: Program) -> None:
-        if any(op.kind in manual.MANUAL for op in program.walk()):
+        if not program.kinds().isdisjoint(manual.MANUAL):
             self._follow(program.ops, _NONE)
 
     def __missing__(self, value: Value) -> frozenset[str]:

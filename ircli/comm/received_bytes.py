@@ -55,4 +55,4 @@ def _divide_exactly(numerator: int, denominator: int) -> int | Fraction:
 
 
 def _nbytes(values: tuple[Value, ...]) -> int:
-    return sum(tensor.nbytes for value in values for tensor in value.type.tensors)
+    return sum([tensor.nbytes for value in values for tensor in value.type.tensors])

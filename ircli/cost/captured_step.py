@@ -39,7 +39,7 @@ def choose_step(programs: Sequence[Program]) -> CapturedStep | None:
 
 def cut_step(program: Program, step: CapturedStep | None) -> Program:
     """Without marks. A step runs from the end of one optimizer step to that of the next, so no tear-down is in it."""
-    if step is None and not any(op.kind in MARKS for op in program.ops):
+    if step is None and program.kinds().isdisjoint(MARKS):
         return program
     ops = [op for op in program.ops if op.kind not in MARKS]
     start, end = _find_bounds(ops, step) if step else (0, len(ops))

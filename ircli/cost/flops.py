@@ -10,14 +10,18 @@ from ircli.ir.signatures import once_per_signature
 from ircli.ops.attention import attention, attention_grad, attention_logsumexp
 
 
-@once_per_signature
 def flops_of(op: Op) -> int:
     """A composite without a flop rule counts what it decomposes into."""
+    return _flops_of(op) if op.kind.flop_rule or op.kind.expansion else 0
+
+
+@once_per_signature
+def _flops_of(op: Op) -> int:
     if op.kind is attention_logsumexp:  # the attention's kernel yields it
         return 0
     if op.kind.flop_rule:
         return matmul_flops(op)
-    return _decomposed_flops(op.kind, types_of(op.operands), op.attrs) if op.kind.expansion else 0
+    return _decomposed_flops(op.kind, types_of(op.operands), op.attrs)
 
 
 def model_flops_of(op: Op) -> int:

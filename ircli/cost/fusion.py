@@ -5,8 +5,8 @@ Such a kernel reads what comes from before it once, and writes only what is need
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, count, groupby
 from typing import NamedTuple
 
 from ircli.analysis.aliasing import nbytes, viewed_operands
@@ -34,29 +34,38 @@ def fuse(ops: Sequence[Op], yields: Iterable[Value], functions: Functions) -> di
     """For each of a block's ops that can fuse."""
     viewed: dict[Value, Value] = {}
     last_read: dict[Value, int] = {}
+    views: set[Op] = set()
     for index, op in enumerate(ops):
-        for value in functions.reads(op):
-            last_read[viewed.get(value, value)] = index
-        if len(shared := viewed_operands(op)) == 1:
-            viewed |= dict.fromkeys(op.results, viewed.get(shared[0], shared[0]))
+        reads = functions.reads(op)
+        for value in map(viewed.get, reads, reads):
+            last_read[value] = index
+        if shared := viewed_operands(op):
+            views.add(op)
+            viewed |= dict.fromkeys(op.results if len(shared) == 1 else (), viewed.get(shared[0], shared[0]))
     last_read |= dict.fromkeys((viewed.get(value, value) for value in yields), len(ops))
-    found: dict[Op, Fused] = {}
-    for fuses, run in groupby(range(len(ops)), lambda index: can_fuse(ops[index])):
-        indices = list(run)
+
+    def fuse_run(run: Sequence[Op], stop: int) -> Iterator[int]:
         unread: dict[Value, int] = {}  # the bytes of each tensor that the kernel has not got yet
-        moved = {}
-        for op in (ops[index] for index in indices if fuses):
-            moved[op] = 0
-            if viewed_operands(op):
-                continue
-            for value in op.operands:
-                if not isinstance(value, Literal):
+        for op in run:
+            moved = 0
+            for value in () if op in views else op.operands:
+                if type(value) is not Literal:
                     owner = viewed.get(value, value)
-                    size = min(nbytes(value), unread.setdefault(owner, nbytes(owner)))
-                    moved[op] += size
-                    unread[owner] -= size
-            unread |= dict.fromkeys(op.results, 0)
-            moved[op] += nbytes(*(value for value in op.results if last_read.get(value, len(ops)) > indices[-1]))
-        last = next((op for op in reversed(moved) if moved[op]), None)
-        found |= {op: Fused(size, op is last) for op, size in moved.items()}
+                    left = unread[owner] if owner in unread else nbytes(owner)
+                    size = left and min(nbytes(value), left)
+                    moved, unread[owner] = moved + size, left - size
+            for value in () if op in views else op.results:
+                unread[value] = 0
+                moved += nbytes(value) if last_read.get(value, stop) >= stop else 0
+            yield moved
+
+    found: dict[Op, Fused] = {}
+    stop = 0
+    for fuses, grouped in groupby(ops, can_fuse):
+        run = list(grouped)
+        stop += len(run)
+        if fuses:
+            sizes = list(fuse_run(run, stop))
+            last = max(compress(count(), sizes), default=None)
+            found.update(zip(run, [Fused(size, index == last) for index, size in enumerate(sizes)]))
     return found

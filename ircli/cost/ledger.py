@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from operator import add, sub
+from itertools import count
+from math import inf
+from operator import add, attrgetter, sub
 from typing import NamedTuple
 
 from ircli.analysis.aliasing import nbytes
@@ -11,6 +13,8 @@ from ircli.cost.memory_roles import ACTIVATIONS, ROLES
 from ircli.ir import Op, Value
 
 Split = tuple[int, ...]  # bytes, in the order of ROLES
+
+_STATE = attrgetter("role", "nbytes", "holders")
 
 
 class Tensor(NamedTuple):
@@ -24,15 +28,20 @@ class Tensor(NamedTuple):
 class Buffer:
     """It is freed when its last holder lets go: a value, an op in flight, or another buffer that `keeps` it."""
 
-    __slots__ = ("born", "died", "holders", "keeps", "nbytes", "role", "tensor")
+    __slots__ = ("born", "died", "holders", "keeps", "nbytes", "role", "source")
 
-    def __init__(self, role: str = ACTIVATIONS, keeps: Sequence[Buffer] = ()) -> None:
-        self.role = role
-        self.keeps = keeps
-        self.holders = 1
-        self.tensor: Tensor | None = None  # for one that was allocated
-        self.nbytes = self.born = 0
-        self.died = float("inf")
+    def __init__(
+        self,
+        role: str = ACTIVATIONS,
+        keeps: Sequence[Buffer] = (),
+        size: int = 0,
+        holders: int = 1,
+        source: tuple[Value, Op | None] | None = None,
+        born: int = 0,
+    ) -> None:
+        """One that was allocated has its value and that value's op as its `source`."""
+        self.role, self.keeps, self.nbytes, self.holders = role, keeps, size, holders
+        self.source, self.born, self.died = source, born, inf
 
 
 class Ledger:
@@ -51,18 +60,17 @@ class Ledger:
     def split(self) -> Split:
         return tuple(self.live.values())
 
-    def allocate(self, tensor: Tensor) -> Buffer:
-        buffer = Buffer(tensor.role)
-        self.entries.append(buffer)
+    def allocate(self, value: Value, role: str, producer: Op | None) -> Buffer:
+        size = nbytes(value)
         self.now += 1
-        buffer.tensor, buffer.nbytes, buffer.born = tensor, nbytes(tensor.value), self.now
-        self.live[buffer.role] += buffer.nbytes
-        self.total += buffer.nbytes
+        self.entries.append(buffer := Buffer(role, (), size, 1, (value, producer), self.now))
+        self.live[role] += size
+        self.total += size
         if self.total > self.mark:
             self.reset_mark()
         return buffer
 
-    def release(self, buffers: Iterable[Buffer]) -> None:
+    def release(self, *buffers: Buffer) -> None:
         released = list(buffers)
         while released:
             buffer = released.pop()
@@ -74,13 +82,15 @@ class Ledger:
                 released += buffer.keeps
 
     def live_at(self, time: int) -> list[Tensor]:
-        return [each.tensor for each in self.entries if each.tensor and each.born <= time <= each.died]
+        """In the order in which they were allocated."""
+        live = sorted((each for each in self.entries if each.born <= time <= each.died), key=lambda each: each.born)
+        return [Tensor(each.source[0], each.role, each.source[1]) for each in live if each.source]
 
 
 def reach(buffers: Iterable[Buffer]) -> dict[Buffer, int]:
     """Numbers the buffers, and those that they keep."""
     found = list(dict.fromkeys(buffers))
-    numbers = {buffer: number for number, buffer in enumerate(found)}
+    numbers = dict(zip(found, count()))
     for buffer in found:
         for kept in buffer.keeps:
             if kept not in numbers:
@@ -91,8 +101,8 @@ def reach(buffers: Iterable[Buffer]) -> dict[Buffer, int]:
 
 def describe(buffers: Sequence[Buffer], numbers: dict[Buffer, int]) -> Hashable:
     """All that a function's body can tell of the buffers that it is given."""
-    states = [(each.role, each.nbytes, each.holders, *map(numbers.__getitem__, each.keeps)) for each in numbers]
-    return tuple(map(numbers.__getitem__, buffers)), tuple(states)
+    keeps = [(number, *map(numbers.__getitem__, each.keeps)) for each, number in numbers.items() if each.keeps]
+    return tuple(map(numbers.__getitem__, buffers)), tuple(map(_STATE, numbers)), tuple(keeps)
 
 
 class CallEffect:
@@ -108,10 +118,9 @@ class CallEffect:
         for buffer in reach(results):
             numbers.setdefault(buffer, len(numbers))
         self.given = [buffer.holders for buffer in given]
-        self.left = [
-            (each.role, each.nbytes, each.holders, each.tensor, each.born - start, [numbers[x] for x in each.keeps])
-            for each in list(numbers)[len(given) :]
-        ]
+        left = list(numbers)[len(given) :]
+        self.left = [(each.role, each.nbytes, each.holders, each.source, each.born - start) for each in left]
+        self.keeps = [(numbers[each], [numbers[kept] for kept in each.keeps]) for each in left if each.keeps]
         self.results = [numbers[buffer] for buffer in results]
         self.allocations, self.mark_time = ledger.now - start, ledger.mark_time - start
         self.change, self.mark_change = (tuple(map(sub, now, before)) for now in (ledger.split, ledger.mark_split))
@@ -123,12 +132,11 @@ class CallEffect:
             buffer.holders = holders
             if not holders:
                 buffer.died = start
-        left = [Buffer(role) for role, *_ in self.left]
+        left = [Buffer(role, (), size, holders, source, start + age) for role, size, holders, source, age in self.left]
         buffers += left
-        for buffer, (_, size, holders, tensor, age, keeps) in zip(left, self.left):
-            buffer.nbytes, buffer.holders, buffer.tensor, buffer.born = size, holders, tensor, start + age
-            buffer.keeps = [buffers[number] for number in keeps]
-        ledger.entries += sorted((each for each in left if each.tensor), key=lambda each: each.born)
+        for keeper, kept in self.keeps:
+            buffers[keeper].keeps = [buffers[number] for number in kept]
+        ledger.entries += left
         ledger.now += self.allocations
         ledger.live = dict(zip(ROLES, map(add, before, self.change)))
         ledger.total += sum(self.change)

@@ -90,8 +90,7 @@ class _Walk:
         return Memory(peak, list_tensors, inputs, levels, list(self.unknown_loops))
 
     def start(self) -> _Scope:
-        tensors = (Tensor(entry.value, self.roles.of_input(entry), None) for entry in self.program.inputs)
-        return {tensor.value: self.ledger.allocate(tensor) for tensor in tensors}
+        return {x.value: self.ledger.allocate(x.value, self.roles.of_input(x), None) for x in self.program.inputs}
 
     def list_tensors(self, index: int | None) -> list[Tensor]:
         """Those that are live when the memory is highest during a top-level op, or else at the start."""
@@ -124,7 +123,7 @@ class _Walk:
             scope.update(zip(op.results, self.loop(op, scope) if op.loops else self.branch(op, scope)))
         else:
             scope.update(zip(op.results, self.results(op, dying, scope)))
-            if is_asynchronous(op):
+            if op.kind.communicates and is_asynchronous(op):
                 self.in_flight.append((op, _hold_all(op.operands + op.results, scope)))
         self.drop(dying, scope)
 
@@ -137,23 +136,30 @@ class _Walk:
             if len(shared) == 1:
                 return _hold_all(shared * len(op.results), scope)
             return [Buffer(keeps=_hold_all(shared, scope)) for _ in op.results]
-        roles = [scope[value].role for value in op.operands if value in scope]
-        tensors = [Tensor(value, self.roles.of_result(op, value, roles), op) for value in op.results]
+        roles = {scope[value].role for value in op.operands if value in scope}
         if op.kind.is_pointwise:
-            size = nbytes(*op.results)
-            spent = [x for x in op.operands if x in dying and x in scope and scope[x].holders == 1]
-            self.drop([x for x in spent if scope[x].nbytes == nbytes(x) == size][:1], scope)
-        return [Buffer(t.role) if t.value in self.in_place else self.ledger.allocate(t) for t in tensors]
+            for value in filter(dying.__contains__, op.operands):
+                spent = scope.get(value)
+                if spent and spent.holders == 1 and spent.nbytes == nbytes(value) == nbytes(*op.results):
+                    self.ledger.release(scope.pop(value))
+                    break
+        buffers = []
+        for value in op.results:
+            role = self.roles.of_result(op, value, roles)
+            buffers.append(Buffer(role) if value in self.in_place else self.ledger.allocate(value, role, op))
+        return buffers
 
     def drop(self, values: Iterable[Value], scope: _Scope) -> None:
-        self.ledger.release([scope.pop(value) for value in values if value in scope])
+        for value in values:
+            if value in scope:
+                self.ledger.release(scope.pop(value))
 
     def complete(self, waiting: Op | None = None) -> None:
         """An asynchronous op holds its operands and its results until it is waited for."""
         posted, self.in_flight = self.in_flight, []
         for op, buffers in posted:
             if waiting is None or completes(waiting, op):
-                self.ledger.release(buffers)
+                self.ledger.release(*buffers)
             else:
                 self.in_flight.append((op, buffers))
 
@@ -190,7 +196,7 @@ class _Walk:
         for op, dying in zip(body.ops, deaths):
             self.step(op, dying, scope)
         results = _hold_all(body.yields, scope)
-        self.ledger.release(scope.values())
+        self.ledger.release(*scope.values())
         return results
 
     def region(self, block: Block, args: Sequence[Buffer], scope: _Scope) -> list[Buffer]:
@@ -210,7 +216,7 @@ class _Walk:
 
         def left_behind(side: Block) -> int:
             yielded, total = self.region(side, (), scope), self.ledger.total
-            self.ledger.release(yielded)
+            self.ledger.release(*yielded)
             return total
 
         return self.region(max(op.regions, key=left_behind), (), scope)
@@ -223,10 +229,10 @@ class _Walk:
         for _ in range(trips):
             before, previous = (self.ledger.total, _stacks(op, carried)), condition
             condition, *carried = self.region(op.regions[0], carried, scope)
-            self.ledger.release([previous])
+            self.ledger.release(previous)
             if (self.ledger.total, _stacks(op, carried)) == before:
                 break
-        self.ledger.release([condition])
+        self.ledger.release(condition)
         return carried
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 
 from ircli.analysis.aliasing import viewed_operands
 from ircli.analysis.functions import Functions
@@ -49,13 +49,13 @@ class Roles:
             return OPTIMIZER
         return PARAMS if entry.param else ACTIVATIONS
 
-    def of_result(self, op: Op, result: Value, operands: Sequence[str]) -> str:
+    def of_result(self, op: Op, result: Value, operands: Set[str]) -> str:
         """`operands` are the roles of the tensors that the op reads."""
         if op.origin.phase == "optimizer":
             return GRADIENTS if GRADIENTS in operands and _passes_on(op) else OPTIMIZER
         if result in self._kv_cache.written:
             return KV_CACHE
-        if set(operands) == {PARAMS}:
+        if PARAMS in operands and len(operands) == 1:
             return PARAMS
         return GRADIENTS if result in self._gradients else ACTIVATIONS
 

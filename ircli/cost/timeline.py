@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
@@ -28,11 +28,16 @@ class Span(NamedTuple):
     end: float
 
 
-class Lane(NamedTuple):
+class Lane:
     """One rank's part of a step: when each of its ops runs, and for how long they occupy it."""
 
-    spans: list[Span]
-    busy: float
+    def __init__(self, slots: Sequence[_Slot], busy: float) -> None:
+        self._slots, self.busy = slots, busy
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        starts = ((node.start + offset, duration) for node, offset, duration in self._slots)
+        return [Span(start, start + duration) for start, duration in starts]
 
 
 class Step(NamedTuple):
@@ -53,12 +58,7 @@ class _Node:
         return self.start + self.duration
 
 
-class _Slot(NamedTuple):
-    """Where in a node an op occupies its rank."""
-
-    node: _Node
-    offset: float
-    duration: float
+_Slot = tuple[_Node, float, float]  # where in a node an op occupies its rank: from when, and for how long
 
 
 class Timeline:
@@ -80,11 +80,11 @@ class Timeline:
         """None if the ranks wait for each other in a cycle."""
         try:
             for node in TopologicalSorter({node: node.after for node in self._nodes}).static_order():
-                node.start = max((earlier.end for earlier in node.after), default=0)
+                node.start = max([earlier.start + earlier.duration for earlier in node.after], default=0)
         except CycleError:
             return None
         length = max((node.end for node in self._nodes), default=0)
-        return Step(length, {rank: state.lane() for rank, state in self._ranks.items()})
+        return Step(length, {rank: Lane(state.slots, state.busy) for rank, state in self._ranks.items()})
 
     def node(self, duration: float = 0, after: Iterable[_Node] = ()) -> _Node:
         self._nodes.append(_Node(duration, after))
@@ -107,30 +107,33 @@ class _Rank:
         self.growing = False  # whether more work may join `last`
         self.passed: set[_Node] = set()  # those that are over when `last` is
         self.producers: dict[Value, _Node] = {}
+        self.joins: dict[frozenset[_Node], _Node] = {}
         self.streams: defaultdict[Hashable, list[_Node]] = defaultdict(list)
         self.counts: Counter[Hashable] = Counter()
         self.slots: list[_Slot] = []
         self.busy: float = 0
 
     def append(self, op: Op, duration: float, reads: Iterable[Value]) -> None:
-        needs = {self.producers[value] for value in reads if value in self.producers}
+        needs = set(filter(None, map(self.producers.get, reads)))
         if op.kind.communicates and op.kind is not wait:
             self.growing = False
             add = self.add_collective if op.kind.is_collective else self.add_transfer
             node = add(op, duration, needs)
         elif not duration:
-            node = next(iter(needs)) if len(needs) == 1 else self.join(needs)
+            node = needs.pop() if len(needs) == 1 else self.join(needs)
         else:
             node = self.add_computation(duration, needs, alone=op.kind is call)
-        self.producers.update(dict.fromkeys(op.results, node))
+        for value in op.results:
+            self.producers[value] = node
         taken = duration if node is self.last else 0
-        self.slots.append(_Slot(self.last, self.last.duration - taken, taken))
+        self.slots.append((self.last, self.last.duration - taken, taken))
 
     def join(self, needs: set[_Node]) -> _Node:
-        node = self.timeline.node(0, needs)
+        if (key := frozenset(needs)) not in self.joins:
+            self.joins[key] = self.timeline.node(0, needs)
         if needs <= self.passed:
-            self.passed.add(node)
-        return node
+            self.passed.add(self.joins[key])
+        return self.joins[key]
 
     def add_computation(self, duration: float, needs: set[_Node], alone: bool) -> _Node:
         if alone or not (self.growing and needs <= self.passed):
@@ -180,10 +183,6 @@ class _Rank:
     def queue(self, node: _Node, stream: Hashable) -> None:
         node.after.update(self.streams[stream])
         self.streams[stream] = [node]
-
-    def lane(self) -> Lane:
-        starts = ((node.start + offset, duration) for node, offset, duration in self.slots)
-        return Lane([Span(start, start + duration) for start, duration in starts], self.busy)
 
 
 def peers(op: Op) -> tuple[list[int], list[int]]:

@@ -49,7 +49,7 @@ def is_local(program: Program) -> bool:
     """Whether this is a finished rank program, with local shapes and real rank numbers."""
     if program.rank is None:
         return False
-    return not any(tensor.layout for type_ in {value.type for value in program.values()} for tensor in type_.tensors)
+    return not any(tensor.layout for type_ in program.types() for tensor in type_.tensors)
 
 
 def meshes_of(whole: Program) -> list[Mesh]:

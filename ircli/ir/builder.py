@@ -29,24 +29,23 @@ class Names:
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._unread = taken
-        self._taken: set[str] = set()
+        self._given = frozenset[str]()
+        self._made: set[str] = set()
         self._counts: dict[str, int] = {}
 
     def fresh(self, wanted: str) -> str:
         """`wanted` if it is free, and otherwise its stem with the next free number: `h.1`, `h.2`."""
         if self._unread:
-            self._taken.update(self._unread)
-            self._unread = ()
-        name = wanted
-        if name in self._taken:
+            self._given, self._unread = frozenset(self._unread), ()
+        name, given, made = wanted, self._given, self._made
+        if name in made or name in given:
             stem, dot, number = wanted.rpartition(".")
             stem = stem if dot and number.isdigit() else wanted
-            count = self._counts.get(stem, 0)
-            while name in self._taken:
+            count = self._counts.get(stem, 0) + 1
+            while (name := f"{stem}.{count}") in given or name in made:
                 count += 1
-                name = f"{stem}.{count}"
             self._counts[stem] = count
-        self._taken.add(name)
+        made.add(name)
         return name
 
 

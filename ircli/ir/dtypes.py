@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import sys
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from ircli.support.errors import IllFormed, suggest
@@ -85,6 +86,7 @@ def concrete(dtype: str) -> str:
     return WEAK.get(dtype, dtype)
 
 
+@cache
 def promote(*dtypes: str) -> str:
     """The type in which mixed operands meet. As in PyTorch and JAX, an integer never widens a float."""
     result = "bool"

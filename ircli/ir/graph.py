@@ -7,6 +7,7 @@ alone. A value does not point at its op, so an op can be replaced while its user
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from ircli.ir.attrs import Attrs, Number, freeze
@@ -50,8 +51,7 @@ class Value:
     @property
     def layout(self) -> Layout | None:
         """The layout of a tensor, or of a stack's or a vector's first element."""
-        tensors = self.type.tensors
-        return tensors[0].layout if tensors else None
+        return self.type.layout
 
     def __repr__(self) -> str:
         return self.name
@@ -92,6 +92,9 @@ class Origin(NamedTuple):
     def place(self) -> Location | None:
         """The line that an error should name."""
         return self.written_at or self.location
+
+    def because(self, reason: str) -> Origin:
+        return Origin(self.location, self.module, self.phase, reason, self.written_at, self.step)
 
 
 class Op:
@@ -140,12 +143,12 @@ class Op:
 
     @property
     def location(self) -> Location | None:
-        return self.origin.place
+        return self.origin.written_at or self.origin.location
 
     @property
     def mesh(self) -> Mesh | None:
         """Where the op runs, as far as that is settled: with its first result."""
-        layout = self.results[0].layout if self.results and not self.kind.meshless else None
+        layout = self.results[0].type.layout if self.results and not self.kind.meshless else None
         return layout.mesh if layout else None
 
     @property
@@ -190,14 +193,16 @@ class Block(NamedTuple):
     def captures(self) -> list[Value]:
         """The outer values that the block reads, in order of first use."""
         inner = {value for op in self.ops for value in op.results}.union(self.args)
-        read = dict.fromkeys([value for op in self.ops for value in op.reads()] + [*self.yields])
-        return [value for value in read if value not in inner and not isinstance(value, Literal)]
+        read = [value for op in self.ops for value in (op.reads() if op.regions else op.operands)] + [*self.yields]
+        return [value for value in dict.fromkeys(filterfalse(inner.__contains__, read)) if type(value) is not Literal]
 
 
 def walk(ops: Iterable[Op]) -> Iterator[Op]:
     """Every op in program order, each before those of its regions."""
+    found = []
     for op in ops:
-        yield op
+        found.append(op)
         if op.regions:
             for region in op.regions:
-                yield from walk(region.ops)
+                found += walk(region.ops)
+    return iter(found)

@@ -56,7 +56,7 @@ class Axis(NamedTuple):
 
 def count_shards(axes: Iterable[Axis]) -> int:
     """How many ranks differ only along these axes."""
-    return prod(axis.size for axis in axes)
+    return prod([axis.size for axis in axes])
 
 
 class Mesh:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence, Set
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -13,7 +14,9 @@ from ircli.ir.graph import Block, Op, Value, walk
 from ircli.ir.index_maps import IndexMap
 from ircli.ir.layout import Layout
 from ircli.ir.mesh import ONE_RANK, Mesh
+from ircli.ir.opdef import OpDef
 from ircli.ir.plan import Plan
+from ircli.ir.types import Type
 from ircli.support.errors import Location
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -67,6 +70,9 @@ class Input(NamedTuple):
     shard: Shard | None = None
     location: Location | None = None
 
+    def with_value(self, value: Value) -> Input:
+        return self if value is self.value else Input(self.name, value, *self[2:])
+
     @property
     def is_trained(self) -> bool:
         return self.param and not self.stop_gradient and is_float(self.value.dtype)
@@ -89,6 +95,9 @@ class Output(NamedTuple):
     update: bool = False
     shard: Shard | None = None
     location: Location | None = None
+
+    def with_value(self, value: Value) -> Output:
+        return self if value is self.value else Output(self.name, value, *self[2:])
 
 
 Shifts = Mapping[str, Mapping[str, Any]]
@@ -133,7 +142,11 @@ class Program(NamedTuple):
         return self._replace(**changes)
 
     def walk(self) -> Iterator[Op]:
-        return walk(self.ops)
+        return iter(_survey(self).ops)
+
+    def kinds(self) -> Set[OpDef]:
+        """Of all its ops, regions included."""
+        return _survey(self).kinds
 
     def body(self) -> Block:
         """The program as a block from its inputs to its outputs."""
@@ -142,28 +155,23 @@ class Program(NamedTuple):
 
     def first_write(self) -> Op | None:
         """The first op that writes in place. While there is one, a name may stand for different contents."""
-        return next((op for op in self.walk() if op.kind.writes is not None), None)
+        writing = {kind for kind in self.kinds() if kind.writes is not None}
+        return next(op for op in self.walk() if op.kind in writing) if writing else None
 
     def overwritten(self) -> set[Value]:
         return {op.operands[op.kind.writes] for op in self.walk() if op.kind.writes is not None}
 
     def values(self) -> list[Value]:
         """Every value that the program defines, regions included."""
-        values = [entry.value for entry in self.inputs]
-        for op in self.walk():
-            values += op.results
-            if op.regions:
-                for region in op.regions:
-                    values += region.args
-        return values
+        return list(_survey(self).values)
 
-    def layouts(self) -> list[Layout]:
+    def types(self) -> Sequence[Type]:
+        """The type of every value, once, in order of appearance."""
+        return _survey(self).types
+
+    def layouts(self) -> Sequence[Layout]:
         """Every layout that the program mentions, once, in order of appearance."""
-        types = dict.fromkeys([value.type for value in self.values()])
-        found = dict.fromkeys(tensor.layout for type_ in types for tensor in type_.tensors)
-        found |= dict.fromkeys([need for op in self.walk() if op.needs for need in op.needs])
-        found |= dict.fromkeys(output.layout for output in self.outputs)
-        return [layout for layout in found if layout is not None]
+        return _survey(self).layouts
 
     def named_meshes(self) -> list[Mesh]:
         """The meshes, given as lists of ranks, that layouts use beside the program's own."""
@@ -172,3 +180,56 @@ class Program(NamedTuple):
     def count_ranks(self) -> int:
         """The size of the world. In a whole program that is as far as its meshes reach."""
         return max(self.world, *(max(mesh.grid) + 1 for mesh in (self.mesh, *self.named_meshes())))
+
+
+class _Survey:
+    """What several passes and checks ask of one program in turn."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def is_of(self, program: Program) -> bool:
+        own = self.program
+        is_same = own.ops is program.ops and own.inputs is program.inputs and own.outputs is program.outputs
+        return is_same and type(own.ops) is tuple
+
+    @cached_property
+    def ops(self) -> Sequence[Op]:
+        return list(walk(self.program.ops))
+
+    @cached_property
+    def kinds(self) -> Set[OpDef]:
+        return {op.kind for op in self.ops}
+
+    @cached_property
+    def values(self) -> Sequence[Value]:
+        values = [entry.value for entry in self.program.inputs]
+        for op in self.ops:
+            values += op.results
+            if op.regions:
+                for region in op.regions:
+                    values += region.args
+        return values
+
+    @cached_property
+    def types(self) -> Sequence[Type]:
+        return tuple(dict.fromkeys([value.type for value in self.values]))
+
+    @cached_property
+    def layouts(self) -> Sequence[Layout]:
+        found = dict.fromkeys(tensor.layout for type_ in self.types for tensor in type_.tensors)
+        found |= dict.fromkeys([need for op in self.ops if op.needs for need in op.needs])
+        found |= dict.fromkeys([output.layout for output in self.program.outputs])
+        return tuple(layout for layout in found if layout is not None)
+
+
+_latest = _Survey(Program())
+
+
+def _survey(program: Program) -> _Survey:
+    """A program never changes, so the latest survey serves until another program is asked."""
+    global _latest
+    survey = _latest
+    if not survey.is_of(program):
+        survey = _latest = _Survey(program)
+    return survey

@@ -33,7 +33,8 @@ class Sym:
 
     @property
     def type(self) -> TensorType:
-        return self.value.tensor
+        type_ = self.value.type
+        return type_ if type(type_) is TensorType else self.value.tensor
 
     @property
     def shape(self) -> Shape:

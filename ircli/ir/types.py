@@ -32,7 +32,7 @@ def _check_partial(layout: Layout, dtype: str) -> None:
 class TensorType:
     """A shape, a dtype and perhaps a layout. The shape is global, except in a rank program."""
 
-    __slots__ = ("bare", "dtype", "layout", "ndim", "shape", "size", "tensors")
+    __slots__ = ("bare", "dtype", "layout", "nbytes", "ndim", "shape", "size", "tensors")
     _interned: ClassVar[dict[object, TensorType]] = {}
 
     shape: Shape
@@ -41,6 +41,7 @@ class TensorType:
     bare: TensorType  # the same without the layout
     ndim: int
     size: int
+    nbytes: int
     tensors: tuple[TensorType, ...]
 
     def __new__(cls, shape: Shape, dtype: str = "f32", layout: Layout | None = None) -> TensorType:
@@ -55,13 +56,10 @@ class TensorType:
             self = super().__new__(cls)
             self.shape, self.dtype, self.layout = tuple(map(int, shape)), dtype, layout
             self.ndim, self.size, self.tensors = len(shape), prod(self.shape), (self,)
+            self.nbytes = self.size * WIDTH[concrete(dtype)]
             self.bare = self if layout is None else TensorType(shape, dtype)
             cls._interned[shape, dtype, layout] = self
         return self
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * WIDTH[concrete(self.dtype)]
 
     def reshaped(self, shape: Iterable[int]) -> TensorType:
         return TensorType(tuple(shape), self.dtype)
@@ -86,17 +84,18 @@ class TensorType:
 class VectorType:
     """A list of tensors of fixed length. Each element has a layout of its own."""
 
-    __slots__ = ("bare", "tensors")
+    __slots__ = ("bare", "layout", "tensors")
     _interned: ClassVar[dict[object, VectorType]] = {}
 
     tensors: tuple[TensorType, ...]
     bare: VectorType
+    layout: Layout | None  # of the first element
 
     def __new__(cls, tensors: tuple[TensorType, ...]) -> VectorType:
         self = cls._interned.get(tensors)
         if self is None:
             self = cls._interned[tensors] = super().__new__(cls)
-            self.tensors = tensors
+            self.tensors, self.layout = tensors, tensors[0].layout if tensors else None
             self.bare = VectorType(tuple(tensor.bare for tensor in tensors))
         return self
 
@@ -107,17 +106,18 @@ class VectorType:
 class StackType:
     """Any number of tensors of one type and layout, last in first out."""
 
-    __slots__ = ("bare", "element")
+    __slots__ = ("bare", "element", "layout")
     _interned: ClassVar[dict[object, StackType]] = {}
 
     element: TensorType
     bare: StackType
+    layout: Layout | None
 
     def __new__(cls, element: TensorType) -> StackType:
         self = cls._interned.get(element)
         if self is None:
             self = cls._interned[element] = super().__new__(cls)
-            self.element = element
+            self.element, self.layout = element, element.layout
             self.bare = StackType(element.bare)
         return self
 

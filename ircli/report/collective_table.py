@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from ircli.cost.traffic import Collective
@@ -49,6 +50,7 @@ class Row(NamedTuple):
         }
 
 
+@cache
 def without_names(reason: str) -> str:
     """Also without the numbers of stages."""
     return re.sub(r"`[^`]*`|(?<=at\()[^)]*", "", reason)

@@ -101,7 +101,7 @@ class _Resizer(Rewriter):
 
     def run(self) -> Program:
         program = super().run()
-        inputs = tuple(entry._replace(value=self.current(entry.value)) for entry in program.inputs)
+        inputs = tuple(entry.with_value(self.current(entry.value)) for entry in program.inputs)
         outputs = tuple(output._replace(layout=self.move(output.layout)) for output in program.outputs)
         return program.replace(inputs=inputs, outputs=outputs, mesh=self.mesh)
 

@@ -249,7 +249,7 @@ class _Doubler(Rewriter):
             self.retype(value, value.tensor.reshaped((2, *value.shape)))
 
     def run(self) -> Program:
-        inputs = tuple(entry._replace(value=self.current(entry.value)) for entry in self.program.inputs)
+        inputs = tuple(entry.with_value(self.current(entry.value)) for entry in self.program.inputs)
         return super().run().replace(inputs=inputs)
 
     def visit(self, op: Op) -> None:

@@ -19,12 +19,14 @@ def find_from_weights(program: Program) -> set[Value]:
     weightless = not heavy
     for op in program.ops:
         if not heavy.isdisjoint(op.reads()) or (weightless and _cost(op)):
-            heavy.update(value for inner in walk([op]) for value in inner.results)
+            heavy.update([value for inner in walk([op]) for value in inner.results] if op.regions else op.results)
     return heavy
 
 
 def _cost(op: Op) -> int:
-    return sum(map(matmul_flops, walk([op])))
+    if op.regions:
+        return sum(map(matmul_flops, walk([op])))
+    return matmul_flops(op) if op.kind.flop_rule else 0
 
 
 class Balancer:

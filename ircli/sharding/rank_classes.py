@@ -12,9 +12,10 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from ircli.ir import Axis, ClassAxis, Layout, Mesh, Program, Shape, TensorType
+from ircli.ir import Axis, ClassAxis, Layout, Mesh, Program, Shape, TensorType, lookup
 from ircli.ir.boxes import extent, volume
 from ircli.ir.rank_classes import RanksDiffer, make_class
+from ircli.ir.signatures import signature_of
 from ircli.ops import manual
 from ircli.ops.scheduling import call
 from ircli.sharding.local_shards import unequal_term_axes, uneven_axes
@@ -95,7 +96,7 @@ def _in_layouts(lowered: Program) -> Iterator[Asymmetry]:
     for output in lowered.outputs:
         if output.layout:
             yield Asymmetry([axis for axis, _ in output.layout.partial])
-    for tensor in {tensor for type_ in {value.type for value in lowered.values()} for tensor in type_.tensors}:
+    for tensor in {tensor for type_ in lowered.types() for tensor in type_.tensors}:
         if layout := tensor.layout:
             yield Asymmetry([layout.mesh.root.axis(name) for name, _ in layout.mesh.at])
             yield Asymmetry([axis for axis in layout.axes if axis.size != axis.full_size])
@@ -116,9 +117,10 @@ def _in_reshards(lowered: Program) -> Iterator[Asymmetry]:
 
 def _in_ops(lowered: Program) -> Iterator[Asymmetry]:
     """Halo exchanges, and manual and plug-ins' ops that depend on position. Only built-in rules are linear in it."""
-    for mesh, axes in {(op.mesh, axes) for op in lowered.walk() if (axes := halo_axes(op)) and op.mesh}:
+    ops = {op.signature or signature_of(op): op for op in lowered.walk() if op.kind is not call}.values()
+    for mesh, axes in {(op.mesh, axes) for op in ops if (axes := halo_axes(op)) and op.mesh}:
         yield Asymmetry(axes, partial(_index_along, mesh, axes))
-    for op in lowered.walk():
+    for op in ops:
         if manual.tells_ranks_apart(op) and op.mesh:
             along = [op.mesh.axis(name) for name in manual.axis_names(op)]
             yield Asymmetry(along, partial(_index_along, op.mesh, along))
@@ -128,7 +130,8 @@ def _in_ops(lowered: Program) -> Iterator[Asymmetry]:
 
 def _reshard_steps(lowered: Program, name: str) -> set[tuple[TensorType, TensorType]]:
     """The source and the target of each such step of the reshard planner."""
-    return {(op.operands[0].tensor, op.results[0].tensor) for op in lowered.walk() if op.kind.name == name}
+    kind = lookup(name)
+    return {(op.operands[0].tensor, op.results[0].tensor) for op in lowered.walk() if op.kind is kind}
 
 
 def _permuted_axes(source: Layout, target: Layout) -> list[Axis]:

@@ -154,7 +154,7 @@ class ReverseMode:
             self.builder.ops.append(op)
             return _Record(op)
         builder, (body,) = self.builder, op.regions
-        builder.origin = op.origin._replace(reason="kept for the backward pass")
+        builder.origin = op.origin.because("kept for the backward pass")
         builder.stem, builder.mesh = "saved", None
         if any(isinstance(arg.type, StackType) for arg in body.args):
             raise InputError("a loop that carries a stack has no gradient", op.location)

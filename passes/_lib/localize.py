@@ -135,7 +135,7 @@ class LocalSteps:
         assert seam is not None
         own, moves = mesh.index(axes, self.rank), moves_of(seam, axes, [value.tensor for value in op.operands])
         reason = f"{op.kind.name} moves elements between the shards of dimension {seam.axis} over {format_axes(axes)}"
-        self.builder.origin = op.origin._replace(reason=reason)
+        self.builder.origin = op.origin.because(reason)
         arrived = iter(self.fetch(moves, mesh.group(axes, self.rank), shards, seam.axis))
         self.builder.origin = op.origin
 

@@ -17,7 +17,7 @@ def require_pure_program(program: Program) -> None:
     if program.rank is not None:
         hint = "give the whole program that it was made from"
         raise InputError(f"this is the program of rank {program.rank}", Location(program.source), hint)
-    for op in program.walk():
+    for op in program.walk() if any(kind.name == CALL or kind.writes is not None for kind in program.kinds()) else ():
         if op.kind.name == CALL and op.attrs["task"] is None:
             raise InputError("this call is not inlined", op.location, "run `functionalize` first")
         if op.kind.name == CALL:
@@ -37,7 +37,7 @@ def require_placeable(program: Program) -> None:
 
 def require_manual_axes(program: Program, varying: Varying) -> None:
     """A manual region is written for the sizes of its axes, and nothing else may use those while a value varies."""
-    if not any(op.kind in manual.MANUAL for op in program.walk()):
+    if program.kinds().isdisjoint(manual.MANUAL):
         return
     sizes = program.mesh.sizes
     for op in program.walk():
@@ -76,6 +76,8 @@ def no_effect_error(program: Program, key: str, why: str, hint: str) -> InputErr
 
 
 def require_lowered(program: Program) -> None:
+    if reshard not in program.kinds() and all(type_.layout and type_.layout.closed for type_ in program.types()):
+        return
     for op in program.ops:
         if op.kind is reshard and not isinstance(op.operands[0], Literal):
             raise InputError("a reshard is not lowered", op.location, "run `lower-reshards` first")

@@ -36,4 +36,4 @@ class _Repeater(Rewriter):
                 wanted.add(self.index[value])
                 pending += self.ops[self.index[value]].reads()
         for op in clone_ops([self.ops[index] for index in sorted(wanted)], self.replaced, self.builder, self.phase):
-            self.builder.ops.append(op.replace(origin=op.origin._replace(reason=self.reason)) if self.reason else op)
+            self.builder.ops.append(op.replace(origin=op.origin.because(self.reason)) if self.reason else op)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise
 
 from ircli.formats.plan.modules import ModuleCalls
-from ircli.ir import Layout, Mesh, Op, Program, Rewriter, Value, walk, with_layout
+from ircli.ir import Layout, Mesh, Op, Program, Rewriter, Type, Value, walk, with_layout
 from ircli.ir.plan import Stages
 from ircli.sharding.balancing import Balancer, find_from_weights
 from ircli.support.errors import InputError, Location
@@ -32,13 +33,9 @@ def assign_stages(program: Program, stages: Stages) -> Program:
     else:
         starts = _named_starts(program.ops, stages.starts, count, where)
     meshes = [program.mesh.slice({axis.name: index % axis.size}) for index in range(count)]
-    stage_of = {
-        value: meshes[bisect_right(starts, index)]
-        for index, op in enumerate(program.ops)
-        for inner in walk([op])
-        for value in inner.results
-        if value in heavy
-    }
+    stage_of: dict[Value, Mesh] = {}
+    for mesh, (start, stop) in zip(meshes, pairwise([0, *starts, len(program.ops)])):
+        stage_of |= {value: mesh for op in walk(program.ops[start:stop]) for value in op.results if value in heavy}
     placer = _Placer(program, stage_of)
     staged = placer.run()
     if not placer.replaced:
@@ -63,11 +60,18 @@ class _Placer(Rewriter):
         self.stage_of = stage_of
 
     def visit(self, op: Op) -> None:
-        self.keep(op.replace(results=tuple(map(self.place, op.results))))
+        results = tuple(map(self.place, op.results))
+        self.keep(Op(op.kind, op.operands, results, op.attrs, op.origin, op.regions, op.needs))
 
     def place(self, value: Value) -> Value:
-        """A layout that says where it is, or that spans the stages, is left alone."""
-        mesh, layout = self.stage_of.get(value), value.layout or Layout(self.program.mesh)
-        if mesh is None or layout.mesh is not mesh.root or any(axis.name in dict(mesh.at) for axis in layout.axes):
-            return value
-        return self.retype(value, with_layout(value.type, Layout(mesh, layout.dims, layout.partial)))
+        type_ = _on_stage(value.type, self.stage_of[value]) if value in self.stage_of else None
+        return self.retype(value, type_) if type_ else value
+
+
+@cache
+def _on_stage(type_: Type, mesh: Mesh) -> Type | None:
+    """None for a layout that says where it is, or that spans the stages."""
+    layout = type_.layout or Layout(mesh.root)
+    if layout.mesh is not mesh.root or any(axis.name in dict(mesh.at) for axis in layout.axes):
+        return None
+    return with_layout(type_, Layout(mesh, layout.dims, layout.partial))

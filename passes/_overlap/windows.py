@@ -69,7 +69,7 @@ class _Overlapper:
     def split(self, op: Op) -> tuple[Op, Op]:
         """The collective's start, and the wait that yields its results."""
         started = tuple(self.builder.value(value.type, value.name) for value in op.results)
-        origin = op.origin._replace(reason="the collective ran beside other ops until here")
+        origin = op.origin.because("the collective ran beside other ops until here")
         return op.replace(results=started), Op(mesh_wait, started, op.results, Attrs(), origin)
 
     def prefetch(self, ops: Sequence[Op]) -> list[Op]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ircli.analysis.batch_rows import BatchRows, sharding_axes
 from ircli.ir import Builder, Layout, TensorType, Value, rule_of
 from ircli.ir.mesh import count_shards
+from ircli.ir.signatures import signature_of
 from ircli.ops.scheduling import count_rows, mesh_join_rows, mesh_rows
 from ircli.ops.shape import concat, resize_dim, slice_
 from ircli.ops.structure import mesh_exchange, mesh_slice
@@ -83,12 +84,8 @@ def split_rows(rows: BatchRows, count: int, where: Location) -> list[Rows]:
     chose for the batch holds for each.
     """
     batch = rows.batch
-    places = [
-        (value, dim)
-        for op, dims in rows.body.items()
-        for value, dim in zip(op.operands + op.results, dims)
-        if dim is not None
-    ]
+    alike = {(signature_of(op), *dims): op for op, dims in rows.body.items()}.values()
+    places = [(x, dim) for op in alike for x, dim in zip(op.operands + op.results, rows.body[op]) if dim is not None]
     axes, *others = {sharding_axes(value, dim) for value, dim in places}
     shards = lcm(*map(count_shards, (axes, *others)))
     most = -(-batch // shards)

@@ -25,7 +25,7 @@ class Scheduler(Rewriter):
         self.where = plan_location(program, "train", "micro_batches")
         self.schedule, zero = train.schedule, train.zero.stage
         self.rows = batch_rows(program, zero >= 2, self.where)
-        if (widened := widen_sums(program, self.rows.sums)) is not program:
+        if (widened := widen_sums(program, self.rows)) is not program:
             program, self.rows = widened, batch_rows(widened, zero >= 2, self.where)
         super().__init__(program)
         self.micro_batches = split_rows(self.rows, train.micro_batches, self.where)
@@ -40,7 +40,8 @@ class Scheduler(Rewriter):
         self.step = Step(program, self.rows, self.builder, zero == 3)
         self.calls: Counter[Task] = Counter()
         self.functions: dict[tuple[Task, int], tuple[str, Function]] = {}  # by micro-batch
-        self.parts: dict[tuple[Value, int | None, int], Value] = {}  # by dimension, if sliced, and micro-batch
+        self.parts: list[dict[Value, Value]] = [{} for _ in self.micro_batches]  # what tasks and transfers have made
+        self.slices: dict[tuple[Value, int, int], Value] = {}  # by dimension and micro-batch
 
     def run(self) -> Program:
         self.builder.ops += self.rows.early
@@ -106,13 +107,13 @@ class Scheduler(Rewriter):
 
     def part(self, value: Value, dim: int | None, index: int) -> Value:
         """A micro-batch's part of a value: as a task made it, or sliced from the whole batch's."""
-        if self.rows.per_micro_batch(value) and (value, None, index) in self.parts:
-            return self.parts[value, None, index]
+        if made := self.parts[index].get(value):
+            return made
         assert dim is not None
-        if (value, dim, index) not in self.parts:
+        if (value, dim, index) not in self.slices:
             self.builder.origin, self.builder.stem = Origin(self.where, reason=f"micro-batch {index}"), value.name
-            self.parts[value, dim, index] = self.micro_batches[index].take(self.builder, value, dim)
-        return self.parts[value, dim, index]
+            self.slices[value, dim, index] = self.micro_batches[index].take(self.builder, value, dim)
+        return self.slices[value, dim, index]
 
     def join(self, value: Value, dim: int) -> Value:
         parts = [self.part(value, dim, index) for index in range(len(self.micro_batches))]
@@ -125,12 +126,13 @@ class Scheduler(Rewriter):
             for value in filter(self.scatters.__contains__, made.sums):
                 self.replace([value], [self.zeros(value, self.rows.sums[value])])
         self.calls[task] += 1
-        operands = [*(self.part(value, dim, index) for value, dim in made.reads), *map(self.current, made.sums)]
-        names = [builder.names.fresh(f"{value.name}.mb{index}") for value in (*task.shared, *made.sums)]
-        attrs = {"function": name, "task": _task_name(task), "micro_batch": index, "chunk": chunk}
+        operands = (*[self.part(value, dim, index) for value, dim in made.reads], *map(self.current, made.sums))
+        names = map(builder.names.fresh, [f"{value.name}.mb{index}" for value in (*task.shared, *made.sums)])
+        results = tuple(map(Value, names, [value.type for value in made.body.yields]))
+        attrs = call.bind({"function": name, "task": _task_name(task), "micro_batch": index, "chunk": chunk}, 0)
         builder.origin = _origin(task)
-        results = builder.emit(call, operands, attrs, types=[value.type for value in made.body.yields], names=names)
-        self.parts.update(((value, None, index), result) for value, result in zip(task.shared, results))
+        builder.ops.append(Op(call, operands, results, attrs, builder.origin))
+        self.parts[index].update(zip(task.shared, results))
         self.replace(made.sums, results[len(task.shared) :])
 
     def send(self, task: Task, index: int) -> None:
@@ -140,7 +142,7 @@ class Scheduler(Rewriter):
                 self.micro_batches[index].of_type(result.tensor, dim), f"{result.name}.mb{index}"
             )
             self.builder.ops.append(op.replace(operands=(self.part(value, dim, index),), results=(moved,)))
-            self.parts[result, None, index] = moved
+            self.parts[index][result] = moved
 
     def scatter(self, task: Task, index: int) -> None:
         """Adds the sums of a group of micro-batches to the step's, so that only one chunk has whole gradients."""

@@ -60,28 +60,29 @@ class _Sorter:
         self.producer: dict[Value, Task] = {}
         self.sender: dict[Value, Task] = {}  # of what a transfer brings
 
-    def source(self, value: Value) -> Task | None:
-        return self.producer.get(value) or self.sender.get(value)
-
     def add(self, op: Op, dims: Dims) -> None:
-        task = None
-        if crosses_meshes(op) and (sender := self.source(op.operands[0])):
+        producer, task = self.producer, None
+        if crosses_meshes(op) and (sender := producer.get(op.operands[0]) or self.sender.get(op.operands[0])):
             sender.sends.append(op)
             self.sender[op.results[0]] = sender
         else:
             task = self.task_for(op, dims)
             task.ops.append(op)
-            task.needs.update((other, None) for other in map(self.source, op.operands) if other and other is not task)
-            self.producer.update(dict.fromkeys(op.results, task))
+            for value in op.results:
+                producer[value] = task
         for value in op.operands:
-            if self.producer.get(value, task) is not task:
-                self.producer[value].shared.append(value)
+            source = producer.get(value) or self.sender.get(value, task)
+            if source and source is not task:
+                if task:
+                    task.needs[source] = None
+                if value in producer:
+                    source.shared.append(value)
 
     def task_for(self, op: Op, dims: Dims) -> Task:
         """What finishes a sum, or prepares a value for another mesh, stays with the task that made the value."""
         current, producer = self.current, self.producer.get(op.operands[0])
         elsewhere = current is None or current.mesh is not op.mesh
-        if producer and (all(dim is None for dim in dims) or (op.kind.is_reshard and elsewhere)):
+        if producer and (dims.count(None) == len(dims) or (op.kind.is_reshard and elsewhere)):
             return producer
         kind = "forward" if op.origin.phase == "forward" else "backward"
         if current is None or elsewhere or (current.kind != kind and not op.kind.is_reshard):
@@ -90,8 +91,7 @@ class _Sorter:
             if self.splits_backward and kind == "backward":
                 self.tasks.append(weights := Task("weight_gradient", op.mesh))
                 current.weights, weights.needs[current] = weights, None
-        sums = all(dim is None for dim in dims[len(op.operands) :])
-        return current.weights if current.weights and sums else current
+        return current.weights if current.weights and all(dim is None for dim in dims[len(op.operands) :]) else current
 
 
 Read = tuple[Value, int | None]  # a value of the whole batch, and the dimension of its rows
@@ -118,21 +118,24 @@ class Function:
                     if value in step.rows.sums:
                         self.sums.append(value)
                         totals.append(self.builder.value(value.type, f"{value.name}.sum"))
-                        self.builder.origin = op.origin._replace(reason="accumulates over the micro-batches")
+                        self.builder.origin = op.origin.because("accumulates over the micro-batches")
                         self.builder.stem = totals[-1].name
                         added += self.builder.emit(add, [totals[-1], part], types=[value.type])
         by_value = {value: made for (value, _), made in self.made.items()}
         yields = (*(by_value[value] for value in task.shared), *added)
         self.body = Block(tuple(ops), yields, (*self.reads.values(), *totals))
 
-    def emit(self, op: Op, dims: Dims, depth: int) -> tuple[Value, ...]:
-        operands = tuple([self.read(value, dim, depth) for value, dim in zip(op.operands, dims)])
-        if (key := (signature_of(op), *dims)) not in self.alike:
+    def emit(self, op: Op, dims: Dims, depth: int) -> list[Value]:
+        made, fresh = self.made, self.builder.names.fresh
+        operands = tuple([made.get(each) or self.read(*each, depth) for each in zip(op.operands, dims)])
+        if (key := (op.signature or signature_of(op), *dims)) not in self.alike:
             self.alike[key] = self.resize(op, dims)
         kind, attrs, types = self.alike[key]
-        results = tuple([self.builder.value(type_, value.name) for value, type_ in zip(op.results, types)])
-        self.builder.ops.append(Op(kind, operands, results, attrs, op.origin))
-        self.made.update(zip(zip(op.results, dims[len(operands) :]), results))
+        results = []
+        for value, dim, type_ in zip(op.results, dims[len(operands) :], types):
+            results.append(part := Value(fresh(value.name), type_))
+            made[value, dim] = part
+        self.builder.ops.append(Op(kind, operands, tuple(results), attrs, op.origin))
         return results
 
     def resize(self, op: Op, dims: Dims) -> _Resized:
@@ -151,10 +154,8 @@ class Function:
         return kind, attrs, [rows.of_type(value.tensor, dim) for value, dim in zip(op.results, outs)]
 
     def read(self, value: Value, dim: int | None, depth: int) -> Value:
-        """A value of this task, or one that is remade here, or an argument, or one that is read from outside."""
+        """Of a value that this task has not made: one that is remade here, an argument, or the value from outside."""
         key = (value, dim)
-        if key in self.made or isinstance(value, Literal):
-            return self.made.get(key, value)
         producer, dims = self.step.remake(value, dim) if depth < _LONGEST_REMAKE else (None, [])
         if producer:
             self.emit(producer, dims, depth + 1)
@@ -179,7 +180,7 @@ class Step:
                 self.views.update(() if op.regions or crosses_meshes(op) else op.results)
         # An op in blocks numbers them. The proof knows those numbers only once it has met the op, so they stay with it.
         self.numbers: set[Value] = set()
-        in_parts = {op.origin for op in rows.body if op.origin.reason}
+        in_parts = {op.origin for op in rows.body if op.origin.reason} if arange in program.kinds() else set()
         for op in rows.early:
             operands = [value for value in op.operands if not isinstance(value, Literal)]
             if op.origin in in_parts and (self.numbers.issuperset(operands) if operands else op.kind is arange):
@@ -187,10 +188,11 @@ class Step:
 
     def remake(self, value: Value, dim: int | None) -> tuple[Op | None, Dims]:
         """The op that a task repeats on its own rows, to spare keeping the value for the whole batch."""
-        op = self.producers.get(value)
-        if op is None or dim is None:
+        if (op := self.producers.get(value)) is None:
+            return None, []
+        if dim is None:
             is_remade = value in self.views or value in self.numbers
-            return (op, [None] * len(op.operands + op.results)) if op and is_remade else (None, [])
+            return (op, [None] * len(op.operands + op.results)) if is_remade else (None, [])
         batch = self.rows.batch
         dims = None if op.kind.is_reshard else row_dims(op, len(op.operands) + op.results.index(value), dim, batch)
         if dims is None or depends_on_position(op, dims, batch):

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
+from ircli.analysis.batch_rows import BatchRows
 from ircli.ir import Op, Program, Rewriter, TensorType, Value, dtypes
-from ircli.ir.rewriting.uses import users_of
 from ircli.ops.elementwise import add, cast
 
 
-def widen_sums(program: Program, sums: Iterable[Value]) -> Program:
+def widen_sums(program: Program, rows: BatchRows) -> Program:
     """A half-precision sum that only leads to a cast to f32 is cast at once. It stays f32 while it is added and moved.
 
     Any other op on the way reads it as it was, which a partial value cannot be made again.
     """
-    users, outputs = users_of(program.ops), {output.value for output in program.outputs}
+    users, outputs = rows.users, {output.value for output in program.outputs}
 
     def leads_to_cast(value: Value) -> bool:
         is_wide = True
@@ -28,7 +26,7 @@ def widen_sums(program: Program, sums: Iterable[Value]) -> Program:
             (value,) = op.results
         return False
 
-    narrow = {value for value in sums if value.dtype in dtypes.HALVES and leads_to_cast(value)}
+    narrow = {value for value in rows.sums if value.dtype in dtypes.HALVES and leads_to_cast(value)}
     return _Widener(program, narrow).run() if narrow else program
 
 

@@ -90,7 +90,7 @@ class Allocations:
         for index, origin, storage, nbytes in list(self._resizes):
             if storage.is_on_host and process.uses_gpu:
                 continue
-            origin = origin._replace(reason="")
+            origin = origin.because("")
             if storage in held:
                 held.remove(storage)
                 yield index, Op(free, (), (), free.bind({"storages": (storage.number,)}, 0), origin)

@@ -57,7 +57,7 @@ class Marks:
         for (start, reached), end in zip(self._switches, ends):
             if reached is not None and start < end:
                 attrs = on_stream.bind({"ops": end - start, "ahead": max(start - reached, 0)}, 0)
-                yield start, Op(on_stream, (), (), attrs, ops[start].origin._replace(reason=""))
+                yield start, Op(on_stream, (), (), attrs, ops[start].origin.because(""))
 
 
 def take_over_allocations(steps: Steps, current: Callable[[], Marks | None]) -> None:

@@ -86,7 +86,7 @@ def _shard_inputs(program: Program, plan: Plan) -> Program:
         except IllFormed as error:
             message = f"{pattern!r} cannot shard {entry.name} ({entry.value.type.bare}): {error.message}"
             raise InputError(message, plan.where("shard", pattern), error.hint) from None
-        inputs[index] = entry._replace(value=rewriter.retype(entry.value, type_))
+        inputs[index] = entry.with_value(rewriter.retype(entry.value, type_))
     return rewriter.run().replace(inputs=tuple(inputs))
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import marshal
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -43,6 +45,7 @@ _ON_NUMBERS = (
     "aten::_local_scalar_dense",
 )
 _ASSERTIONS = ("aten::_assert", "aten::sym_constrain_range")
+_ONLY_FOR_BACKWARD = "where a result that only its backward pass needs is used"
 _ERASED_MODE = "run_decompositions() erased a `no_grad` or `enable_grad` here; export the model without that step"
 _LOST_BACKWARD = "the export lacks the backward of this autograd.Function; write it with ordinary ops and `detach`"
 
@@ -61,9 +64,9 @@ class _Needs(Exception):
         self.missing = missing
 
 
-def _target(node: Json) -> str:
+@cache
+def _spell_target(target: str) -> str:
     """`torch.ops.aten.add.Tensor` as `aten::add.Tensor`."""
-    target: str = node["target"]
     return target.removeprefix("torch.ops.").replace(".", "::", 1) if target.startswith("torch.ops.") else target
 
 
@@ -78,12 +81,18 @@ class Reader:
         self.file, self.sizes = file, sizes
         self.translator = Translator()
         self._numbers = count(1)
+        self._metas: dict[bytes, Meta] = {}  # by a key that is quick to make of nested lists and tables
         self.unsupported = UnsupportedOps()
 
     def refuse(self, missing: Missing) -> None:
         self.unsupported.add(missing.target, missing.reason, missing.node, missing.origin)
 
     def meta(self, stated: Json) -> Meta:
+        if (key := marshal.dumps(stated)) not in self._metas:
+            self._metas[key] = self._read_meta(stated)
+        return self._metas[key]
+
+    def _read_meta(self, stated: Json) -> Meta:
         if stated["dtype"] not in DTYPES or stated["layout"] != STRIDED:
             raise Unsupported("on complex, 8-bit float, wide unsigned or sparse tensors")
         try:
@@ -166,23 +175,21 @@ class _Scope:
         raise Unsupported(f"with an argument of the kind {kind}")
 
     def visit(self, node: Json, origin: Origin, number: int) -> None:
-        target, outputs = _target(node), _names(node["outputs"])
-        builder = self.reader.translator.builder
-        builder.origin, builder.stem = origin, str(node.get("name") or "v")
+        target, builder = _spell_target(node["target"]), self.reader.translator.builder
         if target.startswith(_ASSERTIONS):
             return self.check(node, origin)
+        builder.origin, builder.stem, outputs = origin, str(node.get("name") or "v"), _names(node["outputs"])
         if is_folded(target):
             unknown = Missing(target, "where a number that depends on data is used", origin, number)
             return self.values.update((name, self.fold_number(node, kind, name, unknown)) for kind, name in outputs)
         try:
-            absent = Missing(target, "where a result that only its backward pass needs is used", origin, number)
-            results = [absent if result is None else result for result in self.lower_node(node, target, outputs)]
+            results = self.lower_node(node, target, outputs)
         except (Unsupported, _Needs) as error:
             missing = error.missing if isinstance(error, _Needs) else Missing(target, str(error), origin, number)
             self.reader.refuse(missing)
             results = [self.make_placeholder(kind, name, missing) for kind, name in outputs]
         for (_, name), result in zip(outputs, results, strict=True):
-            self.values[name] = result
+            self.values[name] = Missing(target, _ONLY_FOR_BACKWARD, origin, number) if result is None else result
 
     def lower_node(self, node: Json, target: str, outputs: Sequence[tuple[str, str | None]]) -> Sequence[Any]:
         if target in HIGHER_ORDER:
@@ -199,7 +206,9 @@ class _Scope:
             raise
         translator = self.reader.translator
         arguments = {entry["name"]: self.decode(entry["arg"]) for entry in node["inputs"]}
-        with translator.mode(gradient=_gradient(node["metadata"])):
+        if (gradient := _gradient(node["metadata"])) is None:
+            return translator.call(target, arguments, self.metas(outputs))
+        with translator.mode(gradient=gradient):
             return translator.call(target, arguments, self.metas(outputs))
 
     def metas(self, outputs: Sequence[tuple[str, str | None]]) -> list[Meta | None]:

@@ -92,6 +92,6 @@ def _merge_inputs(program: Program, ties: Ties) -> Program:
             merged[used.name] = first._replace(aliases=(*first.aliases, entry.name))
         else:
             used.value.name = entry.value.name
-            merged[used.name] = entry._replace(value=used.value)
+            merged[used.name] = entry.with_value(used.value)
     outputs = (x._replace(name=merged[x.name].name) if x.update else x for x in program.outputs)
     return program.replace(inputs=tuple(merged.values()), outputs=tuple(outputs))

@@ -39,7 +39,7 @@ class Rewriter:
 
     def build_program(self) -> Program:
         """The program with the ops that were built, and outputs that read what has replaced their values."""
-        outputs = tuple(output._replace(value=self.current(output.value)) for output in self.program.outputs)
+        outputs = tuple(output.with_value(self.current(output.value)) for output in self.program.outputs)
         return self.program.replace(ops=tuple(self.builder.ops), outputs=outputs)
 
     def visit(self, op: Op) -> None:
@@ -49,7 +49,7 @@ class Rewriter:
         replaced = self.replaced
         for op in ops:
             if not replaced.keys().isdisjoint(op.operands):
-                operands = tuple([replaced.get(value, value) for value in op.operands])
+                operands = tuple(map(replaced.get, op.operands, op.operands))
                 if operands != op.operands:
                     op = op.with_operands(operands)
             self.visit(op)
@@ -78,14 +78,14 @@ class Rewriter:
     def stand_at(self, op: Op, reason: str = "") -> Builder:
         """Makes new ops inherit the line, module and phase of `op`, and the name of its result."""
         builder = self.builder
-        builder.origin = op.origin._replace(reason=reason) if reason else op.origin
+        builder.origin = op.origin.because(reason) if reason else op.origin
         builder.stem = op.results[0].name if op.results else op.kind.name
         return builder
 
 
 def decompose(op: Op, builder: Builder) -> list[Op]:
     """Ops that define the very results of a composite, from one level of its decomposition."""
-    builder.origin = op.origin._replace(reason=op.origin.reason or f"part of {op.kind.name}")
+    builder.origin = op.origin.because(op.origin.reason or f"part of {op.kind.name}")
     builder.stem = op.results[0].name
     with builder.region() as ops:
         built = builder.expand(op.kind, op.operands, op.attrs)
@@ -113,11 +113,8 @@ def live_ops(ops: Sequence[Op], live: set[Value], removable: Callable[[Op], bool
     """The ops that have effects or lead to a `live` value. All that they read is added to `live`."""
     kept = []
     for op in reversed(ops):
-        kind = op.kind
-        if live.isdisjoint(op.results) and removable(op):
-            effects = op.has_effects if op.regions else kind.effects
-            if not effects:
-                continue
+        if live.isdisjoint(op.results) and removable(op) and not op.has_effects:
+            continue
         if op.regions:
             op = _trim_results(op, live, removable)
         live.update(op.operands)
@@ -130,7 +127,8 @@ def _trim_results(op: Op, live: set[Value], removable: Callable[[Op], bool]) -> 
     if not op.operands:  # a function: its callers take all that it yields
         (body,) = op.regions
         live.update(body.yields)
-        return op.replace(regions=(body._replace(ops=live_ops(body.ops, live, removable)),))
+        ops = live_ops(body.ops, live, removable)
+        return op if ops == body.ops else op.replace(regions=(body._replace(ops=ops),))
     needed = [value in live or not removable(op) for value in op.results]
     # An outer loop may come here again. Starting from what was read then keeps nested loops from taking 2^depth.
     needed[: len(op.regions[0].args)] = [need or arg in live for need, arg in zip(needed, op.regions[0].args)]
@@ -179,4 +177,5 @@ def clone_ops(ops: Iterable[Op], copies: dict[Value, Value], builder: Builder, p
 
 def remove_dead_ops(program: Program, removable: Callable[[Op], bool] = lambda op: True) -> Program:
     live = {output.value for output in program.outputs}
-    return program.replace(ops=live_ops(program.ops, live, removable))
+    ops = live_ops(program.ops, live, removable)
+    return program if ops == program.ops else program.replace(ops=ops)

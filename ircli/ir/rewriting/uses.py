@@ -12,7 +12,7 @@ def users_of(ops: Iterable[Op]) -> defaultdict[Value, list[Op]]:
     """The ops that read each value, in order. One that reads it twice is there twice."""
     users = defaultdict(list)
     for op in ops:
-        for value in op.reads():
+        for value in op.reads() if op.regions else op.operands:
             users[value].append(op)
     return users
 
@@ -32,9 +32,13 @@ def last_uses(
     """For each op, the `owned` values that nothing needs after it. By default a block owns what it defines."""
     if owned is None:
         owned = {*block.args, *(value for op in block.ops for value in op.results)}
-    needed, dying = set(block.yields), []
-    for op in reversed(block.ops):
-        touched = dict.fromkeys((*reads(op), *op.results))
-        dying.append([value for value in touched if value not in needed and value in owned])
-        needed.update(touched)
-    return dying[::-1]
+    last: dict[Value, int] = {}
+    for index, op in enumerate(block.ops):
+        for value in (*reads(op), *op.results):
+            last[value] = index
+    yielded = set(block.yields)
+    dying: list[list[Value]] = [[] for _ in block.ops]
+    for value, index in last.items():
+        if value in owned and value not in yielded:
+            dying[index].append(value)
+    return dying

@@ -78,7 +78,8 @@ def _sources(program: Program) -> dict[Value, Value]:
     sources: dict[Value, Value] = {}
     for op in program.walk():
         if op.kind.name in _REARRANGES:
-            sources.update([(result, sources.get(value, value)) for value, result in zip(op.operands, op.results)])
+            for value, result in zip(op.operands, op.results):
+                sources[result] = sources.get(value, value)
     return sources
 
 
@@ -88,8 +89,8 @@ def _logits(program: Program) -> Iterator[Value]:
         if op.kind is cross_entropy:
             yield op.operands[0]
         elif op.origin.phase == "forward":
-            in_head = op.origin.module.endswith("lm_head") and op.kind.flop_rule
-            yield from (value for value in op.results if in_head or value.name == "logits")
+            in_head = op.kind.flop_rule and op.origin.module.endswith("lm_head")
+            yield from [value for value in op.results if in_head or value.name == "logits"]
     yield from (output.value for output in program.outputs if output.name == "logits")
 
 
@@ -97,7 +98,7 @@ def lint_repeated_products(laid_out: Program, running: Container[str]) -> Iterat
     """Of a program with layouts. `running` names the results of the products that some rank computes."""
     varying = Varying(laid_out)
     for op in laid_out.walk():
-        if op.mesh and op.results[0].name in running and not op.regions and flops_of(op):
+        if flops_of(op) and op.mesh and op.results[0].name in running and not op.regions:
             layouts = [value.layout for value in op.operands + op.results if value.layout]
             used = {axis.name for layout in layouts for axis in layout.axes} | varying.of(op.results)
             if idle := [axis for axis in op.mesh.axes if axis.size > 1 and axis.name not in used]:

@@ -103,9 +103,10 @@ class CostSummary:
         rows = group_rows(traffic.collectives)
         self.costs[rank] = RankCost(program, step, figures, traffic.collectives, rows, memory)
         self._add_axes(traffic)
-        targets = sorted({op.attrs["target"] for op in program.walk() if may_hide_products(op)})
+        is_opaque = not recorded.kinds().isdisjoint(OPAQUE_OPS)
+        targets = sorted({op.attrs["target"] for op in program.walk() if may_hide_products(op)} if is_opaque else ())
         hidden = [f"the opaque op {target} hides its flops" for target in targets]
-        is_unmarked = any(op.kind in OPAQUE_OPS for op in recorded.walk()) and not has_allocations(recorded)
+        is_unmarked = is_opaque and not has_allocations(recorded)
         unseen = [_NO_ALLOCATIONS] * is_unmarked
         self._doubts["recv_bytes"] |= dict.fromkeys(_recv_doubts(traffic))
         self._doubts["matmul_flops"] |= dict.fromkeys([*map(loop_note, work.unknown_loops), *hidden])

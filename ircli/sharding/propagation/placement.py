@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import product
 
-from ircli.ir import Block, Layout, Literal, Mesh, Op, Program, TensorType, Type, Value, walk, with_layout
+from ircli.ir import Block, Layout, Mesh, Op, Program, TensorType, Type, Value, walk, with_layout
 from ircli.ir.rewriting.rewriter import builder_for
 from ircli.sharding.axes import covering_mesh
 
@@ -36,7 +37,7 @@ def place(program: Program) -> Program:
     """
     meshes = {layout.mesh for layout in program.layouts()}
     home = home_mesh(program)
-    if meshes <= {home} or (program.mesh not in meshes and all(value.layout for value in program.values())):
+    if meshes <= {home} or (program.mesh not in meshes and all(type_.layout for type_ in program.types())):
         return program
     return _Placer(program, home, meshes).run()
 
@@ -52,6 +53,7 @@ class _Placer:
         self.single: set[Value] = set()
         self.read_on: dict[Value, dict[Mesh, None]] = {}  # by users from the last to the first
         self.copies: dict[Value, dict[Mesh, Value]] = {}
+        self.moved: set[Value] = set()  # those with a copy that is another value
 
     def run(self) -> Program:
         program = self.program
@@ -66,9 +68,7 @@ class _Placer:
         for output in program.outputs:
             self.read(output.value, self.stated_mesh(output.layout))
         self.place_backwards(program.ops)
-        inputs = [
-            entry._replace(value=copy) for entry in program.inputs for copy in self.make_copies(entry.value).values()
-        ]
+        inputs = [entry.with_value(copy) for entry in program.inputs for copy in self.make_copies(entry.value).values()]
         ops = self.rebuild(program.ops)
         outputs = []
         for output in program.outputs:
@@ -106,8 +106,10 @@ class _Placer:
             if op.regions:
                 self.assign_through_regions(op)
                 continue
-            stated = next(filter(None, (self.stated_mesh(value.layout) for value in op.results)), None)
-            mesh = stated or self.strongest_mesh(op.operands)
+            mesh = None
+            for value in op.results:
+                mesh = mesh or self.stated_mesh(value.type.layout)
+            mesh = mesh or self.strongest_mesh(op.operands)
             weighty = not self.from_weights.isdisjoint(op.operands)
             for value in op.results:
                 self.assign(value, mesh)
@@ -143,8 +145,8 @@ class _Placer:
     def place_backwards(self, ops: Sequence[Op]) -> None:
         for op in reversed(ops):
             if not op.regions:
-                for mesh in reversed(self.meshes_of(op.results)):
-                    for value in op.operands:
+                if unassigned := [value for value in op.operands if value not in self.assigned]:
+                    for mesh, value in product(reversed(self.meshes_of(op.results)), unassigned):
                         self.read(value, mesh)
                 continue
             meshes = [self.meshes_of([value])[0] for value in op.results]
@@ -164,19 +166,30 @@ class _Placer:
                 copies[mesh] = self.builder.value(type_, value.name)
             else:
                 copies[mesh] = value if type_ is value.type else Value(value.name, type_)
+            if copies[mesh] is not value:
+                self.moved.add(value)
         return copies
 
     def copy_for(self, value: Value, mesh: Mesh | None) -> Value:
-        if isinstance(value, Literal):
+        if value not in self.moved:
             return value
         copies = self.copies[value]
         return (copies.get(mesh) if mesh else None) or next(iter(copies.values()))
+
+    def is_placed(self, op: Op) -> bool:
+        """Whether the op says where it runs, and what it reads stays as it is."""
+        if len(op.results) != 1 or not self.moved.isdisjoint(op.operands):
+            return False
+        return self.stated_mesh(op.results[0].type.layout) is not None
 
     def rebuild(self, ops: Sequence[Op]) -> tuple[Op, ...]:
         built = []
         for op in ops:
             if op.regions:
                 built.append(self.rebuild_regions(op))
+                continue
+            if self.is_placed(op):
+                built.append(op)
                 continue
             meshes = self.meshes_of(op.results)
             copies = [self.make_copies(value, meshes) for value in op.results]

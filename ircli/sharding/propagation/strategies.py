@@ -49,11 +49,15 @@ def linear_groups(op: Op) -> Groups:
     return tuple(filter(None, (tuple(index for index in group if index not in literals) for group in groups)))
 
 
-@cache
 def project(rule: Rule, dims: Dims, layout: Layout) -> Assignment:
     """The assignment that keeps as much of one tensor's layout as the rule can."""
+    return _project(rule, dims, layout.dim_axes)
+
+
+@cache
+def _project(rule: Rule, dims: Dims, dim_axes: tuple[Axes, ...]) -> Assignment:
     assigned: list[Axes] = [()] * len(rule.sizes)
-    for factors, axes in zip(dims, layout.dim_axes):
+    for factors, axes in zip(dims, dim_axes):
         left = [axis for axis in reversed(axes) if axis.size > 1]
         for factor in factors:
             size = rule.sizes[factor]
@@ -76,6 +80,11 @@ def project(rule: Rule, dims: Dims, layout: Layout) -> Assignment:
 
 def _merge(rule: Rule, mesh: Mesh, assignments: Iterable[Assignment]) -> Assignment:
     """Earlier assignments win; later ones add the axes that are still free."""
+    return _merge_once(rule, mesh if rule.pinned or rule.routed else mesh.root, tuple(assignments))
+
+
+@cache
+def _merge_once(rule: Rule, mesh: Mesh, assignments: Sequence[Assignment]) -> Assignment:
     merged: list[Axes] = [()] * len(rule.sizes)
     for factor, over in (rule.pinned | rule.routed).items():
         merged[factor] = tuple(axis for axis in map(mesh.axis, filter(None, over.split("*"))) if axis.size > 1)
@@ -108,6 +117,10 @@ def _strategy(
     rule: Rule, mesh: Mesh, assigned: Assignment, group: tuple[int, ...] = (), flowing: Axes = ()
 ) -> Strategy:
     """The strategy in which sums over `flowing` are partial on the operands of `group`, and stay so."""
+    if mesh.at:  # all stages have that of the whole mesh
+        whole = _strategy(rule, mesh.root, assigned, group, flowing)
+        needs, yields = (tuple([Layout(mesh, x.dims, x.partial) for x in side]) for side in (whole.needs, whole.yields))
+        return Strategy(needs, yields, whole.work)
 
     def shard_dims(dims: Dims) -> tuple[Axes, ...]:
         def shard_dim(factors: tuple[int, ...]) -> Axes:

@@ -29,13 +29,13 @@ def explain_reshard(value: Value, source: Value, need: Layout, producer: Op | No
         origin = producer.origin if producer else Origin(user.location)
     completed = [(axis, kind) for axis, kind in held.partial if axis not in dict(need.partial)]
     if not completed:
-        return origin._replace(reason=_explain_move(value, held, need, user, who))
+        return origin.because(_explain_move(value, held, need, user, who))
     partial = f"a partial {completed[0][1]} over {format_axes(axis for axis, _ in completed)}"
     if producer is None:
         return origin._replace(reason=f"`{value.name}` arrives with {partial}, and {who} needs the result")
     verb = "contracts" if producer.kind.flop_rule else "reduces"
     reason = f"{producer.kind.name} {verb} a sharded dimension, which leaves {partial}; {who} needs the result"
-    return producer.origin._replace(reason=reason if held.mesh is need.mesh else f"{reason} {_describe_place(need)}")
+    return producer.origin.because(reason if held.mesh is need.mesh else f"{reason} {_describe_place(need)}")
 
 
 def _explain_move(value: Value, held: Layout, need: Layout, user: Op | Output, who: str) -> str:

@@ -74,12 +74,12 @@ def _first_sender(source: Layout, target: Layout, rank: int) -> int:
 
 def _nearest(mesh: Mesh, position: int) -> int:
     """The position in a slice that is nearest to one of its root."""
-    fixed = ((mesh.root.axis(name), at) for name, at in mesh.at)
-    return position + sum((at - axis.coordinate(position)) * axis.stride for axis, at in fixed)
+    fixed = [axis for axis in mesh.all_axes if axis not in mesh.axes]
+    return position - _distance(position, fixed) + _distance(next(iter(mesh.positions.values())), fixed)
 
 
 def _distance(position: int, axes: Iterable[Axis]) -> int:
-    return sum(axis.coordinate(position) * axis.stride for axis in axes)
+    return sum([axis.coordinate(position) * axis.stride for axis in axes])
 
 
 def _shards_within(shape: Shape, layout: Layout, box: Box) -> Iterator[tuple[int, Box]]:

@@ -225,7 +225,7 @@ class _Annotator(Rewriter):
         self.layouts = layouts
 
     def run(self) -> Program:
-        inputs = tuple(entry._replace(value=self.annotate(entry.value)) for entry in self.program.inputs)
+        inputs = tuple(entry.with_value(self.annotate(entry.value)) for entry in self.program.inputs)
         return super().run().replace(inputs=inputs)
 
     def annotate(self, value: Value) -> Value:

@@ -23,7 +23,7 @@ class Recorder(RecordingBuilder):
     def emit(self, kind: OpDef, operands: Sequence[Value], *args: Any, **kwargs: Any) -> tuple[Value, ...]:
         results = super().emit(kind, operands, *args, **kwargs)
         if kind is not stop_gradient and not self.tracked.isdisjoint(self.ops[-1].reads()):
-            self.tracked.update(value for value in results if dtypes.is_float(value.dtype))
+            self.tracked.update([value for value in results if dtypes.is_float(value.dtype)])
         return results
 
 
