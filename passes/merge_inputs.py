@@ -20,7 +20,7 @@ After:
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from ircli.ir import Attrs, Input, Op, Origin, Program, Rewriter, Value
 from ircli.ops.structure import mesh_slice
@@ -31,6 +31,8 @@ from ircli.sharding.local_shards import port_shard
 class MergeInputs(Pass):
     name = "merge-inputs"
 
+    _last: tuple[object, Program] | None = None
+
     def run(self, program: Program) -> Program:
         first: dict[Hashable, Input] = {}
         copies: list[tuple[Input, Value]] = []
@@ -40,14 +42,22 @@ class MergeInputs(Pass):
                 copies.append((entry, kept.value))
         if not copies:
             return program
-        rewriter = Rewriter(program)
-        for entry, kept_value in copies:
-            if kept_value.type is entry.value.type:
-                rewriter.replace([entry.value], [kept_value])
-            else:  # the same shard under another layout, which the users' groups depend on
-                origin = Origin(entry.location, reason=f"another copy of `{entry.name}`")
-                rewriter.builder.ops.append(Op(mesh_slice, (kept_value,), (entry.value,), Attrs(), origin))
-        return rewriter.run().replace(inputs=tuple(first.values()))
+        # Ranks that have the same ops, and merge the same inputs, go on sharing them.
+        key = program.ops, program.outputs, copies
+        if self._last is None or self._last[0] != key:
+            self._last = key, _merge(program, copies)
+        return program.replace(inputs=tuple(first.values()), ops=self._last[1].ops, outputs=self._last[1].outputs)
+
+
+def _merge(program: Program, copies: Sequence[tuple[Input, Value]]) -> Program:
+    rewriter = Rewriter(program)
+    for entry, kept_value in copies:
+        if kept_value.type is entry.value.type:
+            rewriter.replace([entry.value], [kept_value])
+        else:  # the same shard under another layout, which the users' groups depend on
+            origin = Origin(entry.location, reason=f"another copy of `{entry.name}`")
+            rewriter.builder.ops.append(Op(mesh_slice, (kept_value,), (entry.value,), Attrs(), origin))
+    return rewriter.run()
 
 
 def _shard_key(entry: Input, rank: int | None) -> Hashable:

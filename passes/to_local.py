@@ -34,6 +34,7 @@ from ircli.ir import (
     Literal,
     Op,
     OpDef,
+    Output,
     Program,
     Rewriter,
     Site,
@@ -146,8 +147,8 @@ class _Localizer(Rewriter):
                 message = f"output {output.name} is not in the layout that it is wanted in"
                 raise InputError(message, output.location, "run `partition` first")
         outputs = tuple(
-            output._replace(value=self.current(output.value), layout=None, shard=port_shard(output, rank))
-            for output in program.outputs
+            Output(each.name, self.current(each.value), None, each.update, port_shard(each, rank), each.location)
+            for each in program.outputs
         )
         changes = {"mesh": ONE_RANK, "plan": NO_PLAN, "groups": self.steps.groups}
         local = program.replace(inputs=inputs, ops=tuple(self.builder.ops), outputs=outputs, **changes)

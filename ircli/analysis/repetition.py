@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import cached_property
-from itertools import count
+from itertools import count, groupby
+from math import inf
+from operator import itemgetter
 
 from ircli.analysis.layers import find_layers
 from ircli.ir import Literal, Mesh, Op, Program, Value
@@ -42,11 +44,22 @@ class _Modules(dict[str, LayerOps]):
         return self.setdefault(module, self[outer])
 
 
+def _list_forward_layers(program: Program) -> Iterator[list[Op]]:
+    """A dump may not mark its backward pass. A stack that reads the inputs of an earlier one is taken for that."""
+    matrices, read = {entry.value for entry in program.inputs if entry.value.type.tensors[0].ndim > 1}, set[Value]()
+    for _, stack in groupby(find_layers(program), lambda layer: layer.stack):
+        spans = [program.ops[layer.ops.start : layer.ops.stop] for layer in stack]
+        own = matrices.intersection(value for ops in spans for op in ops if op.kind.flop_rule for value in op.operands)
+        if own.isdisjoint(read):
+            read |= own
+            yield from ([op for op in ops if op.origin.phase == "forward"] for ops in spans)
+
+
 class Cut:
     """For a program without regions. `homes` has the layer that makes each value, or alone reads each input.
 
-    Forward ops go by their place, and others by their module. What needs no weight is in no layer, since one mask or
-    table of positions may serve all.
+    Forward ops go by their place, and others by their module or, in a dump that names none, by what they read. What
+    needs no weight is in no layer, since one mask or table of positions may serve all.
     """
 
     def __init__(self, program: Program) -> None:
@@ -55,20 +68,41 @@ class Cut:
         self.homes: dict[Value, LayerOps] = {}
         placed: dict[Op, LayerOps] = {}
         modules = self.by_module = _Modules({"": self.rest})
-        for found in find_layers(program):
+        for ops in _list_forward_layers(program):
             self.layers.append(layer := LayerOps())
-            for op in program.ops[found.ops.start : found.ops.stop]:
-                if op.origin.phase == "forward":
-                    placed[op] = layer
-                    modules[op.origin.module] = layer if modules.get(op.origin.module, layer) is layer else self.rest
+            for op in ops:
+                placed[op] = layer
+                modules[op.origin.module] = layer if modules.get(op.origin.module, layer) is layer else self.rest
+        if 8 * sum([not op.origin.module for op in program.ops]) > len(program.ops):
+            self._place_by_operands(placed)
         self._sort(placed)
+
+    def _place_by_operands(self, placed: dict[Op, LayerOps]) -> None:
+        """An op goes with the operand that is fewest ops away from what only one layer's forward pass touches."""
+        nearest: dict[Value, tuple[float, LayerOps]] = {}
+        for op in self.program.ops:
+            found: tuple[float, LayerOps]
+            if op in placed:
+                found = 0, placed[op]
+                for value in op.operands:
+                    if nearest.setdefault(value, found)[1] is not found[1]:
+                        nearest[value] = inf, self.rest
+            elif op.origin.module:
+                found = 1, self.by_module[op.origin.module]
+            else:
+                known = [nearest[value] for value in op.operands if value in nearest and type(value) is not Literal]
+                distance, placed[op] = min(known, key=itemgetter(0), default=(inf, self.rest))
+                found = distance + 1, placed[op]
+            for value in op.results:
+                nearest[value] = found
 
     def _sort(self, placed: dict[Op, LayerOps]) -> None:
         homes, rest, readers = self.homes, self.rest, dict[Value, LayerOps]()
         heavy = {entry.value for entry in self.program.inputs if entry.is_weight}
+        is_weightless = not heavy
         for op in self.program.ops:
             layer = rest
-            if not heavy.isdisjoint(op.operands):
+            if not heavy.isdisjoint(op.operands) or (is_weightless and op.kind.flop_rule):
                 heavy.update(op.results)
                 layer = placed.get(op) or self.by_module[op.origin.module]
                 if op.kind.is_reshard and op not in placed:  # a plan may ask for it anywhere

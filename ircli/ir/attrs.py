@@ -33,7 +33,7 @@ class Attrs(dict[str, Any]):
         """Python takes 1, 1.0 and True for equal, and 0.0 and -0.0. A cache of attributes must not."""
         if type(other) is not Attrs:
             return super().__eq__(other)
-        return dict.__eq__(self, other) and self._as_text() == other._as_text()
+        return self is other or (dict.__eq__(self, other) and self._as_text() == other._as_text())
 
     def _as_text(self) -> str:
         if not hasattr(self, "_text"):
@@ -117,7 +117,7 @@ def _sequence(value: Any) -> tuple[Any, ...]:
 
 
 def _ints(value: Any, ndim: int = 0) -> tuple[int, ...]:
-    return tuple(_int(entry, 0) for entry in as_tuple(value))
+    return tuple([_int(entry, 0) for entry in as_tuple(value)])
 
 
 def _at_least(least: int, convert: Callable[[Any, int], Any]) -> Callable[[Any, int], Any]:

@@ -40,7 +40,10 @@ def rank_at(program: Program, steps: Sequence[int]) -> int:
 
 
 def ranks_of(program: Program) -> list[int]:
-    return [rank_at(program, steps) for steps in coordinates(program.stands_for)]
+    ranks = [program.rank or 0]
+    for axis in program.stands_for:
+        ranks = [rank + axis.step * count for rank in ranks for count in range(axis.size)]
+    return ranks
 
 
 def guess_axes(first: Program) -> list[ClassAxis]:
@@ -141,7 +144,7 @@ def class_member(program: Program, steps: Sequence[Any]) -> Program:
 
     def shift_port(each: Any) -> Any:
         own = each.shard and moves.get(_port_key(each, seen))
-        return each._replace(shard=_shift_shard(each.shard, own)) if own else each
+        return each._make((*each[:-2], _shift_shard(each.shard, own), each.location)) if own else each
 
     def shift_op(each: Op) -> Op:
         if own := moves.get(_op_key(each, seen)):
@@ -238,9 +241,9 @@ def shifts_between(first: Program, second: Program) -> Shifts:
             note(_port_key(a, seen), _find_shard_shifts(a.shard, b.shard))
 
     def compare_ops(a: Op, b: Op) -> None:
-        key = _op_key(a, seen)
-        if a is b and not a.regions:
+        if a is b and a.results and not a.regions:
             return
+        key = _op_key(a, seen)
         if a.kind is not b.kind or not (_are_alike(a.operands, b.operands) and _are_alike(a.results, b.results)):
             raise RanksDiffer
         if a.attrs is not b.attrs:

@@ -32,6 +32,10 @@ def check_program(program: Program) -> None:
 def check_interface(program: Program) -> None:
     """The part of `check_program` that a program made through a `Builder` still needs."""
     check_calls(program)
+    check_ports(program)
+
+
+def check_ports(program: Program) -> None:
     outside: dict[str, TensorType] = {}
     inits: dict[str, float] = {}
     for entry in program.inputs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from ircli.formats.options import ReadOptions
@@ -15,12 +16,14 @@ from ircli.formats.stablehlo.registry import ELEMENTWISE, LOWERINGS, Use
 from ircli.formats.stablehlo.shardings.attributes import annotate_ports, split_by_value
 from ircli.formats.stablehlo.shardings.stated import StatedLayouts, unspecified_dims
 from ircli.formats.stablehlo.spec import SPEC
-from ircli.formats.stablehlo.syntax import DTYPES, Function, Module, Operation, Port, Written
+from ircli.formats.stablehlo.syntax import DTYPES, Function, Module, Operation, Port, Region, Written
+from ircli.formats.stablehlo.templates import Templates
 from ircli.formats.unsupported import Unsupported, UnsupportedOps
 from ircli.ir import IllFormed, Input, Layout, Origin, Output, Program, Sym, TensorType, dtypes
 from ircli.ir.rewriting.calls import check_inlined
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.support.errors import InputError, Location
+from ircli.support.plugins import is_built_in
 
 # These only pass values on. Entering them finds the ops that work on a type that ircli lacks.
 _ON_ANY_TYPE = frozenset({"func.call", "stablehlo.while", "stablehlo.case", "stablehlo.if", *SPEC["pass_values_on"]})
@@ -52,6 +55,7 @@ class Converter(Inliner):
         self.options, self.framework = options, framework
         self.origins = Origins(module.locs, file)
         self.unsupported = UnsupportedOps()
+        self.templates = Templates(self.builder)
         main = main_function(module, file)
         try:
             self.main = annotate_ports(main, module.attrs)
@@ -157,6 +161,14 @@ class Converter(Inliner):
             raise error.at(Location(self.file, op.line)) from None
 
     def lower(self, op: Operation, name: str) -> Sequence[Sym]:
+        """Lines that differ only in their names share their attributes. Of those, the first is lowered and copied."""
+        is_special = self.mapping or self.manual or self.guessing or any(map(Region.captures, op.regions))
+        if is_special or name not in _BUILT_IN or not is_built_in(LOWERINGS[name]):
+            return self.lower_anew(op, name)
+        key = id(op.attrs), name, id(op.operand_types), id(op.result_types), id(op.regions)
+        return self.templates.stamp(key, self.operands(op), partial(self.lower_anew, op, name))
+
+    def lower_anew(self, op: Operation, name: str) -> Sequence[Sym]:
         if name not in LOWERINGS:
             raise Unsupported
         for type_ in op.operand_types + op.result_types:

@@ -124,7 +124,7 @@ def inlined_size(module: Module, body: Region) -> int:
     sizes: dict[str, int] = {}
 
     def of_region(region: Region) -> int:
-        return sum(map(of_op, region.ops))
+        return sum([of_op(op) if op.regions or op.attrs else 1 for op in region.ops])
 
     def of_op(op: Operation) -> int:
         inner = list(map(of_region, op.regions))

@@ -23,6 +23,7 @@ _USE = rf"{_NAME}(?:\s*+#\d+)?"
 _USES = re.compile(rf"({_NAME}(?:#[1-9]\d*)?)(?:#0\b)?")
 # An op whose line is followed by the start of another, so that nothing there can belong to it.
 _ONE_LINE = re.compile(rf"\n *({_NAME}) = (.*+)(?=\n *+(?:%|(?:\w+\.)?return\b))")
+_PLAIN_PORT = re.compile(r" ?tensor<\w*+> \{(?:[^{}]++|\{[^{}]*+\})*+\}")
 _LOCATION_USE = re.compile(r"#loc\d*(?=[),\] ])")
 _NEXT_OP = rf"{_NAME}\s*+(?::\s*+\d+\s*+)?=(?!\s*+%)|(?:\w+\.)?return\b"
 _REGION_START = rf"\{{(?=\s*+(?:[%^]|{_NEXT_OP}|{STRING}\s*+\(|[\w.]++\s*+[%@]))"
@@ -74,6 +75,7 @@ class _Parser(Scanner):
         self.frontend_meshes: dict[str, tuple[str, int]] = {}  # a module may declare these again
         self.locs: dict[str, str] = {}
         self.seen: dict[str, tuple[Any, ...]] = {}  # by a line without its names: the rest of its `Operation`
+        self.ports: dict[str, Port] = {}  # by their text
 
     def module(self) -> Module:
         while not self.peek(r"\Z"):
@@ -170,7 +172,14 @@ class _Parser(Scanner):
         return tuple(name for name, _ in self.take_list(self.argument, ")"))
 
     def port(self) -> Port:
-        port = Port(self.type(), self.attributes())
+        """Most ports read like an earlier one."""
+        found = _PLAIN_PORT.match(self.text, self.at)
+        if found and found[0] in self.ports:
+            port, self.at = self.ports[found[0]], found.end()
+        else:
+            port = Port(self.type(), self.attributes())
+            if found and self.at == found.end():
+                self.ports[found[0]] = port
         self.loc()
         return port
 

@@ -86,7 +86,8 @@ class Scanner:
     def line(self) -> int:
         """The line of the next token."""
         at = self.skip()
-        self._line += self.text.count("\n", self._counted, at) - self.text.count("\n", at, self._counted)
+        start = self._counted
+        self._line += self.text.count("\n", start, at) if start <= at else -self.text.count("\n", at, start)
         self._counted = at
         return self._line
 

@@ -24,6 +24,8 @@ class _Unpacker(Rewriter):
         self.elements: dict[Value, list[Value]] = {}
 
     def visit(self, op: Op) -> None:
+        if not (op.kind.variadic_results or op.kind.meshless) and self.elements.keys().isdisjoint(op.operands):
+            return self.keep(op)
         operands = [element for value in op.operands for element in self.elements.get(value, [value])]
         if op.kind.meshless:
             if type(op.results[0].type) is VectorType:

@@ -21,7 +21,9 @@ class ShortModel(NamedTuple):
 
 def shorten(program: Program) -> ShortModel | None:
     """None unless that takes out half of the ops."""
-    if any(op.regions or not op.results or op.kind.effects or op.kind.writes is not None for op in program.ops):
+    if any(op.regions or not op.results or op.kind.effects for op in program.ops):
+        return None
+    if 2 * sum([not op.origin.module for op in program.ops]) > len(program.ops):
         return None
     split = Split(program, _list_modules(program))
     runs = [run for run in _find_runs(split) if len(run.layers) > 2 and split.is_chain(*run)]

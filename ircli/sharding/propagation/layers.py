@@ -26,7 +26,7 @@ class Shortened(NamedTuple):
 
 def shorten(program: Program) -> Shortened | None:
     """None if there is little to gain, or if what is left out does not only repeat the rest."""
-    if program.named_meshes() or any(op.regions for op in program.ops):
+    if any(op.regions for op in program.ops):
         return None
     cut = Cut(program)
     if 2 * len(cut.rest.ops) > len(program.ops):
@@ -76,7 +76,7 @@ def _list_kinds(cut: Cut, meshes: Sequence[Mesh | None]) -> list[Hashable]:
 
 
 def _describe(op: Op) -> Hashable:
-    return _number_without_mesh(op), op.origin.phase, op.needs
+    return _number_without_mesh(op), op.origin.phase, *map(_sharding, op.needs or ())
 
 
 @once_per_signature

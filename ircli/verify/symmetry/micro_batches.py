@@ -53,9 +53,10 @@ class _Schedule:
         self.program, self.count = program, count
         self.bodies: dict[str, Block] = {op.attrs["name"]: op.regions[0] for op in program.ops if op.kind is function}
         self.producers = {value: (op, index) for op in program.ops for index, value in enumerate(op.results)}
-        self.reads = Counter(value for op in program.ops for value in op.reads())
+        self.reads = Counter([value for op in program.ops for value in op.reads()])
         self.reads.update(output.value for output in program.outputs)
-        self._accumulates: dict[str, dict[int, int]] = {}
+        self._accumulators = {name: _find_accumulators(body) for name, body in self.bodies.items()}
+        self._sum_places = {name: set(places.values()) for name, places in self._accumulators.items()}
         self.batch_of = self._label_ops()
         self.parts: dict[Op, Part] = {}
         self.roles: defaultdict[Hashable, list[Op]] = defaultdict(list)  # each by micro-batch
@@ -70,50 +71,32 @@ class _Schedule:
 
     def _label_ops(self) -> dict[Op, int]:
         batch_of = {op: op.attrs["micro_batch"] for op in self.program.ops if op.kind is call}
+        ops = [op for op in self.program.ops if op.kind in (slice_, recv, exchange, send)]
+        made = {value for op in ops for value in op.results}
         read_by: defaultdict[Value, set[int]] = defaultdict(set)
-        for op, number in list(batch_of.items()):
-            for value in op.operands:
+        for op, number in batch_of.items():
+            for value in made.intersection(op.operands):
                 read_by[value].add(number)
-        for op in self.program.ops:
-            if op.kind in (slice_, recv, exchange, send):
-                fed = {number for value in op.results for number in read_by[value]}
-                producer = self.producers.get(op.operands[0], (op,))[0] if op.operands else op
-                if len(fed) == 1:
-                    batch_of[op] = fed.pop()
-                elif producer in batch_of and not (producer.kind is call and self._is_sum(op.operands[0])):
-                    batch_of[op] = batch_of[producer]
+        for op in ops:
+            fed = {number for value in op.results for number in read_by[value]}
+            producer = self.producers.get(op.operands[0], (op,))[0] if op.operands else op
+            if len(fed) == 1:
+                batch_of[op] = fed.pop()
+            elif producer in batch_of and not (producer.kind is call and self._is_sum(op.operands[0])):
+                batch_of[op] = batch_of[producer]
         return batch_of
 
     def _is_sum(self, value: Value) -> bool:
         op, index = self.producers[value]
-        return index in self._accumulators(op).values()
-
-    def _accumulators(self, op: Op) -> dict[int, int]:
-        """The arguments to which the function only adds a term, each with the result that is that sum."""
-        name = op.attrs["function"]
-        if name not in self._accumulates:
-            body = self.bodies[name]
-            reads = Counter([*(value for inner in body.ops for value in inner.reads()), *body.yields])
-            args, yields = ({value: i for i, value in enumerate(values)} for values in (body.args, body.yields))
-            self._accumulates[name] = {
-                args[total]: yields[result]
-                for inner in body.ops
-                if inner.kind is add
-                for total, result in [(inner.operands[0], inner.results[0])]
-                if total in args and result in yields and reads[total] == reads[result] == 1
-                if total.type is result.type and total.dtype != "bool"
-            }
-        return self._accumulates[name]
+        return index in self._sum_places[op.attrs["function"]]
 
     def _assign_role(self, op: Op) -> None:
         """Gives the op its role: what it does, to which values. Micro-batches must take each role in their order."""
         number = self.batch_of[op]
-        sums = self._accumulators(op) if op.kind is call else {}
-        operands = tuple(
-            "sum" if index in sums else self._source(value, number) for index, value in enumerate(op.operands)
-        )
+        sums = self._accumulators[op.attrs["function"]] if op.kind is call else {}
+        operands = tuple(["sum" if i in sums else self._source(x, number) for i, x in enumerate(op.operands)])
         attrs = tuple((key, repr(value)) for key, value in op.attrs.items() if key not in _VARYING)
-        role = self._next_role((op.kind, attrs, operands, tuple(value.type for value in op.results)), number)
+        role = self._next_role((op.kind, attrs, operands, tuple([value.type for value in op.results])), number)
         earlier = self.roles[role]
         for index, place in sums.items():
             if not self._carries_on(op.operands[index], earlier[-1].results[place] if earlier else None):
@@ -187,6 +170,20 @@ class _Schedule:
                     raise NotUniform
                 attrs[key] = bounds[0] + coordinate(MICRO_BATCH, self.count) * (bounds[1] - bounds[0])
         return first.replace(attrs=Attrs(attrs))
+
+
+def _find_accumulators(body: Block) -> dict[int, int]:
+    """The arguments to which a function only adds a term, each with the result that is that sum."""
+    reads = Counter([*[value for op in body.ops for value in op.reads()], *body.yields])
+    args, yields = ({value: i for i, value in enumerate(values)} for values in (body.args, body.yields))
+    return {
+        args[total]: yields[result]
+        for op in body.ops
+        if op.kind is add
+        for total, result in [(op.operands[0], op.results[0])]
+        if total in args and result in yields and reads[total] == reads[result] == 1
+        if total.type is result.type and total.dtype != "bool"
+    }
 
 
 def _leaves_class(op: Op) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cache
 from itertools import combinations, product
 from math import prod
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from ircli.comm.mismatches import names_group
 from ircli.comm.world import rank_of
 from ircli.ir import Attrs, Box, Op, Program, Transfer
 from ircli.ir.boxes import extent, full_box
-from ircli.ir.rank_classes import class_member, coordinates, rank_at
+from ircli.ir.rank_classes import class_member, coordinates, ranks_of
 from ircli.ops import collectives as ops
 from ircli.ops.routing import global_gather, global_scatter
 from ircli.ops.shape import slice_
@@ -64,13 +65,18 @@ class Quotient:
         names = [axis.name for axis in self.axes]
         if len(set(filter(str.isidentifier, names))) < len(names):  # other names are kept for other symbols
             raise NotUniform
-        self._places = {rank_at(c, steps): (rank_of(c), steps) for c in classes for steps in coordinates(self.axes)}
+        self._places = {
+            rank: (rank_of(each), steps)
+            for each in classes
+            for rank, steps in zip(ranks_of(each), coordinates(self.axes))
+        }
         self._symbols = [coordinate(axis.name, axis.size) for axis in self.axes]
         self._links: dict[tuple[Any, Hashable], int] = {}  # by `comm`, and by what else must agree
         self._queues: defaultdict[Hashable, dict[int, Any]] = defaultdict(dict)  # links off the stream, with `comm`
         self._overtakes = False  # whether a rank may have several ops under way at once
         self._named_groups: dict[Hashable, Hashable] = {}
         self._made: dict[Hashable, Attrs] = {}
+        self._group = cache(self._find_group)
         self.programs = [self._to_quotient(class_member(each, self._symbols)) for each in classes]
         if self._overtakes:
             self._require_separate_queues()
@@ -84,19 +90,21 @@ class Quotient:
                 key = (op.kind, op.attrs, shapes, program.rank)
                 if key not in self._made:
                     self._made[key] = self._attrs(op, rank_of(program))
-                return op.replace(attrs=self._made[key])
-            _require_fixed(op.attrs, but=_POSITIONS)
+                return Op(op.kind, op.operands, op.results, self._made[key], op.origin, op.regions, op.needs)
+            if op.attrs:
+                _require_fixed(op.attrs, but=_POSITIONS)
             if op.kind is slice_:
                 _require_within(op)
             if op.regions and op.operands and op.communicates:
                 raise NotUniform
-            regions = tuple([region._replace(ops=tuple(map(convert, region.ops))) for region in op.regions])
-            return op.replace(regions=regions) if regions else op
+            if not op.regions:
+                return op
+            return op.replace(regions=[region._replace(ops=tuple(map(convert, region.ops))) for region in op.regions])
 
         if any(output.shard is None or output.shard.pending for output in program.outputs):
             raise NotUniform
         shards = (*(entry.shard for entry in program.inputs), *(output.shard for output in program.outputs))
-        if any(names_in((shard.shape, *(term.of for term in shard.pending))) for shard in shards if shard):
+        if any(names_in((shard.shape, *(term.of for term in shard.pending))) for shard in set(shards) if shard):
             raise NotUniform
         converted = tuple(map(convert, program.ops))
         return program.replace(ops=tuple(self._with_waits_for_links(converted)))
@@ -147,14 +155,9 @@ class Quotient:
 
     def _collective(self, op: Op, rank: int) -> dict[str, Any]:
         """The attributes that make it a collective among the classes of its members."""
-        members = self._peers(op.attrs["group"])
-        firsts = tuple(dict.fromkeys(peer.first for peer in members))
-        if rank not in firsts:
+        members, places = self._group(op.attrs["group"])
+        if rank not in (firsts := tuple(first for first, _ in places)):
             raise NotUniform
-        places = tuple(
-            (first, _fit_affine({peer.where: index for index, peer in enumerate(members) if peer.first == first}))
-            for first in firsts
-        )
         changes = {"group": firsts, "comm": self._link(op, members, members), PATTERN: Pattern(members, places)}
         if names_group(op):
             self._require_own_name(op, members)
@@ -166,6 +169,14 @@ class Quotient:
         # `root` is that of the first rank's group, so that classes which disagree on it are told so.
         pattern = Pattern(members, places, root=members[op.attrs["group"].index(root)])
         return changes | {"root": substitute(root, {axis.name: 0 for axis in self.axes}), PATTERN: pattern}
+
+    def _find_group(self, group: tuple[Any, ...]) -> tuple[tuple[Peer, ...], tuple[tuple[int, Any], ...]]:
+        """Its members, and each class's place among them."""
+        members = self._peers(group)
+        return members, tuple(
+            (first, _fit_affine({peer.where: index for index, peer in enumerate(members) if peer.first == first}))
+            for first in dict.fromkeys(peer.first for peer in members)
+        )
 
     def _transfer(self, op: Op) -> dict[str, Any]:
         """The attributes that make it one message to, and one from, each class among its peers."""
@@ -232,7 +243,8 @@ class Quotient:
         return tuple(peers)
 
 
-def _require_fixed(attrs: Attrs, but: Sequence[str]) -> None:
+@cache
+def _require_fixed(attrs: Attrs, but: tuple[str, ...]) -> None:
     if any(names_in(value) for name, value in attrs.items() if name not in but):
         raise NotUniform
 

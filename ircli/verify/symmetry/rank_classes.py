@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import product
 from math import prod
 
 from ircli.comm.world import rank_of, unknown_rank_faults
-from ircli.ir import ClassAxis, IllFormed, IndexMap, Program
+from ircli.ir import ClassAxis, IllFormed, IndexMap, Op, Program, walk
 from ircli.ir.builder import infer
 from ircli.ir.ports import Holder, Result
 from ircli.ir.rank_classes import (
@@ -23,7 +23,7 @@ from ircli.ir.rank_classes import (
 )
 from ircli.ir.rewriting.calls import CALL, FUNCTION
 from ircli.ir.signatures import signature_of
-from ircli.ir.well_formed import check_interface
+from ircli.ir.well_formed import check_ports
 from ircli.verify.symmetry.affine import coordinate, names_in, substitute
 from ircli.verify.verdict import Finding
 
@@ -81,7 +81,7 @@ def _odd_one(rank: int, like: int, unlike: RanksDiffer) -> Finding:
 
 def ill_formed_members(classes: Sequence[Program], every: bool) -> Iterator[Finding]:
     """Checks what shifts: in `every` member, or else in those at the ends of the axes."""
-    for first in filter(lambda program: program.stands_for, classes):
+    for first in map(_without_repeats, filter(lambda program: program.stands_for, classes)):
         for steps in product(*(range(axis.size) if every else (0, axis.size - 1) for axis in first.stands_for)):
             try:
                 if any(steps):  # the first is checked as any rank is
@@ -92,13 +92,34 @@ def ill_formed_members(classes: Sequence[Program], every: bool) -> Iterator[Find
                 return
 
 
+def _without_repeats(first: Program) -> Program:
+    """Keeps of the ops that can differ between members one for each signature and shift. It is no longer a program.
+
+    Ops without results all stay, since their shifts go by their count.
+    """
+    seen: set[Hashable] = set()
+
+    def sample(ops: Sequence[Op]) -> Iterator[Op]:
+        for op in ops:
+            if op.kind.name == FUNCTION:
+                yield op.replace(regions=[body._replace(ops=tuple(sample(body.ops))) for body in op.regions])
+            elif op.regions or not op.results:
+                yield op
+            elif op.kind.communicates or op.results[0].name in shifted:
+                shifts = (axis.shifts.get(op.results[0].name, {}).items() for axis in first.stands_for)
+                if (key := (signature_of(op), *map(tuple, shifts))) not in seen:
+                    seen.add(key)
+                    yield op
+
+    shifted = {key for axis in first.stands_for for key in axis.shifts}
+    return first.replace(ops=tuple(sample(first.ops)))
+
+
 def _checked_member(first: Program, steps: Sequence[int]) -> Program:
     program = class_member(first, steps)
-    check_interface(program)
-    checked = set()
-    for old, op in zip(first.walk(), program.walk()):
-        if (op.attrs is not old.attrs or op.kind.communicates) and (op.regions or signature_of(op) not in checked):
-            checked.add(signature_of(op))
+    check_ports(program)
+    for old, op in zip(walk(first.ops), program.walk()):
+        if op.attrs is not old.attrs or op.kind.communicates:
             try:
                 infer(op.kind, op.operands, op.attrs, [value.type for value in op.results], op.regions, program.rank)
             except IllFormed as error:

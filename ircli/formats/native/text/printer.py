@@ -20,7 +20,7 @@ _is_bare_name = re.compile(NAME).fullmatch
 _is_bare_path = re.compile(PATH).fullmatch
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 16)
 def _name(text: str) -> str:
     return text if _is_bare_name(text) and text not in CONSTANTS else quote_string(text)
 
@@ -86,7 +86,10 @@ class Printer:
         printed = self.printed
         lines += [printed.get(each) or printed.setdefault(each, self.input(each)) for each in program.inputs]
         for op in program.ops:
-            lines += self.lines(op, "  ")
+            if op in printed:
+                lines.append("  " + printed[op])
+            else:
+                lines += self.lines(op, "  ")
         lines += [printed.get(each) or printed.setdefault(each, self.output(each)) for each in program.outputs]
         first, rest = f"ircli {VERSION}", "\n".join([*lines, "}\n"])
         return sign_text(f"{first}  # ", rest) if self.origins and program.rank is not None else first + rest
@@ -150,7 +153,7 @@ class Printer:
 
     def call(self, op: Op) -> str:
         arguments = _references(op.operands)
-        if attrs := self.facts.attrs(op):
+        if op.attrs and (attrs := self.facts.attrs(op)):
             arguments.append(attrs)
         text = f"{_name(op.kind.name)}({', '.join(arguments)})"
         if op.results:
@@ -169,16 +172,22 @@ class Printer:
     def origin(self, origin: Origin) -> str:
         if not self.origins:
             return ""
-        text = ""
-        if origin.location:
-            file, line, _ = origin.location
-            text = f" from {file if _is_bare_path(file) else quote_string(file)}" + (f":{line}" if line else "")
-        if origin.module:
-            text += f" in {_name(origin.module)}"
-        if origin.phase != "forward":
-            text += f" phase {origin.phase}"
-        if origin.step:
-            text += f" step {origin.step}"
-        if origin.reason:
-            text += f" why {quote_string(origin.reason)}"
+        file, line, _ = origin.location or ("", 0, "")
+        text = _from_file(file) + (f":{line}" if line else "") if origin.location else ""
+        text += _after_line(origin.module, origin.phase, origin.step, origin.reason)
         return text and "  |" + text
+
+
+@cache
+def _from_file(file: str) -> str:
+    return f" from {file if _is_bare_path(file) else quote_string(file)}"
+
+
+@lru_cache(maxsize=4096)
+def _after_line(module: str, phase: str, step: int, reason: str) -> str:
+    text = f" in {_name(module)}" if module else ""
+    if phase != "forward":
+        text += f" phase {phase}"
+    if step:
+        text += f" step {step}"
+    return f"{text} why {quote_string(reason)}" if reason else text

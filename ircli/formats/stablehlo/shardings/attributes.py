@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from ircli.formats.stablehlo.scanner import STRING, strip_spaces, unquote
@@ -31,6 +32,7 @@ def find_meshes(attrs: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [(unquote(name), mesh) for name, mesh in re.findall(_MESH_ENTRY, text)]
 
 
+@cache
 def split_shardy(text: str) -> list[str]:
     """The shardings in `[<@mesh, [...]>, ...]`, or the only one. Either may stand within `#sdy.name<...>`."""
     text = re.sub(r"^#sdy\.\w+<(.*)>$", r"\1", strip_spaces(text))
