@@ -76,12 +76,16 @@ class ToLocal(RankPass):
     _last: _Localizer | None = None
 
     def run_for(self, program: Program, rank: int) -> Program:
-        if program.rank is not None and not any(type_.layout for type_ in program.types()):
+        if program.rank is not None and not _has_layouts(program):
             return program
         _require_plan_carried_out(program)
         world = program.count_ranks() if program.rank is None else program.world
         self._last = _Localizer(unpack_vectors(program).replace(rank=rank, world=world), rank, self._last)
         return self._last.run()
+
+
+def _has_layouts(program: Program) -> bool:
+    return any(entry.value.layout for entry in program.inputs) or any(type_.layout for type_ in program.types())
 
 
 def _require_plan_carried_out(program: Program) -> None:
@@ -162,9 +166,11 @@ class _Localizer(Rewriter):
             self.types[value.type] = _local_type(value.type, self.rank)
         return self.replaced.get(value) or self.retype(value, self.types[value.type])
 
+    def localize_all(self, values: Sequence[Value], location: Location | None) -> tuple[Value, ...]:
+        return tuple([self.replaced.get(value) or self.localize(value, location) for value in values])
+
     def visit_block(self, block: Block) -> Block:
-        for arg in block.args:
-            self.localize(arg, None)
+        self.localize_all(block.args, None)
         return super().visit_block(block)
 
     def visit_all(self, ops: Iterable[Op]) -> None:
@@ -203,7 +209,9 @@ class _Localizer(Rewriter):
             self.in_function = True
             self.keep(op)
             self.in_function = False
-        elif op.regions or op.kind is call:
+        elif op.kind is call:
+            self.keep(Op(call, operands, self.localize_all(op.results, op.location), op.attrs, op.origin))
+        elif op.regions:
             self.keep(self.on_shards(op, operands))
         elif op.kind is not remote:
             self.replace(op.results, self.lower_to_several(op, operands))
@@ -228,11 +236,11 @@ class _Localizer(Rewriter):
         if op.kind is reshard and not isinstance(op.operands[0], Literal):
             message = f"the reshard {op.results[0].name} is not lowered"
             raise InputError(message, op.location, "run `lower-reshards` first")
-        results = tuple([self.localize(value, op.location) for value in op.results])
+        results = self.localize_all(op.results, op.location)
         if op.kind in (mesh_rows, mesh_join_rows, mesh_dropout):
             return _for_one_block(op, results, self.rank).replace(operands=operands)
         attrs = op.attrs
-        if not op.regions and op.kind is not call:
+        if not op.regions:
             types = tuple([value.type for value in op.operands + op.results])
             self.check_layouts(op)
             attrs = _local_attrs(op.kind, attrs, types, len(operands), self.rank) if op.kind.local_rule else attrs

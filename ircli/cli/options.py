@@ -26,6 +26,8 @@ from ircli.support.warning_policy import ALL, CODES, current_policy
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from ircli.report.terminal import Page
+
 Command = Callable[..., Any]
 T = TypeVar("T")
 
@@ -316,6 +318,14 @@ def console(stderr: bool = True) -> Console:
             raise BrokenPipeError  # rich would exit with 1, which means that a check failed
 
     return Plain(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def tell_page(page: Page) -> None:
+    """Prints to standard error without rich, whose import takes a fifth of a small partition's time."""
+    color = False if os.environ.get("NO_COLOR") else bool(os.environ.get("FORCE_COLOR")) or None
+    for text, style in page.lines:
+        styles: dict[str, Any] = {style: True} if style in ("bold", "dim") else {"fg": style}
+        click.echo(click.style(text, **styles) if style else text, err=True, color=color)
 
 
 def print_json(document: object) -> None:

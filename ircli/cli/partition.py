@@ -15,12 +15,12 @@ import ircli
 from ircli.cli.options import (
     Passes,
     Source,
-    console,
     examples,
     format_option,
     pass_options,
     quiet_option,
     source_options,
+    tell_page,
 )
 from ircli.cli.origins import apply_origins_option, origins_option
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
@@ -105,7 +105,7 @@ def command(
         if REPORT_FILE in files:
             write_report(output, files[REPORT_FILE])
     if report and not quiet:
-        report.print_summary(console())
+        tell_page(report.summarize())
 
 
 def _check_usage(rank_choices: list[bool], report_file: str | None) -> None:

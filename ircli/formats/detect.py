@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ircli.formats.native.assembler import assemble
-from ircli.formats.native.text.parser import Parser
 from ircli.formats.options import ReadOptions
 from ircli.formats.rank_folders import RANK_FILE, guard_reading
 from ircli.ir import ONE_RANK, Mesh, Program
@@ -93,6 +92,8 @@ def parse_all(content: str | bytes, file: str, options: ReadOptions) -> list[Pro
     if foreign := _find_foreign_form(text):
         return [foreign.read(text, file, options)]
     if re.match(_TEXT_FORM, text):
+        from ircli.formats.native.text.parser import Parser
+
         drafts = Parser(file).programs(text)
     else:
         from ircli.formats.native.yaml_reader import read_drafts

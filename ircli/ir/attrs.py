@@ -117,7 +117,10 @@ def _sequence(value: Any) -> tuple[Any, ...]:
 
 
 def _ints(value: Any, ndim: int = 0) -> tuple[int, ...]:
-    return tuple([_int(entry, 0) for entry in as_tuple(value)])
+    entries = as_tuple(value)
+    if set(map(type, entries)) == {int} and min(entries) in WHOLE_NUMBERS and max(entries) in WHOLE_NUMBERS:
+        return tuple(entries)  # a group may have thousands
+    return tuple([_int(entry, 0) for entry in entries])
 
 
 def _at_least(least: int, convert: Callable[[Any, int], Any]) -> Callable[[Any, int], Any]:

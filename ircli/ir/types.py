@@ -56,7 +56,7 @@ class TensorType:
             self = super().__new__(cls)
             self.shape, self.dtype, self.layout = tuple(map(int, shape)), dtype, layout
             self.ndim, self.size, self.tensors = len(shape), prod(self.shape), (self,)
-            self.nbytes = self.size * WIDTH[concrete(dtype)]
+            self.nbytes = self.size * WIDTH.get(concrete(dtype), 0)  # the proof's constants have no dtype
             self.bare = self if layout is None else TensorType(shape, dtype)
             cls._interned[shape, dtype, layout] = self
         return self

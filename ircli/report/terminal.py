@@ -1,25 +1,29 @@
-"""Text for a terminal: headings and aligned tables. It spares start-up the import of `rich.table`."""
+"""Text for a terminal: headings and aligned tables. It spares start-up the import of rich."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from ircli.report.collective_table import Row
 from ircli.support.text import align_columns, escape_controls, escape_for_log
 from ircli.support.units import format_bytes
 
+if TYPE_CHECKING:
+    from rich.text import Text
+
 
 class Page:
+    """Each of the `lines` has a style: none, bold, dim or a colour."""
+
     def __init__(self) -> None:
-        self._lines: list[Text] = []
+        self.lines: list[tuple[str, str]] = []
 
     def line(self, text: str, style: str = "") -> None:
-        self._lines.append(Text(escape_for_log(escape_controls(text)), style))
+        self.lines.append((escape_for_log(escape_controls(text)), style))
 
     def heading(self, text: str) -> None:
-        if self._lines:
+        if self.lines:
             self.line("")
         self.line(text, "bold")
 
@@ -51,4 +55,6 @@ class Page:
         self.table(["op", "times", "receives", module, phase, "line"], "<>><<<", cells, most)
 
     def text(self) -> Text:
-        return Text("\n").join(self._lines)
+        from rich.text import Text
+
+        return Text("\n").join(Text(*line) for line in self.lines)

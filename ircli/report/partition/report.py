@@ -8,7 +8,7 @@ from ircli.report.partition.summary import PartitionSummary
 from ircli.support.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from ircli.report.terminal import Page
 
 
 class PartitionReport(PartitionSummary):
@@ -21,7 +21,7 @@ class PartitionReport(PartitionSummary):
             raise InputError(f"a report cannot be written as {suffix!r}", hint=suggest(suffix, renderers))
         return renderers[suffix](self)
 
-    def print_summary(self, console: Console) -> None:
+    def summarize(self) -> Page:
         from ircli.report.partition.terminal import render_partition
 
-        console.print(render_partition(self), soft_wrap=True)
+        return render_partition(self)

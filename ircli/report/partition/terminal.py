@@ -5,8 +5,6 @@ from __future__ import annotations
 from itertools import pairwise
 from textwrap import wrap
 
-from rich.text import Text
-
 from ircli.report.partition.summary import PartitionSummary
 from ircli.report.partition.tables import describe_kept, describe_ranks, describe_step, fold_shapes
 from ircli.report.terminal import Page
@@ -18,7 +16,7 @@ _MOST_STAGES = 8
 _WIDTH = 110
 
 
-def render_partition(report: PartitionSummary) -> Text:
+def render_partition(report: PartitionSummary) -> Page:
     page = Page()
     page.heading(f"{report.source.name}: {describe_ranks(report)}")
     if len(report.classes) == 1:
@@ -34,7 +32,7 @@ def render_partition(report: PartitionSummary) -> Text:
     if len(report.ranks) == 1:
         _write_shapes(page, report)
     _write_passes(page, report)
-    return page.text()
+    return page
 
 
 def _write_headline(page: Page, report: PartitionSummary) -> None:

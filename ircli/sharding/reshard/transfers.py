@@ -52,7 +52,8 @@ def _receivers_axes(source: Layout, target: Layout) -> Axes:
     """The axes along which the receivers of one box may differ from its sender."""
     if source.mesh.root is not target.mesh.root:
         return target.mesh.axes
-    names = {axis.name for axis in source.axes}.union(dict(source.mesh.at))
+    terms = {axis for axis, _ in source.partial if axis in target.mesh.axes}  # each stays at its coordinate
+    names = {axis.name for axis in source.axes if axis not in terms}.union(dict(source.mesh.at))
     sharding = set(chain(*target.dim_axes))
     return tuple(axis for axis in target.mesh.axes if axis.name in names and axis not in sharding)
 
