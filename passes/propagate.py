@@ -24,8 +24,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 
 from ircli.analysis.varying import Varying
+from ircli.formats.plan.patterns import enclosing_modules
 from ircli.ir import Block, Layout, Op, Program, Rewriter, Type, Value, with_layout
 from ircli.ir.rewriting.rewriter import builder_for, decompose, remove_dead_ops
 from ircli.ir.rewriting.vectors import unpack_vectors
@@ -53,10 +55,21 @@ class Propagate(LayerwisePass):
             from ircli.sharding.propagation.layers import shorten
 
             short = shorten(placed)
-            if short and not (graph := _choose_graph(short.program, Counter(short.like.values()))).halos:
+            if short and not (graph := _choose_graph(short.program, _count_copies(placed, short.like))).halos:
                 return _Annotator(_take_apart_alike(placed, graph, short.like), graph, short.like).run()
-        graph = _choose_graph(placed, {})
+        graph = _choose_graph(placed, _count_copies(placed, {}))
         return _Annotator(graph.program, graph, {}).run()
+
+
+def _count_copies(program: Program, like: Mapping[Value, Value]) -> Counter[Value]:
+    """How many others each value stands for: those that are `like` it, and those of layers that were left out."""
+    copies = Counter(like.values())
+    left_out = cache(lambda path: sum(program.left_out.get(module, 0) for module in enclosing_modules(path)))
+    if program.left_out:
+        named = [(value, op.origin.module) for op in program.ops for value in op.results]
+        for value, path in named + [(entry.value, entry.name) for entry in program.inputs]:
+            copies[like.get(value, value)] += left_out(path)
+    return copies
 
 
 def _choose_graph(program: Program, copies: Mapping[Value, int]) -> LayoutGraph:

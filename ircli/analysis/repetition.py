@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import cached_property
-from itertools import count, groupby
+from itertools import count
 from math import inf
 from operator import itemgetter
 
@@ -44,15 +44,20 @@ class _Modules(dict[str, LayerOps]):
         return self.setdefault(module, self[outer])
 
 
-def _list_forward_layers(program: Program) -> Iterator[list[Op]]:
-    """A dump may not mark its backward pass. A stack that reads the inputs of an earlier one is taken for that."""
-    matrices, read = {entry.value for entry in program.inputs if entry.value.type.tensors[0].ndim > 1}, set[Value]()
-    for _, stack in groupby(find_layers(program), lambda layer: layer.stack):
-        spans = [program.ops[layer.ops.start : layer.ops.stop] for layer in stack]
-        own = matrices.intersection(value for ops in spans for op in ops if op.kind.flop_rule for value in op.operands)
-        if own.isdisjoint(read):
-            read |= own
-            yield from ([op for op in ops if op.origin.phase == "forward"] for ops in spans)
+def _forward_part(program: Program) -> Program:
+    """A dump may not mark its backward pass. That multiplies by no new input, and has as many products at least."""
+    sources = {entry.value: entry.value for entry in program.inputs}
+    read: set[Value] = set()
+    products, forward = 0, (0, 0)
+    for index, op in enumerate(program.ops):
+        if len(op.operands) == 1 and op.operands[0] in sources:
+            sources |= dict.fromkeys(op.results, sources[op.operands[0]])
+        elif op.kind.flop_rule and op.origin.phase == "forward":
+            products += 1
+            if new := {sources[value] for value in op.operands if value in sources} - read:
+                read |= new
+                forward = products, index + 1
+    return program.replace(ops=program.ops[: forward[1]]) if 0 < 2 * forward[0] <= products else program
 
 
 class Cut:
@@ -68,17 +73,21 @@ class Cut:
         self.homes: dict[Value, LayerOps] = {}
         placed: dict[Op, LayerOps] = {}
         modules = self.by_module = _Modules({"": self.rest})
-        for ops in _list_forward_layers(program):
+        for found in find_layers(_forward_part(program)):
             self.layers.append(layer := LayerOps())
-            for op in ops:
-                placed[op] = layer
-                modules[op.origin.module] = layer if modules.get(op.origin.module, layer) is layer else self.rest
+            for op in program.ops[found.ops.start : found.ops.stop]:
+                if op.origin.phase == "forward":
+                    placed[op] = layer
+                    modules[op.origin.module] = layer if modules.get(op.origin.module, layer) is layer else self.rest
         if 8 * sum([not op.origin.module for op in program.ops]) > len(program.ops):
             self._place_by_operands(placed)
         self._sort(placed)
 
     def _place_by_operands(self, placed: dict[Op, LayerOps]) -> None:
-        """An op goes with the operand that is fewest ops away from what only one layer's forward pass touches."""
+        """An op goes with the operand that is fewest ops away from what only one layer's forward pass touches.
+
+        A running total, such as that of a norm over all gradients, is near to none.
+        """
         nearest: dict[Value, tuple[float, LayerOps]] = {}
         for op in self.program.ops:
             found: tuple[float, LayerOps]
@@ -92,7 +101,8 @@ class Cut:
             else:
                 known = [nearest[value] for value in op.operands if value in nearest and type(value) is not Literal]
                 distance, placed[op] = min(known, key=itemgetter(0), default=(inf, self.rest))
-                found = distance + 1, placed[op]
+                is_total = len(known) > 1 and all(value.type.tensors[0].ndim == 0 for value in op.results)
+                found = inf if is_total else distance + 1, placed[op]
             for value in op.results:
                 nearest[value] = found
 

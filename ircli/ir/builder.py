@@ -24,6 +24,12 @@ from ircli.support.text import format_count
 _NO_ATTRS = Attrs()
 
 
+def stem_of(name: str) -> str:
+    """`h` for `h.2`."""
+    stem, dot, number = name.rpartition(".")
+    return stem if dot and number.isdigit() else name
+
+
 class Names:
     """Hands out value names that are not yet taken. `taken` is read only when a name is first needed."""
 
@@ -39,8 +45,7 @@ class Names:
             self._given, self._unread = frozenset(self._unread), ()
         name, given, made = wanted, self._given, self._made
         if name in made or name in given:
-            stem, dot, number = wanted.rpartition(".")
-            stem = stem if dot and number.isdigit() else wanted
+            stem = stem_of(wanted)
             count = self._counts.get(stem, 0) + 1
             while (name := f"{stem}.{count}") in given or name in made:
                 count += 1

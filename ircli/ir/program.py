@@ -121,7 +121,7 @@ class Program(NamedTuple):
     `plan` has the keys that are left for the passes. `groups` only names lists of ranks for people: ops hold the
     lists themselves. With `stands_for`, the rank is the first of a class. An entry of `dims` that is defined by
     others is a `NamedSize`. `settled_dims` have decided how often a module is repeated, or where it lies: a written
-    program has their numbers only.
+    program has their numbers only. In a short model, `left_out` counts the layers that a layer's module stands for.
     """
 
     name: str = "main"
@@ -137,6 +137,7 @@ class Program(NamedTuple):
     groups: Mapping[str, tuple[int, ...]] = _NOTHING
     source: str = ""
     stands_for: tuple[ClassAxis, ...] = ()
+    left_out: Mapping[str, int] = _NOTHING
 
     def replace(self, **changes: Any) -> Program:
         return self._replace(**changes)

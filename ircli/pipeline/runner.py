@@ -98,27 +98,31 @@ class Pipeline:
             passes = passes[len(span) :]
         return stages
 
+    @report_progress("layers")
     def _run_by_layer(self, program: Program, passes: Sequence[Pass]) -> list[tuple[Pass, Program]]:
         """Empty if the passes have to see all layers. So they do to give an error or a warning, which may name any."""
         from ircli.pipeline.layers.repeating import DoesNotRepeat, Repeater
-        from ircli.pipeline.layers.shortening import shorten
+        from ircli.pipeline.layers.shortening import list_short_models
 
-        with report_progress("layers"):
-            if (short := shorten(program)) is None:
-                return []
+        for short in list_short_models(program):
             try:
                 with hold_warnings() as warnings:
                     *earlier, (last, result) = _run_each(short.program, passes, None)
+                if warnings:
+                    break
                 repeater = Repeater(short.runs)
                 whole = repeater.repeat(result)
-            except (IrcliError, DoesNotRepeat):
-                return []
-            if warnings or not self.every_stage:
-                return [] if warnings else [(last, whole)]
+            except IrcliError:
+                break
+            except DoesNotRepeat:
+                continue
+            if not self.every_stage:
+                return [(last, whole)]
             try:
                 return [*((step, repeater.repeat(each)) for step, each in earlier), (last, whole)]
             except DoesNotRepeat:  # the result must not depend on who watches
                 return [*_run_each(program, passes[:-1], None), (last, whole)]
+        return []
 
 
 def _treats_layers_alike(program: Program, step: Pass) -> bool:

@@ -16,6 +16,7 @@ from itertools import chain, count, repeat
 from typing import Generic, TypeVar
 
 from ircli.ir import Input, Op, Origin, Output, Program, Value
+from ircli.ir.builder import stem_of
 from ircli.pipeline.layers.runs import Layer, Run, Split, find_links, read_instead
 from ircli.support.errors import Location
 
@@ -35,8 +36,14 @@ class Repeater:
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self.copiers = [_Copier(run.layers) for run in runs]
+        self.latest: tuple[Program, Program] | None = None
 
     def repeat(self, program: Program) -> Program:
+        if self.latest is None or self.latest[0] is not program:  # many passes change nothing
+            self.latest = program, self._repeat(program)
+        return self.latest[1]
+
+    def _repeat(self, program: Program) -> Program:
         split = Split(program, [layer.module for copier in self.copiers for layer in copier.ends])
         pairs = [[split[layer.module] for layer in copier.ends] for copier in self.copiers]
         for first, last in pairs:
@@ -57,7 +64,7 @@ class Repeater:
             outputs.fill(first.outputs, last.outputs, [copier.copy_port(output) for output in last.outputs])
             for op, joined in read_instead(first, {i: own[number][0] for i, number in links.backward.items()}):
                 ops.replace(op, joined)
-        whole = program.replace(inputs=inputs.join(), ops=ops.join(), outputs=outputs.join())
+        whole = program.replace(inputs=inputs.join(), ops=ops.join(), outputs=outputs.join(), left_out={})
         names = [value.name for value in whole.values()]
         if len(set(names)) < len(names):
             raise DoesNotRepeat
@@ -120,6 +127,7 @@ class _Copier:
         self.ends, self.count = (layers[0], layers[-1]), len(layers) - 1
         self.modules = tuple(layer.module for layer in layers[1:])
         names = list(zip(*([layer.module, *[value.name for value in layer.values]] for layer in layers)))
+        names[:0] = [tuple([stem_of(name) for name in each]) for each in names if stem_of(each[-1]) != each[-1]]
         self.names = {each[0]: each[:-1] for each in names} | {each[-1]: each[1:] for each in names}
         lines = set(zip(*map(_list_lines, layers[1:])))
         self.lines = {each[-1]: each for each in lines}

@@ -42,7 +42,11 @@ class Layer:
 
     @cached_property
     def structure(self) -> Hashable:
-        """All but the module, the lines, the names of values, and the meshes that its `args` come from."""
+        """All but the module, the lines, the names of values, and where its `args` come from.
+
+        Their sharding counts too, unless the ops say in which layouts they need their operands.
+        """
+        sharded = [] if any(op.needs for op in self.ops) else [value.layout for value in self.args]
         start, numbers = len(self.module), self.numbers | dict(zip(self.args, count(len(self.numbers))))
         return (
             *[(op.kind, op.attrs, op.needs, len(op.operands), len(op.results)) for op in self.ops],
@@ -50,7 +54,8 @@ class Layer:
             *[(e.name[start:], e.param, e.stop_gradient, repr(e.init), e.shard) for e in self.inputs],
             *[(output.name[start:], output.layout, output.update, output.shard) for output in self.outputs],
             *[value.type for value in self.values],
-            *[(value.type.bare, value.layout and (value.layout.dims, value.layout.partial)) for value in self.args],
+            *[value.type.bare for value in self.args],
+            *[layout and (layout.dims, layout.partial) for layout in sharded],
             *[numbers.get(value, value.name) for value in self.reads],
         )
 

@@ -19,25 +19,38 @@ class ShortModel(NamedTuple):
     runs: Sequence[Run]
 
 
-def shorten(program: Program) -> ShortModel | None:
-    """None unless that takes out half of the ops."""
+def list_short_models(program: Program) -> Iterator[ShortModel]:
+    """Those that lack half of the ops or more, the shortest first.
+
+    Passes may treat a layer differently for what it borders on: a stage's last may scatter what it sends. So a long run
+    goes without its ends at once, where that costs little, and a short one without its last at the second try.
+    """
     if any(op.regions or not op.results or op.kind.effects for op in program.ops):
-        return None
+        return
     if 2 * sum([not op.origin.module for op in program.ops]) > len(program.ops):
-        return None
+        return
     split = Split(program, _list_modules(program))
-    runs = [run for run in _find_runs(split) if len(run.layers) > 2 and split.is_chain(*run)]
-    dropped = [layer for run in runs for layer in run.layers[1:-1]]
-    aliases = [(entry.name, alias) for entry in program.inputs for alias in entry.aliases]
-    is_tied = any(split[name] is not split.rest for pair in aliases for name in pair)
-    if is_tied or 2 * sum(len(layer.ops) for layer in dropped) < len(program.ops):
+    names = (name for entry in program.inputs if entry.aliases for name in (entry.name, *entry.aliases))
+    if any(split[name] is not split.rest for name in names):
+        return
+    runs = list(_find_runs(split))
+    for stop in [None, -1] if any(len(run.layers) < _LONG_RUN for run in runs) else [None]:
+        trimmed = [Run(layers[1:-1] if len(layers) >= _LONG_RUN else layers[:stop], links) for layers, links in runs]
+        if short := _shorten(program, split, [run for run in trimmed if len(run.layers) > 2 and split.is_chain(*run)]):
+            yield short
+
+
+def _shorten(program: Program, split: Split, runs: Sequence[Run]) -> ShortModel | None:
+    dropped = {layer for run in runs for layer in run.layers[1:-1]}
+    if 2 * sum(len(layer.ops) for layer in dropped) < len(program.ops):
         return None
-    modules = {layer.module for layer in dropped}
-    inputs = tuple(entry for entry in program.inputs if split[entry.name].module not in modules)
-    outputs = tuple(output for output in program.outputs if split[output.name].module not in modules)
     joined = {op: joined for run in runs for op, joined in _join_ends(run)}
-    ops = tuple(joined.get(op, op) for op in program.ops if split[op.origin.module].module not in modules)
-    short = program.replace(inputs=inputs, ops=ops, outputs=outputs)
+    short = program.replace(
+        inputs=tuple(entry for entry in program.inputs if split[entry.name] not in dropped),
+        ops=tuple(joined.get(op, op) for op in program.ops if split[op.origin.module] not in dropped),
+        outputs=tuple(output for output in program.outputs if split[output.name] not in dropped),
+        left_out={run.layers[-1].module: len(run.layers) - 2 for run in runs},
+    )
     return ShortModel(short, runs) if _is_in_order(short) else None
 
 
@@ -52,15 +65,10 @@ def _list_modules(program: Program) -> list[str]:
 
 
 def _find_runs(split: Split) -> Iterator[Run]:
-    """Passes may treat a layer differently for what it borders on. So the model's first and last stay out of runs.
-
-    A stage's do so only in a long run, where that costs little.
-    """
+    """The model's first and last layer are in none: their gradients begin and end otherwise."""
     for links, pairs in groupby(pairwise(split.layers[1:-1]), lambda pair: find_links(*pair)):
         if links and links.forward:
-            layers = list(dict.fromkeys(layer for pair in pairs for layer in pair))
-            first, last = layers[0] is not split.layers[1], layers[-1] is not split.layers[-2]
-            yield Run(layers[first : len(layers) - last] if len(layers) >= _LONG_RUN else layers, links)
+            yield Run(list(dict.fromkeys(layer for pair in pairs for layer in pair)), links)
 
 
 def _join_ends(run: Run) -> Iterator[tuple[Op, Op]]:
