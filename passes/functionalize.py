@@ -90,8 +90,10 @@ class _Resolver(Rewriter):
 
     def visit_all(self, ops: Iterable[Op]) -> None:
         for op in ops:
-            self.stand_at(op)
-            current = op.replace(operands=tuple(map(self.current, op.operands)))
+            operands = tuple(map(self.current, op.operands))
+            current = op if operands == op.operands else op.with_operands(operands)
+            if op.regions or op.kind.writes is not None:
+                self.stand_at(op)
             if op.regions:
                 self.visit_regions(current)
             elif op.kind.writes is not None:

@@ -83,7 +83,8 @@ class _Partitioner:
         self.program = program
         self.home = home_mesh(program)
         self.builder = builder_for(program)
-        self.families: dict[Value, _Family] = {}
+        self.families: dict[Value, _Family] = {}  # none for a value that is made and read as it is written
+        self.producers: dict[Value, Op] = {}  # of those values
         self.reads: dict[Op, list[Layout | None]] = {}
         self.layouts: dict[Hashable, _Layouts] = {}  # of ops that are alike
         self.yielded: dict[Op, list[list[Layout | None]]] = {}
@@ -106,31 +107,40 @@ class _Partitioner:
 
     def note_use(self, value: Value, need: Layout | None, user: Op | Output) -> Layout | None:
         if need := _canonical_need(value, need):
-            self.families[value].users.setdefault(need, user)
+            self.family_of(value).users.setdefault(need, user)
         return need
+
+    def family_of(self, value: Value) -> _Family:
+        if value not in self.families:
+            family = self.families[value] = _Family(_layout(value, None), self.producers[value])
+            family.names[family.layout] = value.name
+        return self.families[value]
 
     def analyze(self, ops: Sequence[Op]) -> None:
         """Finds what each op really reads and yields."""
         for op in ops:
             if op.kind.is_reshard and not isinstance(op.operands[0], Literal):
-                family = self.families[op.results[0]] = self.families[op.operands[0]]
+                family = self.families[op.results[0]] = self.family_of(op.operands[0])
                 family.names.setdefault(asked := _layout(op.results[0], op.location), op.results[0].name)
                 family.asked.setdefault(asked, op)
                 continue
-            key = signature_of(op), op.needs
+            key = op.signature or signature_of(op), op.needs
             if op.regions or key not in self.layouts:
                 self.layouts[key] = self.find_layouts(op)
             needs, yields, declared = self.layouts[key]
             self.reads[op] = needs
             producer = op
             for value, need in zip(op.operands, needs):
-                if need:
-                    (family := self.families[value]).users.setdefault(need, op)
+                if need and (need is not value.type.layout or value in self.families):
+                    (family := self.family_of(value)).users.setdefault(need, op)
                     if need.partial and family.layout.partial:
                         producer = family.producer or op
             for value, layout, hint in zip(op.results, yields, declared):
-                family = self.families[value] = _Family(layout, producer)
-                family.names[hint] = value.name
+                if layout is value.type.layout and not layout.partial:
+                    self.producers[value] = producer
+                else:
+                    family = self.families[value] = _Family(layout, producer)
+                    family.names[hint] = value.name
 
     def find_layouts(self, op: Op) -> _Layouts:
         declared = tuple([_layout(value, op.location) for value in op.results])
@@ -161,7 +171,8 @@ class _Partitioner:
 
     def define(self, value: Value) -> Value:
         """The value in the layout in which it is made. Its name goes to the copy that is in the declared one."""
-        family = self.families[value]
+        if (family := self.families.get(value)) is None:
+            return value
         if family.layout is not value.layout:
             type_ = with_layout(value.type, family.layout)
             renamed = family.names.get(family.layout) != value.name and value.name in family.names.values()
@@ -171,7 +182,7 @@ class _Partitioner:
         return value
 
     def copy(self, value: Value, need: Layout | None) -> Value:
-        if (family := self.families.get(value)) is None:  # a number
+        if (family := self.families.get(value)) is None:
             return value
         if need is None or need in family.copies:
             return family.copies[need or family.layout]
@@ -186,14 +197,16 @@ class _Partitioner:
         for op in ops:
             if op not in self.reads:
                 continue
+            if not (op.regions or op.kind.is_reshard) and self.families.keys().isdisjoint(op.operands + op.results):
+                self.builder.ops.append(Op(op.kind, op.operands, op.results, op.attrs, op.origin))
+                continue
             operands = tuple(map(self.copy, op.operands, self.reads[op]))
             regions = tuple(map(self.rebuild_region, op.regions, self.yielded[op])) if op.regions else ()
             results = tuple(map(self.define, op.results))
             kind = identity if op.kind.is_reshard else op.kind  # a reshard of a number
             self.builder.ops.append(Op(kind, operands, results, op.attrs, op.origin, regions))
             for value in op.results:  # a reduction shrinks the data, so it comes early; a gather waits for its user
-                family = self.families[value]
-                if family.layout.partial:
+                if (family := self.families.get(value)) and family.layout.partial:
                     for need in family.users:
                         self.copy(value, need)
 

@@ -56,6 +56,7 @@ class Converter(Inliner):
         self.origins = Origins(module.locs, file)
         self.unsupported = UnsupportedOps()
         self.templates = Templates(self.builder)
+        self.copied = {name for name in _BUILT_IN if is_built_in(LOWERINGS[name])}  # a plug-in's rule may keep state
         main = main_function(module, file)
         try:
             self.main = annotate_ports(main, module.attrs)
@@ -162,11 +163,13 @@ class Converter(Inliner):
 
     def lower(self, op: Operation, name: str) -> Sequence[Sym]:
         """Lines that differ only in their names share their attributes. Of those, the first is lowered and copied."""
-        is_special = self.mapping or self.manual or self.guessing or any(map(Region.captures, op.regions))
-        if is_special or name not in _BUILT_IN or not is_built_in(LOWERINGS[name]):
+        if name not in self.copied or self.mapping or self.manual or self.guessing:
+            return self.lower_anew(op, name)
+        operands = [self.scope[each] for each in op.operands if each in self.scope]
+        if len(operands) < len(op.operands) or (op.regions and any(map(Region.captures, op.regions))):
             return self.lower_anew(op, name)
         key = id(op.attrs), name, id(op.operand_types), id(op.result_types), id(op.regions)
-        return self.templates.stamp(key, self.operands(op), partial(self.lower_anew, op, name))
+        return self.templates.stamp(key, operands, partial(self.lower_anew, op, name))
 
     def lower_anew(self, op: Operation, name: str) -> Sequence[Sym]:
         if name not in LOWERINGS:

@@ -217,7 +217,7 @@ class _Parser(Scanner):
         parts = _USES.split(text)
         key, operands, loc = "%".join(parts[::2]), tuple(parts[1::2]), alias and f"#{alias[:-1]}"
         if known := self.seen.get(key):
-            line, self.at = self.line(), found.end()
+            line, self.at = self.line_at(found.start(1)), found.end()
             return Operation((found[1],), operands, line, loc, *known)
         op = self.operation()
         if self.at == found.end() and (op.operands, op.loc) == (operands, loc):

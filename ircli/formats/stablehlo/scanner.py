@@ -85,7 +85,9 @@ class Scanner:
 
     def line(self) -> int:
         """The line of the next token."""
-        at = self.skip()
+        return self.line_at(self.skip())
+
+    def line_at(self, at: int) -> int:
         start = self._counted
         self._line += self.text.count("\n", start, at) if start <= at else -self.text.count("\n", at, start)
         self._counted = at

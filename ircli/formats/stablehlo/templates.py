@@ -39,13 +39,12 @@ class Templates:
             if type(x) not in (Sym, Repeated):
                 return lower()
             value, repeated = _take_apart(x)
-            key.append(repeated)
-            args.append(value)
-            if (op := producers.get(value)) and op.kind is reshape:
-                args.append(op.operands[0])
-        for value in args:
             op = producers.get(value)
-            key += value.name if type(value) is Literal else value.type, op and op.kind, args.index(value)
+            args.append(value)
+            key += repeated, value.name if type(value) is Literal else value.type, op and op.kind, args.index(value)
+            if op and op.kind is reshape:
+                args.append(source := op.operands[0])
+                key += source.type, (made := producers.get(source)) and made.kind, args.index(source)
         if (template := self.known.get(tuple(key))) is None:
             return self._record(tuple(key), operands, args, lower)
         copies = dict(zip(template.args, args))

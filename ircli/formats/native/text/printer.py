@@ -86,10 +86,10 @@ class Printer:
         printed = self.printed
         lines += [printed.get(each) or printed.setdefault(each, self.input(each)) for each in program.inputs]
         for op in program.ops:
-            if op in printed:
-                lines.append("  " + printed[op])
-            else:
+            if op.regions:
                 lines += self.lines(op, "  ")
+            else:
+                lines.append("  " + (printed.get(op) or self.shared_line(op)))
         lines += [printed.get(each) or printed.setdefault(each, self.output(each)) for each in program.outputs]
         first, rest = f"ircli {VERSION}", "\n".join([*lines, "}\n"])
         return sign_text(f"{first}  # ", rest) if self.origins and program.rank is not None else first + rest
@@ -130,16 +130,21 @@ class Printer:
 
     def line(self, op: Op) -> str:
         """The op on one line, with the insides of its regions left out."""
-        regions = "".join(f" {self.opening(op, *named)}...}}" for named in zip(op.kind.regions, op.regions))
-        return self.call(op) + regions + self.origin(op.origin)
+        text = self.call(op)
+        for name, region in zip(op.kind.regions, op.regions) if op.regions else ():
+            text += f" {self.opening(op, name, region)}...}}"
+        return text + self.origin(op.origin)
+
+    def shared_line(self, op: Op) -> str:
+        line = self.line(op)
+        if not op.kind.communicates:  # each rank has its own names for groups
+            self.printed[op] = line
+        return line
 
     def lines(self, op: Op, indent: str = "") -> Iterator[str]:
         """The op with its regions."""
         if not op.regions:
-            line = self.printed.get(op) or self.line(op)
-            if not op.kind.communicates:  # each rank has its own names for groups
-                self.printed[op] = line
-            yield indent + line
+            yield indent + (self.printed.get(op) or self.shared_line(op))
             return
         before, after = self.call(op), self.origin(op.origin)
         for name, region in zip(op.kind.regions, op.regions):

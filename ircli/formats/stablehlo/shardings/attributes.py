@@ -93,9 +93,13 @@ def annotate_ports(main: Function, attrs: Mapping[str, Any]) -> Function:
 def list_shardings(module: Module) -> Iterator[tuple[str, str]]:
     """The form and the text of every sharding of a module."""
 
+    seen: set[int] = set()
+
     def walk(region: Region) -> Iterator[Mapping[str, Any]]:
         for op in region.ops:
-            yield op.attrs
+            if op.attrs and id(op.attrs) not in seen:  # like lines share them
+                seen.add(id(op.attrs))
+                yield op.attrs
             if op.name.startswith("sdy."):
                 yield {SHARDY: op.attrs.get("sharding") or op.attrs.get("in_shardings") or "[]"}
             for inner in op.regions:
