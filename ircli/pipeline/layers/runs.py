@@ -128,5 +128,7 @@ def read_instead(layer: Layer, args: Mapping[int, Value]) -> Iterator[tuple[Op, 
 
 
 class Run(NamedTuple):
+    """Layers in a row, each of which has these `links` to the next."""
+
     layers: Sequence[Layer]
     links: Links

@@ -65,10 +65,17 @@ def _list_modules(program: Program) -> list[str]:
 
 
 def _find_runs(split: Split) -> Iterator[Run]:
-    """The model's first and last layer are in none: their gradients begin and end otherwise."""
+    """The model's first and last layer are in none: their gradients begin and end otherwise.
+
+    Where layers pass on several values, it may take as many layers until one value has reached the others, and so has
+    a gradient or needs one. A run then spares that many at each end.
+    """
+    latest = None
     for links, pairs in groupby(pairwise(split.layers[1:-1]), lambda pair: find_links(*pair)):
         if links and links.forward:
-            yield Run(list(dict.fromkeys(layer for pair in pairs for layer in pair)), links)
+            layers = list(dict.fromkeys(layer for pair in pairs for layer in pair if layer is not latest))
+            latest, passed = layers[-1], len(links.forward)
+            yield Run(layers[passed:-passed] if passed > 1 else layers, links)
 
 
 def _join_ends(run: Run) -> Iterator[tuple[Op, Op]]:
