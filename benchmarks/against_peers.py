@@ -56,6 +56,13 @@ def xla(python, folder, repeats):
     phases(*ours)
 
 
+def start_up(release):
+    for more in ([], ["-q"]):
+        arguments = ["partition", ROOT / "samples/prog.yaml", "--rank", 1, *more]
+        ours, released = side_by_side([[IRCLI, *arguments], [release, *arguments]], 21)
+        row(" ".join(["partition the sample", *more]), ours, released.seconds)
+
+
 def large(folder, release, scratch, repeats):
     def arguments(name, model, *more):
         return [name, folder / model / "program.pt2", "--plan", folder / model / "plan.yaml", *more]
@@ -96,6 +103,7 @@ def main():
         if options.jax:
             xla(options.jax, Path(folder), options.repeats)
         if options.large:
+            start_up(options.release)
             large(options.large, options.release, Path(folder), options.repeats)
 
 

@@ -73,13 +73,14 @@ class Cut:
         self.homes: dict[Value, LayerOps] = {}
         placed: dict[Op, LayerOps] = {}
         modules = self.by_module = _Modules({"": self.rest})
-        for found in find_layers(_forward_part(program)):
+        lacks_modules = 8 * sum([not op.origin.module for op in program.ops]) > len(program.ops)
+        for found in find_layers(_forward_part(program) if lacks_modules else program):
             self.layers.append(layer := LayerOps())
             for op in program.ops[found.ops.start : found.ops.stop]:
                 if op.origin.phase == "forward":
                     placed[op] = layer
                     modules[op.origin.module] = layer if modules.get(op.origin.module, layer) is layer else self.rest
-        if 8 * sum([not op.origin.module for op in program.ops]) > len(program.ops):
+        if lacks_modules:
             self._place_by_operands(placed)
         self._sort(placed)
 

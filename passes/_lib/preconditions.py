@@ -17,7 +17,9 @@ def require_pure_program(program: Program) -> None:
     if program.rank is not None:
         hint = "give the whole program that it was made from"
         raise InputError(f"this is the program of rank {program.rank}", Location(program.source), hint)
-    for op in program.walk() if any(kind.name == CALL or kind.writes is not None for kind in program.kinds()) else ():
+    if not any(kind.name == CALL or kind.writes is not None for kind in program.kinds()):
+        return
+    for op in program.walk():
         if op.kind.name == CALL and op.attrs["task"] is None:
             raise InputError("this call is not inlined", op.location, "run `functionalize` first")
         if op.kind.name == CALL:

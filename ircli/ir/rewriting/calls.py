@@ -22,7 +22,7 @@ def check_calls(program: Program) -> None:
     """
     bodies: dict[str, Block] = {}
     for op in program.ops:
-        for inner in [inner for inner in walk([op]) if inner.kind.name in (CALL, FUNCTION)] if op.regions else [op]:
+        for inner in walk([op]) if op.regions else [op]:
             is_call = inner.kind.name == CALL
             if inner is not op and (inner.kind.name == FUNCTION or (is_call and not _is_written(inner, program))):
                 raise IllFormed(f"a {inner.kind.name} cannot stand inside a region", inner.location)

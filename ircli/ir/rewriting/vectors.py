@@ -10,7 +10,7 @@ from ircli.ir.types import VectorType
 
 def unpack_vectors(program: Program) -> Program:
     """The same program with every op reading and yielding the elements of its vectors directly."""
-    for op in program.walk() if any(kind.variadic_results for kind in program.kinds()) else ():
+    for op in program.walk():
         if op.kind.variadic_results:
             several = op.kind.forwards and (op.kind.meshless or len(op.operands) > 1)
             if several or any(type(value.type) is VectorType for value in op.results):
