@@ -9,7 +9,7 @@ import ircli
 from ircli.pipeline import Pipeline, read_pipeline, runner
 from ircli.pipeline.layers.repeating import Repeater
 
-LAYERS = 20
+LAYERS = 24
 
 
 @pytest.fixture

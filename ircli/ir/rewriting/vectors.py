@@ -24,7 +24,8 @@ class _Unpacker(Rewriter):
         self.elements: dict[Value, list[Value]] = {}
 
     def visit(self, op: Op) -> None:
-        if not (op.kind.variadic_results or op.kind.meshless) and self.elements.keys().isdisjoint(op.operands):
+        is_plain = not (op.kind.variadic_results or op.kind.meshless or op.kind.forwards)
+        if is_plain and self.elements.keys().isdisjoint(op.operands):
             return self.keep(op)
         operands = [element for value in op.operands for element in self.elements.get(value, [value])]
         if op.kind.meshless:
