@@ -7,9 +7,12 @@ from functools import cached_property
 from itertools import count
 from math import inf
 from operator import itemgetter
+from typing import TypeVar
 
 from ircli.analysis.layers import find_layers
 from ircli.ir import Literal, Mesh, Op, Program, Value
+
+T = TypeVar("T")
 
 
 class LayerOps:
@@ -34,14 +37,14 @@ class LayerOps:
         return tuple(map(describe, self.ops)), tuple(wiring), len(self.args)
 
 
-class _Modules(dict[str, LayerOps]):
-    """A module in which no forward op stands, such as that of a weight alone, goes with the one around it."""
+class ByModule(dict[str, T]):
+    """A path that has no entry, such as that of a weight, goes with the module around it. "" needs an entry."""
 
-    def __missing__(self, module: str) -> LayerOps:
-        outer = module
+    def __missing__(self, path: str) -> T:
+        outer = path
         while outer not in self:
             outer = outer.rpartition(".")[0]
-        return self.setdefault(module, self[outer])
+        return self.setdefault(path, self[outer])
 
 
 def _forward_part(program: Program) -> Program:
@@ -72,7 +75,7 @@ class Cut:
         self.layers: list[LayerOps] = []
         self.homes: dict[Value, LayerOps] = {}
         placed: dict[Op, LayerOps] = {}
-        modules = self.by_module = _Modules({"": self.rest})
+        modules = self.by_module = ByModule({"": self.rest})
         lacks_modules = 8 * sum([not op.origin.module for op in program.ops]) > len(program.ops)
         for found in find_layers(_forward_part(program) if lacks_modules else program):
             self.layers.append(layer := LayerOps())

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
+from ircli.analysis.repetition import ByModule
 from ircli.ir import Input, Literal, Op, Output, Program, Value
 
 
@@ -60,7 +61,7 @@ class Layer:
         )
 
 
-class Split(dict[str, Layer]):
+class Split(ByModule[Layer]):
     """A program without regions, as the layers of some modules and the `rest`. A path gives the layer it is in."""
 
     def __init__(self, program: Program, modules: Iterable[str]) -> None:
@@ -72,12 +73,6 @@ class Split(dict[str, Layer]):
             self[entry.name].inputs.append(entry)
         for output in program.outputs:
             self[output.name].outputs.append(output)
-
-    def __missing__(self, path: str) -> Layer:
-        outer = path
-        while outer not in self:
-            outer = outer.rpartition(".")[0]
-        return self.setdefault(path, self[outer])
 
     @cached_property
     def readers(self) -> Counter[Value]:
