@@ -322,7 +322,8 @@ def console(stderr: bool = True) -> Console:
 
 def tell_page(page: Page) -> None:
     """Prints to standard error without rich, whose import takes a fifth of a small partition's time."""
-    color = False if os.environ.get("NO_COLOR") else bool(os.environ.get("FORCE_COLOR")) or None
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") in ("dumb", "unknown")
+    color = False if is_plain else bool(os.environ.get("FORCE_COLOR")) or None
     for text, style in page.lines:
         styles: dict[str, Any] = {style: True} if style in ("bold", "dim") else {"fg": style}
         click.echo(click.style(text, **styles) if style else text, err=True, color=color)

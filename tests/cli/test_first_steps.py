@@ -81,20 +81,28 @@ def test_completion_offers_words_and_runs_no_plug_in(tmp_path, words, offered):
     assert done.stdout.split() == [offered]
 
 
+def show_on_terminal(command, **variables):
+    ours, theirs = os.openpty()
+    env = {name: value for name, value in ENVIRONMENT.items() if name != "NO_COLOR"} | {"TERM": "xterm"}
+    with subprocess.Popen(["ircli", *command.split()], cwd=SAMPLES, stdout=theirs, stderr=theirs, env=env | variables):
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # how Linux says that the terminal's other end is closed
+            while chunk := os.read(ours, 1 << 16):
+                shown += chunk
+    os.close(ours)
+    return shown
+
+
+@pytest.mark.parametrize("plain", [{"NO_COLOR": "1"}, {"TERM": "dumb"}], ids=str)
+def test_a_partitions_summary_is_plain_where_the_terminal_asks(plain):
+    command = "partition prog.yaml --rank 1"
+    assert b"\x1b[1m" in show_on_terminal(command) and b"\x1b" not in show_on_terminal(command, **plain)
+
+
 @pytest.mark.parametrize("command", ["verify prog.yaml", "diff prog.yaml transformer.ir"])
 def test_no_color(command):
     def has_colours(**variables):
-        ours, theirs = os.openpty()
-        env = {name: value for name, value in ENVIRONMENT.items() if name != "NO_COLOR"} | {"TERM": "xterm"}
-        with subprocess.Popen(
-            ["ircli", *command.split()], cwd=SAMPLES, stdout=theirs, stderr=theirs, env=env | variables
-        ):
-            os.close(theirs)
-            shown = b""
-            with suppress(OSError):  # how Linux says that the terminal's other end is closed
-                while chunk := os.read(ours, 1 << 16):
-                    shown += chunk
-        os.close(ours)
-        return bool(re.search(rb"\x1b\[(?:\d+;)*3\d", shown))
+        return bool(re.search(rb"\x1b\[(?:\d+;)*3\d", show_on_terminal(command, **variables)))
 
     assert has_colours() and not has_colours(NO_COLOR="1")
