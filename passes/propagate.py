@@ -133,7 +133,7 @@ class _Annotator(Rewriter):
         """A layout of the value that this one is like, on this one's mesh."""
         own, theirs = value.layout, self.like.get(value, value).layout
         is_moved = own and theirs and own.mesh is not theirs.mesh
-        return Layout(own.mesh, layout.dims, layout.partial) if own and is_moved else layout
+        return layout.on(own.mesh) if own and is_moved else layout
 
     def choose_type(self, value: Value) -> Type:
         return with_layout(value.type, self.move(self.graph.layout(self.like.get(value, value)), value))

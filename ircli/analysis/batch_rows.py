@@ -113,13 +113,13 @@ class BatchRows:
             return self._add_late(op, reads)
         with_rows = tuple(map(rows.get, reads))
         has_rows = with_rows.count(None) < len(reads)
-        heavy = not self._heavy.isdisjoint(reads) or (has_rows and bool(op.kind.flop_rule or op.kind in TRAVEL))
-        if heavy:
+        if not self._heavy.isdisjoint(reads) or (has_rows and (op.kind.flop_rule or op.kind in TRAVEL)):
             self._heavy.update(op.results)
-        if op.kind.is_reshard and self._moves_yielded_rows(op):
+        heavy = not self._heavy.isdisjoint(op.results)
+        if self._moves_yielded_rows(op):
             self.joined[op.operands[0]], self._totals[op.results[0]] = self._rows[op.operands[0]], op
             return self.late.append(op)
-        if op.regions and has_rows and heavy and op.results:
+        if op.regions and has_rows and heavy:
             hint = "set train.micro_batches=1"
             raise InputError(f"micro-batches cannot pass through this `{op.kind.name}`", op.location, hint)
         if (key := (op.signature or signature_of(op), with_rows)) not in self._dims:
@@ -128,7 +128,7 @@ class BatchRows:
             if any(map(self.per_micro_batch, reads)):
                 self._refuse(op, "it neither keeps them apart, as the major part of a dimension, nor sums over them")
             return self.early.append(op)
-        if heavy and op.results:
+        if heavy:
             self.body[op] = dims
         else:
             self.early.append(op)

@@ -21,7 +21,7 @@ class Functions:
         """What must exist when the op runs: a function's outer values are read by its calls, not by itself."""
         if op.kind is call:
             return (*op.operands, *self._captures[op.attrs["function"]])
-        return op.operands if not op.regions else () if op.kind is function else op.reads()
+        return () if op.kind is function else op.reads()
 
     def structure(self, op: Op, describe: Callable[[Op], Hashable]) -> Hashable:
         """What the ops of a call are, and how they are wired. Stages that hold as many layers have the same."""

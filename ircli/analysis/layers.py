@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ircli.analysis.activations import Activations
 from ircli.ir import Program, Value
+from ircli.ir.rewriting.uses import last_reads
 
 _MOST_ALIKE = 16  # weights of one shape in a layer, for its rarest shape
 
@@ -53,8 +54,9 @@ def find_layers(program: Program) -> list[Layer]:
 
 
 @cache
-def _count_common(*modules: str) -> int:
-    return len(commonprefix([module.split(".") for module in modules]))  # noqa: RUF071  (these are no file paths)
+def common_module(*modules: str) -> tuple[str, ...]:
+    """The path of the innermost module that holds all of these."""
+    return tuple(commonprefix([module.split(".") for module in modules]))  # noqa: RUF071  (these are no file paths)
 
 
 class _Finder:
@@ -65,23 +67,21 @@ class _Finder:
         self.uses: list[_Use] = []  # `position` counts among the active ops
         forms: dict[Hashable, int] = {}
         latest: dict[Value, int] = {}
-        made_at: dict[Value, int] = {}
-        last_read: dict[Value, int] = {}
-        for position, op in enumerate(map(self.ops.__getitem__, self.active)):
-            after = -1
-            for value in op.reads():
-                if value in latest:
-                    after, last_read[value] = max(after, latest[value]), position
+        active = [self.ops[index] for index in self.active]
+        for position, op in enumerate(active):
+            after = max([latest.get(value, -1) for value in op.reads()], default=-1)
             if not weights.keys().isdisjoint(op.operands) and (weight := activations.weight_read_by(op)):
                 form = forms.setdefault((op.kind, weight.type.bare), len(forms))
                 self.uses.append(_Use(position, form, after, bool(op.kind.flop_rule)))
                 after = len(self.uses) - 1
             for value in op.results:
-                latest[value], made_at[value] = after, position
-        changes = [0] * (len(self.active) + 2)
-        for value, position in last_read.items():
-            changes[made_at[value] + 1] += 1
-            changes[position + 1] -= 1
+                latest[value] = after
+        changes = [0] * (len(active) + 2)
+        last = last_reads(active)
+        for position, op in enumerate(active):
+            for value in filter(last.__contains__, op.results):
+                changes[position + 1] += 1
+                changes[last[value] + 1] -= 1
         self.live = list(accumulate(changes))  # the activations that pass from before each active op
         self.forms = [use.form for use in self.uses]
         self.boundary = cache(self._boundary)
@@ -130,7 +130,7 @@ class _Finder:
     def width(self, position: int) -> tuple[int, int]:
         """How many activations pass from before an active op, and how many modules around it go on."""
         before, after = (self.ops[self.active[each]].origin.module for each in (position - 1, position))
-        return self.live[position], _count_common(before, after)
+        return self.live[position], len(common_module(before, after))
 
     def _boundary(self, use: int) -> int:
         """The active op that begins the layer whose first use this is."""

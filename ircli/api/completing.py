@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import takewhile
 
 from ircli.api.partitioning import build_pipeline, meaning, optimize
 from ircli.ir import Program
 from ircli.ir.rank_classes import expand_classes, rewrite_classes
 from ircli.ir.rewriting.calls import inline_calls
 from ircli.ops.storage import turn_files_into_ports
-from ircli.pipeline import RankPass, read_pipeline
 
 
 def complete_ranks(ranks: Sequence[Program], program: Program | None = None) -> list[Program]:
@@ -35,6 +33,5 @@ def resolve_ranks(ranks: Sequence[Program], program: Program | None, its_meaning
 
     completed = infer_shards(completed, its_meaning)
     if leaves_open(completed, its_meaning):  # the passes' choice is then only a claim, which the checks examine
-        shared = takewhile(lambda step: not isinstance(step, RankPass), read_pipeline("default")[1])
-        completed = infer_shards(completed, optimize(program, list(shared)))
+        completed = infer_shards(completed, optimize(program, build_pipeline("default").shared_passes))
     return completed

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from itertools import dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -17,7 +16,6 @@ from ircli.formats.plan.apply import add_plan_options, apply_plan, read_on_mesh
 from ircli.formats.plan.overrides import Overrides, Setting
 from ircli.ir import Program
 from ircli.ir.rewriting.vectors import unpack_vectors
-from ircli.pipeline import RankPass
 from ircli.support.errors import InputError, Location
 from ircli.support.limits import MAX_RANKS
 from ircli.support.progress import report_progress
@@ -70,8 +68,7 @@ def search_plans(
 def _prove(report: CostReport) -> Verdict:
     """The passes that all ranks share have run for the report."""
     assert report.origins
-    per_rank = [*dropwhile(lambda step: not isinstance(step, RankPass), build_pipeline("default").passes)]
-    ranks = partition(report.origins.lowered, distinct=True, passes=per_rank)
+    ranks = partition(report.origins.lowered, distinct=True, passes=build_pipeline("default").rank_passes)
     return verify_ranks(ranks, report.origins.source, checks=["structure", "comm", "proof"])
 
 

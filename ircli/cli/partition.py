@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 import ircli
+from ircli.api.partitioning import build_pipeline, run_for_ranks
 from ircli.cli.options import (
     Passes,
     Source,
@@ -84,8 +85,9 @@ def command(
     keywords, prepare = apply_origins_option(no_origins, passes.keywords())
     program = source.load(prog)
     by_class = distinct or (all_ranks and program.count_ranks() > SMALL_WORLD)
-    runs = ircli.partition_stages(program, None if rank is None else [rank], distinct=by_class, **keywords)
     report = _start_report(no_origins) if folder or report_file or not quiet else None
+    pipeline = build_pipeline(**keywords, every_stage=report is not None)
+    runs = run_for_ranks(program, pipeline, None if rank is None else [rank], by_class)
     writers = _collect_ranks(runs, rank, report, prepare, form, expand=all_ranks)
     files: dict[str, Content] = {f"rank{number}.{_SUFFIXES[form]}": write for number, write in writers.items()}
     if report and folder:
@@ -155,9 +157,8 @@ def _find_stale_rank(program: ircli.Program, passes: Sequence[ircli.Pass], files
     """The first of these ranks' files that does not hold what this partition gives its rank."""
     if beyond := [path for path, rank in files.items() if rank >= program.count_ranks()]:
         return beyond[0]
-    runs = ircli.partition_stages(program, list(files.values()), passes=passes)
-    for path, stages in zip(files, runs, strict=True):
-        stored, fresh = ircli.load_all(path), stages[-1].program
+    for path, fresh in zip(files, ircli.partition(program, list(files.values()), passes=passes), strict=True):
+        stored = ircli.load_all(path)
         if ircli.write(stored[0]) != ircli.write(fresh):
             # Either side may be without origins.
             old, new = ([strip_origins(each) for each in side] for side in (stored, [fresh]))

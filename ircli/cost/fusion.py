@@ -47,14 +47,17 @@ def fuse(ops: Sequence[Op], yields: Iterable[Value], functions: Functions) -> di
     def fuse_run(run: Sequence[Op], stop: int) -> Iterator[int]:
         unread: dict[Value, int] = {}  # the bytes of each tensor that the kernel has not got yet
         for op in run:
+            if op in views:
+                yield 0
+                continue
             moved = 0
-            for value in () if op in views else op.operands:
+            for value in op.operands:
                 if type(value) is not Literal:
                     owner = viewed.get(value, value)
                     left = unread[owner] if owner in unread else nbytes(owner)
                     size = left and min(nbytes(value), left)
                     moved, unread[owner] = moved + size, left - size
-            for value in () if op in views else op.results:
+            for value in op.results:
                 unread[value] = 0
                 moved += nbytes(value) if last_read.get(value, stop) >= stop else 0
             yield moved

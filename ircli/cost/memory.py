@@ -123,7 +123,7 @@ class _Walk:
             scope.update(zip(op.results, self.loop(op, scope) if op.loops else self.branch(op, scope)))
         else:
             scope.update(zip(op.results, self.results(op, dying, scope)))
-            if op.kind.communicates and is_asynchronous(op):
+            if is_asynchronous(op):
                 self.in_flight.append((op, _hold_all(op.operands + op.results, scope)))
         self.drop(dying, scope)
 

@@ -84,6 +84,10 @@ class Layout:
         """This layout with nothing partial."""
         return Layout(self.mesh, self.dims) if self.partial else self
 
+    def on(self, mesh: Mesh) -> Layout:
+        """The same shards and partial values on another mesh, which has their axes."""
+        return Layout(mesh, self.dims, self.partial)
+
     def box(self, shape: Shape, rank: int) -> Box:
         """The indices that `rank` holds. Several axes on one dimension shard it in turn, major first."""
         position = self.mesh.positions[rank]

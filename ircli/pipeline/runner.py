@@ -53,11 +53,12 @@ class Pipeline:
         self.every_stage = every_stage or verify_each or observer is not None
         self.shortens = shortens
         self.shared_passes = list(takewhile(lambda step: not isinstance(step, RankPass), self.passes))
+        self.rank_passes = self.passes[len(self.shared_passes) :]
 
     @property
     def treats_ranks_alike(self) -> bool:
         """Whether layouts alone decide how ranks differ. A plug-in that runs per rank may single out any."""
-        return all(is_built_in(type(step)) for step in self.passes[len(self.shared_passes) :])
+        return all(is_built_in(type(step)) for step in self.rank_passes)
 
     def run(self, program: Program, rank: int | None = None) -> Program:
         if rank is not None:
@@ -82,7 +83,7 @@ class Pipeline:
 
     def run_rest(self, shared: Sequence[Stage], rank: int) -> list[Stage]:
         """The stages of one rank, given those that `run_shared` made."""
-        return self._continue(list(shared), self.passes[len(self.shared_passes) :], rank)
+        return self._continue(list(shared), self.rank_passes, rank)
 
     def _continue(self, stages: list[Stage], passes: Sequence[Pass], rank: int | None) -> list[Stage]:
         while passes:

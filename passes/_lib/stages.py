@@ -74,4 +74,4 @@ def _on_stage(type_: Type, mesh: Mesh) -> Type | None:
     layout = type_.layout or Layout(mesh.root)
     if layout.mesh is not mesh.root or any(axis.name in dict(mesh.at) for axis in layout.axes):
         return None
-    return with_layout(type_, Layout(mesh, layout.dims, layout.partial))
+    return with_layout(type_, layout.on(mesh))

@@ -206,9 +206,7 @@ class _Scope:
             raise
         translator = self.reader.translator
         arguments = {entry["name"]: self.decode(entry["arg"]) for entry in node["inputs"]}
-        if (gradient := _gradient(node["metadata"])) is None:
-            return translator.call(target, arguments, self.metas(outputs))
-        with translator.mode(gradient=gradient):
+        with translator.mode(gradient=_gradient(node["metadata"])):
             return translator.call(target, arguments, self.metas(outputs))
 
     def metas(self, outputs: Sequence[tuple[str, str | None]]) -> list[Meta | None]:

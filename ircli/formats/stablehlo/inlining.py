@@ -116,10 +116,6 @@ class Inliner(ABC):
         return self.builder.sym(self.builder.emit(reshard, [x.value], types=[x.type.laid_out(layout)])[0])
 
 
-def _callee(op: Operation) -> object:
-    return op.attrs.get("callee") or op.attrs.get("decomposition")
-
-
 def inlined_size(module: Module, body: Region) -> int:
     """How many ops a body stands for. Functions that each call the next one twice would never end inlining.
 
@@ -128,13 +124,13 @@ def inlined_size(module: Module, body: Region) -> int:
     sizes: dict[str, int] = {}
 
     def of_region(region: Region) -> int:
-        return sum([of_op(op) if op.regions or _callee(op) else 1 for op in region.ops])
+        return sum(map(of_op, region.ops))
 
     def of_op(op: Operation) -> int:
         inner = list(map(of_region, op.regions))
         if op.name == "stablehlo.while":  # its condition is built before the loop, and again in it
             inner += inner[:1]
-        callee = _callee(op)
+        callee = op.attrs.get("callee") or op.attrs.get("decomposition")
         if isinstance(callee, str) and callee in module.functions:
             if callee not in sizes:
                 sizes[callee] = 0

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
-from os.path import commonprefix
 from typing import NamedTuple
 
-from ircli.analysis.layers import find_layers
+from ircli.analysis.layers import common_module, find_layers
 from ircli.ir import Literal, Op, Program, Value
 from ircli.pipeline.layers.runs import Run, Split, find_links, read_instead
 
@@ -58,8 +57,8 @@ def _list_modules(program: Program) -> list[str]:
     """The module of each layer: the innermost that has all its products. None, unless each has one of its own."""
     modules = []
     for layer in find_layers(program):
-        paths = [op.origin.module.split(".") for op in map(program.ops.__getitem__, layer.ops) if op.kind.flop_rule]
-        modules.append(".".join(commonprefix(paths)))  # noqa: RUF071  (these are no file paths)
+        products = [op for op in map(program.ops.__getitem__, layer.ops) if op.kind.flop_rule]
+        modules.append(".".join(common_module(*(op.origin.module for op in products))))
     ordered = sorted(f"{module}." for module in modules)
     return modules if all(modules) and not any(b.startswith(a) for a, b in pairwise(ordered)) else []
 

@@ -88,7 +88,7 @@ class _Placer:
         if layout is None or (not layout.axes and not self.stated_mesh(layout)):
             return Layout(mesh, layout.dims if layout else None)
         movable = not self.stated_mesh(layout) and mesh.root is layout.mesh
-        return Layout(mesh, layout.dims, layout.partial) if movable else layout
+        return layout.on(mesh) if movable else layout
 
     def _move_type(self, type_: Type, mesh: Mesh) -> Type:
         return with_layout(type_, self.move_layout(type_.tensors[0].layout, mesh))

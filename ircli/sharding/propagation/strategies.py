@@ -119,7 +119,7 @@ def _strategy(
     """The strategy in which sums over `flowing` are partial on the operands of `group`, and stay so."""
     if mesh.at:  # all stages have that of the whole mesh
         whole = _strategy(rule, mesh.root, assigned, group, flowing)
-        needs, yields = (tuple([Layout(mesh, x.dims, x.partial) for x in side]) for side in (whole.needs, whole.yields))
+        needs, yields = (tuple([x.on(mesh) for x in side]) for side in (whole.needs, whole.yields))
         return Strategy(needs, yields, whole.work)
 
     def shard_dims(dims: Dims) -> tuple[Axes, ...]:
@@ -160,7 +160,7 @@ def _flowing_axes(rule: Rule, mesh: Mesh, assigned: Assignment, layout: Layout |
 
 def _on_stage(layout: Layout, mesh: Mesh) -> Layout:
     is_like = layout.mesh.root is mesh.root and layout.mesh.axes == mesh.axes
-    return Layout(mesh, layout.dims, layout.partial) if is_like else layout
+    return layout.on(mesh) if is_like else layout
 
 
 def candidates(

@@ -131,7 +131,7 @@ class Printer:
     def line(self, op: Op) -> str:
         """The op on one line, with the insides of its regions left out."""
         text = self.call(op)
-        for name, region in zip(op.kind.regions, op.regions) if op.regions else ():
+        for name, region in zip(op.kind.regions, op.regions):
             text += f" {self.opening(op, name, region)}...}}"
         return text + self.origin(op.origin)
 
@@ -177,8 +177,10 @@ class Printer:
     def origin(self, origin: Origin) -> str:
         if not self.origins:
             return ""
-        file, line, _ = origin.location or ("", 0, "")
-        text = _from_file(file) + (f":{line}" if line else "") if origin.location else ""
+        text = ""
+        if origin.location:
+            file, line, _ = origin.location
+            text = _from_file(file) + (f":{line}" if line else "")
         text += _after_line(origin.module, origin.phase, origin.step, origin.reason)
         return text and "  |" + text
 
