@@ -39,7 +39,8 @@ def shard_of(port: Input | Output) -> Shard:
 
 
 def global_type(port: Input | Output) -> TensorType:
-    return TensorType(shard_of(port).shape, port.value.dtype)
+    tensor = port.value.tensor
+    return TensorType(port.shard.shape, tensor.dtype) if port.shard else tensor.bare
 
 
 def contains(box: Box, place: Sequence[int]) -> bool:
@@ -49,9 +50,13 @@ def contains(box: Box, place: Sequence[int]) -> bool:
 def tied_names(programs: Iterable[Program]) -> dict[str, tuple[str, ...]]:
     """For each outside name of an input, all the names of that tensor."""
     tied: dict[str, tuple[str, ...]] = {}
-    for names in dict.fromkeys((entry.name, *entry.aliases) for program in programs for entry in program.inputs):
-        merged = tuple(dict.fromkeys(other for name in names for other in tied.get(name, (name,))))
-        tied.update(dict.fromkeys(merged, merged))
+    for entry in (entry for program in programs for entry in program.inputs):
+        if entry.aliases:
+            names = (other for name in (entry.name, *entry.aliases) for other in tied.get(name, (name,)))
+            merged = tuple(dict.fromkeys(names))
+            tied.update(dict.fromkeys(merged, merged))
+        else:
+            tied.setdefault(entry.name, (entry.name,))
     return tied
 
 

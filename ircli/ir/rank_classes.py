@@ -101,11 +101,12 @@ def rewrite_classes(programs: Iterable[Program], change: Callable[[Program], Pro
     return result
 
 
-def _port_key(port: Input | Output, seen: Counter[str]) -> str:
-    """The parts of a fused weight are several outputs of one name."""
+def port_key(port: Input | Output, seen: Counter[str] | None = None) -> str:
+    """The parts of a fused weight are several outputs of one name, which are counted in `seen`."""
     if isinstance(port, Input):
         return f"input {port.value.name}"
-    return _count_key(f"{'update' if port.update else 'output'} {port.name}", seen)
+    key = f"{'update' if port.update else 'output'} {port.name}"
+    return key if seen is None else _count_key(key, seen)
 
 
 def _op_key(op: Op, seen: Counter[str]) -> str:
@@ -116,8 +117,8 @@ def _op_key(op: Op, seen: Counter[str]) -> str:
 
 
 def _count_key(key: str, seen: Counter[str]) -> str:
-    seen[key] += 1
-    return key if seen[key] == 1 else f"{key} {seen[key]}"
+    seen[key] = count = seen.get(key, 0) + 1
+    return key if count == 1 else f"{key} {count}"
 
 
 def _apply_shift(value: Any, shift: Any, count: Any) -> Any:
@@ -143,7 +144,7 @@ def class_member(program: Program, steps: Sequence[Any]) -> Program:
     seen: Counter[str] = Counter()
 
     def shift_port(each: Any) -> Any:
-        own = each.shard and moves.get(_port_key(each, seen))
+        own = each.shard and moves.get(port_key(each, seen))
         return each._make((*each[:-2], _shift_shard(each.shard, own), each.location)) if own else each
 
     def shift_op(each: Op) -> Op:
@@ -228,21 +229,20 @@ def shifts_between(first: Program, second: Program) -> Shifts:
     def compare(ours: Sequence[Any], theirs: Sequence[Any], compare_one: Callable[[Any, Any], None]) -> None:
         for a, b in zip(ours, theirs):
             try:
-                compare_one(a, b)
+                if a is not b or type(a) is not Op or a.regions or not a.results:
+                    compare_one(a, b)
             except RanksDiffer as error:
                 raise RanksDiffer(error.location or b.location) from None
         if len(ours) != len(theirs):
             raise RanksDiffer(theirs[-1].location if theirs else None)
 
     def compare_ports(a: Any, b: Any) -> None:
-        if _port_outline(a) != _port_outline(b) or not _are_alike([a.value], [b.value]):
+        if _port_outline(a) != _port_outline(b) or not (a.value is b.value or _are_alike([a.value], [b.value])):
             raise RanksDiffer
         if a.shard:
-            note(_port_key(a, seen), _find_shard_shifts(a.shard, b.shard))
+            note(port_key(a, seen), _find_shard_shifts(a.shard, b.shard))
 
     def compare_ops(a: Op, b: Op) -> None:
-        if a is b and a.results and not a.regions:
-            return
         key = _op_key(a, seen)
         if a.kind is not b.kind or not (_are_alike(a.operands, b.operands) and _are_alike(a.results, b.results)):
             raise RanksDiffer

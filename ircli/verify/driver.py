@@ -91,7 +91,7 @@ def _outcomes(
         yield from ((name, _MALFORMED) for name in CHECKS[1:])
         return
     faults = interface_findings(reference, world.programs, world.shards)
-    faults = faults or first_findings(find_stale_state(reference, world.programs))
+    faults = faults or first_findings(find_stale_state(reference, world.programs, world.symbolic))
     yield "structure", Outcome("failed", faults) if faults else Outcome("passed", notes=world.notes)
     if set(wanted) == {"structure"}:
         return

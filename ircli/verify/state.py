@@ -11,18 +11,23 @@ from ircli.ir.index_maps import find_gap
 from ircli.ir.ports import find_hole, shard_of, tied_names
 from ircli.ir.rank_classes import class_member, coordinates
 from ircli.verify.boxes_read import boxes_read
-from ircli.verify.symmetry.affine import coordinate
 from ircli.verify.verdict import Finding
 
 _Names = Mapping[str, tuple[str, ...]]
 
 
-def find_stale_state(reference: Program | None, ranks: Sequence[Program]) -> Iterator[Finding]:
-    """A finding for each tensor that some rank updates, and of which a rank keeps old elements that it reads."""
+def find_stale_state(
+    reference: Program | None, ranks: Sequence[Program], symbolic: Sequence[Program]
+) -> Iterator[Finding]:
+    """A finding for each tensor that some rank updates, and of which a rank keeps old elements that it reads.
+
+    `symbolic` has each class with symbols for its coordinates. Shards that are equal there are so in each member.
+    """
     tied = tied_names([reference, *ranks] if reference else ranks)
     updated = {tied.get(output.name) for program in ranks for output in program.outputs if output.update}
-    for program in ranks:
-        for each in _members_in_doubt(program, tied, updated):
+    for program, member in zip(ranks, symbolic):
+        for steps in coordinates(program.stands_for) if _not_written_back(member, tied, updated) else ():
+            each = class_member(program, steps) if steps else program
             for entry in _not_written_back(each, tied, updated):
                 # Without the whole program, an input that names no shard may be the rank's own.
                 if (reference or entry.shard) and (finding := _check_reads(each, entry, tied)):
@@ -38,17 +43,6 @@ def _not_written_back(program: Program, tied: _Names, updated: set[tuple[str, ..
         for entry in program.inputs
         if tied[entry.name] in updated and (tied[entry.name], shard_of(entry)) not in written
     ]
-
-
-def _members_in_doubt(program: Program, tied: _Names, updated: set[tuple[str, ...] | None]) -> Iterator[Program]:
-    """Shards that are equal as expressions in a class's coordinates are equal in each of its members."""
-    axes = program.stands_for
-    ports = (
-        class_member(program.replace(ops=()), [coordinate(axis.name, axis.size) for axis in axes]) if axes else program
-    )
-    if _not_written_back(ports, tied, updated):
-        for steps in coordinates(axes):
-            yield class_member(program, steps) if axes else program
 
 
 def _check_reads(program: Program, entry: Input, tied: _Names) -> Finding | None:

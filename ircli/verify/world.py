@@ -41,7 +41,8 @@ class World:
             with suppress(NotUniform):
                 self._quotient = Quotient(classes) if classes[0].stands_for else None
         self.programs = classes if self._quotient else self.every_rank
-        self.shards = distinct_holders(classes) if self._quotient else None
+        self.symbolic = self._quotient.programs if self._quotient else self.programs  # with symbols for coordinates
+        self.shards = distinct_holders(classes, self.symbolic) if self._quotient else None
         count = format_count(len(classes), "class", "es")
         is_noted = self._quotient and (by_class or given[0].world > SMALL_WORLD)
         self.notes = (f"the {given[0].world} ranks fall into {count}",) if is_noted else ()

@@ -86,7 +86,7 @@ class Quotient:
             if op.kind is ops.wait:
                 return op
             if op.kind.communicates:
-                shapes = tuple([value.shape for value in op.operands + op.results])
+                shapes = None if op.kind.is_collective else tuple([value.shape for value in op.operands + op.results])
                 key = (op.kind, op.attrs, shapes, program.rank)
                 if key not in self._made:
                     self._made[key] = self._attrs(op, rank_of(program))

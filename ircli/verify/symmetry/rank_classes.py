@@ -18,13 +18,14 @@ from ircli.ir.rank_classes import (
     first_ranks,
     guess_axes,
     make_class,
+    port_key,
     rank_at,
     shifts_between,
 )
 from ircli.ir.rewriting.calls import CALL, FUNCTION
 from ircli.ir.signatures import signature_of
 from ircli.ir.well_formed import check_ports
-from ircli.verify.symmetry.affine import coordinate, names_in, substitute
+from ircli.verify.symmetry.affine import names_in, substitute
 from ircli.verify.verdict import Finding
 
 
@@ -93,26 +94,43 @@ def ill_formed_members(classes: Sequence[Program], every: bool) -> Iterator[Find
 
 
 def _without_repeats(first: Program) -> Program:
-    """Keeps of the ops that can differ between members one for each signature and shift. It is no longer a program.
+    """Keeps of the ops and ports that can differ between members one of each kind and shift. It is no longer a program.
 
-    Ops without results all stay, since their shifts go by their count.
+    Those whose shifts go by their count all stay. So do all ports if one's global shape shifts, which others must have.
     """
     seen: set[Hashable] = set()
+    dropped: set[str] = set()
+
+    def is_new(kind: Hashable, key: str) -> bool:
+        shifted = kind, *[tuple(axis.shifts[key].items()) if key in axis.shifts else () for axis in first.stands_for]
+        if shifted in seen:
+            dropped.add(key)
+            return False
+        seen.add(shifted)
+        return True
+
+    def can_differ(op: Op) -> bool:
+        return op.kind.communicates or op.results[0].name in keys
 
     def sample(ops: Sequence[Op]) -> Iterator[Op]:
         for op in ops:
             if op.kind.name == FUNCTION:
                 yield op.replace(regions=[body._replace(ops=tuple(sample(body.ops))) for body in op.regions])
-            elif op.regions or not op.results:
+            elif op.regions or not op.results or (can_differ(op) and is_new(signature_of(op), op.results[0].name)):
                 yield op
-            elif op.kind.communicates or op.results[0].name in shifted:
-                shifts = (axis.shifts.get(op.results[0].name, {}).items() for axis in first.stands_for)
-                if (key := (signature_of(op), *map(tuple, shifts))) not in seen:
-                    seen.add(key)
-                    yield op
 
-    shifted = {key for axis in first.stands_for for key in axis.shifts}
-    return first.replace(ops=tuple(sample(first.ops)))
+    keys = {key for axis in first.stands_for for key in axis.shifts}
+    ops, inputs, outputs = tuple(sample(first.ops)), first.inputs, first.outputs
+    if not any("shape" in shifts for axis in first.stands_for for shifts in axis.shifts.values()):
+        names = Counter([output.name for output in outputs])
+        inputs = tuple([each for each in inputs if is_new((each.value.type, each.shard), port_key(each))])
+        outputs = tuple(
+            each
+            for each in outputs
+            if each.shard and (names[each.name] > 1 or is_new((each.value.type, each.shard), port_key(each)))
+        )
+    axes = [a._replace(shifts={key: a.shifts[key] for key in a.shifts.keys() - dropped}) for a in first.stands_for]
+    return first.replace(inputs=inputs, ops=ops, outputs=outputs, stands_for=tuple(axes))
 
 
 def _checked_member(first: Program, steps: Sequence[int]) -> Program:
@@ -127,12 +145,14 @@ def _checked_member(first: Program, steps: Sequence[int]) -> Program:
     return program
 
 
-def distinct_holders(classes: Sequence[Program]) -> dict[Result, list[Holder]]:
-    """The different shards in which results are held. Of results that are sharded alike, only the first is listed."""
+def distinct_holders(classes: Sequence[Program], symbolic: Sequence[Program]) -> dict[Result, list[Holder]]:
+    """The different shards in which results are held. Of results that are sharded alike, only the first is listed.
+
+    `symbolic` has each class with symbols for its coordinates.
+    """
     held: dict[Result, list[tuple[Program, Holder]]] = {}
-    for each in classes:
-        ports = each.replace(inputs=(), ops=())
-        for output in class_member(ports, [coordinate(axis.name, axis.size) for axis in each.stands_for]).outputs:
+    for each, member in zip(classes, symbolic):
+        for output in member.outputs:
             held.setdefault(Result(output.name, output.update), []).append((each, Holder(rank_of(each), output)))
     seen: Counter[object] = Counter()
     holders = {}
