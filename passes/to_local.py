@@ -64,10 +64,12 @@ from ircli.sharding.propagation.strategies import linear_groups, settle
 from ircli.sharding.reshard.halo import halo_axes
 from ircli.support.errors import InputError, Location
 
-from ._lib.localize import COLLECTIVES, LocalSteps
+from ._lib.localize import COLLECTIVES, LocalSteps, find_single_op
 from ._lib.manual import IndexFolder, lower_manual
 from ._lib.preconditions import closed_layout, no_effect_error
 from ._lib.routing import LocalRouting
+
+_OF_ROWS = (mesh_rows, mesh_join_rows, mesh_dropout)
 
 
 class ToLocal(RankPass):
@@ -109,11 +111,16 @@ def _require_plan_carried_out(program: Program) -> None:
 
 
 class _Local(NamedTuple):
-    """What an op becomes on one rank's shards."""
+    """The one op that an op becomes on a rank's shards. It reads so many of the `operands`: a `recv` reads none.
+
+    It `is_uniform` if it is the same on all ranks whose shards have the same shapes.
+    """
 
     kind: OpDef
     attrs: Attrs
+    operands: int
     types: Sequence[Type]
+    is_uniform: bool = False
 
 
 class _Localizer(Rewriter):
@@ -124,14 +131,16 @@ class _Localizer(Rewriter):
         self.rank = rank
         self.steps = LocalSteps(self.builder, rank)
         self.routing = LocalRouting(self.steps)
-        self.on_own_shards: dict[tuple[int, bool], _Local] = {}  # by signature, and whether in a function
+        self.on_own_shards: dict[int, _Local | None] = {}  # by signature, which is negated within a function
         self.indices: set[Value] = set()
         self.in_function = False
         self.types: dict[Type, Type] = {}
         self.local_ops: dict[Op, Op] = {}
-        self.unshared: set[Value] = set()
+        self.unshared: set[Value] = set()  # results for which some rank has made its own values
         if other and other.program.ops is program.ops and other.has_shapes_of(rank):
-            self.types, self.local_ops, self.replaced = other.types, other.local_ops, other.replaced
+            self.types, self.local_ops = other.types, other.local_ops
+            self.replaced, self.unshared = other.replaced, other.unshared
+            self.on_own_shards = {key: each for key, each in other.on_own_shards.items() if each and each.is_uniform}
 
     def has_shapes_of(self, rank: int) -> bool:
         meshes = {tensor.layout.mesh for type_ in self.types for tensor in type_.tensors if tensor.layout}
@@ -141,7 +150,7 @@ class _Localizer(Rewriter):
     def run(self) -> Program:
         program, rank = self.program, self.rank
         inputs = tuple(
-            entry._replace(value=self.localize(entry.value, entry.location), shard=port_shard(entry, rank))
+            entry.with_shard(self.localize(entry.value, entry.location), port_shard(entry, rank))
             for entry in program.inputs
         )
         self.visit_all(program.ops)
@@ -158,13 +167,16 @@ class _Localizer(Rewriter):
         local = program.replace(inputs=inputs, ops=tuple(self.builder.ops), outputs=outputs, **changes)
         return IndexFolder(local, self.indices).run() if self.indices else local
 
-    def localize(self, value: Value, location: Location | None) -> Value:
+    def type_of(self, value: Value, location: Location | None) -> Type:
         if value.type not in self.types:
             if self.rank not in closed_layout(value, location).mesh:
                 message = f"rank {self.rank} does not hold {value.name}"
                 raise InputError(message, location, "run `remove-other-rank-ops` first")
             self.types[value.type] = _local_type(value.type, self.rank)
-        return self.replaced.get(value) or self.retype(value, self.types[value.type])
+        return self.types[value.type]
+
+    def localize(self, value: Value, location: Location | None) -> Value:
+        return self.replaced.get(value) or self.retype(value, self.type_of(value, location))
 
     def localize_all(self, values: Sequence[Value], location: Location | None) -> tuple[Value, ...]:
         return tuple([self.replaced.get(value) or self.localize(value, location) for value in values])
@@ -175,48 +187,62 @@ class _Localizer(Rewriter):
 
     def visit_all(self, ops: Iterable[Op]) -> None:
         """Unlike in other passes, an op is looked at with its old operands, which have the layouts."""
-        replaced, local_ops = self.replaced, self.local_ops
+        replaced, local_ops, on_own_shards, unshared = self.replaced, self.local_ops, self.on_own_shards, self.unshared
+        sign = -1 if self.in_function else 1
         for op in ops:
-            if op.kind is call or op.kind is function:  # no two have one signature
-                self.lower(op, tuple(map(replaced.get, op.operands, op.operands)))
+            local = None
+            if op.kind is not call and not op.regions:  # no two of these have one signature
+                if (key := sign * (op.signature or signature_of(op))) not in on_own_shards:
+                    on_own_shards[key] = self.find_local(op)
+                local = on_own_shards[key]
+            if local is None:
+                self.lower(op)
                 continue
-            key = op.signature or signature_of(op), self.in_function
-            if key not in self.on_own_shards and (found := self.find_local(op)):
-                self.on_own_shards[key] = found
-            if (local := self.on_own_shards.get(key)) is None:
-                self.lower(op, tuple(map(replaced.get, op.operands, op.operands)))
-                continue
+            kind, attrs, count, types, _ = local
             made = local_ops.get(op)
-            if made is None or made.attrs is not local.attrs or not self.unshared.isdisjoint(op.operands):
-                operands = tuple(map(replaced.get, op.operands, op.operands))
-                results = made.results if made else tuple(map(self.retype, op.results, local.types))
-                made = local_ops[op] = Op(local.kind, operands, results, local.attrs, op.origin)
+            if not made or made.attrs is not attrs or made.kind is not kind or not unshared.isdisjoint(op.operands):
+                operands = tuple(map(replaced.get, op.operands[:count], op.operands))
+                results = made.results if made else tuple(map(self.retype, op.results, types))
+                made = local_ops[op] = Op(kind, operands, results, attrs, op.origin)
             self.builder.ops.append(made)
 
     def find_local(self, op: Op) -> _Local | None:
         """None unless the op becomes one op, whose results have the same names."""
         if op.kind in COLLECTIVES:
             kind, attrs = self.steps.find_collective(op)
-            return _Local(kind, attrs, [self.localize(value, op.location).type for value in op.results])
-        is_step = op.kind.is_reshard and op.kind is not reshard
-        if is_step or op.regions or op.kind is remote or halo_axes(op) or op.kind in (*MANUAL, *PLAIN, *TRAVEL):
+            made: Op | None = Op(kind, op.operands, op.results, attrs, op.origin)
+        elif op.kind.is_reshard and op.kind is not reshard:
+            made = find_single_op(op, self.rank)
+        elif op.kind is remote or halo_axes(op) or op.kind in (*MANUAL, *PLAIN, *TRAVEL):
+            made = None
+        else:
+            made = self.on_shards(op, op.operands)
+        if made is None:
             return None
-        made = self.on_shards(op, op.operands)
-        return _Local(made.kind, made.attrs, [value.type for value in made.results])
+        types = [self.type_of(value, op.location) for value in op.results] if made.results else []
+        is_uniform = not (op.kind.is_reshard or op.kind.local_rule or op.kind in _OF_ROWS)
+        return _Local(made.kind, made.attrs, len(made.operands), types, is_uniform)
 
-    def lower(self, op: Op, operands: tuple[Value, ...]) -> None:
+    def lower(self, op: Op) -> None:
         if op.kind is function:
             self.in_function = True
             self.keep(op)
             self.in_function = False
         elif op.kind is call:
-            self.keep(Op(call, operands, self.localize_all(op.results, op.location), op.attrs, op.origin))
+            if op not in self.local_ops or not self.unshared.isdisjoint(op.operands):
+                results = self.localize_all(op.results, op.location)
+                self.local_ops[op] = Op(call, self.operands_of(op), results, op.attrs, op.origin)
+            self.keep(self.local_ops[op])
         elif op.regions:
-            self.keep(self.on_shards(op, operands))
+            self.keep(self.on_shards(op, self.operands_of(op)))
         elif op.kind is not remote:
-            self.replace(op.results, self.lower_to_several(op, operands))
+            self.replace(op.results, self.lower_to_several(op, self.operands_of(op)))
+            self.local_ops.pop(op, None)
             self.unshared.update(op.results)
             self.indices.update(map(self.current, op.results) if op.kind is axis_index else ())
+
+    def operands_of(self, op: Op) -> tuple[Value, ...]:
+        return tuple(map(self.replaced.get, op.operands, op.operands))
 
     def lower_to_several(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
         self.stand_at(op)
@@ -237,7 +263,7 @@ class _Localizer(Rewriter):
             message = f"the reshard {op.results[0].name} is not lowered"
             raise InputError(message, op.location, "run `lower-reshards` first")
         results = self.localize_all(op.results, op.location)
-        if op.kind in (mesh_rows, mesh_join_rows, mesh_dropout):
+        if op.kind in _OF_ROWS:
             return _for_one_block(op, results, self.rank).replace(operands=operands)
         attrs = op.attrs
         if not op.regions:
@@ -247,9 +273,9 @@ class _Localizer(Rewriter):
         return Op(identity if op.kind is reshard else op.kind, operands, results, attrs, op.origin, op.regions)
 
     def check_layouts(self, op: Op) -> None:
-        if self.in_function and any(map(_shards_one_row, op.operands + op.results)):
-            return  # factor rules pass over a dimension of size 1; the layouts were chosen for the full batch
         if (index := _find_misplaced(op)) is not None:
+            if self.in_function and any(map(_shards_one_row, op.operands + op.results)):
+                return  # factor rules pass over a dimension of size 1; the layouts were chosen for the full batch
             value = (op.operands + op.results)[index]
             message = f"{op.kind.name} cannot run on shards with {value.name} as {value.type}"
             raise InputError(message, op.location, "run `partition` and `lower-reshards` first")

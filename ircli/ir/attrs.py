@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from operator import is_
 from typing import Any, NamedTuple
 
 from ircli.ir import dtypes
@@ -33,7 +34,9 @@ class Attrs(dict[str, Any]):
         """Python takes 1, 1.0 and True for equal, and 0.0 and -0.0. A cache of attributes must not."""
         if type(other) is not Attrs:
             return super().__eq__(other)
-        return self is other or (dict.__eq__(self, other) and self._as_text() == other._as_text())
+        if not dict.__eq__(self, other):
+            return False
+        return all(map(is_, self.values(), map(other.get, self))) or self._as_text() == other._as_text()
 
     def _as_text(self) -> str:
         if not hasattr(self, "_text"):

@@ -153,7 +153,7 @@ class Mesh:
         """The ranks that differ from `rank` only along `axes`, in the order of those axes."""
         position = self.positions[rank]
         first = position - sum(axis.coordinate(position) * axis.stride for axis in axes)
-        return tuple(self.grid[member] for member in positions_along(first, axes))
+        return _group(self.root, first, tuple(axes))
 
     def index(self, axes: Iterable[Axis], rank: int) -> int:
         """The place of `rank` in its `group`."""
@@ -184,6 +184,12 @@ def positions_along(first: int, axes: Iterable[Axis]) -> list[int]:
     for axis in axes:
         positions = [position + step * axis.stride for position in positions for step in range(axis.size)]
     return positions
+
+
+@cache
+def _group(root: Mesh, first: int, axes: tuple[Axis, ...]) -> tuple[int, ...]:
+    """All members get one tuple, which is quick to compare."""
+    return tuple([root.grid[position] for position in positions_along(first, axes)])
 
 
 _intern_mesh = cache(Mesh)

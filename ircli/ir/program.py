@@ -73,6 +73,9 @@ class Input(NamedTuple):
     def with_value(self, value: Value) -> Input:
         return self if value is self.value else Input(self.name, value, *self[2:])
 
+    def with_shard(self, value: Value, shard: Shard) -> Input:
+        return Input(self.name, value, *self[2:-2], shard, self.location)
+
     @property
     def is_trained(self) -> bool:
         return self.param and not self.stop_gradient and is_float(self.value.dtype)

@@ -171,6 +171,19 @@ class LocalSteps:
         return self.builder.emit(collectives.exchange, shards if sends else [], attrs, types=types)
 
 
+def find_single_op(op: Op, rank: int) -> Op | None:
+    """What a step that is no collective becomes, if that is one op which reads nothing but the rank's shard."""
+    if op.kind is structure.mesh_wait:
+        return None
+    steps, source = LocalSteps(Builder(rank=rank), rank), op.operands[0].tensor
+    is_held = source.layout is None or rank in source.layout.mesh
+    shard = Value("shard", source.reshaped(extent(local_shard(source, rank).box)) if is_held else source)
+    steps.builder.origin = op.origin
+    steps.lower(op, [shard])
+    ops = steps.builder.ops
+    return ops[0] if len(ops) == 1 and ops[0].operands in ((), (shard,)) else None
+
+
 def _box_of(strip: Strip, shards: Sequence[Value], axis: int) -> Box:
     return with_span(full_box(shards[0].shape), axis, (strip.start, strip.stop))
 
