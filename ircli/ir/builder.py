@@ -95,23 +95,26 @@ class Builder:
         declared = None if types is None else tuple(types)
         key = kind, written or None, declared, self.mesh, self.rank, *[value.type for value in operands]
         if regions:  # the key does not hold them
-            found = self._infer(kind, operands, attrs, declared, regions)
-        elif key in self._inferred:
-            found = self._inferred[key]
+            bound, types = self._infer(kind, operands, attrs, declared, regions)
+        elif found := self._inferred.get(key):
+            bound, types = found
         else:
-            found = self._inferred[key] = self._infer(kind, operands, attrs, declared, regions)
-        bound, types = found
+            bound, types = self._inferred[key] = self._infer(kind, operands, attrs, declared, regions)
         if kind.variadic_results and declared is None and not regions and names and len(names) == 1 != len(types):
             types = [VectorType(tuple(type_.tensors[0] for type_ in types))]
         if names is None:
-            results = tuple([Value(self.names.fresh(self.stem), type_) for type_ in types])
+            results = tuple(map(self.value, types))
         elif len(names) == len(types):
             results = tuple(map(Value, names, types))
         else:
             message = f"{kind.name} has {format_count(len(types), 'result')} here, not {len(names)}"
             raise IllFormed(message, self.origin.place, "give one name per result")
-        self.ops.append(Op(kind, tuple(operands), results, bound, self.origin, regions, needs))
+        self.append(Op(kind, tuple(operands), results, bound, self.origin, regions, needs))
         return results
+
+    def append(self, op: Op) -> None:
+        """Takes each op that `emit` has made."""
+        self.ops.append(op)
 
     def _infer(
         self,
@@ -136,12 +139,11 @@ class Builder:
         return Sym(self, operand if isinstance(operand, Value) else Literal(operand))
 
     def call(self, kind: OpDef, *operands: Operand, **attrs: Any) -> Sym:
-        (result,) = self.call_many(kind, *operands, **attrs)
-        return result
+        (result,) = self.emit(kind, values_of(operands), attrs)
+        return Sym(self, result)
 
     def call_many(self, kind: OpDef, *operands: Operand, **attrs: Any) -> list[Sym]:
-        values = [x.value if isinstance(x, Sym) else Literal(x) for x in operands]
-        return [Sym(self, value) for value in self.emit(kind, values, attrs)]
+        return [Sym(self, value) for value in self.emit(kind, values_of(operands), attrs)]
 
     @contextmanager
     def region(self) -> Iterator[list[Op]]:
@@ -165,6 +167,10 @@ class Builder:
             message = f"the decomposition of {kind} gave a {type(built).__name__}"
             raise wrong_result(kind.expansion, message, "return the tensor that it builds, or a list of them")
         return [result.value for result in results]
+
+
+def values_of(operands: Iterable[Operand]) -> list[Value]:
+    return [x.value if isinstance(x, Sym) else Literal(x) for x in operands]
 
 
 @cache

@@ -14,6 +14,7 @@ from ircli.support.plugin_faults import PluginFault, check_parameters
 from ircli.support.plugins import calling_plugin, load_installed
 
 if TYPE_CHECKING:
+    from ircli.ir.builder import Builder
     from ircli.ir.sym import Operand, Sym
 
 Hook = Callable[..., Any]
@@ -236,15 +237,17 @@ class OpDef:
 
     def __call__(self, *operands: Operand, **attrs: Any) -> Sym:
         """Builds the op where its operands were built, and returns its one result."""
-        (result,) = self.call(operands, **attrs)
-        return result
+        return self._find_builder(operands).call(self, *operands, **attrs)
 
     def call(self, operands: Sequence[Operand], **attrs: Any) -> list[Sym]:
+        return self._find_builder(operands).call_many(self, *operands, **attrs)
+
+    def _find_builder(self, operands: Sequence[Operand]) -> Builder:
         if self.gives_way:  # its name must be settled before a program has it
             load_installed()
         for x in operands:
             if not isinstance(x, (int, float)):
-                return x.builder.call_many(self, *operands, **attrs)
+                return x.builder
         raise IllFormed(f"{self} is given only numbers, so nothing says where to build it")
 
     def __repr__(self) -> str:

@@ -206,7 +206,9 @@ class _Scope:
             raise
         translator = self.reader.translator
         arguments = {entry["name"]: self.decode(entry["arg"]) for entry in node["inputs"]}
-        with translator.mode(gradient=_gradient(node["metadata"])):
+        if (gradient := _gradient(node["metadata"])) is None:
+            return translator.call(target, arguments, self.metas(outputs))
+        with translator.mode(gradient=gradient):
             return translator.call(target, arguments, self.metas(outputs))
 
     def metas(self, outputs: Sequence[tuple[str, str | None]]) -> list[Meta | None]:

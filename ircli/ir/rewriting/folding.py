@@ -98,11 +98,10 @@ class RecordingBuilder(Builder):
         super().__init__(rank=rank)
         self.producers: dict[Value, Op] = {}
 
-    def emit(self, kind: OpDef, operands: Sequence[Value], *args: Any, **kwargs: Any) -> tuple[Value, ...]:
-        results = super().emit(kind, operands, *args, **kwargs)
-        for value in results:
-            self.producers[value] = self.ops[-1]
-        return results
+    def append(self, op: Op) -> None:
+        self.ops.append(op)
+        for value in op.results:
+            self.producers[value] = op
 
     def find_producer(self, value: Value, kind: OpDef) -> Op | None:
         """The op that produced the value, if it is of this kind."""

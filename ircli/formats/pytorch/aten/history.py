@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import count
-from typing import Any
 
 from ircli.ir import Op, OpDef, Sym, Value, dtypes
 from ircli.ir.rewriting.folding import RecordingBuilder
@@ -20,11 +18,10 @@ class Recorder(RecordingBuilder):
         self.tracked: set[Value] = set()
         self.seeds = count()
 
-    def emit(self, kind: OpDef, operands: Sequence[Value], *args: Any, **kwargs: Any) -> tuple[Value, ...]:
-        results = super().emit(kind, operands, *args, **kwargs)
-        if kind is not stop_gradient and not self.tracked.isdisjoint(self.ops[-1].reads()):
-            self.tracked.update([value for value in results if dtypes.is_float(value.dtype)])
-        return results
+    def append(self, op: Op) -> None:
+        super().append(op)
+        if op.kind is not stop_gradient and not self.tracked.isdisjoint(op.reads()):
+            self.tracked.update([value for value in op.results if dtypes.is_float(value.dtype)])
 
 
 def recorder(x: Sym) -> Recorder:
