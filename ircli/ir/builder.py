@@ -53,6 +53,14 @@ class Names:
         made.add(name)
         return name
 
+    def fresh_all(self, wanted: Sequence[str]) -> Sequence[str]:
+        names = set(wanted)
+        are_free = not self._unread and self._made.isdisjoint(names) and self._given.isdisjoint(names)
+        if not are_free or len(names) < len(wanted):
+            return list(map(self.fresh, wanted))
+        self._made |= names
+        return wanted
+
 
 class Builder:
     """Appends checked ops to `ops`.
@@ -139,11 +147,12 @@ class Builder:
         return Sym(self, operand if isinstance(operand, Value) else Literal(operand))
 
     def call(self, kind: OpDef, *operands: Operand, **attrs: Any) -> Sym:
-        (result,) = self.emit(kind, values_of(operands), attrs)
-        return Sym(self, result)
+        (result,) = self.call_many(kind, *operands, **attrs)
+        return result
 
     def call_many(self, kind: OpDef, *operands: Operand, **attrs: Any) -> list[Sym]:
-        return [Sym(self, value) for value in self.emit(kind, values_of(operands), attrs)]
+        values = [x.value if isinstance(x, Sym) else Literal(x) for x in operands]
+        return [Sym(self, value) for value in self.emit(kind, values, attrs)]
 
     @contextmanager
     def region(self) -> Iterator[list[Op]]:
@@ -167,10 +176,6 @@ class Builder:
             message = f"the decomposition of {kind} gave a {type(built).__name__}"
             raise wrong_result(kind.expansion, message, "return the tensor that it builds, or a list of them")
         return [result.value for result in results]
-
-
-def values_of(operands: Iterable[Operand]) -> list[Value]:
-    return [x.value if isinstance(x, Sym) else Literal(x) for x in operands]
 
 
 @cache

@@ -237,7 +237,8 @@ class OpDef:
 
     def __call__(self, *operands: Operand, **attrs: Any) -> Sym:
         """Builds the op where its operands were built, and returns its one result."""
-        return self._find_builder(operands).call(self, *operands, **attrs)
+        (result,) = self._find_builder(operands).call_many(self, *operands, **attrs)
+        return result
 
     def call(self, operands: Sequence[Operand], **attrs: Any) -> list[Sym]:
         return self._find_builder(operands).call_many(self, *operands, **attrs)

@@ -128,6 +128,9 @@ def _apply_shift(value: Any, shift: Any, count: Any) -> Any:
         if not isinstance(shift, int):
             raise IllFormed(f"the shift {shift} does not fit the number {value}")
         return value + shift * count
+    if isinstance(shift, int) and set(map(type, value)) == {int} and type(value) is tuple:  # a group may have thousands
+        distance = shift * count
+        return tuple([part + distance for part in value])
     shifts = [shift] * len(value) if isinstance(shift, int) else shift
     if len(shifts) != len(value):
         raise IllFormed(f"the shift {shift} does not fit {value}")
@@ -211,7 +214,9 @@ _find_attrs_shifts = lru_cache(maxsize=4096)(_find_shifts)
 
 
 @lru_cache(maxsize=4096)
-def _find_shard_shifts(ours: Shard, theirs: Shard) -> dict[str, Any]:
+def _find_shard_shifts(ours: Shard | None, theirs: Shard | None) -> dict[str, Any]:
+    if not ours or not theirs or ours.shape != theirs.shape:
+        raise RanksDiffer
     return _find_shifts(ours._asdict(), theirs._asdict())
 
 
@@ -237,9 +242,9 @@ def shifts_between(first: Program, second: Program) -> Shifts:
             raise RanksDiffer(theirs[-1].location if theirs else None)
 
     def compare_ports(a: Any, b: Any) -> None:
-        if _port_outline(a) != _port_outline(b) or not (a.value is b.value or _are_alike([a.value], [b.value])):
+        if a.name != b.name or a[2:-2] != b[2:-2] or not (a.value is b.value or _are_alike([a.value], [b.value])):
             raise RanksDiffer
-        if a.shard:
+        if a.shard or b.shard:
             note(port_key(a, seen), _find_shard_shifts(a.shard, b.shard))
 
     def compare_ops(a: Op, b: Op) -> None:
@@ -267,8 +272,3 @@ def _are_alike(ours: Sequence[Value], theirs: Sequence[Value]) -> bool:
         if a.name != b.name or a.type is not b.type or type(a) is not type(b):
             return False
     return len(ours) == len(theirs)
-
-
-def _port_outline(port: Input | Output) -> object:
-    """All but the value, the shard's place, and the line in the file."""
-    return port.name, port[2:-2], port.shard and port.shard.shape

@@ -46,6 +46,11 @@ def collective(name: str, operands: str, doc: str, movement: Movement, **attrs: 
     return kind
 
 
+def meets_nobody(op: Op) -> bool:
+    """Whether the op is a collective of one member. So is one within a class, where classes are followed as ranks."""
+    return op.kind.is_collective and len(op.attrs["group"]) == 1
+
+
 def is_asynchronous(op: Op) -> bool:
     return op.kind.communicates and op.attrs.get("use_calc_stream") is False
 

@@ -16,8 +16,8 @@ from ircli.comm.faults import describe_context
 from ircli.comm.matching import Message, Network, Run
 from ircli.comm.posted import PostedOp
 from ircli.comm.world import rank_of, world_faults
-from ircli.ir import Op, Program, Value
-from ircli.ops.collectives import is_asynchronous, misuse, wait
+from ircli.ir import Attrs, Op, Program, Value
+from ircli.ops.collectives import is_asynchronous, meets_nobody, misuse, wait
 from ircli.ops.scheduling import call, function
 from ircli.support.errors import Location, RankFault
 from ircli.support.text import name_ranks
@@ -67,6 +67,7 @@ def _fixed_order(program: Program) -> list[Op] | None:
     """
     is_in_order = any(op.kind is function for op in program.ops) and _waits_before_reading(program)
     functions: dict[str, list[Op]] = {}
+    alone: dict[Attrs, Op] = {}  # a collective that meets nobody goes the same way each time, so the first will do
 
     def collect(ops: Sequence[Op]) -> list[Op] | None:
         order: list[Op] = []
@@ -74,10 +75,11 @@ def _fixed_order(program: Program) -> list[Op] | None:
             if op.kind.communicates:
                 if not is_in_order and (op.kind is wait or is_asynchronous(op)):
                     return None
-                order += [] if op.kind is wait else [op]
+                if op.kind is not wait and not (meets_nobody(op) and alone.setdefault(op.attrs, op) is not op):
+                    order.append(op)
             elif op.kind is call:
                 order += (inside := functions[op.attrs["function"]])
-                functions[op.attrs["function"]] = [each for each in inside if not _meets_nobody(each)]
+                functions[op.attrs["function"]] = [each for each in inside if not meets_nobody(each)]
             elif op.kind is function:
                 if (body := collect(op.regions[0].ops)) is None:
                     return None
@@ -93,11 +95,6 @@ def _waits_before_reading(program: Program) -> bool:
     with suppress(RankFault):
         return waits_between_calls(program.ops) and bool(body_of(program, keep_calls=True))
     return False
-
-
-def _meets_nobody(op: Op) -> bool:
-    """So is a collective within a class. It goes the same way in every call, so only the first has it."""
-    return op.kind.is_collective and len(op.attrs["group"]) == 1
 
 
 class _Nothing:

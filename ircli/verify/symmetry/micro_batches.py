@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from ircli.comm.async_ops import waits_between_calls
@@ -16,7 +17,7 @@ from ircli.comm.matching import Message, Network, Run
 from ircli.comm.posted import PostedOp
 from ircli.comm.world import rank_of
 from ircli.ir import Attrs, Block, Op, Program, Value, walk
-from ircli.ops.collectives import all_reduce, exchange, is_asynchronous, recv, send, wait
+from ircli.ops.collectives import all_reduce, exchange, is_asynchronous, meets_nobody, recv, send, wait
 from ircli.ops.creation import full
 from ircli.ops.elementwise import add
 from ircli.ops.scheduling import call, function
@@ -53,7 +54,8 @@ class _Schedule:
         self.program, self.count = program, count
         self.bodies: dict[str, Block] = {op.attrs["name"]: op.regions[0] for op in program.ops if op.kind is function}
         self.producers = {value: (op, index) for op in program.ops for index, value in enumerate(op.results)}
-        self.reads = Counter([value for op in program.ops for value in op.reads()])
+        self.reads_of = {op: op.reads() for op in program.ops}
+        self.reads = Counter(chain.from_iterable(self.reads_of.values()))
         self.reads.update(output.value for output in program.outputs)
         self._accumulators = {name: _find_accumulators(body) for name, body in self.bodies.items()}
         self._sum_places = {name: set(places.values()) for name, places in self._accumulators.items()}
@@ -132,11 +134,10 @@ class _Schedule:
         return producer is not None and producer.kind is full and producer.attrs["value"] == 0
 
     def _check_what_leaves(self) -> None:
-        totals = set(self.sums.values())
-        outside = [value for op in self.program.ops if op not in self.batch_of for value in op.reads()]
-        for value in (*outside, *(output.value for output in self.program.outputs)):
-            if value not in totals and self.producers.get(value, (None,))[0] in self.batch_of:
-                raise NotUniform
+        outside = [reads for op, reads in self.reads_of.items() if op not in self.batch_of]
+        leaving = {output.value for output in self.program.outputs}.union(*outside).difference(self.sums.values())
+        if not all(leaving.isdisjoint(op.results) for op in self.batch_of):
+            raise NotUniform
 
     def communication(self) -> Iterator[tuple[Op, Part]]:
         """Without what a class does among its own members, who are all at the same op."""
@@ -187,8 +188,7 @@ def _find_accumulators(body: Block) -> dict[int, int]:
 
 
 def _leaves_class(op: Op) -> bool:
-    is_within = op.kind is wait or (op.kind.is_collective and len(op.attrs["group"]) == 1)
-    return op.kind.communicates and not is_within
+    return op.kind.communicates and op.kind is not wait and not meets_nobody(op)
 
 
 class _Meetings:

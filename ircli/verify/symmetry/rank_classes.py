@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import product
 from math import prod
+from operator import itemgetter
 
 from ircli.comm.world import rank_of, unknown_rank_faults
-from ircli.ir import ClassAxis, IllFormed, IndexMap, Op, Program, walk
+from ircli.ir import Box, ClassAxis, IllFormed, IndexMap, Op, Program, walk
+from ircli.ir.boxes import Span
 from ircli.ir.builder import infer
 from ircli.ir.ports import Holder, Result
 from ircli.ir.rank_classes import (
@@ -25,7 +27,7 @@ from ircli.ir.rank_classes import (
 from ircli.ir.rewriting.calls import CALL, FUNCTION
 from ircli.ir.signatures import signature_of
 from ircli.ir.well_formed import check_ports
-from ircli.verify.symmetry.affine import names_in, substitute
+from ircli.verify.symmetry.affine import Affine, Variable, names_in, substitute
 from ircli.verify.verdict import Finding
 
 
@@ -166,9 +168,30 @@ def distinct_holders(classes: Sequence[Program], symbolic: Sequence[Program]) ->
 def _members(program: Program, holder: Holder) -> Iterator[Holder]:
     shard = holder.output.shard
     assert shard is not None
+    if not shard.elements and (box := _tiled_box(shard.box)):
+        yield holder._replace(output=holder.output._replace(shard=shard._replace(box=box)))
+        return
     moving = names_in((shard.box, shard.elements))
     for steps in product(*(range(axis.size if axis.name in moving else 1) for axis in program.stands_for)):
         where = {axis.name: count for axis, count in zip(program.stands_for, steps)}
         elements = shard.elements and IndexMap(*substitute(shard.elements, where))
         own = shard._replace(box=substitute(shard.box, where), elements=elements)
         yield Holder(rank_at(program, steps), holder.output._replace(shard=own))
+
+
+def _tiled_box(box: Box) -> Box | None:
+    """The box that those of all members fill, if they lie side by side. It then stands for them, however many."""
+    spans: list[Span] = []
+    used: set[Variable] = set()
+    for start, stop in box:
+        length = stop - start
+        if type(length) is not int or length <= 0:
+            return None
+        first = start if isinstance(start, Affine) else Affine(start, ())
+        for variable, slope in sorted(first.slopes, key=itemgetter(1)):
+            if slope != length or variable in used:
+                return None
+            used.add(variable)
+            length *= variable[1]
+        spans.append((first.base, first.base + length))
+    return tuple(spans)

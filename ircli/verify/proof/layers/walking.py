@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Hashable, Iterable, Sequence
+from functools import cache
 
 from ircli.analysis.repetition import LayerOps
 from ircli.comm.async_ops import body_of
 from ircli.comm.matching import Message, Network, Run
 from ircli.comm.posted import PostedOp
 from ircli.comm.world import rank_of
-from ircli.ir import Block, Literal, Op, Program, TensorType, Value
+from ircli.ir import Attrs, Block, Literal, Op, Program, TensorType, Value
 from ircli.ir.ports import Result
 from ircli.ir.signatures import signature_of
+from ircli.ops.collectives import meets_nobody
 from ircli.ops.scheduling import call, function
 from ircli.support.progress import advance_progress, report_progress
 from ircli.verify.proof.canonical.equalities import Equalities
@@ -79,12 +81,26 @@ class _Walker:
                 self.functions[op.attrs["name"]] = op.regions[0]
             elif op.regions:
                 raise NotByLayer
-            elif op.kind.communicates:
-                pattern, reads = op.attrs.get(PATTERN), [(x, self.layers.get(x)) for x in op.operands]
-                sent = [Payload(_require(self.read(value, layer)), (), pattern, layer) for value, layer in reads]
-                self.receive(op, (yield op, sent))
-            else:
+            elif not op.kind.communicates:
                 self.compute(op)
+            elif type(op) is Op and meets_nobody(op) and len(op.operands) == len(op.results):
+                yield from self.communicate_alone(op)
+            else:
+                yield from self.communicate(op)
+
+    def communicate(self, op: Op) -> _Walk:
+        pattern, reads = op.attrs.get(PATTERN), [(x, self.layers.get(x)) for x in op.operands]
+        sent = [Payload(_require(self.read(value, layer)), (), pattern, layer) for value, layer in reads]
+        self.receive(op, (yield op, sent))
+
+    def communicate_alone(self, op: Op) -> _Walk:
+        """The results follow from the rank's own operands, as those of a computation do."""
+        key = signature_of(op), *map(self.facts.get, op.operands)
+        if key not in self.steps:
+            yield from self.communicate(op)
+            self.steps[key] = [self.facts[value] for value in op.results]
+        for operand, value, known in zip(op.operands, op.results, self.steps[key]):
+            self.facts[value], self.layers[value] = known, self.layers.get(operand)
 
     def pass_on(self, sources: Sequence[Value], targets: Sequence[Value]) -> None:
         if not self.facts.keys() >= set(sources):
@@ -111,10 +127,13 @@ class _Walker:
         """A step that needs a weight is about the layer of its module, if all its operands have facts there."""
         facts, layers = self.facts, self.layers
         layer: LayerOps | None = self.cut.by_module[op.origin.module]
-        if {layers[value] for value in op.operands if value in layers} == {layer}:
-            operands = [*map(facts.get, op.operands)]
+        for value in op.operands:
+            if layers.get(value, layer) is not layer:
+                layer, operands = self.move_operands(op, layer)
+                break
         else:
-            layer, operands = self.move_operands(op, layer)
+            operands = [*map(facts.get, op.operands)]
+            layer = layer if any(operands) else None
         key = op.signature or signature_of(op), *operands
         results = self.steps.get(key)
         if results is None:
@@ -165,9 +184,20 @@ class _Transport(FactTransport):
         return results
 
     def move(self, op: Op, members: Sequence[AbstractValue], types: Sequence[TensorType]) -> Sequence[AbstractValue]:
-        if (key := (op.kind, op.attrs, *members, *types)) not in self._found:
+        if (key := (op.kind, _without_ranks(op.attrs), *members, *types)) not in self._found:
             self._found[key] = super().move(op, members, types)
         return self._found[key]
+
+
+@cache
+def _without_ranks(attrs: Attrs) -> Attrs:
+    """To a collective's facts, a class counts only by its place in the group. So all stages have the same."""
+    if PATTERN not in attrs or attrs[PATTERN].root:
+        return attrs
+    group, pattern = attrs["group"], attrs[PATTERN]
+    members = tuple([(group.index(first), where) for first, where in pattern.members])
+    places = tuple([(group.index(first), place) for first, place in pattern.places])
+    return Attrs(attrs | {"group": len(group), "comm": None, PATTERN: (members, places)})
 
 
 def _common_layer(payloads: Iterable[Payload]) -> LayerOps | None:
