@@ -21,7 +21,10 @@ After:
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import chain
+from typing import Generic, TypeVar
 
 from ircli.ir import Block, Builder, Mesh, Names, Op, Program, Type, Value
 from ircli.ir.rewriting.rewriter import remove_dead_ops
@@ -29,6 +32,9 @@ from ircli.ops.scheduling import call, function
 from ircli.ops.structure import remote, reshard
 from ircli.pipeline import RankPass
 from ircli.support.errors import InputError
+
+T = TypeVar("T")
+_Meshes = frozenset[Mesh | None]
 
 
 class RemoveOtherRankOps(RankPass):
@@ -49,9 +55,9 @@ class RemoveOtherRankOps(RankPass):
     def prune(self, shared: _Shared, rank: int) -> Program:
         program, pruner = shared.program, _Pruner(shared.names, rank)
         pruned = program.replace(
-            inputs=tuple(entry for entry in program.inputs if pruner.holds(entry.value)),
-            ops=pruner.prune(shared.list_candidates(rank)),
-            outputs=tuple(output for output in program.outputs if pruner.holds(output.value)),
+            inputs=tuple(shared.inputs.find(rank)),
+            ops=pruner.prune(shared.ops.find(rank)),
+            outputs=tuple(shared.outputs.find(rank)),
         )
         if pruner.saw_leftovers:
             pruned = remove_dead_ops(pruned, lambda op: op.kind.meshless or op.kind in (reshard, remote))
@@ -63,33 +69,51 @@ class RemoveOtherRankOps(RankPass):
 
 
 class _Shared:
-    """What all ranks need to know of one program. Its ops are sorted by mesh, so that no stage reads them all."""
+    """What all ranks need to know of one program."""
 
     def __init__(self, program: Program) -> None:
         self.program, self.world = program, program.count_ranks()
         self.meshes = [*{layout.mesh for layout in program.layouts()}]
         self.pruned: dict[tuple[bool, ...], Program] = {}
         self.names = frozenset([value.name for value in program.values()])
-        self.by_mesh: defaultdict[Mesh | None, list[int]] = defaultdict(list)  # None for ops that any rank may need
-        for index, op in enumerate(program.ops):
-            for mesh in _meshes_of(op):
-                self.by_mesh[mesh].append(index)
-
-    def list_candidates(self, rank: int) -> list[Op]:
-        found = set().union(*(indices for mesh, indices in self.by_mesh.items() if mesh is None or rank in mesh))
-        return [self.program.ops[index] for index in sorted(found)]
+        self.inputs = _ByMesh(program.inputs, lambda entry: _meshes_of(entry.value.type))
+        self.ops = _ByMesh(program.ops, _meshes_that_may_need)
+        self.outputs = _ByMesh(program.outputs, lambda output: _meshes_of(output.value.type))
 
 
-def _meshes_of(op: Op) -> set[Mesh | None]:
+class _ByMesh(Generic[T]):
+    """Ops or ports, sorted by mesh so that no stage reads them all. The mesh None has every rank."""
+
+    def __init__(self, items: Sequence[T], meshes_of: Callable[[T], _Meshes]) -> None:
+        self.items = items
+        self.indices: defaultdict[_Meshes, list[int]] = defaultdict(list)
+        for index, item in enumerate(items):
+            self.indices[meshes_of(item)].append(index)
+
+    def find(self, rank: int) -> list[T]:
+        found = [indices for meshes, indices in self.indices.items() if _is_in_any(rank, meshes)]
+        return [self.items[index] for index in sorted(chain(*found))]
+
+
+def _is_in_any(rank: int, meshes: _Meshes) -> bool:
+    return any(mesh is None or rank in mesh for mesh in meshes)
+
+
+@cache
+def _meshes_of(*types: Type) -> _Meshes:
+    return frozenset(each.layout.mesh if each.layout else None for type_ in types for each in type_.tensors)
+
+
+def _meshes_that_may_need(op: Op) -> _Meshes:
     if op.kind is function:
         (body,) = op.regions
-        values = [*body.args, *(value for inner in body.ops for value in inner.results)]
-    elif op.regions or op.kind.meshless or op.kind in (call, reshard) or not op.results:
-        return {None}
-    else:
-        values = [*op.operands, *op.results] if op.kind.is_reshard else [op.results[0]]
-    types = {value.type for value in values}
-    return {each.layout.mesh if each.layout else None for type_ in types for each in type_.tensors}
+        values = [*body.args, *[value for inner in body.ops for value in inner.results]]
+        return _meshes_of(*{value.type for value in values})
+    if op.regions or op.kind.meshless or op.kind in (call, reshard) or not op.results:
+        return frozenset([None])
+    if op.kind.is_reshard:
+        return _meshes_of(*[value.type for value in op.operands + op.results])
+    return _meshes_of(op.results[0].type)
 
 
 class _Pruner:
@@ -104,7 +128,7 @@ class _Pruner:
         """A value without a layout is on every rank."""
         type_ = value.type
         if type_ not in self.held:
-            self.held[type_] = any(each.layout is None or self.rank in each.layout.mesh for each in type_.tensors)
+            self.held[type_] = _is_in_any(self.rank, _meshes_of(type_))
         return self.held[type_]
 
     def prune(self, ops: Sequence[Op]) -> tuple[Op, ...]:

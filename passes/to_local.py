@@ -82,7 +82,9 @@ class ToLocal(RankPass):
             return program
         _require_plan_carried_out(program)
         world = program.count_ranks() if program.rank is None else program.world
-        self._last = _Localizer(unpack_vectors(program).replace(rank=rank, world=world), rank, self._last)
+        if not self._last or self._last.program.ops is not program.ops:
+            program, self._last = unpack_vectors(program), None
+        self._last = _Localizer(program.replace(rank=rank, world=world), rank, self._last)
         return self._last.run()
 
 
@@ -111,7 +113,7 @@ def _require_plan_carried_out(program: Program) -> None:
 
 
 class _Local(NamedTuple):
-    """The one op that an op becomes on a rank's shards. It reads so many of the `operands`: a `recv` reads none.
+    """The one op that an op becomes on a rank's shards. It reads so many `operands`, and then the `numbers`.
 
     It `is_uniform` if it is the same on all ranks whose shards have the same shapes.
     """
@@ -119,6 +121,7 @@ class _Local(NamedTuple):
     kind: OpDef
     attrs: Attrs
     operands: int
+    numbers: tuple[Value, ...]
     types: Sequence[Type]
     is_uniform: bool = False
 
@@ -137,7 +140,7 @@ class _Localizer(Rewriter):
         self.types: dict[Type, Type] = {}
         self.local_ops: dict[Op, Op] = {}
         self.unshared: set[Value] = set()  # results for which some rank has made its own values
-        if other and other.program.ops is program.ops and other.has_shapes_of(rank):
+        if other and other.has_shapes_of(rank):
             self.types, self.local_ops = other.types, other.local_ops
             self.replaced, self.unshared = other.replaced, other.unshared
             self.on_own_shards = {key: each for key, each in other.on_own_shards.items() if each and each.is_uniform}
@@ -198,10 +201,11 @@ class _Localizer(Rewriter):
             if local is None:
                 self.lower(op)
                 continue
-            kind, attrs, count, types, _ = local
+            kind, attrs, count, numbers, types, _ = local
             made = local_ops.get(op)
-            if not made or made.attrs is not attrs or made.kind is not kind or not unshared.isdisjoint(op.operands):
-                operands = tuple(map(replaced.get, op.operands[:count], op.operands))
+            is_shared = made and made.attrs is attrs and made.kind is kind and not numbers
+            if not made or not is_shared or not unshared.isdisjoint(op.operands):
+                operands = tuple(map(replaced.get, op.operands[:count], op.operands)) + numbers
                 results = made.results if made else tuple(map(self.retype, op.results, types))
                 made = local_ops[op] = Op(kind, operands, results, attrs, op.origin)
             self.builder.ops.append(made)
@@ -221,7 +225,8 @@ class _Localizer(Rewriter):
             return None
         types = [self.type_of(value, op.location) for value in op.results] if made.results else []
         is_uniform = not (op.kind.is_reshard or op.kind.local_rule or op.kind in _OF_ROWS)
-        return _Local(made.kind, made.attrs, len(made.operands), types, is_uniform)
+        count = min(len(made.operands), len(op.operands))
+        return _Local(made.kind, made.attrs, count, made.operands[count:], types, is_uniform)
 
     def lower(self, op: Op) -> None:
         if op.kind is function:

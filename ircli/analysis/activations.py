@@ -16,8 +16,9 @@ class Activations:
     The KV cache is `data`, even where it is a parameter.
     """
 
-    def __init__(self, program: Program) -> None:
-        self.kv_cache = find_kv_cache(program)
+    def __init__(self, program: Program, step: Program | None = None) -> None:
+        """The program may be the forward part of a `step`."""
+        self.kv_cache = find_kv_cache(step or program)
         others = [entry for entry in program.inputs if entry.value not in self.kv_cache.inputs]
         self.weights = {entry.value: entry.value for entry in others if entry.is_weight} or _guess(others, program.ops)
         self.data = {entry.value for entry in others if not entry.param and entry.value not in self.weights}
@@ -26,7 +27,7 @@ class Activations:
         self.from_data = from_data = set(self.data)
         weights, values = self.weights, self.values
         for op in program.ops:
-            reads = op.reads()
+            reads = op.reads() if op.regions else op.operands
             meets_weight = not weights.keys().isdisjoint(reads)
             if meets_weight and (weight := _only_tensor(reads)) and len(op.results) == 1:
                 weights[op.results[0]] = weights[weight]

@@ -19,7 +19,7 @@ from ircli.ops.nn import dropout
 from ircli.ops.structure import mesh_reduce_scatter
 from ircli.support.errors import InputError, Location
 
-Dims = list[int | None]  # for each operand and then each result, the dimension that holds the rows
+Dims = tuple[int | None, ...]  # for each operand and then each result, the dimension that holds the rows
 
 
 def crosses_meshes(op: Op) -> bool:
@@ -36,14 +36,14 @@ def row_dims(op: Op, position: int, dim: int, batch: int) -> Dims | None:
     None if it mixes rows other than by summing over them.
     """
     if op.kind.is_reshard:
-        return [dim, dim]
+        return dim, dim
     if op.regions or op.kind.accepts_stacks:
         return None
     rule = rule_of(op)
     link = link_by_rule(rule, position, dim)
     if link is None or link.size % batch or (link.reduces and rule.reduction != "sum"):
         return None
-    return list(link.dims)
+    return link.dims
 
 
 def site_of(op: Op, dims: Dims, start: int, stop: int, of: int) -> Site:
@@ -65,7 +65,7 @@ def depends_on_position(op: Op, dims: Dims, batch: int) -> bool:
 
 def batch_rows(program: Program, scatters: bool, where: Location) -> BatchRows:
     forward = program.replace(ops=tuple(op for op in program.ops if op.origin.phase == "forward"))
-    found = find_batch(forward, Dataflow(forward.ops), Activations(forward))
+    found = find_batch(forward, Dataflow(forward.ops), Activations(forward, program))
     data = {entry.value for entry in program.inputs if not entry.param}
     batched = {value: dim for value, dim in found.items() if value in data}
     rows = BatchRows(program, batched, scatters) if batched else None
@@ -108,15 +108,15 @@ class BatchRows:
         return value in self._rows and value in self._heavy
 
     def _sort(self, op: Op) -> None:
-        reads, rows = op.reads(), self._rows
+        reads, rows = op.reads() if op.regions else op.operands, self._rows
         if not self._totals.keys().isdisjoint(reads):
             return self._add_late(op, reads)
         with_rows = tuple(map(rows.get, reads))
         has_rows = with_rows.count(None) < len(reads)
-        if not self._heavy.isdisjoint(reads) or (has_rows and (op.kind.flop_rule or op.kind in TRAVEL)):
+        heavy = not self._heavy.isdisjoint(reads) or (has_rows and (op.kind.flop_rule or op.kind in TRAVEL))
+        if heavy:
             self._heavy.update(op.results)
-        heavy = not self._heavy.isdisjoint(op.results)
-        if self._moves_yielded_rows(op):
+        if op.kind.is_reshard and self._moves_yielded_rows(op):
             self.joined[op.operands[0]], self._totals[op.results[0]] = self._rows[op.operands[0]], op
             return self.late.append(op)
         if op.regions and has_rows and heavy:
@@ -176,7 +176,7 @@ class BatchRows:
             if op.kind.is_reshard and not self._scatters:
                 break
             last = op.results[0]
-        self.body.update((op, [None, None]) for op in chain[:length])
+        self.body.update((op, (None, None)) for op in chain[:length])
         self._heavy.update(op.results[0] for op in chain[:length])
         return chain[length - 1].results[0] if length else value
 

@@ -63,8 +63,8 @@ class _Tracer:
 
     def pass_on(self, operands: Sequence[Value], results: Sequence[Value]) -> None:
         for table in (self.shown, self.written):
-            if found := _sources(table, operands):
-                table.update(dict.fromkeys(results, found))
+            if not table.keys().isdisjoint(operands):
+                table.update(dict.fromkeys(results, _sources(table, operands)))
 
     def visit(self, op: Op) -> None:
         kind, operands, result = op.kind, op.operands, op.results[0]

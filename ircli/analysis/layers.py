@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate, groupby, pairwise
 from operator import eq
@@ -11,8 +11,7 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from ircli.analysis.activations import Activations
-from ircli.ir import Program, Value
-from ircli.ir.rewriting.uses import last_reads
+from ircli.ir import Op, Program, Value
 
 _MOST_ALIKE = 16  # weights of one shape in a layer, for its rarest shape
 
@@ -45,7 +44,7 @@ def find_layers(program: Program) -> list[Layer]:
     """In program order. Ops of other phases than the forward one belong to none."""
     forward = program.replace(ops=tuple(op for op in program.ops if op.origin.phase == "forward"))
     indices = [index for index, op in enumerate(program.ops) if op.origin.phase == "forward"]
-    finder = _Finder(forward)
+    finder = _Finder(forward.ops, Activations(forward, program))
     return [
         Layer(range(indices[start], indices[stop - 1] + 1), stack)
         for stack, bounds in enumerate(finder.stacks(0, len(finder.uses)))
@@ -60,28 +59,29 @@ def common_module(*modules: str) -> tuple[str, ...]:
 
 
 class _Finder:
-    def __init__(self, program: Program) -> None:
-        activations, self.ops = Activations(program), program.ops
+    def __init__(self, ops: Sequence[Op], activations: Activations) -> None:
+        self.ops = ops
         values, weights = activations.values, activations.weights
         self.active = [index for index, op in enumerate(self.ops) if op.results and op.results[0] in values]
         self.uses: list[_Use] = []  # `position` counts among the active ops
         forms: dict[Hashable, int] = {}
-        latest: dict[Value, int] = {}
-        active = [self.ops[index] for index in self.active]
-        for position, op in enumerate(active):
-            after = max([latest.get(value, -1) for value in op.reads()], default=-1)
+        made: dict[Value, tuple[int, int]] = {}  # by which active op, and after which use
+        last: dict[Value, int] = {}
+        for position, index in enumerate(self.active):
+            op, after = self.ops[index], -1
+            for value in op.reads():
+                if value in made:
+                    last[value], after = position, max(after, made[value][1])
             if not weights.keys().isdisjoint(op.operands) and (weight := activations.weight_read_by(op)):
                 form = forms.setdefault((op.kind, weight.type.bare), len(forms))
                 self.uses.append(_Use(position, form, after, bool(op.kind.flop_rule)))
                 after = len(self.uses) - 1
             for value in op.results:
-                latest[value] = after
-        changes = [0] * (len(active) + 2)
-        last = last_reads(active)
-        for position, op in enumerate(active):
-            for value in filter(last.__contains__, op.results):
-                changes[position + 1] += 1
-                changes[last[value] + 1] -= 1
+                made[value] = position, after
+        changes = [0] * (len(self.active) + 2)
+        for value, position in last.items():
+            changes[made[value][0] + 1] += 1
+            changes[position + 1] -= 1
         self.live = list(accumulate(changes))  # the activations that pass from before each active op
         self.forms = [use.form for use in self.uses]
         self.boundary = cache(self._boundary)

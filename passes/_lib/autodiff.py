@@ -76,11 +76,12 @@ class ReverseMode:
     def reverse(self, tape: Sequence[_Record], gradients: Gradients) -> Gradients:
         for op, saved in reversed(tape):
             given = [gradients.pop(value, None) for value in op.results]
-            if all(g is None for g in given):
+            if not any(given):
                 continue
             self.stand_at(op)
             first = len(self.builder.ops)
-            if any(isinstance(value.type, StackType) and value in self.active for value in op.reads()):
+            stacks = (value for value in op.reads() if isinstance(value.type, StackType))
+            if (op.regions or op.kind.accepts_stacks) and not self.active.isdisjoint(stacks):
                 raise InputError(f"{op.kind.name} has no gradient through a stack", op.location)
             pulled: Iterable[tuple[Value, Sym | None]]
             if op.regions:

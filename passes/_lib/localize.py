@@ -172,7 +172,7 @@ class LocalSteps:
 
 
 def find_single_op(op: Op, rank: int) -> Op | None:
-    """What a step that is no collective becomes, if that is one op which reads nothing but the rank's shard."""
+    """What a step that is no collective becomes, if that is one op. That reads the shard first, if anything."""
     if op.kind is structure.mesh_wait:
         return None
     steps, source = LocalSteps(Builder(rank=rank), rank), op.operands[0].tensor
@@ -181,7 +181,7 @@ def find_single_op(op: Op, rank: int) -> Op | None:
     steps.builder.origin = op.origin
     steps.lower(op, [shard])
     ops = steps.builder.ops
-    return ops[0] if len(ops) == 1 and ops[0].operands in ((), (shard,)) else None
+    return ops[0] if len(ops) == 1 else None
 
 
 def _box_of(strip: Strip, shards: Sequence[Value], axis: int) -> Box:

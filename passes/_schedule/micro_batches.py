@@ -84,7 +84,7 @@ def split_rows(rows: BatchRows, count: int, where: Location) -> list[Rows]:
     chose for the batch holds for each.
     """
     batch = rows.batch
-    alike = {(signature_of(op), *dims): op for op, dims in rows.body.items()}.values()
+    alike = {(op.signature or signature_of(op), dims): op for op, dims in rows.body.items()}.values()
     places = [(x, dim) for op in alike for x, dim in zip(op.operands + op.results, rows.body[op]) if dim is not None]
     axes, *others = {sharding_axes(value, dim) for value, dim in places}
     shards = lcm(*map(count_shards, (axes, *others)))

@@ -126,13 +126,15 @@ class Scheduler(Rewriter):
             for value in filter(self.scatters.__contains__, made.sums):
                 self.replace([value], [self.zeros(value, self.rows.sums[value])])
         self.calls[task] += 1
-        operands = (*[self.part(value, dim, index) for value, dim in made.reads], *map(self.current, made.sums))
-        names = map(builder.names.fresh, [f"{value.name}.mb{index}" for value in (*task.shared, *made.sums)])
+        parts, ending = self.parts[index], f".mb{index}"
+        reads = [parts.get(value) or self.part(value, dim, index) for value, dim in made.reads]
+        operands = (*reads, *map(self.current, made.sums))
+        names = builder.names.fresh_all([value.name + ending for value in (*task.shared, *made.sums)])
         results = tuple(map(Value, names, [value.type for value in made.body.yields]))
         attrs = call.bind({"function": name, "task": _task_name(task), "micro_batch": index, "chunk": chunk}, 0)
         builder.origin = _origin(task)
         builder.ops.append(Op(call, operands, results, attrs, builder.origin))
-        self.parts[index].update(zip(task.shared, results))
+        parts.update(zip(task.shared, results))
         self.replace(made.sums, results[len(task.shared) :])
 
     def send(self, task: Task, index: int) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from ircli.analysis.batch_rows import (
     BatchRows,
@@ -95,7 +96,14 @@ class _Sorter:
 
 
 Read = tuple[Value, int | None]  # a value of the whole batch, and the dimension of its rows
-_Resized = tuple[OpDef, Attrs, list[TensorType]]  # an op on the rows of one micro-batch, with its results
+
+
+class _Resized(NamedTuple):
+    """An op on the rows of one micro-batch."""
+
+    kind: OpDef
+    attrs: Attrs
+    types: Sequence[TensorType]
 
 
 class Function:
@@ -107,7 +115,8 @@ class Function:
     def __init__(self, task: Task, step: Step, rows: Rows) -> None:
         self.step, self.rows, self.builder = step, rows, step.builder
         self.reads: dict[Read, Value] = {}
-        self.made: dict[Read, Value] = {}
+        self.made: dict[Value, Value] = {}  # by the task's own ops
+        self.remade: dict[Read, Value] = {}
         self.sums: list[Value] = []
         self.alike: dict[Hashable, _Resized] = {}
         totals: list[Value] = []
@@ -115,27 +124,26 @@ class Function:
         with self.builder.region() as ops:
             for op in task.ops:
                 for value, part in zip(op.results, self.emit(op, step.rows.body[op], 0)):
+                    self.made[value] = part
                     if value in step.rows.sums:
                         self.sums.append(value)
                         totals.append(self.builder.value(value.type, f"{value.name}.sum"))
                         self.builder.origin = op.origin.because("accumulates over the micro-batches")
                         self.builder.stem = totals[-1].name
                         added += self.builder.emit(add, [totals[-1], part], types=[value.type])
-        by_value = {value: made for (value, _), made in self.made.items()}
-        yields = (*(by_value[value] for value in task.shared), *added)
+        yields = (*(self.made[value] for value in task.shared), *added)
         self.body = Block(tuple(ops), yields, (*self.reads.values(), *totals))
 
-    def emit(self, op: Op, dims: Dims, depth: int) -> list[Value]:
+    def emit(self, op: Op, dims: Dims, depth: int) -> tuple[Value, ...]:
         made, fresh = self.made, self.builder.names.fresh
-        operands = tuple([made.get(each) or self.read(*each, depth) for each in zip(op.operands, dims)])
-        if (key := (op.signature or signature_of(op), *dims)) not in self.alike:
-            self.alike[key] = self.resize(op, dims)
-        kind, attrs, types = self.alike[key]
-        results = []
-        for value, dim, type_ in zip(op.results, dims[len(operands) :], types):
-            results.append(part := Value(fresh(value.name), type_))
-            made[value, dim] = part
-        self.builder.ops.append(Op(kind, operands, tuple(results), attrs, op.origin))
+        operands = tuple([made.get(value) or self.read(value, dim, depth) for value, dim in zip(op.operands, dims)])
+        key = op.signature or signature_of(op), dims
+        kind, attrs, types = self.alike.get(key) or self.alike.setdefault(key, self.resize(op, dims))
+        if len(types) == 1:
+            results: tuple[Value, ...] = (Value(fresh(op.results[0].name), types[0]),)
+        else:
+            results = tuple([Value(fresh(value.name), type_) for value, type_ in zip(op.results, types)])
+        self.builder.ops.append(Op(kind, operands, results, attrs, op.origin))
         return results
 
     def resize(self, op: Op, dims: Dims) -> _Resized:
@@ -151,15 +159,17 @@ class Function:
         elif kind.local_rule and any(dim is not None for dim in dims):
             changes = kind.local_rule(site_of(op, dims, 0, rows.size, rows.batch), **attrs)
             attrs = kind.bind(freeze(attrs | changes), len((op.operands or op.results)[0].shape))
-        return kind, attrs, [rows.of_type(value.tensor, dim) for value, dim in zip(op.results, outs)]
+        return _Resized(kind, attrs, [rows.of_type(value.tensor, dim) for value, dim in zip(op.results, outs)])
 
     def read(self, value: Value, dim: int | None, depth: int) -> Value:
         """Of a value that this task has not made: one that is remade here, an argument, or the value from outside."""
-        key = (value, dim)
-        producer, dims = self.step.remake(value, dim) if depth < _LONGEST_REMAKE else (None, [])
+        if (key := (value, dim)) in self.remade:
+            return self.remade[key]
+        producer, dims = self.step.remake(value, dim) if depth < _LONGEST_REMAKE else (None, ())
         if producer:
-            self.emit(producer, dims, depth + 1)
-            return self.made[key]
+            results = zip(producer.results, dims[len(producer.operands) :])
+            self.remade.update(zip(results, self.emit(producer, dims, depth + 1)))
+            return self.remade[key]
         if dim is None:
             return value
         if key not in self.reads:
@@ -189,13 +199,13 @@ class Step:
     def remake(self, value: Value, dim: int | None) -> tuple[Op | None, Dims]:
         """The op that a task repeats on its own rows, to spare keeping the value for the whole batch."""
         if (op := self.producers.get(value)) is None:
-            return None, []
+            return None, ()
         if dim is None:
             is_remade = value in self.views or value in self.numbers
-            return (op, [None] * len(op.operands + op.results)) if is_remade else (None, [])
+            return (op, (None,) * len(op.operands + op.results)) if is_remade else (None, ())
         batch = self.rows.batch
         dims = None if op.kind.is_reshard else row_dims(op, len(op.operands) + op.results.index(value), dim, batch)
         if dims is None or depends_on_position(op, dims, batch):
-            return None, []
+            return None, ()
         axes = {sharding_axes(x, own) for x, own in zip(op.operands + op.results, dims) if own is not None}
-        return (op, dims) if len(axes) == 1 else (None, [])
+        return (op, dims) if len(axes) == 1 else (None, ())

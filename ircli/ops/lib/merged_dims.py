@@ -108,8 +108,8 @@ class _Finder:
         refused: set[Place] = set()
         for op in self.program.ops:
             if op.kind is reshape:
-                for place in ((op.results[0], dim) for dim in range(len(op.results[0].shape))):
-                    if _merged_sizes(op, place[1]) and place not in parts and place not in refused:
+                for place in [(op.results[0], dim) for dim, sizes in enumerate(_merged_sizes(op)) if sizes]:
+                    if place not in parts and place not in refused:
                         places = {place}
                         if sizes := self.follow(places, refused):
                             parts.update(dict.fromkeys(places, sizes))
@@ -126,7 +126,7 @@ class _Finder:
             if place in refused or not value.tensor.size or (not producer and (dim or value in self.params)):
                 return None
             if producer and producer.kind is reshape:
-                bounds.update(accumulate(_merged_sizes(producer, dim), mul))
+                bounds.update(accumulate(_merged_sizes(producer)[dim], mul))
             for op in filter(None, (producer, *self.users[value])):
                 if _states_layouts(op) or (same := _same_places(op, value, dim)) is None:
                     return None
@@ -143,26 +143,33 @@ def _states_layouts(op: Op) -> bool:
     return bool(op.needs) or any(value.layout for value in op.results)
 
 
-def _merged_sizes(op: Op, dim: int) -> Shape:
-    """The sizes that a reshape merges into a dimension of its result, if it does."""
+@once_per_signature
+def _merged_sizes(op: Op) -> list[Shape]:
+    """The sizes that a reshape merges into each dimension of its result, if it does."""
     rule = rule_of(op)
-    factors = rule.results[0][dim]
-    return tuple(rule.sizes[each] for each in factors) if factors[1:] and rule.whole.isdisjoint(factors) else ()
+    merged = (factors if factors[1:] and rule.whole.isdisjoint(factors) else () for factors in rule.results[0])
+    return [tuple(rule.sizes[each] for each in factors) for factors in merged]
 
 
 def _same_places(op: Op, value: Value, dim: int) -> set[Place] | None:
     """Where the op has that dimension of the value. None if it needs it as one."""
-    tensors, labels = op.operands + op.results, _label_dims(op)
-    if op.kind is reshape:
-        rule = rule_of(op)
-        labels = rule.operands + rule.results
-    if labels is None:
-        return None
-    own = {dims[dim] for tensor, dims in zip(tensors, labels) if tensor is value}
-    if None in own:
-        return None
-    places = ((x, i) for x, dims in zip(tensors, labels) for i, label in enumerate(dims) if label in own)
-    return {(x, i) for x, i in places if x.shape[i] > 1}
+    tensors, same, found = op.operands + op.results, _same_dims(op), set[Place]()
+    for index, tensor in enumerate(tensors):
+        if tensor is value:
+            if (others := same.get((index, dim))) is None:
+                return None
+            found.update([(tensors[other], its_dim) for other, its_dim in others])
+    return found
+
+
+@once_per_signature
+def _same_dims(op: Op) -> dict[tuple[int, int], list[tuple[int, int]]]:
+    """For each dimension that may come apart, those of its label with several elements. Tensors go by their index."""
+    labels = rule_of(op).operands + rule_of(op).results if op.kind is reshape else _label_dims(op) or ()
+    tensors = op.operands + op.results
+    labelled = {(index, dim): label for index, dims in enumerate(labels) for dim, label in enumerate(dims)}
+    long = [(index, dim) for index, dim in labelled if tensors[index].shape[dim] > 1]
+    return {own: [x for x in long if labelled[x] == label] for own, label in labelled.items() if label is not None}
 
 
 class _Unmerger(Rewriter):
