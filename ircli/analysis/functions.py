@@ -21,6 +21,8 @@ class Functions:
         """What must exist when the op runs: a function's outer values are read by its calls, not by itself."""
         if op.kind is call:
             return (*op.operands, *self._captures[op.attrs["function"]])
+        if not op.regions:
+            return op.operands
         return () if op.kind is function else op.reads()
 
     def structure(self, op: Op, describe: Callable[[Op], Hashable]) -> Hashable:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from ircli.analysis.aliasing import nbytes
 from ircli.cost.memory_roles import ACTIVATIONS, ROLES
-from ircli.ir import Op, Value
+from ircli.ir import Op, TensorType, Value
 
 Split = tuple[int, ...]  # bytes, in the order of ROLES
 
+_PLACES = {role: place for place, role in enumerate(ROLES)}
 _STATE = attrgetter("role", "nbytes", "holders")
 
 
@@ -45,39 +46,41 @@ class Buffer:
 
 
 class Ledger:
-    """The bytes that are live. Time counts allocations."""
+    """The bytes that are live. Time counts allocations. `entries` has them all, if it `lists` them."""
 
-    def __init__(self) -> None:
-        self.live = dict.fromkeys(ROLES, 0)
+    def __init__(self, lists: bool) -> None:
+        self.live = [0] * len(ROLES)
         self.total = self.now = 0
+        self.lists = lists
         self.entries: list[Buffer] = []
         self.reset_mark()
 
     def reset_mark(self) -> None:
-        self.mark, self.mark_split, self.mark_time = self.total, self.split, self.now
+        self.mark, self.mark_split, self.mark_time = self.total, tuple(self.live), self.now
 
     @property
     def split(self) -> Split:
-        return tuple(self.live.values())
+        return tuple(self.live)
 
     def allocate(self, value: Value, role: str, producer: Op | None) -> Buffer:
-        size = nbytes(value)
+        size = value.type.nbytes if type(value.type) is TensorType else nbytes(value)
         self.now += 1
-        self.entries.append(buffer := Buffer(role, (), size, 1, (value, producer), self.now))
-        self.live[role] += size
+        buffer = Buffer(role, (), size, 1, (value, producer), self.now)
+        if self.lists:
+            self.entries.append(buffer)
+        self.live[_PLACES[role]] += size
         self.total += size
         if self.total > self.mark:
             self.reset_mark()
         return buffer
 
     def release(self, *buffers: Buffer) -> None:
-        released = list(buffers)
-        while released:
-            buffer = released.pop()
+        released = [*buffers]
+        for buffer in released:
             buffer.holders -= 1
             if not buffer.holders:
                 buffer.died = self.now
-                self.live[buffer.role] -= buffer.nbytes
+                self.live[_PLACES[buffer.role]] -= buffer.nbytes
                 self.total -= buffer.nbytes
                 released += buffer.keeps
 
@@ -136,9 +139,9 @@ class CallEffect:
         buffers += left
         for keeper, kept in self.keeps:
             buffers[keeper].keeps = [buffers[number] for number in kept]
-        ledger.entries += left
+        ledger.entries += left if ledger.lists else ()
         ledger.now += self.allocations
-        ledger.live = dict(zip(ROLES, map(add, before, self.change)))
+        ledger.live = list(map(add, before, self.change))
         ledger.total += sum(self.change)
         ledger.mark_split, ledger.mark_time = tuple(map(add, before, self.mark_change)), start + self.mark_time
         ledger.mark = sum(ledger.mark_split)

@@ -66,7 +66,7 @@ class _Walk:
         self.roles = Roles(program, self.functions)
         self.overwriting = find_overwriting(program)
         self.in_place = written_in_place(program, self.overwriting)
-        self.ledger = Ledger()
+        self.ledger = Ledger(lists=effects is None)
         self.in_flight: list[_InFlight] = []
         self.unknown_loops: dict[Op, None] = {}
         self._all_effects = effects
@@ -77,15 +77,16 @@ class _Walk:
     def run(self) -> Memory:
         scope, ledger, body = self.start(), self.ledger, self.program.body()
         inputs = peak = ledger.split
-        levels, peak_index = [], None
+        ledger.reset_mark()
+        levels, peak_index, most = [], None, ledger.total
         for index, (op, dying) in enumerate(zip(body.ops, self.last_uses(body))):
             start = ledger.now
-            ledger.reset_mark()
             self.step(op, dying, scope)
-            at = (ledger.mark_time - start) / (ledger.now - start or 1)
-            levels.append(Level(ledger.mark_split, at, ledger.split))
-            if ledger.mark > sum(peak):
-                peak, peak_index = ledger.mark_split, index
+            highest, at = ledger.mark_split, (ledger.mark_time - start) / (ledger.now - start or 1)
+            if ledger.mark > most:
+                peak, peak_index, most = highest, index, ledger.mark
+            ledger.reset_mark()
+            levels.append(Level(highest, at, ledger.mark_split))
         list_tensors = cache(lambda: _Walk(self.program, None).list_tensors(peak_index))
         return Memory(peak, list_tensors, inputs, levels, list(self.unknown_loops))
 
@@ -122,37 +123,41 @@ class _Walk:
                 self.complete()
             scope.update(zip(op.results, self.loop(op, scope) if op.loops else self.branch(op, scope)))
         else:
-            scope.update(zip(op.results, self.results(op, dying, scope)))
-            if is_asynchronous(op):
+            self.define(op, dying, scope)
+            if op.kind.communicates and is_asynchronous(op):
                 self.in_flight.append((op, _hold_all(op.operands + op.results, scope)))
-        self.drop(dying, scope)
+        if dying:
+            self.drop(dying, scope)
 
-    def results(self, op: Op, dying: Sequence[Value], scope: _Scope) -> list[Buffer]:
-        if op.kind is stack_pop:  # one that a loop of unknown length filled may be empty here
-            return [_hold(buffer) for buffer in scope[op.operands[0]].keeps] or [Buffer(), Buffer()]
-        if op.results and isinstance(op.results[0].type, StackType):
-            return [Buffer(keeps=_hold_all(op.operands, scope))]
-        if shared := viewed_operands(op, self.overwriting):
-            if len(shared) == 1:
-                return _hold_all(shared * len(op.results), scope)
-            return [Buffer(keeps=_hold_all(shared, scope)) for _ in op.results]
+    def define(self, op: Op, dying: Sequence[Value], scope: _Scope) -> None:
+        if (shared := self.share(op, scope)) is not None:
+            return scope.update(zip(op.results, shared))
         roles = {scope[value].role for value in op.operands if value in scope}
-        if op.kind.is_pointwise:
-            for value in filter(dying.__contains__, op.operands):
+        if dying and op.kind.is_pointwise:
+            size = nbytes(*op.results)
+            for value in op.operands:
                 spent = scope.get(value)
-                if spent and spent.holders == 1 and spent.nbytes == nbytes(value) == nbytes(*op.results):
+                if spent and spent.holders == 1 and spent.nbytes == size and value in dying and nbytes(value) == size:
                     self.ledger.release(scope.pop(value))
                     break
-        buffers = []
         for value in op.results:
             role = self.roles.of_result(op, value, roles)
-            buffers.append(Buffer(role) if value in self.in_place else self.ledger.allocate(value, role, op))
-        return buffers
+            scope[value] = Buffer(role) if value in self.in_place else self.ledger.allocate(value, role, op)
+
+    def share(self, op: Op, scope: _Scope) -> list[Buffer] | None:
+        """The buffers of results that are no new tensors."""
+        if op.kind is stack_pop:  # one that a loop of unknown length filled may be empty here
+            return _hold(scope[op.operands[0]].keeps) or [Buffer(), Buffer()]
+        if op.results and type(op.results[0].type) is StackType:
+            return [Buffer(keeps=_hold_all(op.operands, scope))]
+        if not (shared := viewed_operands(op, self.overwriting)):
+            return None
+        if len(shared) == 1:
+            return _hold_all(shared * len(op.results), scope)
+        return [Buffer(keeps=_hold_all(shared, scope)) for _ in op.results]
 
     def drop(self, values: Iterable[Value], scope: _Scope) -> None:
-        for value in values:
-            if value in scope:
-                self.ledger.release(scope.pop(value))
+        self.ledger.release(*[scope.pop(value) for value in values if value in scope])
 
     def complete(self, waiting: Op | None = None) -> None:
         """An asynchronous op holds its operands and its results until it is waited for."""
@@ -249,11 +254,12 @@ def _stacks(loop: Op, carried: Sequence[Buffer]) -> list[Buffer]:
     return [each for value, each in zip(loop.results, carried) if isinstance(value.type, StackType) and each.keeps]
 
 
-def _hold(buffer: Buffer) -> Buffer:
-    buffer.holders += 1
-    return buffer
+def _hold(buffers: Sequence[Buffer]) -> list[Buffer]:
+    for buffer in buffers:
+        buffer.holders += 1
+    return list(buffers)
 
 
 def _hold_all(values: Iterable[Value], scope: _Scope) -> list[Buffer]:
     """A new hold on the buffer of each value. A number has an empty one."""
-    return [_hold(scope[value]) if value in scope else Buffer() for value in values]
+    return _hold([scope.get(value) or Buffer(holders=0) for value in values])

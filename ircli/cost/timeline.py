@@ -114,7 +114,7 @@ class _Rank:
         self.busy: float = 0
 
     def append(self, op: Op, duration: float, reads: Iterable[Value]) -> None:
-        needs = set(filter(None, map(self.producers.get, reads)))
+        needs = {self.producers[value] for value in reads if value in self.producers}
         if op.kind.communicates and op.kind is not wait:
             self.growing = False
             add = self.add_collective if op.kind.is_collective else self.add_transfer
@@ -125,8 +125,8 @@ class _Rank:
             node = self.add_computation(duration, needs, alone=op.kind is call)
         for value in op.results:
             self.producers[value] = node
-        taken = duration if node is self.last else 0
-        self.slots.append((self.last, self.last.duration - taken, taken))
+        last = self.last
+        self.slots.append((last, last.duration - duration, duration) if node is last else (last, last.duration, 0))
 
     def join(self, needs: set[_Node]) -> _Node:
         if (key := frozenset(needs)) not in self.joins:

@@ -6,7 +6,7 @@ alone. A value does not point at its op, so an op can be replaced while its user
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
@@ -206,3 +206,8 @@ def walk(ops: Iterable[Op]) -> Iterator[Op]:
             for region in op.regions:
                 found += walk(region.ops)
     return iter(found)
+
+
+def count_ops(ops: Sequence[Op]) -> int:
+    """With those of their regions."""
+    return len(ops) + sum([count_ops(region.ops) for op in ops if op.regions for region in op.regions])

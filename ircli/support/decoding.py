@@ -28,7 +28,9 @@ def decode_loosely(data: bytes, file: str, errors: str = "surrogateescape") -> s
 
 def normalize_lines(text: str) -> str:
     """`text` without byte order marks, and with line feeds for its line ends. Joined files have several marks."""
-    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").replace("\n\ufeff", "\n")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
 
 
 def refuse_stray_bytes(text: str, file: str) -> str:
@@ -44,7 +46,7 @@ def refuse_stray_bytes(text: str, file: str) -> str:
 
 def strip_paste_marks(text: str) -> str:
     """`text` without what copying from a page adds: a Markdown fence around it, and no-break spaces."""
-    if "```" in text and (fenced := re.fullmatch(r"(?s)(\s*+)```\w*+ *+(\n.*\n)```\s*+", text)):
+    if "`" in text and (fenced := re.fullmatch(r"(?s)(\s*+)```\w*+ *+(\n.*\n)```\s*+", text)):
         text = fenced[1] + fenced[2]
     if "\xa0" in text:
         text = re.sub(f"({_QUOTED})|\xa0", lambda found: found[1] or " ", text)

@@ -12,6 +12,8 @@ from ircli.ir import IllFormed, Layout, Origin, Sym
 from ircli.ops.structure import reshard
 from ircli.support.errors import Location, suggest
 
+_CALLS = frozenset({"callee", "decomposition"})  # the attributes that name a function
+
 
 class Inliner(ABC):
     """Keeps the names that are in scope, and holds values against their written types."""
@@ -124,9 +126,9 @@ def inlined_size(module: Module, body: Region) -> int:
     sizes: dict[str, int] = {}
 
     def of_region(region: Region) -> int:
-        return sum(map(of_op, region.ops))
+        return len(region.ops) + sum([inside(op) for op in region.ops if op.regions or not _CALLS.isdisjoint(op.attrs)])
 
-    def of_op(op: Operation) -> int:
+    def inside(op: Operation) -> int:
         inner = list(map(of_region, op.regions))
         if op.name == "stablehlo.while":  # its condition is built before the loop, and again in it
             inner += inner[:1]
@@ -136,6 +138,6 @@ def inlined_size(module: Module, body: Region) -> int:
                 sizes[callee] = 0
                 sizes[callee] = of_region(module.functions[callee].body)
             inner.append(sizes[callee])
-        return 1 + sum(inner)
+        return sum(inner)
 
     return of_region(body)

@@ -34,7 +34,9 @@ def last_uses(
         owned = {*block.args, *(value for op in block.ops for value in op.results)}
     last: dict[Value, int] = {}
     for index, op in enumerate(block.ops):
-        for value in (*reads(op), *op.results):
+        for value in reads(op):
+            last[value] = index
+        for value in op.results:
             last[value] = index
     yielded = set(block.yields)
     dying: list[list[Value]] = [[] for _ in block.ops]

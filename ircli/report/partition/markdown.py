@@ -9,6 +9,7 @@ from itertools import chain, pairwise
 from typing import TypeVar
 
 from ircli.cost.memory_roles import ROLES, by_role
+from ircli.ir.graph import count_ops
 from ircli.report.collective_table import Row
 from ircli.report.cost.bars import describe_busiest
 from ircli.report.markdown import code, prose, table
@@ -240,7 +241,7 @@ class _Page:
     def has_few_ops(self) -> bool:
         programs = self.report.last_shared, self.report.classes[0].program
         few = _FEW_OPS * self.most // _MOST_ROWS[0]
-        return len(self.report.classes) == 1 and all(sum(1 for _ in each.walk()) <= few for each in programs)
+        return len(self.report.classes) == 1 and all(count_ops(each.ops) <= few for each in programs)
 
     def shapes(self) -> Iterator[str]:
         def cells(row: ShapeRow) -> list[str]:

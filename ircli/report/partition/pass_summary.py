@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from ircli.analysis.aliasing import nbytes
@@ -18,6 +19,8 @@ from ircli.support.text import format_count
 _MOST_EXAMPLES = 3
 _MOST_KINDS = 3
 _MOST_OPERANDS = 3
+
+_ROLE = attrgetter("name", "param", "stop_gradient", "init", "aliases")  # of an input
 
 _Effect = Literal["changed", "laid out", "local"]
 _Edit = tuple[Item | None, Item | None]  # before and after
@@ -99,12 +102,14 @@ def _find_effect(was: Item, now: Item, replaced: set[str]) -> _Effect | None:
         effect = _compare_types(was.results, now.results)
         if effect == "local":  # its attributes follow its shapes
             return effect
-        is_same = was.attrs == now.attrs and _reads_alike(was.operands, now.operands, replaced)
+        is_same = (was.attrs is now.attrs or was.attrs == now.attrs) and _reads_alike(
+            was.operands, now.operands, replaced
+        )
         for old, new in zip(was.regions, now.regions):
             is_same = is_same and _reads_alike(old.yields, new.yields, replaced)
         return effect if is_same else "changed"
     if isinstance(was, Input) and isinstance(now, Input):
-        is_same = now._replace(value=was.value, dims=was.dims, shard=was.shard, location=was.location) == was
+        is_same = _ROLE(now) == _ROLE(was)
         return _compare_types([was.value], [now.value]) if is_same else "changed"
     if isinstance(was, Output) and isinstance(now, Output):
         return None if _reads_alike([was.value], [now.value], replaced) else "changed"
@@ -121,10 +126,10 @@ def _compare_types(old: Sequence[Value], new: Sequence[Value]) -> _Effect | None
 
 
 def _reads_alike(old: Sequence[Value], new: Sequence[Value], replaced: set[str]) -> bool:
-    return old == new or (
-        len(old) == len(new)
-        and all(was.name == now.name or was.name in replaced or now.name in replaced for was, now in zip(old, new))
-    )
+    for was, now in zip(old, new):
+        if was.name != now.name and was.name not in replaced and now.name not in replaced:
+            return False
+    return len(old) == len(new)
 
 
 def _is_newly_sharded(was: Item, now: Item) -> bool:

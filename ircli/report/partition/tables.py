@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from ircli.formats.native.text import Printer
@@ -59,18 +60,18 @@ def fold_shapes(report: PartitionSummary, tensors: Iterable[Resized]) -> tuple[l
 
     Those are the updates, gradients and optimizer state that lie as their parameter does.
     """
+    describe = cache(lambda *types, shard: (*map(repr, types), describe_shard(shard) if len(report.ranks) == 1 else ""))
     is_replicated: dict[ShapeRow, bool] = {}
     for role, name, global_type, local_type, shard in tensors:
-        place = describe_shard(shard) if len(report.ranks) == 1 else ""
-        row = ShapeRow(role, name, repr(global_type), repr(local_type), place)
+        row = ShapeRow(role, name, *describe(global_type, local_type, shard=shard))
         is_replicated[row] = global_type.bare is local_type and not (shard and shard.pending)
 
     def follows_param(row: ShapeRow) -> bool:
         owner = row.name if row.role == "update" else row.name.rpartition(".")[0]
-        return row.role != "value" and row._replace(role="param", name=owner) in is_replicated
+        return row.role != "value" and ("param", owner, *row[2:]) in is_replicated
 
     rows = sorted((row for row in is_replicated if not follows_param(row)), key=is_replicated.__getitem__)
-    groups = Families(row.name for row in rows).grouped(rows, lambda row: row.name, lambda row: row._replace(name=""))
+    groups = Families(row.name for row in rows).grouped(rows, lambda row: row.name, lambda row: (row.role, *row[2:]))
     return [alike[0]._replace(name=label) for label, alike in groups], len(is_replicated) - len(rows)
 
 

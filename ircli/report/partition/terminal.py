@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 from textwrap import wrap
 
+from ircli.ir.graph import count_ops
 from ircli.report.partition.summary import PartitionSummary
 from ircli.report.partition.tables import describe_kept, describe_ranks, describe_step, fold_shapes
 from ircli.report.terminal import Page
@@ -101,7 +102,7 @@ def _write_shapes(page: Page, report: PartitionSummary) -> None:
 def _write_passes(page: Page, report: PartitionSummary) -> None:
     """Only how the number of ops grows and shrinks, which costs nothing to find."""
     alike = report.classes[0]
-    counts = [(name, sum(1 for _ in program.walk())) for name, program in alike.stages]
+    counts = [(name, count_ops(program.ops)) for name, program in alike.stages]
     steps = [f"{name}\0{after - before:+,}" for (_, before), (name, after) in pairwise(counts) if after != before]
     page.heading("Passes")
     text = f"{format_count(counts[0][1], 'op')} as read, {counts[-1][1]:,} on rank {alike.first}"

@@ -157,14 +157,14 @@ class Printer:
         yield indent + "}"
 
     def call(self, op: Op) -> str:
-        arguments = _references(op.operands)
+        arguments, results = _references(op.operands), op.results
         if op.attrs and (attrs := self.facts.attrs(op)):
             arguments.append(attrs)
         text = f"{_name(op.kind.name)}({', '.join(arguments)})"
-        if op.results:
-            text = f"{', '.join([_name(value.name) for value in op.results])} = {text}"
+        if results:
+            text = f"{_name(results[0].name) if len(results) == 1 else ', '.join(_references(results))} = {text}"
         if self.facts.shows_types(op):
-            text += " : " + ", ".join([_type(value.type) for value in op.results])
+            text += " : " + ", ".join([_type(value.type) for value in results])
         if op.needs is not None:
             text += f" needs({', '.join('_' if need is None else repr(need) for need in op.needs)})"
         return text

@@ -42,7 +42,7 @@ def parse(text: str, file: str) -> list[Record]:
         raise InputError(error.message, Location(file, parser.line), error.hint or _DUMP_HINT) from None
     except ValueError:
         raise InputError("cannot read a number of this line", Location(file, parser.line), _DUMP_HINT) from None
-    if "e+" in text:
+    if "+" in text:  # in an exponent
         check_digits(records, file)
     return records
 
