@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
 import gc
 import os
@@ -21,6 +22,7 @@ from ircli.cli.streams import prepare_streams, settle_streams
 from ircli.support.errors import CheckFailed, InternalError, IrcliError, IrcliWarning, Undecided, suggest
 from ircli.support.files import write_together
 from ircli.support.plugin_faults import raised_in_plugin
+from ircli.support.plugins import is_plugin
 from ircli.support.staging import ENDING_SIGNALS
 from ircli.support.text import escape_for_log
 from ircli.support.warning_policy import handle_warnings
@@ -146,6 +148,8 @@ def _tell(message: str) -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(5_000_000, 50, 100)  # the IR is many small objects and has no cycles
+    codes: list[int] = []
+    atexit.register(_exit_at_once, codes)  # before any library's, so that it runs last
     prepare_streams()
     ending = [number for number in signal.Signals if number.name in ENDING_SIGNALS]
     for number in ending:
@@ -157,7 +161,15 @@ def main() -> NoReturn:
         for number in ending:
             signal.signal(number, signal.SIG_IGN)
 
-    code = run_command(finishing=ignore_signals)
+    codes.append(run_command(finishing=ignore_signals))
     settle_streams()
-    gc.freeze()  # spares the collections at exit
-    sys.exit(code)
+    sys.exit(codes[0])
+
+
+def _exit_at_once(codes: Sequence[int]) -> None:
+    """Python would go on to free every op and module. Only a plug-in may count on that, to close its files."""
+    if codes and not any(map(is_plugin, list(sys.modules))):
+        settle_streams()
+        sys.stderr.flush()
+        os._exit(codes[0])
+    gc.freeze()  # spares the last collections

@@ -82,6 +82,7 @@ def _make_pass(name: str, given: Iterable[tuple[object, object]]) -> Pass:
     return kind(**{field: value for field, value in options.items() if value is not None})
 
 
+@cache
 def pipeline_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted((_find_folder("ircli.specs") / "pipelines").glob("*.yaml"))}
 

@@ -44,13 +44,13 @@ T = TypeVar("T")
 _Annotation = tuple[tuple[TypeDraft, ...], tuple[LayoutDraft | None, ...] | None]
 
 _OPERAND = rf"(?:{NAME}|{NUMBER})(?=[,)])"
-_common_op = re.compile(
+_COMMON_OP = (
     rf" *(?:(?P<names>{NAME}(?:, {NAME})*) = )?(?P<kind>{NAME})"
     rf"\((?P<operands>{_OPERAND}(?:, {_OPERAND})*)?"
     rf'(?:(?(operands), )(?P<attrs>{NAME}=(?:[^()"#]++|{STRING})*+))?\)'
     r'(?P<annotation>[^|"#{]*+)'
     rf"(?:\|(?: from (?P<file>{PATH}):(?P<line>[0-9]{{1,9}})(?= |$))?(?P<origin>.*))?"
-).fullmatch
+)
 
 _STATEMENTS = {
     "stands_for": "stands_for dp = {size: 4, step: 2}",
@@ -103,9 +103,10 @@ class Parser:
 
     def statements(self, depth: int) -> Iterator[Statement | Scanner]:
         """The ops that follow, and a scanner on each line that is no op."""
+        match_common_op = re.compile(_COMMON_OP).fullmatch
         for line_number, text in self.lines:
             location = Location(self.file, line_number)
-            if (parts := _common_op(text)) and (op := self.common_op(parts, location)):
+            if (parts := match_common_op(text)) and (op := self.common_op(parts, location)):
                 yield op
                 continue
             line = Scanner(text, location, _OP_HINT)
