@@ -30,7 +30,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 
-from ircli.analysis.activations import Activations
 from ircli.formats.plan.trained import has_gradients, updates_weights
 from ircli.ir import IllFormed, Op, Program, Rewriter, TensorType, Value
 from ircli.ir.builder import infer
@@ -69,6 +68,8 @@ def _for_training(program: Program, dtype: str) -> Program:
 
 def _for_serving(program: Program, dtype: str) -> Program:
     """A frozen matrix that no product or look-up reads, such as a table of angles, keeps its dtype."""
+    from ircli.analysis.activations import Activations
+
     key, train = "serve.precision", program.plan.train
     if train.loss or has_gradients(program):
         raise no_effect_error(program, key, "the program trains", "use train.precision, which keeps master weights")

@@ -28,12 +28,10 @@ After:
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
-from ircli.analysis.activations import Activations
-from ircli.formats.plan.modules import ModuleCalls
 from ircli.formats.plan.patterns import recompute_policies
-from ircli.ir import Op, Program, Rewriter, walk
+from ircli.ir import Op, Program, Rewriter, Value, walk
 from ircli.ir.rewriting.rewriter import clone_ops, live_ops, remove_dead_ops
 from ircli.ir.rewriting.uses import last_reads
 from ircli.pipeline import LayerwisePass
@@ -58,7 +56,9 @@ class Recompute(LayerwisePass):
         if all(op.origin.phase != "backward" for op in program.ops):
             why, hint = "the program has no backward pass", "set train.loss, and run `backward` first"
             raise no_effect_error(program, "train.recompute", why, hint)
+        from ircli.analysis.activations import Activations
         from ircli.analysis.layers import find_layers
+        from ircli.formats.plan.modules import ModuleCalls
 
         policies = recompute_policies(program, entries)
         forward = program.replace(ops=tuple(op for op in program.ops if op.origin.phase == "forward"))
@@ -72,7 +72,7 @@ class Recompute(LayerwisePass):
         if spans:
             program = _Repeater(program, _inner_ops(forward.ops, spans)).run()
         if "selective" in policies:
-            activations = Activations(forward)
+            activations = Activations(forward).values
             inner = _inner_ops(forward.ops, layers or [range(len(forward.ops))])
             cheap = [op for ops in inner for op in ops if _is_cheap(op, activations)]
             program = repeat_on_demand(program, cheap, "recompute")
@@ -86,7 +86,7 @@ def _inner_ops(forward: Sequence[Op], spans: Iterable[range]) -> Iterator[list[O
         yield [op for op in forward[span.start : span.stop] if all(last_read.get(v, 0) < span.stop for v in op.results)]
 
 
-def _is_cheap(op: Op, activations: Activations) -> bool:
+def _is_cheap(op: Op, activations: Container[Value]) -> bool:
     """Of the products, only those of two activations: the inside of an attention that is spelt out."""
     if not op.results or op.results[0] not in activations or op.kind.looks_up:
         return False

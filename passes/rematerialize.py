@@ -29,7 +29,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from ircli.analysis.activations import Activations
 from ircli.analysis.aliasing import viewed_operands
 from ircli.ir import Literal, Op, Program, TensorType, Value
 from ircli.ir.signatures import once_per_signature
@@ -54,6 +53,8 @@ class Rematerialize(LayerwisePass):
 
 class _Kernels:
     def __init__(self, program: Program) -> None:
+        from ircli.analysis.activations import Activations
+
         weights = Activations(program).weights
         self.by_input: defaultdict[tuple[Value, str], list[Op]] = defaultdict(list)
         self.owners: dict[Value, Value] = {}  # whose memory a view shows

@@ -25,8 +25,6 @@ After:
     }
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Follows one dimension through a program by the ops' factor rules: the batch, the tokens, the heads of a layer."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, reduce

@@ -1,7 +1,5 @@
 """Finds the KV cache of a step: inputs that are written by position, read by a product, and yielded again."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

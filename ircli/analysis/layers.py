@@ -1,7 +1,5 @@
 """Finds the repeated layers of a forward program, from the order in which it reads its weights."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache

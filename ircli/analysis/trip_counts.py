@@ -3,8 +3,6 @@
 The arithmetic is that of integers, so it holds only while the counter is not rounded and does not wrap in its dtype.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple

@@ -3,8 +3,6 @@
 Gloo's were observed on real processes of PyTorch 2.13. NCCL's were read, in PyTorch 2.13 and NCCL 2.30, and not run.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from ircli.ir import Op

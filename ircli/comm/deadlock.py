@@ -1,7 +1,5 @@
 """Detects why waiting ranks can never go on: a deadlock, or a partner that has finished."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple

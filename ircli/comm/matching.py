@@ -7,8 +7,6 @@ order, and the transfers of one op proceed together. Which ops meet never depend
 finishes shows that all do.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict, deque
 from collections.abc import Generator, Hashable, Mapping, Sequence
 from functools import cache

@@ -1,7 +1,5 @@
 """A communication op that a rank has posted."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from ircli.ir import Op

@@ -1,7 +1,5 @@
 """One steady step of a captured script, with its ops in the order in which the device can run them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Cluster files: how fast devices compute, how fast their links carry bytes, and how much of that a step gets."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from contextlib import suppress

@@ -3,8 +3,6 @@
 Such a kernel reads what comes from before it once, and writes only what is needed after it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count, groupby
 from typing import NamedTuple

@@ -5,8 +5,6 @@ are live together, unless the op is pointwise and can overwrite one.
 A call holds what its body would, written out in its place. Of calls that are alike, only the first is followed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple

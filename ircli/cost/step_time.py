@@ -1,7 +1,5 @@
 """The time of a step on a cluster, and how much of the cluster's flops the model gets out of it. Both are estimates."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 

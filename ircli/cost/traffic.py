@@ -1,7 +1,5 @@
 """What one rank program receives: each communication op with its partners, its mesh axes and its bytes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple

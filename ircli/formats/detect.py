@@ -1,7 +1,5 @@
 """Finds the programs at a path, tells their form by content, and hands each to its reader."""
 
-from __future__ import annotations
-
 import re
 from importlib import import_module
 from pathlib import Path

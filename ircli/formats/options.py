@@ -1,7 +1,5 @@
 """What a reader is told beside the file's content."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import NamedTuple

@@ -4,8 +4,6 @@ A reader goes on past an op that it cannot read, so that one error lists them al
 notes both kinds there and does not fail. Its program may then have placeholders: it can be shown, but not run.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Factor rules: all that the distributed passes know about an op."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -37,7 +35,7 @@ class Factors(NamedTuple):
     reduction: str = "sum"
     sizes: Mapping[Label, int] | None = None
     whole: Collection[Label] = ()
-    seam: Seam | None = None
+    seam: "Seam | None" = None
     pinned: Mapping[Label, str] | None = None
     partial: Collection[Label] = ()
     routed: Mapping[Label, str] | None = None

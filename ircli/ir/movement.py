@@ -1,7 +1,5 @@
 """What a collective moves: which part of which member's operand goes where, and how the parts are combined."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 

@@ -1,7 +1,5 @@
 """The inputs and outputs of programs as seen from outside: global tensors, of which ranks hold shards."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, product

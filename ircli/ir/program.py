@@ -1,7 +1,5 @@
 """Programs: a graph with its inputs, its outputs and its mesh."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from types import MappingProxyType
@@ -70,10 +68,10 @@ class Input(NamedTuple):
     shard: Shard | None = None
     location: Location | None = None
 
-    def with_value(self, value: Value) -> Input:
+    def with_value(self, value: Value) -> "Input":
         return self if value is self.value else Input(self.name, value, *self[2:])
 
-    def with_shard(self, value: Value, shard: Shard) -> Input:
+    def with_shard(self, value: Value, shard: Shard) -> "Input":
         return Input(self.name, value, *self[2:-2], shard, self.location)
 
     @property
@@ -99,7 +97,7 @@ class Output(NamedTuple):
     shard: Shard | None = None
     location: Location | None = None
 
-    def with_value(self, value: Value) -> Output:
+    def with_value(self, value: Value) -> "Output":
         return self if value is self.value else Output(self.name, value, *self[2:])
 
 
@@ -142,7 +140,7 @@ class Program(NamedTuple):
     stands_for: tuple[ClassAxis, ...] = ()
     left_out: Mapping[str, int] = _NOTHING
 
-    def replace(self, **changes: Any) -> Program:
+    def replace(self, **changes: Any) -> "Program":
         return self._replace(**changes)
 
     def walk(self) -> Iterator[Op]:

@@ -1,7 +1,5 @@
 """Lines up two sequences in linear time, and writes the result as a unified diff."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 

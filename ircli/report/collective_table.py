@@ -1,7 +1,5 @@
 """The table of collectives: one row for those that differ only in their layer and in the names of their values."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache

@@ -1,7 +1,5 @@
 """The stages of a pipeline: where each one lies on the mesh, and which modules it runs."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple

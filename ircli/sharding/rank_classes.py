@@ -5,8 +5,6 @@ involves. That is what `partition --distinct` stores. A report may tell less apa
 a key: what their asymmetries cost, or the outline of their programs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain

@@ -1,7 +1,5 @@
 """Locations, and the errors that ircli shows to its users."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 

@@ -1,7 +1,5 @@
 """A program as a file states it, before any name is looked up. Both forms are read into this."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -51,7 +49,7 @@ UNWRITTEN = TensorDraft()
 class RegionDraft(NamedTuple):
     name: str
     args: Sequence[tuple[str, TypeDraft]]
-    ops: Sequence[Statement]
+    ops: Sequence["Statement"]
     yields: Sequence[Reference]
     yielded_at: Location | None
 
@@ -61,7 +59,7 @@ class OpDraft(NamedTuple):
 
     names: Sequence[str]
     kind: str
-    operands: Sequence[Reference | OpDraft]
+    operands: Sequence["Reference | OpDraft"]
     attrs: Attrs
     types: tuple[TypeDraft, ...]
     needs: tuple[LayoutDraft | None, ...] | None

@@ -1,7 +1,5 @@
 """The order of a YAML program's inputs and outputs. That of a mapping's keys has no meaning, and tools change it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Where a rank dump stands in its world. Printing loses that, so `groups.json` beside the dump supplies it."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

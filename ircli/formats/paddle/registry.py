@@ -10,8 +10,6 @@ attributes. Annotations say how each is passed:
 - `Ring`: the communicator behind a ring id. Only a rank dump has one, so `Ring | None` serves for both kinds.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A `global_scatter` yields rows of padding that Paddle's lacks. No op may let them reach a real row."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from ircli.ir import Literal, Op, Program, Value

@@ -1,7 +1,5 @@
 """Lowers one use of a Paddle op to a template of ircli ops, which serves for every equal use."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Where a plan's keys come from: files, and `--set`. Both become settings, which are laid over a program's keys."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Turns `loc(...)` annotations into origins: the user's source line, the name stack, and the phase."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Of an operand, a lowering sees its type, whether it is a number or a broadcast, 
 look through one reshape. One that finds out more, such as the elements of a table, is not copied.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 

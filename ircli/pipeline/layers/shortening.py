@@ -1,7 +1,5 @@
 """Leaves out of a program all layers of each run but the first and the last."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple

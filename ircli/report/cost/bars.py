@@ -1,7 +1,5 @@
 """The estimated step as the terminal and the page both show it: rows of bars, and where the time goes."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from math import isclose
 from typing import NamedTuple

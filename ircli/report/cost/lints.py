@@ -1,7 +1,5 @@
 """Costs that are probably mistakes in a plan. None of them changes a result."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Container, Hashable, Iterator
 from math import prod

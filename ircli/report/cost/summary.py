@@ -1,7 +1,5 @@
 """What rank programs cost: bytes received, flops, memory and time. Every form of the report shows these."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """What a pass did, in a sentence and a few lines. Layouts and new names are counted, and are not shown as changes."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from operator import attrgetter

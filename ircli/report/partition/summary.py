@@ -1,7 +1,5 @@
 """What the passes leave each class of ranks with: the facts that every form of the partition report shows."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The rows and sentences that the terminal and the Markdown page share, folded over layers and ranks."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache

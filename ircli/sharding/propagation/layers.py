@@ -4,8 +4,6 @@ A layer's structure is taken without its mesh. Layouts are hints, so a choice th
 of a kind can cost bytes, but never a result.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache

@@ -5,8 +5,6 @@ change its mind given all its neighbours. A change never adds bytes. Among equal
 then to push a reshard along the sweep, where it may shrink or meet another.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -207,7 +205,7 @@ class Node:
     def multiplies(self) -> bool:
         return isinstance(self.choices, Computation) and self.choices.work_limit is not None
 
-    def absorb(self, other: Node) -> None:
+    def absorb(self, other: "Node") -> None:
         """Takes over the edges of another sharding group."""
         other._withdraw()
         self.attach(other.operands, other.results)

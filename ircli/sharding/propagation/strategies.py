@@ -4,8 +4,6 @@ A strategy assigns mesh axes to factors. What the op reads and what it yields bo
 strategy is right by construction; hints only decide which ones are looked at.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import cache
 from math import gcd, isfinite, prod

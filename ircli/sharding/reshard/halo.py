@@ -1,7 +1,5 @@
 """Halo exchange along an op's seam: each rank fetches the strips that it lacks, and joins its shard of the results."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence

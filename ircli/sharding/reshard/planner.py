@@ -4,8 +4,6 @@ Without a partial reduction a rank receives exactly what it lacks. With one, the
 gets before it is reduced.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache
 from itertools import compress, product

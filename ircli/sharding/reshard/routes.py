@@ -1,7 +1,5 @@
 """Serving all the layouts in which one value is read, each from the cheapest copy at hand."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from functools import cache
 from math import prod

@@ -4,8 +4,6 @@ A position in a mesh is a number in a mixed radix. A tiling fits an order of dev
 of digits of that number. Tilings share a mesh if the strides at which their digits begin and end divide each other.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple

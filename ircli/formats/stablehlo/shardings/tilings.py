@@ -1,7 +1,5 @@
 """Parses GSPMD's shardings, such as `{devices=[2,1,2]<=[2,2]T(1,0) last_tile_dim_replicate}`."""
 
-from __future__ import annotations
-
 import re
 from math import prod
 from typing import NamedTuple
