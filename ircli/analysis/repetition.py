@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import count
 from math import inf
-from operator import itemgetter
 from typing import TypeVar
 
 from ircli.analysis.layers import find_layers
@@ -103,10 +102,15 @@ class Cut:
             elif op.origin.module:
                 found = 1, self.by_module[op.origin.module]
             else:
-                known = [nearest[value] for value in op.operands if value in nearest and type(value) is not Literal]
-                distance, placed[op] = min(known, key=itemgetter(0), default=(inf, self.rest))
-                is_total = len(known) > 1 and all(value.type.tensors[0].ndim == 0 for value in op.results)
-                found = inf if is_total else distance + 1, placed[op]
+                found, count = (inf, self.rest), 0
+                for value in op.operands:
+                    if value in nearest and type(value) is not Literal:
+                        count += 1
+                        if count == 1 or nearest[value][0] < found[0]:
+                            found = nearest[value]
+                is_total = count > 1 and not any(value.type.tensors[0].ndim for value in op.results)
+                placed[op] = found[1]
+                found = inf if is_total else found[0] + 1, found[1]
             for value in op.results:
                 nearest[value] = found
 

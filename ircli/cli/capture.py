@@ -16,8 +16,7 @@ from ircli.capture.paddle import WHOLE_FILE
 from ircli.cli.options import console, examples, quiet_option
 from ircli.cli.paths import FOLDER, INPUT
 from ircli.cli.scripts import script_options
-from ircli.formats import IllFormedRank
-from ircli.support.errors import Location, Undecided
+from ircli.support.errors import IllFormedRank, Location, Undecided
 from ircli.support.text import escape_for_log, format_count
 from ircli.verify import ill_formed_verdict, render_verdict
 

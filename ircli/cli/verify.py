@@ -23,8 +23,7 @@ from ircli.cli.options import (
 )
 from ircli.cli.paths import INPUT, OUTPUT, spare_inputs
 from ircli.cli.verdicts import junit_option, tell_verdict
-from ircli.formats import IllFormedRank
-from ircli.support.errors import InputError, Location, suggest
+from ircli.support.errors import IllFormedRank, InputError, Location, suggest
 from ircli.support.files import STANDARD_STREAM
 from ircli.verify import CHECKS, Verdict, ill_formed_verdict
 from ircli.verify.verdict import CONDITIONS, OF_VALUES

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import ircli.ops  # noqa: F401
 from ircli.formats.detect import parse_all
-from ircli.formats.native.assembler import IllFormedRank
 from ircli.formats.native.text.printer import Printed, Printer
 from ircli.formats.options import NO_OPTIONS, ReadOptions
 from ircli.formats.plan.apply import apply_plan
@@ -17,7 +16,7 @@ from ircli.ir.rank_classes import class_member, coordinates, rank_at
 from ircli.support.errors import InputError, Location, suggest
 from ircli.support.progress import advance_progress, report_progress
 
-__all__ = ["FORMS", "IllFormedRank", "ReadOptions", "form_of", "member_writers", "parse_program", "write"]
+__all__ = ["FORMS", "ReadOptions", "form_of", "member_writers", "parse_program", "write"]
 
 FORMS = ("text", "yaml")
 

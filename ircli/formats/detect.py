@@ -5,7 +5,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from ircli.formats.native.assembler import assemble
 from ircli.formats.options import ReadOptions
 from ircli.formats.rank_folders import RANK_FILE, guard_reading
 from ircli.ir import ONE_RANK, Mesh, Program
@@ -97,6 +96,8 @@ def parse_all(content: str | bytes, file: str, options: ReadOptions) -> list[Pro
     text = refuse_stray_bytes(text, file)
     if foreign := _find_foreign_form(text):
         return [foreign.read(text, file, options)]
+    from ircli.formats.native.assembler import assemble
+
     if re.match(_TEXT_FORM, text):
         from ircli.formats.native.text.parser import Parser
 

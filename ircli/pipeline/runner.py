@@ -100,10 +100,11 @@ class Pipeline:
     @report_progress("layers")
     def _run_by_layer(self, program: Program, passes: Sequence[Pass]) -> list[tuple[Pass, Program]]:
         """Empty if the passes have to see all layers. So they do to give an error or a warning, which may name any."""
-        from ircli.pipeline.layers.repeating import DoesNotRepeat, Repeater
         from ircli.pipeline.layers.shortening import list_short_models
 
         for short in list_short_models(program):
+            from ircli.pipeline.layers.repeating import DoesNotRepeat, Repeater
+
             try:
                 with hold_warnings() as warnings:
                     *earlier, (last, result) = _run_each(short.program, passes, None)

@@ -65,6 +65,13 @@ class IllFormed(InputError):
     """A program that parses, but has a wrong operand, attribute or type."""
 
 
+class IllFormedRank(IllFormed):
+    """An ill-formed rank program. That is a failed check, not bad input."""
+
+    exit_code = 1
+    rank: int
+
+
 class NoMeaning(InputError):
     """A program that can be partitioned, but cannot be written out for one device."""
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ircli.formats import IllFormedRank
 from ircli.ir import IllFormed, Program
 from ircli.ir.rewriting.calls import inline_calls
 from ircli.runtime.memory_guard import memory_to_compare
-from ircli.support.errors import InputError, RankFault, suggest
+from ircli.support.errors import IllFormedRank, InputError, RankFault, suggest
 from ircli.support.limits import available_memory
 from ircli.support.progress import report_progress
 from ircli.support.units import format_bytes

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import ircli
-from ircli.formats import IllFormedRank, parse_program, write
+from ircli.formats import parse_program, write
 from ircli.ir import IllFormed, check_program
-from ircli.support.errors import InputError
+from ircli.support.errors import IllFormedRank, InputError
 
 HERE = Path(__file__).parent
 

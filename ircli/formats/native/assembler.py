@@ -56,16 +56,9 @@ from ircli.ir.well_formed import check_interface
 from ircli.ops.creation import full
 from ircli.ops.scheduling import function
 from ircli.support.documents.located import Table, as_count, as_counts, as_name
-from ircli.support.errors import InputError, Location, suggest
+from ircli.support.errors import IllFormedRank, InputError, Location, suggest
 from ircli.support.limits import MAX_RANKS
 from ircli.support.text import format_count
-
-
-class IllFormedRank(IllFormed):
-    """An ill-formed rank program. That is a failed check, not bad input."""
-
-    exit_code = 1
-    rank: int
 
 
 def assemble(draft: ProgramDraft, file: str, options: ReadOptions) -> Program:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ircli.formats.dropout_masks import add_iteration_steps
-from ircli.formats.native.assembler import IllFormedRank
 from ircli.formats.options import ReadOptions
 from ircli.formats.paddle.convert import convert
 from ircli.formats.paddle.parsing import json, pir
@@ -11,6 +10,7 @@ from ircli.formats.paddle.parsing.dump import Record
 from ircli.formats.paddle.parsing.older_ops import upgrade
 from ircli.formats.paddle.process_groups import find_rank_context
 from ircli.ir import IllFormed, Program
+from ircli.support.errors import IllFormedRank
 
 __all__ = ["parse", "read"]
 

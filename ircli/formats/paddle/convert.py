@@ -186,12 +186,9 @@ class _Converter:
                 if value not in copies:
                     copies[value] = builder.value(value.type, self.output_names.get(id_) or f"{kind}_{id_}")
         for op in template.ops:
-            for value in op.results:
-                if value not in copies:
-                    copies[value] = builder.value(value.type)
-            reads = tuple([copies.get(value, value) for value in op.operands])
-            results = tuple([copies[value] for value in op.results])
-            builder.ops.append(Op(op.kind, reads, results, op.attrs, builder.origin, (), op.needs))
+            results = [copies.get(value) or copies.setdefault(value, builder.value(value.type)) for value in op.results]
+            reads = tuple(map(copies.get, op.operands, op.operands))
+            builder.ops.append(Op(op.kind, reads, tuple(results), op.attrs, builder.origin, (), op.needs))
         for value, numbers in template.known.items():
             self.values.known[copies[value]] = numbers
         return [

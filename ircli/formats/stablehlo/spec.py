@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from importlib.resources import files
+from pkgutil import get_data
 from typing import Any
 
-SPEC: dict[str, Any] = json.loads(files("ircli.specs").joinpath("stablehlo_ops.json").read_bytes())
+SPEC: dict[str, Any] = json.loads(get_data("ircli.specs", "stablehlo_ops.json") or b"")

@@ -100,9 +100,8 @@ def _find_effect(was: Item, now: Item, replaced: set[str]) -> _Effect | None:
         effect = _compare_types(was.results, now.results)
         if effect == "local":  # its attributes follow its shapes
             return effect
-        is_same = (was.attrs is now.attrs or was.attrs == now.attrs) and _reads_alike(
-            was.operands, now.operands, replaced
-        )
+        is_same = was.attrs is now.attrs or was.attrs == now.attrs
+        is_same = is_same and _reads_alike(was.operands, now.operands, replaced)
         for old, new in zip(was.regions, now.regions):
             is_same = is_same and _reads_alike(old.yields, new.yields, replaced)
         return effect if is_same else "changed"

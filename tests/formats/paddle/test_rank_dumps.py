@@ -8,8 +8,7 @@ import pytest
 
 import ircli
 from ircli.cli import run_command
-from ircli.formats import IllFormedRank
-from ircli.support.errors import InputError
+from ircli.support.errors import IllFormedRank, InputError
 
 CASES = Path(__file__).parent / "fixtures" / "distributed"
 WRONG = {

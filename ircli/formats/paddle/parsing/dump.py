@@ -92,7 +92,7 @@ class Traits(NamedTuple):
             flag("persistable", False),
         )
         placement = attrs.pop("op_dist_attr", None)
-        module = str(attrs.pop("struct_name", "")).strip("/").replace("/", ".")
+        module = _module_path(str(attrs.pop("struct_name", "")))
         phase = _PHASES.get(attrs.pop("op_role", 0), "forward")
         return Traits(
             Attrs({name: value for name, value in attrs.items() if name not in _BOOKKEEPING}),
@@ -102,6 +102,13 @@ class Traits(NamedTuple):
             stopped or not trainable,
             persistable,
         )
+
+    def in_module(self, struct_name: str) -> Traits:
+        return Traits(self.attrs, self.placement, _module_path(struct_name), *self[3:])
+
+
+def _module_path(struct_name: str) -> str:
+    return struct_name.strip("/").replace("/", ".")
 
 
 class Region(NamedTuple):

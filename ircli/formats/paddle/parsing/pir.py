@@ -30,6 +30,7 @@ _MESH = re.compile(r"shape:\[([\d,]*)\],process_ids:\[([\d,]*)\]")
 _MAPPING = re.compile(r"dims_mappings:\[((?:-?\d+,?|\[[-\d,]*\],?)*+)\]")
 _PARTIAL = re.compile(r"partial\((\d+),(\w+)\)")
 _OPERAND = re.compile(r"operand\(\d+\):\{([^{}]*)\}")
+_MODULE = re.compile(r',struct_name:"(/[^"\\,]*+)"(?=,|$)')
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _DUMP_HINT = "give all of `str(program)`, as Paddle 3 prints it"
 
@@ -123,6 +124,9 @@ class _Parser:
         return Record(name, operands, results, types, self.traits(front[1:end]), self.line, [])
 
     def _traits(self, text: str) -> Traits:
+        """Layers differ only in their module, so the rest is parsed once for all."""
+        if text.count("struct_name:") == 1 and (module := _MODULE.search(text)):
+            return self.traits(text[: module.start()] + text[module.end() :]).in_module(module[1])
         attrs: dict[str, Any] = {}
         position = 0
         while position < len(text):

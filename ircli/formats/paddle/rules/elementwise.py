@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from functools import reduce
-from importlib.resources import files
+from pkgutil import get_data
 
 from ircli.formats.paddle.folding import Constant, as_dtype, within_limits
 from ircli.formats.paddle.registry import DType, Seed, lowers, require
@@ -47,7 +47,7 @@ def _declare_binary(name: str, kind: OpDef, grad: str | None) -> None:
         return kind(_prefer_literal(x, y) if second is y else x, second)
 
 
-for _name, _entry in json.loads(files("ircli.specs").joinpath("paddle_ops.json").read_bytes()).items():
+for _name, _entry in json.loads(get_data("ircli.specs", "paddle_ops.json") or b"").items():
     _kind = lookup(_entry["op"])
     (_declare_unary if len(_kind.operands) == 1 else _declare_binary)(_name, _kind, _entry.get("grad"))
 for _name, _formula in lib.FORMULAS.items():

@@ -97,9 +97,10 @@ def list_shardings(module: Module) -> Iterator[tuple[str, str]]:
 
     def walk(region: Region) -> Iterator[Mapping[str, Any]]:
         for op in region.ops:
-            if op.attrs and id(op.attrs) not in seen:  # like lines share them
-                seen.add(id(op.attrs))
-                yield op.attrs
+            if id(op.attrs) in seen and not op.regions:  # like lines share them
+                continue
+            seen.add(id(op.attrs))
+            yield op.attrs
             if op.name.startswith("sdy."):
                 yield {SHARDY: op.attrs.get("sharding") or op.attrs.get("in_shardings") or "[]"}
             for inner in op.regions:
