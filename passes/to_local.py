@@ -182,7 +182,11 @@ class _Localizer(Rewriter):
         return self.replaced.get(value) or self.retype(value, self.type_of(value, location))
 
     def localize_all(self, values: Sequence[Value], location: Location | None) -> tuple[Value, ...]:
-        return tuple([self.replaced.get(value) or self.localize(value, location) for value in values])
+        replaced, types = self.replaced, self.types
+        for value in values:
+            if value not in replaced:
+                replaced[value] = Value(value.name, types.get(value.type) or self.type_of(value, location))
+        return tuple(map(replaced.__getitem__, values))
 
     def visit_block(self, block: Block) -> Block:
         self.localize_all(block.args, None)
@@ -204,7 +208,7 @@ class _Localizer(Rewriter):
             kind, attrs, count, numbers, types, _ = local
             made = local_ops.get(op)
             is_shared = made and made.attrs is attrs and made.kind is kind and not numbers
-            if not made or not is_shared or not unshared.isdisjoint(op.operands):
+            if not made or not is_shared or (unshared and not unshared.isdisjoint(op.operands)):
                 operands = tuple(map(replaced.get, op.operands[:count], op.operands)) + numbers
                 results = made.results if made else tuple(map(self.retype, op.results, types))
                 made = local_ops[op] = Op(kind, operands, results, attrs, op.origin)

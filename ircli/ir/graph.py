@@ -128,6 +128,12 @@ class Op:
     def with_operands(self, operands: tuple[Value, ...]) -> Op:
         return Op(self.kind, operands, self.results, self.attrs, self.origin, self.regions, self.needs)
 
+    def copy(self, operands: tuple[Value, ...], results: tuple[Value, ...], origin: Origin) -> Op:
+        """The same op on other values of the same types, and so with the same signature."""
+        op = Op(self.kind, operands, results, self.attrs, origin, self.regions, self.needs)
+        op.signature = self.signature
+        return op
+
     def replace(self, **changes: Any) -> Op:
         """A copy with other fields. Lists serve for tuples, and a plain dict for `attrs`, which defaults complete."""
         op = Op(self.kind, self.operands, self.results, self.attrs, self.origin, self.regions, self.needs)

@@ -141,7 +141,7 @@ class _Checker:
                 self.read(region.yields, op.location)
                 self.visible.difference_update(region.args, *(inner.results for inner in region.ops))
             try:
-                if op.regions or signature_of(op) not in self.checked:
+                if op.regions or (op.signature or signature_of(op)) not in self.checked:
                     infer(op.kind, op.operands, op.attrs, [v.type for v in op.results], op.regions, self.rank)
                     self.checked.update(() if op.regions else [op.signature])
                 check_needs(op)

@@ -111,10 +111,10 @@ class ReverseMode:
         applied = self.applied[key]
         copies = dict(zip(applied.args, args))
         for old in applied.ops:
-            operands = tuple([copies.get(value, value) for value in old.operands])
-            results = tuple([builder.value(value.type) for value in old.results])
-            copies.update(zip(old.results, results))
-            builder.ops.append(Op(old.kind, operands, results, old.attrs, builder.origin, needs=old.needs))
+            for value in old.results:
+                copies[value] = builder.value(value.type)
+            operands, results = tuple(map(copies.get, old.operands, old.operands)), map(copies.__getitem__, old.results)
+            builder.ops.append(Op(old.kind, operands, tuple(results), old.attrs, builder.origin, (), old.needs))
         return [Sym(builder, copies.get(value, value)) if value else None for value in applied.gradients]
 
     def region_gradient(self, region: Block, args: Sequence[Value], given: Sequence[Sym | None]) -> Gradients:

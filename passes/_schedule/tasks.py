@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable
 
 from ircli.analysis.batch_rows import (
     BatchRows,
@@ -14,7 +13,7 @@ from ircli.analysis.batch_rows import (
     sharding_axes,
     site_of,
 )
-from ircli.ir import Attrs, Block, Builder, Literal, Mesh, Op, OpDef, Program, TensorType, Value
+from ircli.ir import Block, Builder, Literal, Mesh, Op, Program, Value
 from ircli.ir.attrs import freeze
 from ircli.ir.signatures import signature_of
 from ircli.ops.creation import arange
@@ -98,14 +97,6 @@ class _Sorter:
 Read = tuple[Value, int | None]  # a value of the whole batch, and the dimension of its rows
 
 
-class _Resized(NamedTuple):
-    """An op on the rows of one micro-batch."""
-
-    kind: OpDef
-    attrs: Attrs
-    types: Sequence[TensorType]
-
-
 class Function:
     """A task's body for micro-batches of one size. It takes its `reads` and then the running `sums`.
 
@@ -118,7 +109,7 @@ class Function:
         self.made: dict[Value, Value] = {}  # by the task's own ops
         self.remade: dict[Read, Value] = {}
         self.sums: list[Value] = []
-        self.alike: dict[Hashable, _Resized] = {}
+        self.alike: dict[Hashable, Op] = {}
         totals: list[Value] = []
         added: list[Value] = []
         with self.builder.region() as ops:
@@ -138,15 +129,14 @@ class Function:
         made, fresh = self.made, self.builder.names.fresh
         operands = tuple([made.get(value) or self.read(value, dim, depth) for value, dim in zip(op.operands, dims)])
         key = op.signature or signature_of(op), dims
-        kind, attrs, types = self.alike.get(key) or self.alike.setdefault(key, self.resize(op, dims))
-        if len(types) == 1:
-            results: tuple[Value, ...] = (Value(fresh(op.results[0].name), types[0]),)
-        else:
-            results = tuple([Value(fresh(value.name), type_) for value, type_ in zip(op.results, types)])
-        self.builder.ops.append(Op(kind, operands, results, attrs, op.origin))
+        if (first := self.alike.get(key)) is None:
+            first = self.alike[key] = self.resize(op, dims, operands)
+        results = tuple([Value(fresh(value.name), part.type) for value, part in zip(op.results, first.results)])
+        self.builder.ops.append(first.copy(operands, results, op.origin))
         return results
 
-    def resize(self, op: Op, dims: Dims) -> _Resized:
+    def resize(self, op: Op, dims: Dims, operands: tuple[Value, ...]) -> Op:
+        """The op on the rows of one micro-batch."""
         kind, attrs, rows, outs = op.kind, op.attrs, self.rows, dims[len(op.operands) :]
         if kind.is_random and outs[0] is not None:
             if kind is not dropout:  # a mask by position needs a form like mesh.dropout
@@ -159,7 +149,10 @@ class Function:
         elif kind.local_rule and any(dim is not None for dim in dims):
             changes = kind.local_rule(site_of(op, dims, 0, rows.size, rows.batch), **attrs)
             attrs = kind.bind(freeze(attrs | changes), len((op.operands or op.results)[0].shape))
-        return _Resized(kind, attrs, [rows.of_type(value.tensor, dim) for value, dim in zip(op.results, outs)])
+        results = tuple([Value(value.name, rows.of_type(value.tensor, dim)) for value, dim in zip(op.results, outs)])
+        resized = Op(kind, operands, results, attrs, op.origin)
+        signature_of(resized)
+        return resized
 
     def read(self, value: Value, dim: int | None, depth: int) -> Value:
         """Of a value that this task has not made: one that is remade here, an argument, or the value from outside."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
-from ircli.ir import Number, Operand, Sym, dtypes
+from ircli.ir import Number, Operand, Sym, TensorType, dtypes
 from ircli.ir.dtypes import HALVES, round_to_f32
 
 _OF_NUMBERS = {bool: "bool", int: "i64", float: "f32"}
@@ -27,9 +28,15 @@ def _category(dtype: str) -> int:
 
 def common_dtype(*xs: Operand, floats: bool = False) -> str:
     """A tensor of no dimensions does not widen others of its kind, and a number widens no tensor of its kind."""
-    tensors = [x for x in xs if isinstance(x, Sym)]
-    dtype = dtypes.promote(*(x.dtype for x in tensors if x.ndim))
-    numbers = [_OF_NUMBERS[type(x)] for x in xs if not isinstance(x, Sym)]
+    return _common_dtype(floats, *[x.type if isinstance(x, Sym) else _OF_NUMBERS[type(x)] for x in xs])
+
+
+@cache
+def _common_dtype(floats: bool, *types: TensorType | str) -> str:
+    """A number has only its dtype."""
+    tensors = [type_ for type_ in types if isinstance(type_, TensorType)]
+    dtype = dtypes.promote(*(tensor.dtype for tensor in tensors if tensor.ndim))
+    numbers = [type_ for type_ in types if isinstance(type_, str)]
     for weaker in (dtypes.promote(*(x.dtype for x in tensors if not x.ndim)), dtypes.promote(*numbers)):
         dtype = weaker if _category(weaker) > _category(dtype) else dtype
     return "f32" if floats and not dtypes.is_float(dtype) else dtype

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from ircli.formats.pytorch.aten.memory import Meta
@@ -38,6 +38,7 @@ class Lowering:
     def __init__(self, function: Callable[..., Any], view: bool | Callable[[Call], bool]) -> None:
         self.function = function
         self.view = view
+        self._rename = cache(self._find_names)
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -49,17 +50,23 @@ class Lowering:
 
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments under the function's names for them. None is left out, and none is missing."""
-        bound: dict[str, Any] = {}
-        for name, value in arguments.items():
+        names = self._rename(*arguments)
+        return {name: value for name, value in zip(names, arguments.values()) if name}
+
+    def _find_names(self, *given: str) -> list[str | None]:
+        names: list[str | None] = []
+        for name in given:
             if name in self.parameters:
-                bound[name] = value
-            elif name in ("self", "input") and not bound:
-                bound[next(iter(self.parameters))] = value
-            elif name not in _PLACEMENT:
+                names.append(name)
+            elif name in ("self", "input") and not any(names):
+                names.append(next(iter(self.parameters)))
+            elif name in _PLACEMENT:
+                names.append(None)
+            else:
                 raise Unsupported(f"with the argument `{name}`")
-        if missing := self._required - bound.keys():
+        if missing := self._required.difference(names):
             raise Unsupported(f"without the argument `{min(missing)}`")
-        return bound
+        return names
 
 
 LOWERINGS: dict[str, Lowering] = {}
