@@ -120,6 +120,12 @@ BY_LEMMA = {
         ROWS + " b: f32[3]", "s = sum(x, axis=0); y = add(b, s)",
         "s = sum(x, axis=0); t = <add(s, b)|identity(s)>; y = all_reduce(t, ALL)", ("identity(s)", "add(s, b)"),
     ),
+    "term of an addend": Case(
+        ROWS + " w: f32[2+2, 3] v: f32[2+2, 3]",
+        "a = sum(x, axis=0); b = sum(w, axis=0); c = sum(v, axis=0); s = add(a, b); t = add(s, c); y = cumsum(t)",
+        "a = sum(x, axis=0); b = sum(w, axis=0); c = sum(v, axis=0); s = add(a, c); t = add(s, b); u = cumsum(t);"
+        "y = all_reduce(u, ALL)", ("(s, b)", "(s, a)"),
+    ),
     "scaled divisor": Case(
         X + " w: f32[4]", "y = divide(x, w)", "d = multiply(w, 2.0); q = divide(x, d); y = multiply(q, 2.0)",
         ("(q, 2.0)", "(q, 0.5)"),

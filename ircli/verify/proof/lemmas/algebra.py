@@ -11,14 +11,17 @@ from ircli.ir import dtypes
 from ircli.ops import elementwise as ops
 from ircli.ops.reduction import sum_
 from ircli.verify.proof.canonical.equalities import fold_constants
-from ircli.verify.proof.facts import Step, scale_tensor
+from ircli.verify.proof.facts import AbstractValue, Step, constant_tensor, scale_tensor
 from ircli.verify.proof.lemmas.own_work import list_addends
 from ircli.verify.proof.lemmas.table import Results, blank_results, lemma
 from ircli.verify.proof.partial_sums import Partial, Share
+from ircli.verify.proof.reductions import reduce_tensors
 from ircli.verify.proof.reference import Node, Ref, ReferenceOp
 
 if TYPE_CHECKING:
     from ircli.verify.proof.deriving import Deriver
+
+_DEEPEST_SUM = 4  # so many additions may lie between an addend and its sum
 
 # The operands with which an op never falls.
 _RISING = {
@@ -47,6 +50,27 @@ def _(step: Step, deriver: Deriver) -> Results:
     result.addends = list_addends(step)
     deriver.equalities.complete(result)
     return [result]
+
+
+@lemma("term of an addend", ops.add)
+def _(step: Step, deriver: Deriver) -> Results:
+    """A term of an addend, plus zero, is a term of the sum. So terms may be added in any order, and stay partial."""
+    (result,), terms = blank_results(step), step.operands
+    if result.type.dtype == "bool" or any(x.type is not result.type or x.number is not None for x in terms):
+        return None
+    if not any(isinstance(share, Partial) for x in terms for facts in x.facts.values() for _, share in facts):
+        return None
+    zero = constant_tensor(result.type, 0)
+
+    def add_zero(term: AbstractValue) -> AbstractValue:
+        (term,) = deriver.derive(step._replace(operands=[zero, term]))
+        return deriver.derive(step._replace(operands=[term, zero]))[0]
+
+    for _ in range(_DEEPEST_SUM):
+        first, second = terms = list(map(add_zero, terms))
+        if not first.facts.keys().isdisjoint(second.facts):
+            return [reduce_tensors(terms, "sum")]
+    return None
 
 
 @lemma("scaled divisor", ops.divide)
