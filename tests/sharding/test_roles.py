@@ -113,6 +113,14 @@ def test_a_fused_weight_under_zero_and_micro_batches(stage, sequence):
     assert boxes(ranks[2], "ids") == [((2, 4), (0, 8))]
 
 
+@pytest.mark.parametrize("stage", [1, 3])
+def test_zero_leaves_a_bias_sharded_as_its_weight_is(stage):
+    whole = decoder("dp=2, tp=2", "{data: dp, tensor: tp}", "split", train=f", zero: {{stage: {stage}, axis: dp}}")
+    first = proved_ranks(whole)[0]
+    assert boxes(first, "bias.exp_avg") == [((0, 4),), ((16, 20),), ((32, 36),)]
+    assert not [op for op in first.ops if op.kind.name == "exchange" and op.results[0].name.startswith("bias")]
+
+
 def test_rank_programs_with_parts_of_a_weight_are_stored_whole():
     whole = decoder("tp=2", "{tensor: tp}", "split")
     ranks = ircli.partition(whole)

@@ -178,7 +178,7 @@ class _Assigner:
         cache = {x: dim for x, dim in width.reach.dims.items() if x in self.model.activations.kv_cache.inputs}
         for weight, dim in (width.weights | cache).items():
             count = counts.get(weight, min(counts.values(), default=axis.size))
-            if len(weight.shape) > 1 or weight in counts:
+            if len(weight.shape) > 1 or weight in counts or self.plan.train.zero.stage:  # which would close it
                 self.want("tensor", weight, dim, (axis.split(count)[0],) if count > 1 else ())
         return True
 
