@@ -1,17 +1,20 @@
 """Classes of ranks: those that differ only in position, that is in offsets, groups and peers.
 
-Before any rank program is made, a class is the ranks along the mesh axes that no `Asymmetry` of the lowered program
-involves. That is what `partition --distinct` stores. A report may tell less apart, and joins the classes that agree in
-a key: what their asymmetries cost, or the outline of their programs.
+Before any rank program is made, a class is the ranks along the mesh axes, or minor parts of them, that no `Asymmetry`
+of the lowered program involves. That is what `partition --distinct` stores. A report may tell less apart, and joins
+the classes that agree in a key: what their asymmetries cost, or the outline of their programs.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, takewhile
+from math import gcd, lcm
+from operator import eq
 from typing import NamedTuple
 
 from ircli.ir import Axis, ClassAxis, Layout, Mesh, Program, Shape, TensorType, lookup
 from ircli.ir.boxes import extent, volume
+from ircli.ir.mesh import count_shards
 from ircli.ir.rank_classes import RanksDiffer, make_class
 from ircli.ir.signatures import signature_of
 from ircli.ops import manual
@@ -49,12 +52,14 @@ def classes_of(lowered: Program, program_of: Callable[[int], Program], alike: bo
 
 
 def uniform_axes(lowered: Program, asymmetries: Iterable[Asymmetry]) -> list[Axis]:
-    """The axes along which ranks differ only in position. A mesh that lists its ranks need have none."""
+    """The axes, or minor parts of them, along which ranks differ only in position. A listed mesh need have none."""
     mesh = lowered.mesh
     if lowered.named_meshes() or mesh.grid != tuple(range(lowered.count_ranks())):
         return []
-    involved = {axis.name for asymmetry in asymmetries for axis in asymmetry.axes}
-    return [axis for axis in mesh.axes if axis.size > 1 and axis.name not in involved]
+    majors = dict.fromkeys(mesh.sizes, 1)
+    for axis in {axis for asymmetry in asymmetries for axis in asymmetry.axes}:
+        majors[axis.name] = lcm(majors[axis.name], axis.before * axis.size)
+    return [axis.split(majors[axis.name])[1] for axis in mesh.axes if majors[axis.name] < axis.size]
 
 
 def group_ranks(lowered: Program, axes: Sequence[Axis]) -> Classes:
@@ -62,7 +67,8 @@ def group_ranks(lowered: Program, axes: Sequence[Axis]) -> Classes:
     if not axes:
         return {rank: (rank,) for rank in range(lowered.count_ranks())}
     mesh = lowered.mesh
-    firsts = mesh.group([axis for axis in mesh.axes if axis not in axes], 0)
+    sizes = {axis.name: axis.size for axis in axes}
+    firsts = mesh.group([axis.split(axis.size // sizes.get(axis.name, 1))[0] for axis in mesh.axes], 0)
     return {first: mesh.group(axes, first) for first in firsts}
 
 
@@ -97,7 +103,7 @@ def _in_layouts(lowered: Program) -> Iterator[Asymmetry]:
     for tensor in {tensor for type_ in lowered.types() for tensor in type_.tensors}:
         if layout := tensor.layout:
             yield Asymmetry([layout.mesh.root.axis(name) for name, _ in layout.mesh.at])
-            yield Asymmetry([axis for axis in layout.axes if axis.size != axis.full_size])
+            yield Asymmetry([layout.mesh.axis(axis.name) for axis in layout.axes if axis.size != axis.full_size])
             if uneven := uneven_axes(tensor):
                 yield Asymmetry(uneven, partial(_shard_shape, tensor.shape, layout))
 
@@ -133,15 +139,16 @@ def _reshard_steps(lowered: Program, name: str) -> set[tuple[TensorType, TensorT
 
 
 def _permuted_axes(source: Layout, target: Layout) -> list[Axis]:
-    """An axis stays uniform if it shards as it did, or is among the minor ones that only one side has."""
+    """An axis stays uniform if it shards as it did. So does a minor part that only divides the other side's shards."""
     permuted: list[Axis] = []
-    both = {axis.name for axis in source.axes} & {axis.name for axis in target.axes}
     for old, new in zip(source.dim_axes, target.dim_axes):
-        short, long = sorted((old, new), key=len)
-        if long[: len(short)] != short:
-            permuted += old + new
-        permuted += [axis for axis in long[len(short) :] if axis.name in both]
-    return permuted
+        common = len(list(takewhile(bool, map(eq, old, new))))
+        for ours, theirs in ((old[common:], new[common:]), (new[common:], old[common:])):
+            left = count_shards(theirs)  # how many of their shards one of ours may still span
+            for axis in ours:
+                permuted.append(axis if axis.size % left else axis.split(left)[0])
+                left //= gcd(left, axis.size)
+    return [axis for axis in permuted if axis.size > 1]
 
 
 def _shard_shape(shape: Shape, layout: Layout, rank: int) -> Hashable:

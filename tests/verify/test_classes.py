@@ -1,6 +1,7 @@
 """Classes of ranks: one program stands for many, and is checked as they would be."""
 
 import json
+import random
 import re
 
 import pytest
@@ -50,6 +51,39 @@ def test_the_members_of_the_classes_are_the_ranks(whole, forms):
 @given(programs(random_program, wide=True))
 def test_so_are_they_along_axes_of_many_steps(whole):
     assert ircli.diff(expand_classes(classes_of(whole)), ircli.partition(whole)).equal
+
+
+def random_reshard(seed):
+    """Between any two layouts, and perhaps two stages, on axes that divide each other or do not."""
+    rng = random.Random(seed)
+    sizes = dict(zip("abc", rng.choice([(8, 2), (2, 8), (4, 4), (12, 2), (6, 3), (4, 2, 2), (2, 4, 3), (6, 4)])))
+    ndim, staged = rng.randint(1, 3), rng.random() < 0.25
+
+    def tensor(stage):
+        dims = [[] for _ in range(ndim)]
+        for axis in rng.sample(list(sizes), len(sizes) - (rng.random() < 0.4)):
+            rng.choice(dims).append(axis)
+        shape = ", ".join("@".join(filter(None, ["288", "*".join(axes)])) for axes in dims)
+        return f"f32[{shape}]" + f" at(pp={stage})" * staged
+
+    mesh = ", ".join(f"{axis}={size}" for axis, size in sizes.items()) + ", pp=2" * staged
+    return program(f"input x : {tensor(0)}\ny = reshard(x) : {tensor(1)}\noutput y", mesh)
+
+
+def test_an_exchange_leaves_classes_along_the_minor_part_of_an_axis(too_large_to_walk):
+    parts = 0
+    for whole in map(random_reshard, range(80)):
+        classes = classes_of(whole)
+        assert ircli.diff(expand_classes(classes), ircli.partition(whole)).equal, ircli.write(whole)
+        if any(axis.size < whole.mesh.sizes[axis.name] for axis in classes[0].stands_for):
+            assert ircli.verify_ranks(classes, whole, checks=["proof"]).ok, ircli.write(whole)
+            parts += 1
+    assert parts >= 5
+
+
+def test_more_data_parallel_ranks_add_no_class_to_an_exchange():
+    body = "input x : f32[256@dp, 512@tp]\ny = reshard(x) : f32[256, 512@dp]\noutput y"
+    assert [len(classes_of(program(body, f"dp={dp}, tp=2"))) for dp in (4, 256)] == [4, 4]
 
 
 def test_a_slice_sends_to_the_whole_mesh_alike_along_the_other_axes():
