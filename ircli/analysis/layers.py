@@ -102,7 +102,8 @@ class _Finder:
         places = defaultdict(list)
         for number in range(first, stop):
             places[self.uses[number].form].append(number)
-        middles = (each[len(each) // 3 :][: _MOST_ALIKE + 1] for each in places.values())
+        # From two places, since an odd layer at one would spoil all distances from there.
+        middles = (each[len(each) * third // 3 :][: _MOST_ALIKE + 1] for each in places.values() for third in (1, 2))
         return sorted({later - each[0] for each in middles for later in each[1:]})
 
     def runs(self, first: int, stop: int, period: int) -> Iterator[_Run]:

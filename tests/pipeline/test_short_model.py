@@ -6,6 +6,7 @@ import pytest
 from helpers import SAMPLES
 
 import ircli
+from ircli.analysis.layers import find_layers
 from ircli.pipeline import Pipeline, read_pipeline, runner
 from ircli.pipeline.layers.repeating import Repeater
 
@@ -115,6 +116,11 @@ def test_layers_that_differ_or_share_are_not_lost(odd, repeated):
 def test_like_layers_are_repeated_around_an_odd_one(odd, repeated):
     check(stack(odd, 2))
     assert repeated
+
+
+@pytest.mark.parametrize("odd", ["gain", "penalty"])
+def test_one_odd_layer_anywhere_hides_no_others(odd):
+    assert min(len(find_layers(stack(odd, at))) for at in range(LAYERS)) >= LAYERS - 1
 
 
 def test_a_warning_names_all_layers(repeated):
