@@ -4,11 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ircli.analysis.functions import Functions
-from ircli.ir import Op, Program, Value, dtypes
+from ircli.ir import Op, OpDef, Program, Value, dtypes
 from ircli.ops.elementwise import cast, divide, multiply, where
 from ircli.ops.indexing import update_slice
 from ircli.ops.scheduling import call, function
 from ircli.ops.shape import concat
+
+_WRITES = (update_slice, concat, where)
 
 
 class KVCache(NamedTuple):
@@ -22,10 +24,27 @@ def find_kv_cache(program: Program) -> KVCache:
     """For a whole program without in-place writes, or for a rank program. A training step has none."""
     if program.plan.train.loss or any(op.origin.phase in ("backward", "optimizer") for op in program.ops):
         return KVCache()
+    if not _may_yield_write(program):
+        return KVCache()
     tracer = _Tracer(program)
     tracer.follow(program.ops)
     inputs = tracer.read & _sources(tracer.written, (output.value for output in program.outputs))
     return KVCache(frozenset(inputs), frozenset(value for value, own in tracer.written.items() if own <= inputs))
+
+
+def _may_yield_write(program: Program) -> bool:
+    """A quick look back from the outputs, which spares a dump that does not mark its phases the tracing."""
+    shown = {output.value for output in program.outputs}
+    for op in reversed(program.ops):
+        if not shown.isdisjoint(op.results):
+            if op.regions or op.kind is call or op.kind in _WRITES:
+                return True
+            shown.update(op.operands[:1] if _shows_operand(op.kind) else ())
+    return False
+
+
+def _shows_operand(kind: OpDef) -> bool:
+    return kind.is_view or kind.is_reshard or kind.communicates or kind.looks_up or kind is cast
 
 
 _Sources = dict[Value, frozenset[Value]]
@@ -71,9 +90,9 @@ class _Tracer:
             self.computed.update(op.results)
         if kind.flop_rule:
             self.read |= _sources(self.shown, operands)
-        elif kind in (update_slice, concat, where):
+        elif kind in _WRITES:
             self.visit_write(op)
-        elif kind.is_view or kind.is_reshard or kind.communicates or kind.looks_up or kind is cast:
+        elif _shows_operand(kind):
             self.pass_on(operands[:1], op.results)
         elif kind in (multiply, divide) and operands[0] in self.shown and operands[0].shape == result.shape:
             self.shown[result] = self.shown[operands[0]]

@@ -1,8 +1,9 @@
 """What rank programs cost: bytes received, flops, memory and time. Every form of the report shows these."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from ircli.comm.received_bytes import is_costed
@@ -78,7 +79,8 @@ class CostSummary:
         self.by_axes: dict[tuple[str, ...], int] = {}
         self._meshes = meshes_of(self.source) if origins else []
         self._doubts: dict[str, dict[str, None]] = {figure: {} for figure in Figures._fields}
-        self._lints: dict[Hashable, Lint] = {}
+        self._policy = current_policy()
+        self._lints: list[Iterator[Lint]] = []  # each is worked out only if it is read
         self._products: set[str] = set()
         self._routes = False
         self._effects: Effects = {}
@@ -86,7 +88,7 @@ class CostSummary:
         for program in sorted(programs, key=lambda program: program.rank or 0):
             self._add(program)
         if origins:
-            self._add_lints(lint_repeated_products(origins.lowered, self._products))
+            self._lints.append(lint_repeated_products(origins.lowered, self._products))
         self.chosen = origins.chosen if origins else Representatives.each(self.costs)
 
     def _add(self, program: Program) -> None:
@@ -110,7 +112,7 @@ class CostSummary:
         self._doubts["matmul_flops"] |= dict.fromkeys([*map(loop_note, work.unknown_loops), *hidden])
         self._doubts["peak_memory_bytes"] |= dict.fromkeys([*map(loop_note, memory.unknown_loops), *unseen])
         self._products.update(value.name for charge in work.charges for value in charge.op.results)
-        self._add_lints(lint_gathers(program, traffic, self.source))
+        self._lints.append(lint_gathers(program, traffic, self.source))
 
     def _require_new_rank(self, program: Program) -> int:
         where = Location(program.source)
@@ -127,12 +129,6 @@ class CostSummary:
             by_axes[entry.axes] += entry.received
         for axes, amount in by_axes.items():
             self.by_axes[axes] = max(self.by_axes.get(axes, 0), round(amount))
-
-    def _add_lints(self, found: Iterable[Lint]) -> None:
-        policy = current_policy()
-        for lint in found:
-            if not policy.accepts(lint.code, lint.module):
-                self._lints.setdefault(lint.key, lint)
 
     @cached_property
     def by_rank(self) -> dict[int, Figures]:
@@ -196,9 +192,13 @@ class CostSummary:
         programs = [self.costs[first].step for first in self.chosen.stages]
         return programs, firsts.__getitem__ if len(programs) < len(firsts) else None
 
-    @property
+    @cached_property
     def warnings(self) -> list[Lint]:
-        return list(self._lints.values())
+        found: dict[Hashable, Lint] = {}
+        for lint in chain(*self._lints):
+            if not self._policy.accepts(lint.code, lint.module):
+                found.setdefault(lint.key, lint)
+        return list(found.values())
 
     def doubts_about(self, figure: str) -> list[str]:
         """Why the figure with this JSON key may be more than it says. The step's time depends on all the others."""
