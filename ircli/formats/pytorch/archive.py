@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import zipfile
 from collections import deque
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ircli.ir import Shape
 from ircli.support.archives import ZIP_FAULTS, open_archive, read_member, require_memory
+from ircli.support.documents.json import load_json
 from ircli.support.errors import InputError, Location
 from ircli.support.files import os_errors
 from ircli.support.limits import MAX_FILE_BYTES
@@ -114,11 +114,11 @@ class Archive:
         return self._zip.getinfo(self._root + member).file_size
 
     def _json(self, member: str) -> Json:
-        """Nobody edits it, and it has a checksum, so it is spared the slow search for keys that stand twice."""
+        text = self.read(member).decode()
         try:
-            document: Json = json.loads(self.read(member))
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{member}: broken JSON: {error}") from None
+            document: Json = load_json(text, member, _AGAIN)
+        except InputError as error:
+            raise ValueError(f"{member}: {error.message}") from None
         return document
 
     def _newer(self, what: str) -> InputError:
