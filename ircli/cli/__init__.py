@@ -172,4 +172,3 @@ def _exit_at_once(codes: Sequence[int]) -> None:
         settle_streams()
         sys.stderr.flush()
         os._exit(codes[0])
-    gc.freeze()  # spares the last collections

@@ -153,3 +153,10 @@ def test_options_are_known_by_their_types(tmp_path, first):
     assert load(tmp_path, first + OPTIONS, "-p", "mine:count=3,loud=yes").stdout == "3 True\n"
     done = load(tmp_path, first + OPTIONS, "-p", "mine:names=a")
     assert done.returncode == 2 and "annotate it as str, int, float or bool" in done.stderr
+
+
+def test_a_file_that_a_plug_in_left_open_is_written_out(tmp_path):
+    done = cli(
+        tmp_path, "partition", "--rank", "0", plugin=PLUGIN + "\nlog = open('log.txt', 'w')\nlog.write('kept')\n"
+    )
+    assert (done.returncode, (tmp_path / "log.txt").read_text()) == (0, "kept")
