@@ -32,6 +32,8 @@ class Attrs(dict[str, Any]):
 
     def __eq__(self, other: object) -> bool:
         """Python takes 1, 1.0 and True for equal, and 0.0 and -0.0. A cache of attributes must not."""
+        if self is other:
+            return True
         if type(other) is not Attrs:
             return super().__eq__(other)
         if not dict.__eq__(self, other):

@@ -138,6 +138,24 @@ def test_classes_must_cover_the_world_once():
     assert verify(None, [first, second, expand_classes([second])[3]]).findings[0].code == "duplicate-rank"
 
 
+@pytest.mark.parametrize(
+    ("port", "shift", "code"),
+    [
+        *(("input z", shift, "wrong-piece") for shift in (0, 1)),
+        *(("output r", shift, "output-hole") for shift in (0, 1)),
+        *((port, 3, "ill-formed") for port in ("input z", "output r")),
+    ],
+)
+def test_a_wrong_shift_on_the_last_of_like_ports_is_found(port, shift, code, too_large_to_walk):
+    inputs = "".join(f"input {name} : f32[8@a]\n" for name in "xyz")
+    whole = program(inputs + "p = exp(x)\nq = exp(y)\nr = exp(z)\noutput p, q, r", "a=4")
+    right = ircli.write(classes_of(whole)[0]).split("\n", 1)[1]
+    wrong = right.replace(f'"{port}": {{box: 2}}', f'"{port}": {{box: {shift}}}')
+    verdicts = [verify(whole, [ircli.parse("ircli 1\n" + text)], by_class=True) for text in (right, wrong)]
+    assert [verdict.ok for verdict in verdicts] == [True, False]
+    assert verdicts[1].findings[0].code == code
+
+
 def test_a_folder_of_classes_serves_as_ranks(tmp_path, capsys):
     prog, folder = str(SAMPLES / "prog.yaml"), str(tmp_path / "classes")
     assert run_command(["partition", prog, "--distinct", "-o", folder]) == 0
