@@ -156,7 +156,5 @@ def test_options_are_known_by_their_types(tmp_path, first):
 
 
 def test_a_file_that_a_plug_in_left_open_is_written_out(tmp_path):
-    done = cli(
-        tmp_path, "partition", "--rank", "0", plugin=PLUGIN + "\nlog = open('log.txt', 'w')\nlog.write('kept')\n"
-    )
+    done = cli(tmp_path, "verify", plugin=PLUGIN + "\nlog = open('log.txt', 'w')\nlog.write('kept')\n")
     assert (done.returncode, (tmp_path / "log.txt").read_text()) == (0, "kept")
