@@ -27,7 +27,7 @@ class Activations:
         self.from_data = from_data = set(self.data)
         weights, values = self.weights, self.values
         for op in program.ops:
-            reads = op.reads() if op.regions else op.operands
+            reads = op.reads()
             meets_weight = not weights.keys().isdisjoint(reads)
             if meets_weight and (weight := _only_tensor(reads)) and len(op.results) == 1:
                 weights[op.results[0]] = weights[weight]

@@ -108,7 +108,7 @@ class BatchRows:
         return value in self._rows and value in self._heavy
 
     def _sort(self, op: Op) -> None:
-        reads, rows = op.reads() if op.regions else op.operands, self._rows
+        reads, rows = op.reads(), self._rows
         if not self._totals.keys().isdisjoint(reads):
             return self._add_late(op, reads)
         with_rows = tuple(map(rows.get, reads))

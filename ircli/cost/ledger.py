@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ircli.analysis.aliasing import nbytes
 from ircli.cost.memory_roles import ACTIVATIONS, ROLES
-from ircli.ir import Op, TensorType, Value
+from ircli.ir import Op, Value
 
 Split = tuple[int, ...]  # bytes, in the order of ROLES
 
@@ -63,7 +63,7 @@ class Ledger:
         return tuple(self.live)
 
     def allocate(self, value: Value, role: str, producer: Op | None) -> Buffer:
-        size = value.type.nbytes if type(value.type) is TensorType else nbytes(value)
+        size = nbytes(value)
         self.now += 1
         buffer = Buffer(role, (), size, 1, (value, producer), self.now)
         if self.lists:

@@ -64,20 +64,12 @@ def _find_foreign_form(text: str) -> Foreign | None:
     return next((form for form in (_STABLEHLO, _PADDLE, _PADDLE_JSON) if re.match(form.start, text)), None)
 
 
-def _last_line(text: str) -> str:
-    """That is not blank. The text is too long to copy."""
-    end = len(text)
-    while end > 0 and not (line := text[(start := text.rfind("\n", 0, end)) + 1 : end]).strip():
-        end = start
-    return line if end > 0 else ""
-
-
 def _may_be_log(text: str) -> bool:
     """A quick test, which spares the common files a search line by line."""
     if not re.search(r"[{][^\S\n]*+[\n\x1b]", text):
         return False
     if foreign := _find_foreign_form(text):
-        if re.match(r"\s*(?:\}|#\w+ = )", _last_line(text)):
+        if re.match(r"\s*(?:\}|#\w+ = )", text.rstrip().rpartition("\n")[2]):
             return False
         # A log is searched by its lines, which mean nothing in MLIR.
         return not (foreign is _STABLEHLO and import_module(f"{foreign.module}.parser").is_whole(text))

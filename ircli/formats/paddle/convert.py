@@ -186,9 +186,12 @@ class _Converter:
                 if value not in copies:
                     copies[value] = builder.value(value.type, self.output_names.get(id_) or f"{kind}_{id_}")
         for op in template.ops:
-            results = [copies.get(value) or copies.setdefault(value, builder.value(value.type)) for value in op.results]
+            for value in op.results:
+                if value not in copies:
+                    copies[value] = builder.value(value.type)
             reads = tuple(map(copies.get, op.operands, op.operands))
-            builder.ops.append(Op(op.kind, reads, tuple(results), op.attrs, builder.origin, (), op.needs))
+            results = tuple([copies[value] for value in op.results])
+            builder.ops.append(Op(op.kind, reads, results, op.attrs, builder.origin, (), op.needs))
         for value, numbers in template.known.items():
             self.values.known[copies[value]] = numbers
         return [

@@ -34,12 +34,9 @@ class Templates:
         args: list[Value] = []
         key = [use]
         for x in operands:
-            if type(x) is Sym:
-                value, repeated = x.value, None
-            elif type(x) is Repeated:
-                value, repeated = x.core, x.full_type
-            else:
+            if type(x) not in (Sym, Repeated):
                 return lower()
+            value, repeated = _take_apart(x)
             op = producers.get(value)
             args.append(value)
             key += repeated, value.name if type(value) is Literal else value.type, op and op.kind, args.index(value)
