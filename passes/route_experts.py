@@ -30,12 +30,12 @@ After:
 from ircli.ir import Program
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ops.expert_parallel import PLAIN
-from ircli.pipeline import Pass
+from ircli.pipeline import LayerwisePass
 
 from ._lib.preconditions import require_lowered
 
 
-class RouteExperts(Pass):
+class RouteExperts(LayerwisePass):
     name = "route-experts"
 
     def run(self, program: Program) -> Program:

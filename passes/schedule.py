@@ -40,12 +40,12 @@ from __future__ import annotations
 
 from ircli.ir import Program
 from ircli.ir.rewriting.rewriter import remove_dead_ops
-from ircli.pipeline import Pass
+from ircli.pipeline import LayerwisePass
 
 from ._lib.preconditions import no_effect_error, require_lowered, require_pure_program
 
 
-class Schedule(Pass):
+class Schedule(LayerwisePass):
     name = "schedule"
 
     def run(self, program: Program) -> Program:

@@ -132,7 +132,7 @@ def _edits_by_rank(
 
     pipeline = Pipeline(earlier)
     shared = pipeline.run_shared(program)
-    if len(shared) > len(earlier) and not isinstance(step, RankPass):
+    if not pipeline.rank_passes and not isinstance(step, RankPass):
         return {None: compare(shared[-1].program, None)}
     named = [rank for finding in verdict.findings for rank in finding.ranks if rank < program.count_ranks()]
     ranks = dict.fromkeys([*named, *range(program.count_ranks())])

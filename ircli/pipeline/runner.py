@@ -1,18 +1,25 @@
 """Running passes in order."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ircli.ir import IllFormed, Literal, Program, check_program
 from ircli.ir.rank_classes import ranks_of
+from ircli.ops.scheduling import function
 from ircli.pipeline.base import LayerwisePass, Pass, RankPass, check_rank
 from ircli.support.errors import InputError, InternalError, IrcliError, Location
 from ircli.support.plugin_faults import wrong_result
 from ircli.support.plugins import is_built_in
 from ircli.support.progress import advance_progress, report_progress
 from ircli.support.warning_policy import hold_warnings
+
+if TYPE_CHECKING:
+    from ircli.pipeline.layers.repeating import Repeater
 
 # With fewer, to find the layers and to repeat them costs more than it saves.
 FEWEST_OPS = 500
@@ -27,6 +34,7 @@ class Stage(NamedTuple):
 
 
 Observer = Callable[[Stage], None]
+Results = list[tuple[Pass, Program]]
 
 
 class Pipeline:
@@ -98,7 +106,7 @@ class Pipeline:
         return stages
 
     @report_progress("layers")
-    def _run_by_layer(self, program: Program, passes: Sequence[Pass]) -> list[tuple[Pass, Program]]:
+    def _run_by_layer(self, program: Program, passes: Sequence[Pass]) -> Results:
         """Empty if the passes have to see all layers. So they do to give an error or a warning, which may name any."""
         from ircli.pipeline.layers.shortening import list_short_models
 
@@ -107,22 +115,30 @@ class Pipeline:
 
             try:
                 with hold_warnings() as warnings:
-                    *earlier, (last, result) = _run_each(short.program, passes, None)
-                if warnings:
-                    break
-                repeater = Repeater(short.runs)
-                whole = repeater.repeat(result)
+                    results = list(_run_each(short.program, passes, None))
             except IrcliError:
                 break
-            except DoesNotRepeat:
-                continue
-            if not self.every_stage:
-                return [(last, whole)]
-            try:
-                return [*((step, repeater.repeat(each)) for step, each in earlier), (last, whole)]
-            except DoesNotRepeat:  # the result must not depend on who watches
-                return [*_run_each(program, passes[:-1], None), (last, whole)]
+            if warnings:
+                break
+            unscheduled = sum(function not in each.kinds() for _, each in results)
+            for count in dict.fromkeys([len(passes), unscheduled]):
+                with suppress(DoesNotRepeat):
+                    done = self._repeat(program, results[:count], Repeater(short.runs))
+                    return [*done, *_run_each(done[-1][1], passes[count:], None)]
         return []
+
+    def _repeat(self, program: Program, results: Results, repeater: Repeater) -> Results:
+        """What passes would have made of the program, given their results on its short model."""
+        from ircli.pipeline.layers.repeating import DoesNotRepeat
+
+        *earlier, (last, result) = results
+        whole = repeater.repeat(result)
+        if not self.every_stage:
+            return [(last, whole)]
+        try:
+            return [*((step, repeater.repeat(each)) for step, each in earlier), (last, whole)]
+        except DoesNotRepeat:  # the result must not depend on who watches
+            return [*_run_each(program, [step for step, _ in earlier], None), (last, whole)]
 
 
 def _treats_layers_alike(program: Program, step: Pass) -> bool:

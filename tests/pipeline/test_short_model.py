@@ -26,6 +26,26 @@ def stages_of(program, **options):
     return Pipeline(read_pipeline("default")[1], **options).run_shared(program)
 
 
+def text_of(program):
+    """With what functions take and yield in the order of the names, since copies stand beside their model."""
+
+    def order(values):
+        places = sorted(range(len(values)), key=lambda place: values[place].name)
+        return lambda others: tuple(others[place] for place in places)
+
+    ops, orders = [], {}
+    for op in program.ops:
+        if op.kind.name == "function":
+            (body,) = op.regions
+            taken, given = orders[op.attrs["name"]] = order(body.args), order(body.yields)
+            op = op.replace(regions=[body._replace(args=taken(body.args), yields=given(body.yields))])
+        elif op.kind.name == "call":
+            taken, given = orders[op.attrs["function"]]
+            op = op.replace(operands=taken(op.operands), results=given(op.results))
+        ops.append(op)
+    return ircli.write(program.replace(ops=tuple(ops)))
+
+
 @pytest.mark.parametrize(
     ("mesh", "settings"),
     [
@@ -34,6 +54,8 @@ def stages_of(program, **options):
         ({"pp": 2}, ["train.recompute=[*.mlp]"]),
         ({"pp": 4}, []),
         ({"pp": 2}, ["stages.chunks=2", "train.schedule=interleaved"]),
+        ({"pp": 2}, ["train.schedule=zero-bubble"]),
+        ({"pp": 2}, ["train.micro_batches=3", "train.zero.stage=2"]),
     ],
 )
 def test_every_stage_is_that_of_all_layers(mesh, settings, repeated):
@@ -42,8 +64,9 @@ def test_every_stage_is_that_of_all_layers(mesh, settings, repeated):
     whole = ircli.load(SAMPLES / "llama.yaml", dims={"layers": 32}, mesh=mesh, settings=settings)
     stages = stages_of(whole, verify_each=True)
     assert sum(any(stage.program is program for program in repeated) for stage in stages) >= 5
+    assert any(program is stages[-1].program for program in repeated)
     for ours, theirs in zip(stages, stages_of(whole, shortens=False), strict=True):
-        assert ircli.write(ours.program) == ircli.write(theirs.program), ours.name
+        assert text_of(ours.program) == text_of(theirs.program), ours.name
 
 
 def test_the_meaning_has_no_copied_layer(repeated):
@@ -68,7 +91,8 @@ def stack(odd="", at=0, mesh="pp=1, dp=2, tp=2", train='optimizer: {kind: "sgd",
             f"t{n} = dropout(u{n}, rate=0.5, seed={n})" if here == "dropout" else f"t{n} = tanh(u{n})",
             f"s{n} = multiply(t{n}, {0.25 if here == 'constant' else 0.5})",
             f"d{n} = matmul(s{n}, {own}.down)",
-            f"h{n + 1} = add(h{max(n - 1, 0) if here == 'skip' else n}, d{n})",
+            f"{'r' * (here == 'kept')}h{n + 1} = add(h{max(n - 1, 0) if here == 'skip' else n}, d{n})",
+            *[f"h{n + 1} = tanh(rh{n + 1})"] * (here == "kept"),  # its gradient reads what the layer passes on
         ]
         ops += [f"{line} | in {own}" for line in inner]
         if here in ("tap", "own tap"):
@@ -84,8 +108,8 @@ def stack(odd="", at=0, mesh="pp=1, dp=2, tp=2", train='optimizer: {kind: "sgd",
 
 
 ODD = [
-    *("alias", "borrowed", "constant", "dropout", "frozen", "gain", "own tap", "penalty", "sharded", "skip", "state"),
-    *("tap", "tied", "unread"),
+    *("alias", "borrowed", "constant", "dropout", "frozen", "gain", "kept", "own tap", "penalty", "sharded", "skip"),
+    *("state", "tap", "tied", "unread"),
 ]
 
 
@@ -94,6 +118,7 @@ def draw(odd, seed):
     train = [rng.choice(['optimizer: {kind: "sgd", lr: 0.5, momentum: 0.9}', 'optimizer: {kind: "adamw", lr: 0.1}'])]
     options = ["clip_norm: 0.01", f'zero: {{stage: {rng.randint(1, 3)}, axis: "dp"}}', 'recompute: ["full"]']
     train += rng.sample(options, rng.randint(0, 3))
+    train += rng.choice([[], ["micro_batches: 2"], ["micro_batches: 3", 'schedule: "zero-bubble"']])
     return stack(odd, rng.randrange(LAYERS), f"pp={rng.randint(1, 2)}, dp=2, tp=2", ", ".join(train))
 
 
@@ -116,6 +141,18 @@ def test_layers_that_differ_or_share_are_not_lost(odd, repeated):
 def test_like_layers_are_repeated_around_an_odd_one(odd, repeated):
     check(stack(odd, 2))
     assert repeated
+
+
+@pytest.mark.parametrize("odd", ["", "every kept", "every own tap", "every penalty"])
+def test_layers_are_repeated_in_a_scheduled_step(odd, repeated):
+    check(stack(odd, train='optimizer: {kind: "sgd", lr: 0.5}, micro_batches: 2'))
+    assert any(op.kind.name == "call" for op in repeated[0].ops)
+
+
+def test_a_value_that_two_layers_keep_is_scheduled_on_all_layers(repeated):
+    check(stack("every kept", train='recompute: ["full"], micro_batches: 2'))
+    assert repeated
+    assert not any(op.kind.name == "call" for program in repeated for op in program.ops)
 
 
 @pytest.mark.parametrize("odd", ["gain", "penalty"])

@@ -8,11 +8,11 @@ transfer to the next stage, belongs to the rest of the program.
 from __future__ import annotations
 
 import re
-from bisect import bisect_left
+from bisect import bisect, bisect_left
 from collections.abc import Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cache
-from itertools import chain, count, repeat
+from itertools import accumulate, chain, count, repeat
 from typing import Generic, TypeVar
 
 from ircli.ir import Input, Op, Origin, Output, Program, Value
@@ -23,6 +23,7 @@ from ircli.support.errors import Location
 T = TypeVar("T")
 Port = TypeVar("Port", Input, Output)
 Copies = tuple[T, ...]  # one for each layer of a run but the first
+Values = dict[Value, Copies[Value]]
 
 _QUOTED = re.compile("`([^`]*)`")
 
@@ -48,27 +49,53 @@ class Repeater:
         pairs = [[split[layer.module] for layer in copier.ends] for copier in self.copiers]
         for first, last in pairs:
             split.rest.ops += _remove_unmatched(first, last)
-        ops, inputs, outputs = _Slots(program.ops), _Slots(program.inputs), _Slots(program.outputs)
+        ops, inputs, outputs = _Slots(*split.blocks), _Slots(program.inputs), _Slots(program.outputs)
         for copier, (first, last) in zip(self.copiers, pairs):
-            links = find_links(first, last)
-            if links is None or not split.is_chain([first, last], links):
-                raise DoesNotRepeat
-            own = [copier.copy_value(value) for value in last.values]
-            if any(own[number][-1] is not last.values[number] for number in links.forward.values()):
-                raise DoesNotRepeat
-            values = dict(zip(last.values, own))
-            values |= {last.args[i]: (last.args[i], *own[number][:-1]) for i, number in links.forward.items()}
-            values |= {last.args[i]: (*own[number][1:], last.args[i]) for i, number in links.backward.items()}
+            values, joins = _copy_values(split, first, last, copier)
             ops.fill(first.ops, last.ops, [copier.copy_op(op, values) for op in last.ops])
-            inputs.fill(first.inputs, last.inputs, [copier.copy_port(entry) for entry in last.inputs])
-            outputs.fill(first.outputs, last.outputs, [copier.copy_port(output) for output in last.outputs])
-            for op, joined in read_instead(first, {i: own[number][0] for i, number in links.backward.items()}):
+            inputs.fill(first.inputs, last.inputs, [copier.copy_port(entry, values) for entry in last.inputs])
+            outputs.fill(first.outputs, last.outputs, [copier.copy_port(output, values) for output in last.outputs])
+            for op, joined in read_instead(first, joins):
                 ops.replace(op, joined)
+        for op, rebuilt in split.calls.rebuild([ops.join(block) for block in range(1, len(split.blocks))]):
+            ops.replace(op, rebuilt)
         whole = program.replace(inputs=inputs.join(), ops=ops.join(), outputs=outputs.join(), left_out={})
         names = [value.name for value in whole.values()]
         if len(set(names)) < len(names):
             raise DoesNotRepeat
         return whole
+
+
+def _copy_values(split: Split, first: Layer, last: Layer, copier: _Copier) -> tuple[Values, dict[Value, Value]]:
+    """What each copy of the last layer has in place of that one's values, and what the first must now read."""
+    links = find_links(first, last)
+    if links is None or not split.is_chain([first, last], links):
+        raise DoesNotRepeat
+    own = {value: copier.copy_value(value) for value in last.values}
+    for number in links.forward.values():  # named as the first layer's is, since the next stage takes names too
+        inner, leaving = first.values[number], last.values[number]
+        own[inner] = copier.copy_value(inner)
+        own[leaving] = *own[inner][1:], leaving
+        if own[inner][0] is not inner:
+            raise DoesNotRepeat
+
+    def copy(value: Value) -> Copies[Value]:
+        """Who else reads the value must find it in the place that its source has among the copies of that."""
+        if (source := split.calls.sources.get(value, value)) not in own:
+            raise DoesNotRepeat
+        copies = own[value] if value is source else copier.copy_value(value)
+        if (copies[0] is value) != (own[source][0] is source):
+            raise DoesNotRepeat
+        return copies
+
+    values, joins = dict(own), {}
+    for (ours, theirs), source in dict(zip(zip(first.operands, last.operands), first.reads)).items():
+        if source in last.numbers:
+            joins[ours], *later = split.calls.pass_on(ours, copy)
+            values[theirs] = *later, theirs
+        elif theirs is not ours and theirs in split.calls.sources:
+            values[theirs] = split.calls.pass_on(theirs, copy)
+    return values, joins
 
 
 def _remove_unmatched(first: Layer, last: Layer) -> list[Op]:
@@ -82,7 +109,7 @@ def _remove_unmatched(first: Layer, last: Layer) -> list[Op]:
 
 
 def _outline(op: Op, layer: Layer) -> Hashable:
-    return op.kind, op.origin.module[len(layer.module) :], op.results[0].type.bare
+    return op.kind, op.origin.module[len(layer.module) :], op.origin.phase, op.results[0].type.bare
 
 
 @cache
@@ -91,11 +118,12 @@ def _match(first: Sequence[Hashable], last: Sequence[Hashable]) -> Sequence[tupl
 
 
 class _Slots(Generic[T]):
-    """The ops, inputs or outputs of a program, each as the list of those that take its place."""
+    """The inputs or outputs of a program, or the ops of its blocks, each as the list of those that take its place."""
 
-    def __init__(self, items: Sequence[T]) -> None:
-        self.slots = [[item] for item in items]
-        self.places = dict(zip(map(id, items), count()))
+    def __init__(self, *blocks: Sequence[T]) -> None:
+        self.slots = [[item] for item in chain(*blocks)]
+        self.places = dict(zip(map(id, chain(*blocks)), count()))
+        self.starts = list(accumulate(map(len, blocks), initial=0))
 
     def replace(self, old: T, new: T) -> None:
         self.slots[self.places[id(old)]][-1] = new
@@ -110,14 +138,15 @@ class _Slots(Generic[T]):
             is_forward = firsts[start] < lasts[start]
             early, late = (firsts, lasts) if is_forward else (lasts, firsts)
             stop = bisect_left(early, late[start])
-            if stop < len(copies) and early[stop] < late[stop - 1]:
+            is_in_one_block = bisect(self.starts, early[start]) == bisect(self.starts, late[stop - 1])
+            if not is_in_one_block or (stop < len(copies) and early[stop] < late[stop - 1]):
                 raise DoesNotRepeat
             *layers, _ = zip(*copies[start:stop])
             self.slots[late[start]][:0] = chain.from_iterable(layers if is_forward else reversed(layers))
             start = stop
 
-    def join(self) -> tuple[T, ...]:
-        return tuple(chain.from_iterable(self.slots))
+    def join(self, block: int = 0) -> tuple[T, ...]:
+        return tuple(chain.from_iterable(self.slots[self.starts[block] : self.starts[block + 1]]))
 
 
 class _Copier:
@@ -151,8 +180,8 @@ class _Copier:
         return self.lines.get(line) or (line,) * self.count
 
     def _copy_value(self, value: Value) -> Copies[Value]:
-        *names, last = self.copy_name(value.name)
-        return *map(Value, names, repeat(value.type)), value if last == value.name else Value(last, value.type)
+        own, type_ = value.name, value.type
+        return tuple([value if name == own else Value(name, type_) for name in self.copy_name(own)])
 
     def _copy_origin(self, origin: Origin) -> Copies[Origin]:
         parts = _QUOTED.split(origin.reason)
@@ -161,7 +190,7 @@ class _Copier:
         modules, reasons = self.copy_path(origin.module), map("`".join, zip(*texts))
         return tuple(map(Origin, lines, modules, repeat(origin.phase), reasons, written_at, repeat(origin.step)))
 
-    def copy_op(self, op: Op, values: dict[Value, Copies[Value]]) -> Copies[Op]:
+    def copy_op(self, op: Op, values: Values) -> Copies[Op]:
         """`values` has all that the op does not share with its copies."""
         reads = [values.get(value) or (value,) * self.count for value in op.operands]
         if (key := (op, *reads)) not in self.ops:
@@ -171,8 +200,8 @@ class _Copier:
             self.ops[key] = tuple([Op(kind, ins, outs, attrs, origin, (), needs) for ins, outs, origin in fields])
         return self.ops[key]
 
-    def copy_port(self, port: Port) -> Copies[Port]:
-        fields = zip(self.copy_path(port.name), self.copy_value(port.value), self.copy_line(port.location))
+    def copy_port(self, port: Port, values: Values) -> Copies[Port]:
+        fields = zip(self.copy_path(port.name), values[port.value], self.copy_line(port.location))
         return tuple([port._replace(name=name, value=value, location=line) for name, value, line in fields])
 
 

@@ -5,18 +5,23 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple
 
 from ircli.analysis.repetition import ByModule
 from ircli.ir import Input, Literal, Op, Output, Program, Value
+from ircli.ops.scheduling import call
+from ircli.pipeline.layers.calls import Calls
 
 
 class Layer:
-    """The ops of a module in all phases, and the inputs and outputs that are named after it."""
+    """The ops of a module in all phases, and the inputs and outputs that are named after it.
 
-    def __init__(self, module: str) -> None:
-        self.module = module
+    What it reads through a call counts as its entry in `sources`.
+    """
+
+    def __init__(self, module: str, sources: Mapping[Value, Value]) -> None:
+        self.module, self.sources = module, sources
         self.ops: list[Op] = []
         self.inputs: list[Input] = []
         self.outputs: list[Output] = []
@@ -31,8 +36,12 @@ class Layer:
         return dict(zip(self.values, count()))
 
     @cached_property
-    def reads(self) -> list[Value]:
+    def operands(self) -> list[Value]:
         return [value for op in self.ops for value in op.operands] + [output.value for output in self.outputs]
+
+    @cached_property
+    def reads(self) -> list[Value]:
+        return list(map(self.sources.get, self.operands, self.operands))
 
     @cached_property
     def args(self) -> list[Value]:
@@ -62,13 +71,19 @@ class Layer:
 
 
 class Split(ByModule[Layer]):
-    """A program without regions, as the layers of some modules and the `rest`. A path gives the layer it is in."""
+    """A program without branches or loops, as the layers of some modules and the `rest`. A path gives its layer.
+
+    Of `blocks`, the first has the program's own ops, and the others those of its functions.
+    """
 
     def __init__(self, program: Program, modules: Iterable[str]) -> None:
-        self.layers, self.rest = [Layer(module) for module in modules], Layer("")
+        self.calls = Calls(program)
+        self.blocks = [program.ops, *(body.ops for body in self.calls.bodies.values())]
+        self.rest, *self.layers = (Layer(module, self.calls.sources) for module in ("", *modules))
         self.update((layer.module, layer) for layer in (*self.layers, self.rest))
-        for op in program.ops:
-            self[op.origin.module].ops.append(op)
+        for op in chain(*self.blocks):
+            if op.kind is not call:
+                self[op.origin.module].ops.append(op)
         for entry in program.inputs:
             self[entry.name].inputs.append(entry)
         for output in program.outputs:
@@ -100,7 +115,8 @@ class Links(NamedTuple):
 
 def find_links(first: Layer, second: Layer) -> Links | None:
     """None unless the two have one structure, and read the same values wherever they do not read each other's."""
-    if first.structure != second.structure or any(output.value not in first.numbers for output in first.outputs):
+    yielded = first.reads[len(first.reads) - len(first.outputs) :]
+    if first.structure != second.structure or any(value not in first.numbers for value in yielded):
         return None
     links = Links({}, {})
     for index, (ours, theirs) in enumerate(zip(first.args, second.args)):
@@ -114,9 +130,8 @@ def find_links(first: Layer, second: Layer) -> Links | None:
     return links
 
 
-def read_instead(layer: Layer, args: Mapping[int, Value]) -> Iterator[tuple[Op, Op]]:
-    """The ops that read some of a layer's `args`, each with a copy that reads the given values."""
-    values = {layer.args[index]: value for index, value in args.items()}
+def read_instead(layer: Layer, values: Mapping[Value, Value]) -> Iterator[tuple[Op, Op]]:
+    """The layer's ops that read some of these keys, each with a copy that reads their values."""
     for op in layer.ops:
         if not values.keys().isdisjoint(op.operands):
             yield op, op.with_operands(tuple([values.get(value, value) for value in op.operands]))

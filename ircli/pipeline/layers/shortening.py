@@ -78,8 +78,8 @@ def _find_runs(split: Split) -> Iterator[Run]:
 def _join_ends(run: Run) -> Iterator[tuple[Op, Op]]:
     """The ops of the first and the last layer, each with one that reads the other layer in place of its neighbour."""
     first, last = run.layers[0], run.layers[-1]
-    yield from read_instead(first, {index: last.values[number] for index, number in run.links.backward.items()})
-    yield from read_instead(last, {index: first.values[number] for index, number in run.links.forward.items()})
+    for layer, other, links in ((first, last, run.links.backward), (last, first, run.links.forward)):
+        yield from read_instead(layer, {layer.args[index]: other.values[number] for index, number in links.items()})
 
 
 def _is_in_order(program: Program) -> bool:
