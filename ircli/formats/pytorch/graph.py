@@ -5,16 +5,17 @@ from __future__ import annotations
 import marshal
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from typing import Any, NamedTuple
 
 from ircli.formats.pytorch.archive import DTYPES, STRIDED, Json
 from ircli.formats.pytorch.aten import Meta, Tensor, Translator, find
-from ircli.formats.pytorch.aten.translator import Gradient
 from ircli.formats.pytorch.higher_order import HIGHER_ORDER
-from ircli.formats.pytorch.origins import origin_of
+from ircli.formats.pytorch.layers import Layers
+from ircli.formats.pytorch.nodes import LISTS, SYMBOLIC, gradient_of, list_values, origin_of, stem_of
 from ircli.formats.pytorch.sizes import NotKnown, Sizes
+from ircli.formats.pytorch.templates import Templates
 from ircli.formats.unsupported import Unsupported, UnsupportedOps
 from ircli.ir import Origin, TensorType
 from ircli.support.errors import InputError, Location
@@ -30,8 +31,6 @@ _PLAIN = {
     "as_layout",
     "as_memory_format",
 }
-_SYMBOLIC = {"as_sym_int": "sym_int_values", "as_sym_float": "sym_float_values", "as_sym_bool": "sym_bool_values"}
-_LISTS = {"as_tensors": "as_tensor", "as_floats": "as_float", **{f"{kind}s": kind for kind in _SYMBOLIC}}
 
 # These only work out numbers, which the graph also states as expressions in the inputs' sizes.
 _ON_NUMBERS = (
@@ -46,8 +45,6 @@ _ON_NUMBERS = (
 )
 _ASSERTIONS = ("aten::_assert", "aten::sym_constrain_range")
 _ONLY_FOR_BACKWARD = "where a result that only its backward pass needs is used"
-_ERASED_MODE = "run_decompositions() erased a `no_grad` or `enable_grad` here; export the model without that step"
-_LOST_BACKWARD = "the export lacks the backward of this autograd.Function; write it with ordinary ops and `detach`"
 
 
 class Missing(NamedTuple):
@@ -109,34 +106,21 @@ class Reader:
         """The graph's outputs: each a `Tensor`, a number, None or `Missing`."""
         scope = _Scope(self, graph)
         for argument, operand in zip(graph["inputs"], operands, strict=True):
-            for _, name in _names([argument]):
+            for _, name in list_values([argument]):
                 scope.values[name] = operand
-        for node in graph["nodes"]:
-            number = next(self._numbers)
-            scope.visit(node, origin_of(node["metadata"], Location(self.file, number)), number)
+        layers = Layers(graph)
+        templates = Templates(self.translator.builder, scope.values, layers)
+        for layer in layers.layers:
+            templates.lower(layer, partial(self._visit, scope), lambda node: self._locate(node)[0])
         return [scope.output(argument) for argument in graph["outputs"]]
 
+    def _locate(self, node: Json) -> tuple[Origin, int]:
+        number = next(self._numbers)
+        return origin_of(node["metadata"], Location(self.file, number)), number
 
-def _names(arguments: Sequence[Json]) -> list[tuple[str, str | None]]:
-    """The kind and the name of each value that the arguments define, with lists flattened."""
-    found: list[tuple[str, str | None]] = []
-    for argument in arguments:
-        ((kind, content),) = argument.items()
-        entries = content if kind in _LISTS else [content]
-        for entry in entries:
-            name = entry.get("name", entry.get("as_name")) if isinstance(entry, dict) else None
-            found.append((_LISTS.get(kind, kind), name))
-    return found
-
-
-def _gradient(metadata: Json) -> Gradient | None:
-    """What a node's history says of its gradient, where the export has made an ordinary op of something else."""
-    function = metadata.get("torch_fn", "")
-    if function.endswith((".detach", ".detach_")) or '"aten.detach.default"' in metadata.get("from_node", ""):
-        return False
-    if function.endswith(".wrap_with_set_grad_enabled"):
-        return _ERASED_MODE  # which of the two it was is not recorded
-    return _LOST_BACKWARD if "autograd_function.py" in metadata.get("stack_trace", "") else None
+    def _visit(self, scope: _Scope, node: Json) -> bool:
+        scope.visit(node, *self._locate(node))
+        return not self.unsupported
 
 
 class _Scope:
@@ -153,16 +137,16 @@ class _Scope:
 
     def decode(self, argument: Json) -> Any:
         ((kind, content),) = argument.items()
-        if kind == "as_tensor" or (kind in _SYMBOLIC and "as_name" in content):
+        if kind == "as_tensor" or (kind in SYMBOLIC and "as_name" in content):
             value = self.values[content["name" if kind == "as_tensor" else "as_name"]]
             if isinstance(value, Missing):
                 raise _Needs(value)
             return value
         if kind in _PLAIN:
             return content
-        if kind in _LISTS:
-            return [self.decode({_LISTS[kind]: entry}) for entry in content]
-        if kind in _SYMBOLIC or kind == "as_optional_tensor":
+        if kind in LISTS:
+            return [self.decode({LISTS[kind]: entry}) for entry in content]
+        if kind in SYMBOLIC or kind == "as_optional_tensor":
             return self.decode(content)
         if kind == "as_optional_tensors":
             return [self.decode(entry) for entry in content]
@@ -178,7 +162,7 @@ class _Scope:
         target, builder = _spell_target(node["target"]), self.reader.translator.builder
         if target.startswith(_ASSERTIONS):
             return self.check(node, origin)
-        builder.origin, builder.stem, outputs = origin, str(node.get("name") or "v"), _names(node["outputs"])
+        builder.origin, builder.stem, outputs = origin, stem_of(node), list_values(node["outputs"])
         if is_folded(target):
             unknown = Missing(target, "where a number that depends on data is used", origin, number)
             return self.values.update((name, self.fold_number(node, kind, name, unknown)) for kind, name in outputs)
@@ -206,7 +190,7 @@ class _Scope:
             raise
         translator = self.reader.translator
         arguments = {entry["name"]: self.decode(entry["arg"]) for entry in node["inputs"]}
-        if (gradient := _gradient(node["metadata"])) is None:
+        if (gradient := gradient_of(node["metadata"])) is None:
             return translator.call(target, arguments, self.metas(outputs))
         with translator.mode(gradient=gradient):
             return translator.call(target, arguments, self.metas(outputs))
@@ -228,7 +212,7 @@ class _Scope:
         try:
             for entry in node["inputs"]:
                 self.decode(entry["arg"])
-            return self.reader.sizes.of(self.graph[_SYMBOLIC[kind]][name]) if name and kind in _SYMBOLIC else unknown
+            return self.reader.sizes.of(self.graph[SYMBOLIC[kind]][name]) if name and kind in SYMBOLIC else unknown
         except _Needs as needs:
             return needs.missing
         except NotKnown:

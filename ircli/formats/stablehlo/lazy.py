@@ -12,7 +12,7 @@ from functools import cache
 from math import prod
 from typing import Any
 
-from ircli.ir import Attrs, Builder, Literal, Number, Op, OpDef, Operand, Shape, Sym, TensorType, Value, dtypes
+from ircli.ir import Attrs, Builder, Literal, Number, OpDef, Operand, Shape, Sym, TensorType, Value, dtypes
 from ircli.ir.builder import infer
 from ircli.ir.rewriting.folding import Elements, Numbers, RecordingBuilder, fold
 from ircli.ops.creation import arange, constant, full
@@ -84,17 +84,6 @@ def _result_type(kind: OpDef, operands: Sequence[Operand], attrs: dict[str, Any]
 
 
 class LazyBuilder(RecordingBuilder):
-    """`found` has each producer that was asked for and found."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.found: list[Op] = []
-
-    def find_producer(self, value: Value, kind: OpDef) -> Op | None:
-        if op := super().find_producer(value, kind):
-            self.found.append(op)
-        return op
-
     def fill(self, number: Number, shape: Shape, dtype: str) -> Sym:
         number = float(number) if dtypes.is_float(dtype) else dtypes.convert(number, dtype)
         return Repeated(self, Literal(number), TensorType(shape, dtype))

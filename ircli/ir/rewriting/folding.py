@@ -92,21 +92,28 @@ def _convert_twice(number: Number, first: str, second: str) -> Number:
 
 
 class RecordingBuilder(Builder):
-    """Remembers the producer of each value, so that an op can be simplified as it is built."""
+    """Remembers the producer of each value, so that an op can be simplified as it is built.
+
+    `found` has each producer that was asked for and found.
+    """
 
     def __init__(self, rank: int | None = None) -> None:
         super().__init__(rank=rank)
         self.producers: dict[Value, Op] = {}
+        self.found: list[Op] = []
 
     def append(self, op: Op) -> None:
         self.ops.append(op)
         for value in op.results:
             self.producers[value] = op
 
-    def find_producer(self, value: Value, kind: OpDef) -> Op | None:
-        """The op that produced the value, if it is of this kind."""
+    def find_producer(self, value: Value, kind: OpDef | None = None) -> Op | None:
+        """The op that produced the value, if it is of the given kind."""
         op = self.producers.get(value)
-        return op if op is not None and op.kind is kind else None
+        if op is None or (kind and op.kind is not kind):
+            return None
+        self.found.append(op)
+        return op
 
     def look_through(self, value: Value, kind: OpDef) -> Value:
         """The first operand of the value's producer if that is of this kind, and otherwise the value itself."""

@@ -13,7 +13,7 @@ import pytest
 from helpers import SAMPLES, checked_ranks, collectives
 
 import ircli
-from ircli.formats.pytorch.origins import origin_of
+from ircli.formats.pytorch.nodes import origin_of
 from ircli.formats.tensors import load_tensors
 from ircli.ir import Origin
 from ircli.support.errors import InputError, IrcliWarning, Location

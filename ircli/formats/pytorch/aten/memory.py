@@ -47,6 +47,10 @@ class Tensor:
         self._writes: int = base._owner._writes if base else 0  # how many of them `_contents` has seen
 
     @property
+    def is_owner(self) -> bool:
+        return self._base is None
+
+    @property
     def written(self) -> bool:
         return self._owner._writes > 0
 

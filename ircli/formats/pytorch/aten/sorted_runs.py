@@ -31,7 +31,7 @@ def index_limit(ids: Value, producer_of: Callable[[Value], Op | None]) -> int | 
 def find_indices(x: Sym, size: int) -> Sym | None:
     """The integers that x is or is a cast of, if they are all indices into `size`."""
     ids = _before_casts(x)
-    limit = index_limit(ids.value, recorder(x).producers.get)
+    limit = index_limit(ids.value, recorder(x).find_producer)
     return ids if limit is not None and limit <= size else None
 
 
