@@ -26,26 +26,6 @@ def stages_of(program, **options):
     return Pipeline(read_pipeline("default")[1], **options).run_shared(program)
 
 
-def text_of(program):
-    """With what functions take and yield in the order of the names, since copies stand beside their model."""
-
-    def order(values):
-        places = sorted(range(len(values)), key=lambda place: values[place].name)
-        return lambda others: tuple(others[place] for place in places)
-
-    ops, orders = [], {}
-    for op in program.ops:
-        if op.kind.name == "function":
-            (body,) = op.regions
-            taken, given = orders[op.attrs["name"]] = order(body.args), order(body.yields)
-            op = op.replace(regions=[body._replace(args=taken(body.args), yields=given(body.yields))])
-        elif op.kind.name == "call":
-            taken, given = orders[op.attrs["function"]]
-            op = op.replace(operands=taken(op.operands), results=given(op.results))
-        ops.append(op)
-    return ircli.write(program.replace(ops=tuple(ops)))
-
-
 @pytest.mark.parametrize(
     ("mesh", "settings"),
     [
@@ -66,7 +46,7 @@ def test_every_stage_is_that_of_all_layers(mesh, settings, repeated):
     assert sum(any(stage.program is program for program in repeated) for stage in stages) >= 5
     assert any(program is stages[-1].program for program in repeated)
     for ours, theirs in zip(stages, stages_of(whole, shortens=False), strict=True):
-        assert text_of(ours.program) == text_of(theirs.program), ours.name
+        assert ircli.write(ours.program) == ircli.write(theirs.program), ours.name
 
 
 def test_the_meaning_has_no_copied_layer(repeated):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, groupby
 
 from ircli.ir import Block, Op, Program, Value
 from ircli.ops.scheduling import call, function
 
-Copier = Callable[[Value], tuple[Value, ...]]
+Stretches = list[tuple[slice, int]]  # of a list of values, each with the number of copies that its values have
 
 
 class Calls:
@@ -33,7 +34,7 @@ class Calls:
             self.results.update(zip(body.yields, zip(*[op.results for op in self.calls[name]])))
         self.copies: dict[Value, tuple[Value, ...]] = {}
 
-    def pass_on(self, value: Value, copy: Copier) -> tuple[Value, ...]:
+    def pass_on(self, value: Value, copy: Callable[[Value], tuple[Value, ...]]) -> tuple[Value, ...]:
         """The copies of a value, which from now on come through the calls that it comes through."""
         if value not in self.copies:
             self.copies[value] = copy(value)
@@ -49,15 +50,24 @@ class Calls:
         """Each function and each call with a new one, given the new ops of each function."""
         for op, ops in zip(self.functions, bodies, strict=True):
             (body,), calls = op.regions, self.calls[op.attrs["name"]]
-            taken = [place for place, value in enumerate(body.args) if value in self.copies]
-            given = [place for place, value in enumerate(calls[0].results) if value in self.copies]
+            taken, given = self._cut(body.args), self._cut(calls[0].results)
             yield op, op.replace(regions=[Block(ops, self._widen(body.yields, given), self._widen(body.args, taken))])
             for each in calls:
                 operands, results = self._widen(each.operands, taken), self._widen(each.results, given)
                 yield each, Op(call, operands, results, each.attrs, each.origin)
 
-    def _widen(self, values: Sequence[Value], places: Sequence[int]) -> tuple[Value, ...]:
-        wide = list(values)
-        for place in reversed(places):
-            wide[place : place + 1] = self.copies[values[place]]
+    def _cut(self, values: Sequence[Value]) -> Stretches:
+        stretches, start = [], 0
+        for count, run in groupby(len(self.copies.get(value, ())) for value in values):
+            stop = start + len(list(run))
+            stretches.append((slice(start, stop), count))
+            start = stop
+        return stretches
+
+    def _widen(self, values: Sequence[Value], stretches: Stretches) -> tuple[Value, ...]:
+        """Copies go layer by layer, in the order in which the backward pass reads them."""
+        wide: list[Value] = []
+        for stretch, count in stretches:
+            layers = zip(*map(self.copies.__getitem__, values[stretch]), strict=True) if count else [values[stretch]]
+            wide += chain(*reversed(list(layers)))
         return tuple(wide)

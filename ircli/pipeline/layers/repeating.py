@@ -2,7 +2,8 @@
 
 What the passes made of a run's first and last layer must again be a run. The layers between are then copies of the
 last, under the names, modules and lines of those that were left out. An op that only one of the two has, such as a
-transfer to the next stage, belongs to the rest of the program.
+transfer to the next stage, belongs to the rest of the program. In a scheduled program a layer's ops lie in several
+functions, and its values pass through their calls.
 """
 
 from __future__ import annotations
@@ -193,9 +194,9 @@ class _Copier:
     def copy_op(self, op: Op, values: Values) -> Copies[Op]:
         """`values` has all that the op does not share with its copies."""
         reads = [values.get(value) or (value,) * self.count for value in op.operands]
-        if (key := (op, *reads)) not in self.ops:
-            operands = zip(*reads) if reads else repeat(())
-            fields = zip(operands, zip(*[values[value] for value in op.results]), self.copy_origin(op.origin))
+        results = [values[value] for value in op.results]
+        if (key := (op, *reads, *results)) not in self.ops:
+            fields = zip(zip(*reads) if reads else repeat(()), zip(*results), self.copy_origin(op.origin))
             kind, attrs, needs = op.kind, op.attrs, op.needs
             self.ops[key] = tuple([Op(kind, ins, outs, attrs, origin, (), needs) for ins, outs, origin in fields])
         return self.ops[key]
