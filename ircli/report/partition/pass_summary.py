@@ -18,7 +18,7 @@ _MOST_EXAMPLES = 3
 _MOST_KINDS = 3
 _MOST_OPERANDS = 3
 
-_ROLE = attrgetter("name", "param", "stop_gradient", "init", "aliases")  # of an input
+_ROLE = attrgetter(*(field for field in Input._fields if field not in ("value", "dims", "shard", "location")))
 
 _Effect = Literal["changed", "laid out", "local"]
 _Edit = tuple[Item | None, Item | None]  # before and after

@@ -63,8 +63,8 @@ def _list_few(names: tuple[str, ...]) -> str:
 def _write_communication(page: Page, report: PartitionSummary) -> None:
     if report.rows:
         page.heading("Communication" if len(report.ranks) == 1 else "Communication, at most per rank")
-        if len(report.by_axes) > 1:
-            parts = (f"{format_bytes(nbytes)} over {'*'.join(axes) or 'no axis'}" for axes, _, nbytes in report.by_axes)
+        if len(arriving := [each for each in report.by_axes if each.nbytes]) > 1:
+            parts = (f"{format_bytes(nbytes)} over {'*'.join(axes) or 'no axis'}" for axes, _, nbytes in arriving)
             page.line(f"  Receives {_list_few(tuple(parts))}.")
         page.collectives(report.rows, _MOST)
 
