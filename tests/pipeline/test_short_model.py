@@ -55,18 +55,20 @@ def test_the_meaning_has_no_copied_layer(repeated):
 
 
 def stack(odd="", at=0, mesh="pp=1, dp=2, tp=2", train='optimizer: {kind: "sgd", lr: 0.5}'):
-    """Residual MLPs. Layer `at` is `odd` in some way, or with "every", all are."""
-    lines = ["input h0 : f32[8@dp, 4]", "input bias : f32[4]", "param gain : f32[4]", "param head : f32[4, 3]"]
+    """Residual MLPs. Layer `at` is `odd` in some way, or with "every", all are, or with "alternate", half."""
+    lines = ["input h0 : f32[8@dp, 4]", "input bias : f32[4]", "input mask : f32[4]", "param gain : f32[4]"]
+    lines += ["param head : f32[4, 3]"]
     ops, outputs, total = [], ["loss"], "loss0"
     for n in range(LAYERS):
-        own, here = f"layers.{n}", odd.removeprefix("every ") if n == at or odd.startswith("every ") else ""
+        is_odd = {"every": True, "alternate": n % 2}.get(odd.split(" ")[0], n == at)
+        own, here = f"layers.{n}", odd.removeprefix("every ").removeprefix("alternate ") if is_odd else ""
         up = {"frozen": "f32[4, 8@tp] stop_gradient", "sharded": "f32[4@tp, 8]"}.get(here, "f32[4, 8@tp]")
         up += {"tied": " name(layers.0.up)", "alias": f" aliases(other{n})"}.get(here, "") if n else ""
         lines += [f"param {own}.up : {up}", f"param {own}.down : f32[8@tp, 4]"]
         lines += [f"param {own}.unread : f32[4]"] * (here == "unread")
         lines += [f"param {own}.up.momentum_buffer : f32[4, 8] init(1) stop_gradient"] * (here == "state")
         inner = [
-            f"a{n} = add(h{n}, {'gain' if here == 'gain' else 'bias'})",
+            f"a{n} = add(h{n}, {here if here in ('gain', 'mask') else 'bias'})",
             f"u{n} = matmul(a{n}, {f'layers.{max(n - 1, 0)}' if here == 'borrowed' else own}.up)",
             f"t{n} = dropout(u{n}, rate=0.5, seed={n})" if here == "dropout" else f"t{n} = tanh(u{n})",
             f"s{n} = multiply(t{n}, {0.25 if here == 'constant' else 0.5})",
@@ -121,6 +123,14 @@ def test_layers_that_differ_or_share_are_not_lost(odd, repeated):
 def test_like_layers_are_repeated_around_an_odd_one(odd, repeated):
     check(stack(odd, 2))
     assert repeated
+
+
+@pytest.mark.parametrize("odd", ["constant", "frozen", "kept", "mask"])
+def test_kinds_of_layers_may_take_turns(odd, repeated):
+    whole = stack(f"alternate {odd}", train='optimizer: {kind: "adamw", lr: 0.1}, clip_norm: 0.01, micro_batches: 2')
+    check(whole)
+    assert repeated
+    assert ircli.write(stages_of(whole)[-1].program) == ircli.write(stages_of(whole, shortens=False)[-1].program)
 
 
 @pytest.mark.parametrize("odd", ["", "every kept", "every own tap", "every penalty"])

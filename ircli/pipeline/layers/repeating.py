@@ -46,8 +46,8 @@ class Repeater:
         return self.latest[1]
 
     def _repeat(self, program: Program) -> Program:
-        split = Split(program, [layer.module for copier in self.copiers for layer in copier.ends])
-        pairs = [[split[layer.module] for layer in copier.ends] for copier in self.copiers]
+        split = Split(program, [layer.modules for copier in self.copiers for layer in copier.ends])
+        pairs = list(zip(split.layers[::2], split.layers[1::2]))
         for first, last in pairs:
             split.rest.ops += _remove_unmatched(first, last)
         ops, inputs, outputs = _Slots(*split.blocks), _Slots(program.inputs), _Slots(program.outputs)
@@ -110,7 +110,7 @@ def _remove_unmatched(first: Layer, last: Layer) -> list[Op]:
 
 
 def _outline(op: Op, layer: Layer) -> Hashable:
-    return op.kind, op.origin.module[len(layer.module) :], op.origin.phase, op.results[0].type.bare
+    return op.kind, layer.split_path(op.origin.module), op.origin.phase, op.results[0].type.bare
 
 
 @cache
@@ -155,8 +155,8 @@ class _Copier:
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self.ends, self.count = (layers[0], layers[-1]), len(layers) - 1
-        self.modules = tuple(layer.module for layer in layers[1:])
-        names = list(zip(*([layer.module, *[value.name for value in layer.values]] for layer in layers)))
+        self.modules = list(zip(*(layer.modules for layer in layers[1:])))
+        names = list(zip(*([*layer.modules, *[value.name for value in layer.values]] for layer in layers)))
         names[:0] = [tuple([stem_of(name) for name in each]) for each in names if stem_of(each[-1]) != each[-1]]
         self.names = {each[0]: each[:-1] for each in names} | {each[-1]: each[1:] for each in names}
         lines = set(zip(*map(_list_lines, layers[1:])))
@@ -174,8 +174,8 @@ class _Copier:
         return tuple([each + ending for each in self.names[stem]]) if stem else (name,) * self.count
 
     def copy_path(self, path: str) -> Copies[str]:
-        ending = path[len(self.modules[-1]) :]
-        return tuple([module + ending for module in self.modules])
+        index, ending = self.ends[-1].split_path(path)
+        return tuple([module + ending for module in self.modules[index]])
 
     def copy_line(self, line: Location | None) -> Copies[Location | None]:
         return self.lines.get(line) or (line,) * self.count

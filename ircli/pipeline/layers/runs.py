@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain, count
 from typing import NamedTuple
 
@@ -17,14 +17,21 @@ from ircli.pipeline.layers.calls import Calls
 class Layer:
     """The ops of a module in all phases, and the inputs and outputs that are named after it.
 
-    What it reads through a call counts as its entry in `sources`.
+    Where layers of several kinds take turns, it has a whole round of `modules`. What it reads through a call counts as
+    its entry in `sources`.
     """
 
-    def __init__(self, module: str, sources: Mapping[Value, Value]) -> None:
-        self.module, self.sources = module, sources
+    def __init__(self, modules: Sequence[str], sources: Mapping[Value, Value]) -> None:
+        self.modules, self.sources = modules, sources
+        self.split_path = cache(self._split_path)
         self.ops: list[Op] = []
         self.inputs: list[Input] = []
         self.outputs: list[Output] = []
+
+    def _split_path(self, path: str) -> tuple[int, str]:
+        """Which of the modules a path is in, and how it goes on."""
+        index = next(index for index, module in enumerate(self.modules) if f"{path}.".startswith(f"{module}."))
+        return index, path.removeprefix(self.modules[index])
 
     @cached_property
     def values(self) -> list[Value]:
@@ -52,17 +59,17 @@ class Layer:
 
     @cached_property
     def structure(self) -> Hashable:
-        """All but the module, the lines, the names of values, and where its `args` come from.
+        """All but the modules, the lines, the names of values, and where its `args` come from.
 
         Their sharding counts too, unless the ops say in which layouts they need their operands.
         """
         sharded = [] if any(op.needs for op in self.ops) else [value.layout for value in self.args]
-        start, numbers = len(self.module), self.numbers | dict(zip(self.args, count(len(self.numbers))))
+        split, numbers = self.split_path, self.numbers | dict(zip(self.args, count(len(self.numbers))))
         return (
             *[(op.kind, op.attrs, op.needs, len(op.operands), len(op.results)) for op in self.ops],
-            *[(op.origin.module[start:], op.origin.phase) for op in self.ops],
-            *[(e.name[start:], e.param, e.stop_gradient, repr(e.init), e.shard) for e in self.inputs],
-            *[(output.name[start:], output.layout, output.update, output.shard) for output in self.outputs],
+            *[(split(op.origin.module), op.origin.phase) for op in self.ops],
+            *[(split(e.name), e.param, e.stop_gradient, repr(e.init), e.shard) for e in self.inputs],
+            *[(split(output.name), output.layout, output.update, output.shard) for output in self.outputs],
             *[value.type for value in self.values],
             *[value.type.bare for value in self.args],
             *[layout and (layout.dims, layout.partial) for layout in sharded],
@@ -76,11 +83,11 @@ class Split(ByModule[Layer]):
     Of `blocks`, the first has the program's own ops, and the others those of its functions.
     """
 
-    def __init__(self, program: Program, modules: Iterable[str]) -> None:
+    def __init__(self, program: Program, layers: Iterable[Sequence[str]]) -> None:
         self.calls = Calls(program)
         self.blocks = [program.ops, *(body.ops for body in self.calls.bodies.values())]
-        self.rest, *self.layers = (Layer(module, self.calls.sources) for module in ("", *modules))
-        self.update((layer.module, layer) for layer in (*self.layers, self.rest))
+        self.rest, *self.layers = (Layer(modules, self.calls.sources) for modules in ([""], *layers))
+        self.update((module, layer) for layer in (*self.layers, self.rest) for module in layer.modules)
         for op in chain(*self.blocks):
             if op.kind is not call:
                 self[op.origin.module].ops.append(op)

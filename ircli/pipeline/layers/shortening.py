@@ -1,7 +1,8 @@
 """Leaves out of a program all layers of each run but the first and the last."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby, pairwise
+from operator import eq
 from typing import NamedTuple
 
 from ircli.analysis.layers import common_module, find_layers
@@ -9,6 +10,7 @@ from ircli.ir import Literal, Op, Program, Value
 from ircli.pipeline.layers.runs import Run, Split, find_links, read_instead
 
 _LONG_RUN = 12
+_LONGEST_PERIOD = 6
 
 
 class ShortModel(NamedTuple):
@@ -26,7 +28,10 @@ def list_short_models(program: Program) -> Iterator[ShortModel]:
         return
     if 2 * sum([not op.origin.module for op in program.ops]) > len(program.ops):
         return
-    split = Split(program, _list_modules(program))
+    modules = _list_modules(program)
+    split = Split(program, [[module] for module in modules])
+    if (period := _find_period(split)) > 1:
+        split = Split(program, [modules[start : start + period] for start in range(0, len(modules), period)])
     names = (name for entry in program.inputs if entry.aliases for name in (entry.name, *entry.aliases))
     if any(split[name] is not split.rest for name in names):
         return
@@ -46,7 +51,7 @@ def _shorten(program: Program, split: Split, runs: Sequence[Run]) -> ShortModel 
         inputs=tuple(entry for entry in program.inputs if split[entry.name] not in dropped),
         ops=tuple(joined.get(op, op) for op in program.ops if split[op.origin.module] not in dropped),
         outputs=tuple(output for output in program.outputs if split[output.name] not in dropped),
-        left_out={run.layers[-1].module: len(run.layers) - 2 for run in runs},
+        left_out={module: len(run.layers) - 2 for run in runs for module in run.layers[-1].modules},
     )
     return ShortModel(short, runs) if _is_in_order(short) else None
 
@@ -59,6 +64,14 @@ def _list_modules(program: Program) -> list[str]:
         modules.append(".".join(common_module(*(op.origin.module for op in products))))
     ordered = sorted(f"{module}." for module in modules)
     return modules if all(modules) and not any(b.startswith(a) for a, b in pairwise(ordered)) else []
+
+
+def _find_period(split: Split) -> int:
+    """After how many layers their kinds come round again. Local and global attention may differ in a mask alone."""
+    numbers: dict[Hashable, int] = {}
+    shared = ((value for value in layer.args if split.readers[value] > 2) for layer in split.layers)
+    kinds = [numbers.setdefault((x.structure, *values), len(numbers)) for x, values in zip(split.layers, shared)]
+    return max(range(1, _LONGEST_PERIOD + 1), key=lambda period: sum(map(eq, kinds, kinds[period:])))
 
 
 def _find_runs(split: Split) -> Iterator[Run]:
