@@ -122,7 +122,8 @@ class Program(NamedTuple):
     `plan` has the keys that are left for the passes. `groups` only names lists of ranks for people: ops hold the
     lists themselves. With `stands_for`, the rank is the first of a class. An entry of `dims` that is defined by
     others is a `NamedSize`. `settled_dims` have decided how often a module is repeated, or where it lies: a written
-    program has their numbers only. In a short model, `left_out` counts the layers that a layer's module stands for.
+    program has their numbers only. In a short model, `left_out` counts the layers that a layer's module stands for,
+    and no new value may take one of the `left_out_names`.
     """
 
     name: str = "main"
@@ -139,6 +140,7 @@ class Program(NamedTuple):
     source: str = ""
     stands_for: tuple[ClassAxis, ...] = ()
     left_out: Mapping[str, int] = _NOTHING
+    left_out_names: frozenset[str] = frozenset()
 
     def replace(self, **changes: Any) -> "Program":
         return self._replace(**changes)

@@ -76,6 +76,8 @@ def stack(odd="", at=0, mesh="pp=1, dp=2, tp=2", train='optimizer: {kind: "sgd",
             f"{'r' * (here == 'kept')}h{n + 1} = add(h{max(n - 1, 0) if here == 'skip' else n}, d{n})",
             *[f"h{n + 1} = tanh(rh{n + 1})"] * (here == "kept"),  # its gradient reads what the layer passes on
         ]
+        if here == "named" and n:  # after a value of the layer before, as passes name theirs
+            inner = [line.replace(f"a{n}", f"d{n - 1}.1") for line in inner]
         ops += [f"{line} | in {own}" for line in inner]
         if here in ("tap", "own tap"):
             ops.append(f"m{n} = mean(t{n}) | in {own}")
@@ -119,7 +121,9 @@ def test_layers_that_differ_or_share_are_not_lost(odd, repeated):
     check(draw(odd, 0))
 
 
-@pytest.mark.parametrize("odd", ["", "constant", "tap", "every frozen", "every own tap", "every penalty"])
+@pytest.mark.parametrize(
+    "odd", ["", "constant", "tap", "every frozen", "every named", "every own tap", "every penalty"]
+)
 def test_like_layers_are_repeated_around_an_odd_one(odd, repeated):
     check(stack(odd, 2))
     assert repeated

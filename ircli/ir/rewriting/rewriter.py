@@ -19,6 +19,7 @@ def builder_for(program: Program) -> Builder:
 
 def _list_names(program: Program) -> Iterator[str]:
     yield from [value.name for value in program.values()]
+    yield from program.left_out_names
 
 
 class Rewriter:

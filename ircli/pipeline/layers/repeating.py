@@ -60,7 +60,8 @@ class Repeater:
                 ops.replace(op, joined)
         for op, rebuilt in split.calls.rebuild([ops.join(block) for block in range(1, len(split.blocks))]):
             ops.replace(op, rebuilt)
-        whole = program.replace(inputs=inputs.join(), ops=ops.join(), outputs=outputs.join(), left_out={})
+        whole = program.replace(inputs=inputs.join(), ops=ops.join(), outputs=outputs.join())
+        whole = whole.replace(left_out={}, left_out_names=frozenset())
         names = [value.name for value in whole.values()]
         if len(set(names)) < len(names):
             raise DoesNotRepeat

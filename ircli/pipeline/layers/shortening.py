@@ -52,6 +52,7 @@ def _shorten(program: Program, split: Split, runs: Sequence[Run]) -> ShortModel 
         ops=tuple(joined.get(op, op) for op in program.ops if split[op.origin.module] not in dropped),
         outputs=tuple(output for output in program.outputs if split[output.name] not in dropped),
         left_out={module: len(run.layers) - 2 for run in runs for module in run.layers[-1].modules},
+        left_out_names=frozenset(value.name for layer in dropped for value in layer.values),
     )
     return ShortModel(short, runs) if _is_in_order(short) else None
 
