@@ -22,11 +22,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain
 from typing import Generic, TypeVar
 
-from ircli.ir import Block, Builder, Mesh, Names, Op, Program, Type, Value
+from ircli.ir import Block, Builder, Input, Mesh, Names, Op, Output, Program, Type, Value
 from ircli.ir.rewriting.rewriter import remove_dead_ops
 from ircli.ops.scheduling import call, function
 from ircli.ops.structure import remote, reshard
@@ -49,15 +49,13 @@ class RemoveOtherRankOps(RankPass):
         shared = self._last
         key = tuple(rank in mesh for mesh in shared.meshes)
         if key not in shared.pruned:
-            shared.pruned[key] = self.prune(shared, rank)
+            shared.pruned[key] = program if all(key) and not shared.has_helpers else self.prune(shared, rank)
         return shared.pruned[key].replace(rank=rank, world=shared.world)
 
     def prune(self, shared: _Shared, rank: int) -> Program:
-        program, pruner = shared.program, _Pruner(shared.names, rank)
-        pruned = program.replace(
-            inputs=tuple(shared.inputs.find(rank)),
-            ops=pruner.prune(shared.ops.find(rank)),
-            outputs=tuple(shared.outputs.find(rank)),
+        pruner, (inputs, ops, outputs) = _Pruner(shared.names, rank), shared.by_mesh
+        pruned = shared.program.replace(
+            inputs=tuple(inputs.find(rank)), ops=pruner.prune(ops.find(rank)), outputs=tuple(outputs.find(rank))
         )
         if pruner.saw_leftovers:
             pruned = remove_dead_ops(pruned, lambda op: op.kind.meshless or op.kind in (reshard, remote))
@@ -75,10 +73,19 @@ class _Shared:
         self.program, self.world = program, program.count_ranks()
         self.meshes = [*{layout.mesh for layout in program.layouts()}]
         self.pruned: dict[tuple[bool, ...], Program] = {}
-        self.names = frozenset([value.name for value in program.values()])
-        self.inputs = _ByMesh(program.inputs, lambda entry: _meshes_of(entry.value.type))
-        self.ops = _ByMesh(program.ops, _meshes_that_may_need)
-        self.outputs = _ByMesh(program.outputs, lambda output: _meshes_of(output.value.type))
+        self.has_helpers = any(kind.meshless or kind is reshard for kind in program.kinds())
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset([value.name for value in self.program.values()])
+
+    @cached_property
+    def by_mesh(self) -> tuple[_ByMesh[Input], _ByMesh[Op], _ByMesh[Output]]:
+        return (
+            _ByMesh(self.program.inputs, lambda entry: _meshes_of(entry.value.type)),
+            _ByMesh(self.program.ops, _meshes_that_may_need),
+            _ByMesh(self.program.outputs, lambda output: _meshes_of(output.value.type)),
+        )
 
 
 class _ByMesh(Generic[T]):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import ClassVar
 
 from ircli.ir.boxes import Box, Shape, shard_span
@@ -84,6 +85,7 @@ class Layout:
         """This layout with nothing partial."""
         return Layout(self.mesh, self.dims) if self.partial else self
 
+    @cache  # noqa: B019, since layouts are interned and live on anyway
     def on(self, mesh: Mesh) -> Layout:
         """The same shards and partial values on another mesh, which has their axes."""
         return Layout(mesh, self.dims, self.partial)

@@ -23,7 +23,7 @@ _USE = rf"{_NAME}(?:\s*+#\d+)?"
 _USES = re.compile(rf"({_NAME}(?:#[1-9]\d*)?)(?:#0\b)?")
 # An op whose line is followed by the start of another, so that nothing there can belong to it.
 _ONE_LINE = re.compile(rf"\n *({_NAME}) = (.*+)(?=\n *+(?:%|(?:\w+\.)?return\b))")
-_PLAIN_PORT = re.compile(r" ?tensor<\w*+> \{(?:[^{}]++|\{[^{}]*+\})*+\}")
+_PLAIN_PORT = re.compile(rf" ?(tensor<\w*+> \{{)(?:jax\.result_info = {STRING})?((?:[^{{}}]++|\{{[^{{}}]*+\}})*+\}})")
 _LOCATION_USE = re.compile(r"#loc\d*(?=[),\] ])")
 _NEXT_OP = rf"{_NAME}\s*+(?::\s*+\d+\s*+)?=(?!\s*+%)|(?:\w+\.)?return\b"
 _REGION_START = rf"\{{(?=\s*+(?:[%^]|{_NEXT_OP}|{STRING}\s*+\(|[\w.]++\s*+[%@]))"
@@ -75,7 +75,7 @@ class _Parser(Scanner):
         self.frontend_meshes: dict[str, tuple[str, int]] = {}  # a module may declare these again
         self.locs: dict[str, str] = {}
         self.seen: dict[str, tuple[Any, ...]] = {}  # by a line without its names: the rest of its `Operation`
-        self.ports: dict[str, Port] = {}  # by their text
+        self.ports: dict[tuple[str, ...], Port] = {}  # by their text
 
     def module(self) -> Module:
         while not self.peek(r"\Z"):
@@ -172,14 +172,14 @@ class _Parser(Scanner):
         return tuple(name for name, _ in self.take_list(self.argument, ")"))
 
     def port(self) -> Port:
-        """Most ports read like an earlier one."""
+        """Most ports read like an earlier one, but for the name that JAX gives a result, which nothing needs."""
         found = _PLAIN_PORT.match(self.text, self.at)
-        if found and found[0] in self.ports:
-            port, self.at = self.ports[found[0]], found.end()
+        if found and found.groups() in self.ports:
+            port, self.at = self.ports[found.groups()], found.end()
         else:
             port = Port(self.type(), self.attributes())
             if found and self.at == found.end():
-                self.ports[found[0]] = port
+                self.ports[found.groups()] = port
         self.loc()
         return port
 
