@@ -196,7 +196,7 @@ class _Partitioner:
             if op not in self.reads:
                 continue
             if not (op.regions or op.kind.is_reshard) and self.families.keys().isdisjoint(op.operands + op.results):
-                self.builder.ops.append(Op(op.kind, op.operands, op.results, op.attrs, op.origin))
+                self.builder.ops.append(op.without_needs())
                 continue
             operands = tuple(map(self.copy, op.operands, self.reads[op]))
             regions = tuple(map(self.rebuild_region, op.regions, self.yielded[op])) if op.regions else ()

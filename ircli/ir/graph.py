@@ -134,6 +134,11 @@ class Op:
         op.signature = self.signature
         return op
 
+    def without_needs(self) -> Op:
+        op = Op(self.kind, self.operands, self.results, self.attrs, self.origin, self.regions)
+        op.signature = self.signature
+        return op
+
     def replace(self, **changes: Any) -> Op:
         """A copy with other fields. Lists serve for tuples, and a plain dict for `attrs`, which defaults complete."""
         op = Op(self.kind, self.operands, self.results, self.attrs, self.origin, self.regions, self.needs)
