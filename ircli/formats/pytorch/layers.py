@@ -83,17 +83,12 @@ class _Numbers(dict[str, int]):
                 self.defines.append(name)
         return [(kind, name is None) for kind, name in named]
 
-    def replace_names(self, content: Any) -> Any:
-        if type(content) is list:
-            return [self.replace_names(entry) if type(entry) is dict else entry for entry in content]
-        if "as_graph" in content:
+    def replace_names(self, content: Any, field: str = "") -> Any:
+        if field == "as_graph":
             self.met_graph = True
             return None
-        return {
-            field: self[entry]
-            if field in ("name", "as_name")
-            else self.replace_names(entry)
-            if type(entry) in (list, dict)
-            else entry
-            for field, entry in content.items()
-        }
+        if type(content) is dict:
+            return {name: self.replace_names(entry, name) for name, entry in content.items()}
+        if type(content) is list:
+            return list(map(self.replace_names, content))
+        return self[content] if field in ("name", "as_name") else content

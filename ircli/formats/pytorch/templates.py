@@ -59,7 +59,7 @@ class Templates:
         found = set(builder.found[first_found:]).difference(made)
         fixed = {value for op in found for value in op.operands + op.results}
         ops = [builder.ops[start:stop] for start, stop in pairwise(starts)]
-        return _Template(args, fixed, ops, [_describe_owner(self.values[name]) for name in layer.defines])
+        return _Template(args, fixed, ops, [_describe_owner(self.values.get(name)) for name in layer.defines])
 
     def _describe(self, layer: Layer) -> tuple[Hashable, list[Value]]:
         """All that the layer's ops depend on, or None, and the tensors that it reads."""
