@@ -129,6 +129,19 @@ def test_summaries(cli, report):
     ]
 
 
+def test_transfers_between_meshes_are_named(cli, report, write):
+    body = """
+mesh m0(dp=2) ranks(0, 1)
+mesh m1(dp=2) ranks(2, 3)
+input x : f32[8@dp, 16] on(m0)
+h = exp(x) : f32[8@dp, 16] on(m1)
+total = sum(h, axis=0) : f32[16] whole on(m1)
+output total"""
+    write("p.ir", body, "")
+    assert "Receives 256 B between meshes, 64 B over dp." in cli("partition", "p.ir", "--all-ranks").err
+    assert "| between meshes | 1 | 256 B |" in report(".md", "--all-ranks")
+
+
 def test_the_summary_imports_nothing_heavy(report):
     script = (
         "import sys, rich.console; loaded = set(sys.modules)\n"  # some versions of rich load their tables here

@@ -17,6 +17,7 @@ from ircli.report.partition.pass_changes import Change
 from ircli.report.partition.pass_summary import Example, PassSummary, summarize_pass
 from ircli.report.partition.summary import ClassSummary, PartitionSummary
 from ircli.report.partition.tables import (
+    BETWEEN_MESHES,
     ShapeRow,
     count_by_module,
     describe_kept,
@@ -57,6 +58,10 @@ def _shorten(text: str, width: int) -> str:
 
 def _name(text: str) -> str:
     return code(_shorten(text, _NAME))
+
+
+def _name_axes(axes: tuple[str, ...]) -> str:
+    return _name("*".join(axes)) if axes else BETWEEN_MESHES
 
 
 def _sentence(text: str) -> str:
@@ -164,7 +169,7 @@ class _Page:
                     ["axes", "times", "receives"],
                     "<>>",
                     report.by_axes,
-                    lambda row: [_name("*".join(row.axes)), f"{row.calls:,}", format_bytes(row.nbytes)],
+                    lambda row: [_name_axes(row.axes), f"{row.calls:,}", format_bytes(row.nbytes)],
                 )
             header = ["op", "axes", "times", "receives", "module", "phase", "cause", "line"]
             yield from self.table(header, "<<>><<<<", report.rows, self.collective_cells)
@@ -182,7 +187,7 @@ class _Page:
     def collective_cells(self, row: Row) -> list[str]:
         phase = row.phase if any(other.phase != "forward" for other in self.report.rows[: self.most]) else ""
         figures = f"{row.calls:,}", format_bytes(row.nbytes)
-        what = _name(row.kind), _name("*".join(row.axes))
+        what = _name(row.kind), _name_axes(row.axes)
         return [*what, *figures, _name(row.module), phase, _sentence(row.reason), self.line(row.location)]
 
     def memory(self) -> Iterator[str]:

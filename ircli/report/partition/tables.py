@@ -15,6 +15,8 @@ from ircli.report.partition.summary import ClassSummary, PartitionSummary, Resiz
 from ircli.support.text import format_count
 from ircli.support.units import format_seconds
 
+BETWEEN_MESHES = "between meshes"  # partners share no axis if no one mesh holds them all
+
 
 class ShapeRow(NamedTuple):
     """Tensors that differ only in their layer. `shard` is empty where the report covers several ranks."""

@@ -7,7 +7,7 @@ from textwrap import wrap
 
 from ircli.ir.graph import count_ops
 from ircli.report.partition.summary import PartitionSummary
-from ircli.report.partition.tables import describe_kept, describe_ranks, describe_step, fold_shapes
+from ircli.report.partition.tables import BETWEEN_MESHES, describe_kept, describe_ranks, describe_step, fold_shapes
 from ircli.report.terminal import Page
 from ircli.support.text import format_count, format_ranks
 from ircli.support.units import format_bytes
@@ -63,9 +63,13 @@ def _list_few(names: tuple[str, ...]) -> str:
 def _write_communication(page: Page, report: PartitionSummary) -> None:
     if report.rows:
         page.heading("Communication" if len(report.ranks) == 1 else "Communication, at most per rank")
-        if len(arriving := [each for each in report.by_axes if each.nbytes]) > 1:
-            parts = (f"{format_bytes(nbytes)} over {'*'.join(axes) or 'no axis'}" for axes, _, nbytes in arriving)
-            page.line(f"  Receives {_list_few(tuple(parts))}.")
+        parts = tuple(
+            f"{format_bytes(nbytes)} {'over ' + '*'.join(axes) if axes else BETWEEN_MESHES}"
+            for axes, _, nbytes in report.by_axes
+            if nbytes
+        )
+        if len(parts) > 1:
+            page.line(f"  Receives {_list_few(parts)}.")
         page.collectives(report.rows, _MOST)
 
 
