@@ -57,10 +57,11 @@ def xla(python, folder, repeats):
 
 
 def start_up(release):
-    for more in ([], ["-q"]):
-        arguments = ["partition", ROOT / "samples/prog.yaml", "--rank", 1, *more]
+    sample = ["partition", ROOT / "samples/prog.yaml", "--rank", 1]
+    commands = {"partition the sample": sample, "partition the sample -q": [*sample, "-q"], "--help": ["--help"]}
+    for what, arguments in commands.items():
         ours, released = side_by_side([[IRCLI, *arguments], [release, *arguments]], 21)
-        row(" ".join(["partition the sample", *more]), ours, released.seconds)
+        row(what, ours, released.seconds)
 
 
 def large(folder, release, scratch, repeats):

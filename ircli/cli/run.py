@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
-import numpy as np
 
 import ircli
 from ircli.cli.options import Source, examples, inputs_option, quiet_option, source_options
@@ -16,11 +15,12 @@ from ircli.cli.paths import FOLDER, INPUT, OUTPUT, is_same_file, spare_inputs
 from ircli.formats.dropout_masks import DROPOUTS
 from ircli.ir.ports import tied_names
 from ircli.ops.storage import PORT
-from ircli.runtime.arrays import Array
 from ircli.runtime.backends import TIMEOUT, find_backend
-from ircli.runtime.checkpoints.store import load_checkpoint
 from ircli.support.files import overwrites_input
 from ircli.support.text import escape_controls, escape_for_log
+
+if TYPE_CHECKING:
+    from ircli.runtime.arrays import Array
 
 _SHOWN = 20
 
@@ -64,12 +64,14 @@ def command(
     **options: Any,
 ) -> None:
     """Run a whole program on one device, or rank programs: simulated, or as real processes."""
+    from ircli.runtime.checkpoints.store import load_checkpoint  # with numpy, which `ircli --help` does without
+
     continued = output if output and any(is_same_file(output, file) for file in inputs) else None
     spare_inputs(successor=continued)
     files = [path for path in inputs if not os.path.isdir(path)]
     programs = _load_completed_ranks(target, source.load(whole, files)) if whole else source.load_all(target, files)
     layers: list[Any] = [ircli.load_tensors(path) if path in files else load_checkpoint(path) for path in inputs]
-    tensors = ChainMap[str, Array](*reversed(layers))
+    tensors: ChainMap[str, Array] = ChainMap(*reversed(layers))
     _refuse_idle_options(programs, tensors, options)
     results = ircli.run(programs, tensors, **options)
     if output and (results or find_backend(options["backend"]).simulated):  # under torchrun, only rank 0 has results
@@ -82,6 +84,8 @@ def command(
 
 
 def _print_results(results: Mapping[str, Array]) -> None:
+    import numpy as np
+
     for name, array in list(results.items())[:_SHOWN]:
         values = np.array2string(array.ravel(), precision=6, threshold=6, edgeitems=2, max_line_width=200)
         click.echo(escape_for_log(f"{escape_controls(name)} : {array.dtype}{list(array.shape)} = {values}"), err=True)

@@ -131,6 +131,11 @@ def test_partition_imports_no_numpy(tmp_path):
     assert shell(sys.executable, "-P", "-c", code) == "0 False\n"
 
 
+def test_the_list_of_commands_imports_no_numpy():
+    code = "import sys; from ircli.cli import run_command; print(run_command(['--help']), 'numpy' in sys.modules)"
+    assert shell(sys.executable, "-P", "-c", code).endswith("\n0 False\n")
+
+
 def test_the_ci_sample_passes(tmp_path):
     assert "all_reduce" in shell("sh", SAMPLES / "ci.sh", tmp_path)
 
