@@ -71,15 +71,15 @@ def large(folder, release, scratch, repeats):
     def compare(what, ours, theirs=None):
         measured, released = side_by_side([[IRCLI, *ours], [release, *(theirs or ours)]], repeats)
         row(what, measured, released.seconds)
-        return measured
 
     checks = ("--checks", "structure,comm,proof")
     for model in ("llama3_8b", "llama3_70b", "llama3_405b"):
-        verified = compare(f"verify {model}", arguments("verify", model, *checks))
+        compare(f"verify {model}", arguments("verify", model, *checks))
         compare(f"report {model}", arguments("report", model))
-    (few,) = side_by_side([[IRCLI, *arguments("verify", "llama3_405b", *checks, "--mesh", "dp=1")]], repeats)
+    verify = [IRCLI, *arguments("verify", "llama3_405b", *checks)]
+    many, few = side_by_side([verify, [*verify, "--mesh", "dp=1"]], repeats)
     row("verify llama3_405b on 128 ranks", few)
-    print(f"8,192 ranks against 128: {verified.seconds / few.seconds:.2f}x")
+    print(f"8,192 ranks against 128: {many.seconds / few.seconds:.2f}x")
     commands = []
     for index, ircli in enumerate((IRCLI, release)):  # each verifies its own files
         ranks = ("--mesh", "dp=2", scratch / f"ranks{index}")
